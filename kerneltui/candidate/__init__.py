@@ -1,0 +1,1 @@
+"""A candidate file: its plan, the plan's expressions, and its compilation."""

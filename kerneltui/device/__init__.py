@@ -1,0 +1,1 @@
+"""Where kernels run: a CUDA card, or the emulator."""

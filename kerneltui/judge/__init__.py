@@ -1,0 +1,1 @@
+"""Checking and timing candidates, in workers that can be killed."""

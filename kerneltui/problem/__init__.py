@@ -1,0 +1,1 @@
+"""Loading and describing a torch reference, and making its inputs."""

@@ -1,0 +1,138 @@
+"""Steering: what the screen and the CLI can ask of the engine."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from kerneltui.records.base import Record
+from kerneltui.records.measurement import TunedValues
+from kerneltui.records.search import Category
+
+
+class EditIdea(Record):
+    do: Literal["edit_idea"] = "edit_idea"
+    idea: int
+    title: str | None = None
+    hypothesis: str | None = None
+    category: Category | None = None
+
+
+class AddIdea(Record):
+    do: Literal["add_idea"] = "add_idea"
+    title: str
+    hypothesis: str = ""
+    category: Category | None = None
+    parent: int | None = None  # any candidate of any round; None: the best
+
+
+class DropIdea(Record):
+    do: Literal["drop_idea"] = "drop_idea"
+    idea: int
+
+
+class MoreIdeas(Record):
+    do: Literal["more_ideas"] = "more_ideas"
+    hint: str = ""
+    count: int | None = None
+    parent: int | None = None
+
+
+class Branch(Record):
+    do: Literal["branch"] = "branch"
+    idea: int | None = None  # of any round; None: all that are still proposed
+    count: int | None = None
+    model: str | None = None
+
+
+class NextRound(Record):
+    """Leave the ideas that are still proposed, and go on to the next round's ideas."""
+
+    do: Literal["next_round"] = "next_round"
+
+
+class RunRounds(Record):
+    do: Literal["run_rounds"] = "run_rounds"
+    count: int | None = None  # None: to the end
+
+
+class Pause(Record):
+    do: Literal["pause"] = "pause"
+
+
+class Resume(Record):
+    do: Literal["resume"] = "resume"
+
+
+class Cancel(Record):
+    """Abandon the calls and the judging in flight, and pause."""
+
+    do: Literal["cancel"] = "cancel"
+
+
+class Stop(Record):
+    do: Literal["stop"] = "stop"
+
+
+class Pin(Record):
+    do: Literal["pin"] = "pin"
+    candidate: int
+    pinned: bool = True
+
+
+class SetNote(Record):
+    do: Literal["set_note"] = "set_note"
+    note: str
+
+
+class ChangeSettings(Record):
+    do: Literal["change_settings"] = "change_settings"
+    changes: dict[str, Any]  # fields of Settings
+
+
+class AddKernel(Record):
+    """A seed from a file or the bank or, with a parent, the user's edit of that candidate."""
+
+    do: Literal["add_kernel"] = "add_kernel"
+    source: str
+    name: str = ""
+    parent: int | None = None
+    tuned: TunedValues = {}
+
+
+class Tune(Record):
+    do: Literal["tune"] = "tune"
+    candidate: int
+
+
+class Repair(Record):
+    do: Literal["repair"] = "repair"
+    candidate: int
+    model: str | None = None
+
+
+class TakeProfile(Record):
+    do: Literal["profile"] = "profile"
+    candidate: int
+
+
+Command = Annotated[
+    EditIdea
+    | AddIdea
+    | DropIdea
+    | MoreIdeas
+    | Branch
+    | NextRound
+    | RunRounds
+    | Pause
+    | Resume
+    | Cancel
+    | Stop
+    | Pin
+    | SetNote
+    | ChangeSettings
+    | AddKernel
+    | Tune
+    | Repair
+    | TakeProfile,
+    Field(discriminator="do"),
+]

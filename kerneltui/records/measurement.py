@@ -1,0 +1,134 @@
+"""What the judge says: of a problem on a device, and of a candidate there."""
+
+from enum import StrEnum
+
+from kerneltui.records.base import Record
+from kerneltui.records.card import Card
+from kerneltui.records.problem import ProblemInfo, Scalar
+
+TunedValues = dict[str, Scalar]  # a point of a plan's [tune]; macros left out take their default
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    WRONG = "wrong"
+    COMPILE_ERROR = "compile_error"
+    PLAN_ERROR = "plan_error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    NEEDS_GPU = "needs_gpu"
+    BAD_PROBLEM = "bad_problem"
+    UNJUDGED = "unjudged"
+
+    @property
+    def blames_kernel(self) -> bool:
+        return self not in (Verdict.OK, Verdict.NEEDS_GPU, Verdict.BAD_PROBLEM, Verdict.UNJUDGED)
+
+
+class Precision(StrEnum):
+    FP32 = "fp32"
+    TF32 = "tf32"
+    FP16 = "fp16"
+    BF16 = "bf16"
+    PAPER = "paper"
+
+
+class CompileMode(StrEnum):
+    """Which torch.compile baselines are measured."""
+
+    OFF = "off"
+    DEFAULT = "default"
+    MAX_AUTOTUNE = "max-autotune"
+
+
+class Setup(Record):
+    """A problem, vetted on one device. Times are comparable only within one `key`."""
+
+    key: str  # of the problem, its shapes, the card, the precision and the judge's version
+    card: Card
+    problem: ProblemInfo  # at the shapes that this device runs
+    precision: Precision
+    fault: Verdict | None = None  # bad_problem, needs_gpu or unjudged: nothing can be run here
+    reason: str = ""
+    baselines_us: dict[str, float] = {}  # "eager", "compile", "max-autotune", "eager-tf32", ...
+    floor_us: float | None = None
+    notes: tuple[str, ...] = ()
+
+
+class Trial(Record):
+    """One kind of input that a candidate was given."""
+
+    kind: str
+    error: float | None = None  # norm of the difference over norm of the truth
+    bound: float | None = None
+    skipped: str = ""  # why it proves nothing
+
+
+class LaunchReport(Record):
+    kernel: str
+    registers: int = 0
+    spill_bytes: int = 0
+    stack_bytes: int = 0
+    shared_bytes: int = 0  # static plus dynamic
+    grid: tuple[int, ...] = ()
+    block: tuple[int, ...] = ()
+    occupancy: float | None = None  # resident threads over the most that an SM can hold
+    time_us: float | None = None
+
+
+class Timing(Record):
+    median_us: float
+    low_us: float  # a 95% interval of the median
+    high_us: float
+    samples: int
+
+    def beats(self, other: "Timing") -> bool:
+        """Faster by more than the noise. If neither beats the other, they tie."""
+        return self.high_us < other.low_us and self.median_us < other.median_us * 0.995
+
+
+class Measurement(Record):
+    verdict: Verdict
+    reason: str = ""
+    line: int | None = None  # in the candidate's own file
+    setup: str = ""  # Setup.key; empty if it was only compiled
+    device: str = ""  # Card.label
+    emulated: bool = False
+    precision: Precision | None = None  # the class that was asked for
+    reached: Precision | None = None  # the strictest class that it met
+    trials: tuple[Trial, ...] = ()
+    timing: Timing | None = None
+    retimed: bool = False  # it looked like a new best, so `timing` is a second, longer run
+    baselines_us: dict[str, float] = {}  # interleaved with this candidate
+    gbps: float | None = None
+    tflops: float | None = None
+    floor_share: float | None = None  # the floor over the time
+    under_floor: bool = False
+    launches: tuple[LaunchReport, ...] = ()
+    warnings: tuple[str, ...] = ()
+    fingerprint: str = ""  # of the binary and the evaluated plan
+    repeat: bool = False  # copied from an earlier candidate with this fingerprint
+
+    @property
+    def time_us(self) -> float | None:
+        return self.timing.median_us if self.timing else None
+
+    @property
+    def speedup(self) -> float | None:
+        eager = self.baselines_us.get("eager")
+        return eager / self.timing.median_us if eager and self.timing else None
+
+    @property
+    def error(self) -> float | None:
+        """On the problem's own inputs, or on the kind that it failed."""
+        errors = [trial.error for trial in self.trials if trial.error is not None]
+        if not errors:
+            return None
+        return errors[-1] if self.verdict is Verdict.WRONG else errors[0]
+
+
+class Profile(Record):
+    """Nsight Compute's main counters."""
+
+    counters: tuple[tuple[str, dict[str, str]], ...] = ()  # a kernel's name, label -> value
+    unavailable: str = ""  # why there are none

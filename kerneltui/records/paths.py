@@ -1,0 +1,33 @@
+"""Where bundled files and the user's own files live."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+
+
+def bundled_kernels() -> Path:
+    return _bundled("kernels", in_checkout="kernels")
+
+
+def bundled_examples() -> Path:
+    return _bundled("examples", in_checkout="sessions/examples")
+
+
+def cache_dir() -> Path:
+    """Holds only what can be made again."""
+    override = os.environ.get("KERNELTUI_CACHE_DIR")
+    return Path(override) if override else platformdirs.user_cache_path("kerneltui")
+
+
+def data_dir() -> Path:
+    """Holds what belongs to the user and outlives a session."""
+    override = os.environ.get("KERNELTUI_DATA_DIR")
+    return Path(override) if override else platformdirs.user_data_path("kerneltui")
+
+
+def _bundled(name: str, in_checkout: str) -> Path:
+    installed = _PACKAGE / "bundled" / name
+    return installed if installed.is_dir() else _PACKAGE.parent / in_checkout

@@ -1,0 +1,78 @@
+"""A problem as its files, and as what tracing it found."""
+
+import math
+
+from kerneltui.records.base import Record
+
+Scalar = bool | int | float
+
+DTYPE_BYTES = {
+    "bool": 1,
+    "int8": 1,
+    "uint8": 1,
+    "float8_e4m3fn": 1,
+    "float8_e5m2": 1,
+    "int16": 2,
+    "uint16": 2,
+    "float16": 2,
+    "bfloat16": 2,
+    "int32": 4,
+    "uint32": 4,
+    "float32": 4,
+    "int64": 8,
+    "uint64": 8,
+    "float64": 8,
+}
+
+
+class PythonSource(Record):
+    """A Python file with the neighbouring files that it imports, so that it can run anywhere."""
+
+    main: str
+    files: dict[str, str]  # relative path -> text
+
+    @property
+    def text(self) -> str:
+        return self.files[self.main]
+
+
+class ProblemSource(PythonSource):
+    name: str
+    overrides: dict[str, str] = {}  # from --set: constant -> Python literal
+    eval_mode: bool = False
+
+
+class TensorInfo(Record):
+    name: str  # as a plan spells it: "x", "self.net[0].weight", "out[1]"
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.numel * DTYPE_BYTES[self.dtype]
+
+
+class ProblemInfo(Record):
+    """Everything that a plan, a prompt or the floor needs to know about a problem."""
+
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    parameters: tuple[TensorInfo, ...] = ()  # the module's parameters and buffers
+    scalars: dict[str, Scalar | None] = {}  # "scale", "self.ln.eps", "self.conv.stride[0]"
+    aliases: dict[str, str] = {}  # a second name of a shared tensor -> its name above
+    updated_inputs: tuple[str, ...] = ()  # changed by the reference, so checked like outputs
+    updated_buffers: tuple[str, ...] = ()  # changed by the reference; a kernel need not
+    bytes: int  # each tensor that is used, read or written once
+    flops: int  # of matrix products, convolutions and attention
+    ops: tuple[str, ...] = ()  # the traced operators in order, without views
+    longest_reduction: int = 1
+    float_dtypes: tuple[str, ...] = ()  # every floating type that the reference computes in
+    random_modules: tuple[str, ...] = ()  # what draws random numbers in `forward`
+
+    @property
+    def tensors(self) -> dict[str, TensorInfo]:
+        return {tensor.name: tensor for tensor in (*self.inputs, *self.parameters, *self.outputs)}

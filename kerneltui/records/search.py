@@ -1,0 +1,129 @@
+"""What a search is made of. Long texts are kept apart, and named here by their digest."""
+
+from enum import StrEnum
+from typing import Literal
+
+from kerneltui.records.base import Record
+from kerneltui.records.measurement import Measurement, Profile, TunedValues
+from kerneltui.records.problem import ProblemInfo, ProblemSource
+
+Category = Literal["memory", "async", "precision", "compute", "occupancy", "control"]
+CallKind = Literal["ideas", "code", "repair"]
+
+# Any other author is a model's spec, such as "openai:NAME" or "mailbox".
+USER = "user"
+TUNER = "tuner"
+BANK = "bank"
+
+
+class Origin(Record):
+    id: str
+    created: float
+    problem: ProblemSource
+    info: ProblemInfo  # at full size, whatever the device
+
+
+class Round(Record):
+    number: int
+    seeds: tuple[int, ...] = ()
+    finished: bool = False
+
+
+class Idea(Record):
+    id: int
+    round: int
+    parent: int | None  # the candidate that it would improve; None in round 0
+    title: str
+    category: Category | None = None
+    hypothesis: str = ""
+    author: str
+    edited: bool = False  # by the user
+    state: Literal["proposed", "branched", "dropped"] = "proposed"
+
+
+class Usage(Record):
+    input_tokens: int = 0
+    output_tokens: int = 0  # reasoning included
+    usd: float | None = 0.0  # None: the price is unknown
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            usd=None if self.usd is None or other.usd is None else self.usd + other.usd,
+        )
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class Call(Record):
+    """One request to a model."""
+
+    id: int
+    kind: CallKind
+    round: int
+    model: str
+    idea: int | None = None
+    parent: int | None = None  # the seed, or the candidate to repair
+    prompt: str  # digest
+    reply: str | None = None  # digest
+    state: Literal["pending", "answered", "failed", "cancelled"] = "pending"
+    error: str = ""
+    usage: Usage = Usage()
+
+
+class Candidate(Record):
+    id: int
+    round: int
+    idea: int | None
+    parent: int | None
+    author: str
+    name: str = ""  # a file's name, if it came from one
+    source: str  # digest
+    tuned: TunedValues = {}
+    call: int | None = None
+
+
+class Judgement(Record):
+    candidate: int
+    measurement: Measurement
+
+
+class Profiled(Record):
+    candidate: int
+    profile: Profile
+
+
+class Steering(Record):
+    """The user's standing orders."""
+
+    unattended_through: int = 0  # ideas of rounds up to this one branch without being asked
+    paused: bool = False
+    pinned: tuple[int, ...] = ()
+    note: str = ""  # goes into every later prompt
+
+
+class State(StrEnum):
+    NEW = "new"
+    RUNNING = "running"
+    REVIEW = "review"  # ideas are written and wait for the user
+    WAITING = "waiting"  # for mailbox replies or a GPU
+    PAUSED = "paused"  # by the user, or by a fault that the user must mend
+    STOPPED = "stopped"
+    DONE = "done"
+    FAILED = "failed"
+
+
+class Status(Record):
+    state: State = State.NEW
+    reason: str = ""  # what is awaited, or why it ended
+
+
+class Receipt(Record):
+    """A command was carried out or refused. It keeps a command from being carried out twice."""
+
+    command: str  # its id
+    message: str = ""
+    refused: bool = False

@@ -1,0 +1,46 @@
+"""Making outside text safe to show or keep, and recognising secrets."""
+
+import os
+import re
+from collections.abc import Mapping
+
+_SECRET_NAME = re.compile(
+    r"(?:^|_)(?:API_?KEY|KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)(?:_|$)", re.I
+)
+_SHORTEST_SECRET = 8
+_ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
+# Control characters, direction overrides, and lone surrogates, which cannot be encoded.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if not _SECRET_NAME.search(name)}
+
+
+def redact(text: str) -> str:
+    """Hide the value of every key in this process's environment."""
+    for name in os.environ:
+        if _SECRET_NAME.search(name) and len(value := os.environ[name]) >= _SHORTEST_SECRET:
+            text = text.replace(value, "[hidden]")
+    return text
+
+
+def printable(text: str) -> str:
+    """Text from a model, a compiler or a file name, with nothing that a terminal would obey."""
+    return _UNPRINTABLE.sub("\ufffd", _ESCAPE_SEQUENCE.sub("", text.replace("\r\n", "\n")))
+
+
+def format_time(time_us: float | None) -> str:
+    if time_us is None:
+        return "–"
+    if time_us >= 1e6:
+        return f"{time_us / 1e6:.2f} s"
+    if time_us >= 1e4:
+        return f"{time_us / 1e3:.1f} ms"
+    return f"{time_us:.0f} µs" if time_us >= 100 else f"{time_us:.1f} µs"
+
+
+def format_percent(ratio: float | None) -> str:
+    if ratio is None:
+        return "–"
+    return f"{ratio:.0%}" if ratio >= 0.1 else f"{ratio:.1%}"

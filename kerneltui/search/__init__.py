@@ -1,0 +1,1 @@
+"""The engine: rounds, seeds, tuning, the bank and prompts."""

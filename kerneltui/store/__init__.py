@@ -1,0 +1,1 @@
+"""A session's folder: its SQLite file, the engine's lease and the inbox."""

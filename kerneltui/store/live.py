@@ -1,0 +1,55 @@
+"""Throwaway files under `live/`: what the engine is doing this moment."""
+
+import shutil
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from kerneltui.records.base import Record
+from kerneltui.records.text import redact
+
+
+class Activity(Record):
+    phase: str = ""  # in words, such as "vetting the problem"
+    calls: tuple[int, ...] = ()  # being written by a model
+    compiling: tuple[int, ...] = ()  # candidates
+    judging: tuple[int, ...] = ()
+    tuning: tuple[int, ...] = ()
+
+
+class Live:
+    def __init__(self, session_folder: Path) -> None:
+        self._folder = session_folder / "live"
+
+    def activity(self) -> Activity:
+        try:
+            return Activity.model_validate_json(self._read("activity.json"))
+        except ValidationError:
+            return Activity()
+
+    def set_activity(self, activity: Activity) -> None:
+        self._write("activity.json", activity.model_dump_json())
+
+    def partial_reply(self, call: int) -> str:
+        return self._read(f"{call}.txt")
+
+    def set_partial_reply(self, call: int, text: str) -> None:
+        self._write(f"{call}.txt", redact(text))
+
+    def drop_partial_reply(self, call: int) -> None:
+        (self._folder / f"{call}.txt").unlink(missing_ok=True)
+
+    def clear(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _read(self, name: str) -> str:
+        try:
+            return (self._folder / name).read_text(encoding="utf-8", errors="replace")
+        except OSError:
+            return ""
+
+    def _write(self, name: str, text: str) -> None:
+        self._folder.mkdir(exist_ok=True)
+        draft = self._folder / f".{name}"
+        draft.write_text(text, encoding="utf-8", errors="replace")
+        draft.replace(self._folder / name)

@@ -1,0 +1,179 @@
+"""A session as it stands now: the latest revision of everything in its log."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from kerneltui.records.base import Record
+from kerneltui.records.errors import UserError
+from kerneltui.records.measurement import Measurement, Profile, Setup, Timing, Verdict
+from kerneltui.records.search import (
+    Call,
+    Candidate,
+    Idea,
+    Judgement,
+    Origin,
+    Profiled,
+    Receipt,
+    Round,
+    Status,
+    Steering,
+    Usage,
+)
+from kerneltui.records.settings import Settings
+from kerneltui.store.database import FILE_NAME, Database
+
+
+class Session:
+    """Opening and reading a session never runs its code. Only the lease's holder may write."""
+
+    origin: Origin
+
+    def __init__(self, folder: Path, *, writable: bool = False) -> None:
+        if not is_session(folder):
+            raise UserError(f"{folder} is not a session. `kerneltui ls` lists the sessions.")
+        self.folder = folder
+        self.settings = Settings()
+        self.steering = Steering()
+        self.status = Status()
+        self.setup: Setup | None = None  # the latest; only its measurements are ranked
+        self.rounds: dict[int, Round] = {}
+        self.ideas: dict[int, Idea] = {}
+        self.calls: dict[int, Call] = {}
+        self.candidates: dict[int, Candidate] = {}
+        self.profiles: dict[int, Profile] = {}
+        self.receipts: dict[str, Receipt] = {}
+        self._measurements: dict[int, list[Measurement]] = defaultdict(list)
+        self._champions: dict[str, tuple[int, Timing]] = {}  # by Setup.key
+        self._seq = 0
+        self._database = Database(folder / FILE_NAME, writable=writable)
+        self.refresh()
+
+    @classmethod
+    def create(
+        cls, folder: Path, origin: Origin, *records: Record, texts: Iterable[str] = ()
+    ) -> None:
+        try:
+            if folder.exists() and any(folder.iterdir()):
+                raise UserError(
+                    f"{folder} is not empty. Choose another --session, or continue the one "
+                    f"that is there with `kerneltui resume {folder}`."
+                )
+            folder.mkdir(parents=True, exist_ok=True)
+            folder.chmod(0o700)
+        except OSError as error:
+            raise UserError(f"Cannot create {folder}: {error.strerror}.") from error
+        # Renamed into place, so that a session exists whole or not at all.
+        draft = Database(folder / f"{FILE_NAME}.new", writable=True, create=True)
+        draft.append([origin, *records], texts)
+        draft.close()
+        draft.path.rename(folder / FILE_NAME)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def write(self, *records: Record, texts: Iterable[str] = ()) -> None:
+        """Append in one transaction. A record with an id that is taken is a new revision."""
+        self._database.append(records, texts)
+        self.refresh()
+
+    def refresh(self) -> list[Record]:
+        """Take in what was written since the last look, and return it."""
+        fresh = self._database.records_after(self._seq)
+        for seq, record in fresh:
+            self._take(record)
+            self._seq = seq
+        return [record for _, record in fresh]
+
+    def text(self, digest: str) -> str:
+        return self._database.text(digest)
+
+    def measurements(self, candidate: int) -> list[Measurement]:
+        return self._measurements.get(candidate, [])
+
+    def measurement(self, candidate: int) -> Measurement | None:
+        """The latest under the current setup, or else the latest of all."""
+        history = self.measurements(candidate)
+        key = self.setup.key if self.setup else None
+        current = (m for m in reversed(history) if m.setup == key)
+        return next(current, history[-1] if history else None)
+
+    def timing(self, candidate: int) -> Timing | None:
+        """Its time if it can be ranked: `ok`, and measured under the current setup."""
+        measurement = self.measurement(candidate)
+        if measurement and self.setup and measurement.setup == self.setup.key:
+            return measurement.timing if measurement.verdict is Verdict.OK else None
+        return None
+
+    @property
+    def best(self) -> Candidate | None:
+        """The champion keeps its place until it is beaten by more than the noise."""
+        champion = self._champions.get(self.setup.key) if self.setup else None
+        return self.candidates[champion[0]] if champion else None
+
+    def ranking(self) -> list[Candidate]:
+        """The best, and then every other candidate that can be ranked, fastest first."""
+        best = self.best
+        timed = [
+            (candidate is not best, timing.median_us, number)
+            for number, candidate in self.candidates.items()
+            if (timing := self.timing(number))
+        ]
+        return [self.candidates[number] for *_, number in sorted(timed)]
+
+    def lineage(self, candidate: int) -> list[Candidate]:
+        """Its ancestors, oldest first, and then itself."""
+        line = [self.candidates[candidate]]
+        while (parent := line[-1].parent) is not None and parent < line[-1].id:
+            line.append(self.candidates[parent])
+        return line[::-1]
+
+    @property
+    def usage(self) -> Usage:
+        return sum((call.usage for call in self.calls.values()), Usage())
+
+    def _take(self, record: Record) -> None:  # noqa: C901 - one flat case for each kind
+        match record:
+            case Judgement():
+                self._take_judgement(record)
+            case Candidate():
+                self.candidates[record.id] = record
+            case Call():
+                self.calls[record.id] = record
+            case Idea():
+                self.ideas[record.id] = record
+            case Round():
+                self.rounds[record.number] = record
+            case Profiled():
+                self.profiles[record.candidate] = record.profile
+            case Receipt():
+                self.receipts[record.command] = record
+            case Setup():
+                self.setup = record
+            case Status():
+                self.status = record
+            case Steering():
+                self.steering = record
+            case Settings():
+                self.settings = record
+            case Origin():
+                self.origin = record
+
+    def _take_judgement(self, judgement: Judgement) -> None:
+        measurement = judgement.measurement
+        self._measurements[judgement.candidate].append(measurement)
+        if measurement.verdict is Verdict.OK and measurement.timing:
+            champion = self._champions.get(measurement.setup)
+            if champion is None or measurement.timing.beats(champion[1]):
+                self._champions[measurement.setup] = (judgement.candidate, measurement.timing)
+
+
+def is_session(folder: Path) -> bool:
+    return (folder / FILE_NAME).is_file()
