@@ -1,0 +1,3 @@
+from kerneltui.cli.main import main
+
+main()

@@ -1,0 +1,10 @@
+"""How large a candidate may be. docs/candidates.md states these."""
+
+SOURCE_BYTES = 256 * 1024
+PLAN_BYTES = 32 * 1024
+LAUNCHES = 256
+TUNING_POINTS = 1_000_000
+EXPRESSION_LENGTH = 1000
+EXPRESSION_DEPTH = 32
+INTEGER_BITS = 128
+COMPILE_SECONDS = 60

@@ -1,0 +1,103 @@
+"""Reading a problem's files into a record that can run anywhere. Nothing here runs them."""
+
+import ast
+import io
+import re
+import tokenize
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from kerneltui.records.errors import UserError
+from kerneltui.records.files import decode, read_bytes
+from kerneltui.records.paths import bundled_kernels
+from kerneltui.records.problem import ProblemSource, PythonSource
+
+_PROBLEM_FILE = "problem.py"
+
+
+def bundled_names() -> list[str]:
+    return sorted(path.parent.name for path in bundled_kernels().glob(f"*/{_PROBLEM_FILE}"))
+
+
+def read_problem(
+    name_or_path: str, overrides: Sequence[str] = (), eval_mode: bool = False
+) -> ProblemSource:
+    path = _locate(name_or_path)
+    source = read_python(path)
+    return ProblemSource(
+        main=source.main,
+        files=source.files,
+        name=path.resolve().parent.name if path.name == _PROBLEM_FILE else path.stem,
+        overrides=dict(map(split_assignment, overrides)),
+        eval_mode=eval_mode,
+    )
+
+
+def split_assignment(text: str) -> tuple[str, str]:
+    name, _, value = (part.strip() for part in text.partition("="))
+    if not name.isidentifier() or not value:
+        raise UserError(f"{text!r} is not NAME=VALUE. Write it like rows=128.")
+    return name, value
+
+
+def read_python(path: Path) -> PythonSource:
+    """The file, and the files beside or below it that it imports, however indirectly."""
+    files: dict[str, str] = {}
+    waiting = [path]
+    while waiting:
+        file = waiting.pop()
+        name = file.relative_to(path.parent).as_posix()
+        if name not in files:
+            files[name] = _read_text(file)
+            waiting += _local_imports(parse_python(files[name], str(file)), file, path.parent)
+    return PythonSource(main=path.name, files=files)
+
+
+def parse_python(text: str, name: str) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text, name)
+    except (SyntaxError, ValueError, RecursionError) as error:
+        place = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
+        cause = error.msg if isinstance(error, SyntaxError) else error
+        raise UserError(f"{name}{place} is not valid Python: {cause}.") from error
+
+
+def _locate(name_or_path: str) -> Path:
+    path = Path(name_or_path).expanduser()
+    if path.is_file():
+        return path
+    if name_or_path in bundled_names():
+        return bundled_kernels() / name_or_path / _PROBLEM_FILE
+    if (path / _PROBLEM_FILE).is_file():
+        return path / _PROBLEM_FILE
+    what = f"{path} is a folder with no {_PROBLEM_FILE}" if path.is_dir() else f"No file {path}"
+    raise UserError(f"{what}. Give a Python file, or one of: {', '.join(bundled_names())}.")
+
+
+def _read_text(path: Path) -> str:
+    data = read_bytes(path)
+    try:
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+        return re.sub(r"\r\n?", "\n", data.decode(encoding))
+    except (SyntaxError, UnicodeError):
+        return decode(data)
+
+
+def _local_imports(tree: ast.Module, file: Path, root: Path) -> Iterator[Path]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                yield from _files_along(root, alias.name.split("."))
+        elif isinstance(node, ast.ImportFrom) and node.level <= len(file.relative_to(root).parts):
+            base = file.parents[node.level - 1] if node.level else root
+            package = node.module.split(".") if node.module else []
+            for alias in node.names:
+                yield from _files_along(base, [*package, alias.name])
+
+
+def _files_along(folder: Path, parts: list[str]) -> Iterator[Path]:
+    for part in parts:
+        yield from filter(Path.is_file, (folder / f"{part}.py", folder / part / "__init__.py"))
+        folder /= part
