@@ -18,6 +18,7 @@ class Request:
     kind: CallKind
     prompt: str  # what stays the same between calls comes first, so that provider caches hit
     max_output_tokens: int  # reasoning included
+    stable_chars: int = 0  # how long that first part is: some caches hit only at a marked end
 
 
 @dataclass(frozen=True)

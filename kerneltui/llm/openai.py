@@ -1,0 +1,91 @@
+"""OpenAI's models, through the Responses API."""
+
+import openai
+from openai.types.responses import Response, ResponseInputContentParam, ResponseStreamEvent
+
+from kerneltui.llm.endpoint import Endpoint
+from kerneltui.llm.model import Request
+from kerneltui.llm.prices import bills_cache_writes
+from kerneltui.llm.provider import CUT_AT_LIMIT, REFUSED, ErrorInReply, Transcript
+from kerneltui.llm.transport import TIMEOUT, http_client
+from kerneltui.records.base import digest
+from kerneltui.records.settings import Effort
+
+_SHORTEST_CACHED_CHARS = 4096  # about the 1,024 tokens below which nothing is cached
+_FLAWS = {"max_output_tokens": CUT_AT_LIMIT, "content_filter": REFUSED}
+
+
+class OpenAIProvider:
+    def __init__(self, endpoint: Endpoint, effort: Effort | None) -> None:
+        self._model = endpoint.model
+        self._effort = effort
+        # The models that charge for cache writes are the ones that cache up to a mark.
+        self._takes_cache_marks = bills_cache_writes(endpoint.spec)
+        self._client = openai.AsyncOpenAI(
+            api_key=endpoint.key,
+            base_url=endpoint.url,
+            max_retries=0,
+            timeout=TIMEOUT,
+            http_client=http_client(endpoint),
+        )
+        self._responses = self._client.responses  # imported on first use
+
+    async def stream(self, request: Request, transcript: Transcript) -> None:
+        events = await self._responses.create(
+            model=self._model,
+            input=[{"role": "user", "content": self._content(request)}],
+            max_output_tokens=request.max_output_tokens,
+            reasoning={"effort": self._effort} if self._effort else openai.omit,
+            prompt_cache_key=digest(request.prompt[:_SHORTEST_CACHED_CHARS]),
+            service_tier="default",  # a project's own default may cost more than the listed price
+            store=False,
+            stream=True,
+        )
+        async with events:
+            async for event in events:
+                _note(event, transcript)
+
+    async def aclose(self) -> None:
+        await self._client.close()
+
+    def _content(self, request: Request) -> list[ResponseInputContentParam]:
+        prompt, end = request.prompt, request.stable_chars
+        if not (self._takes_cache_marks and 0 < end < len(prompt)):
+            return [{"type": "input_text", "text": prompt}]
+        return [
+            {
+                "type": "input_text",
+                "text": prompt[:end],
+                "prompt_cache_breakpoint": {"mode": "explicit"},
+            },
+            {"type": "input_text", "text": prompt[end:]},
+        ]
+
+
+def _note(event: ResponseStreamEvent, transcript: Transcript) -> None:
+    match event.type:
+        case "response.output_item.added":
+            transcript.generating = True
+        case "response.output_text.delta":
+            transcript.write(event.delta)
+        case "response.refusal.delta" | "response.refusal.done":
+            transcript.flaw = REFUSED
+        case "response.completed" | "response.incomplete" | "response.failed":
+            _note_end(event.response, transcript)
+        case "error":
+            raise ErrorInReply({"code": event.code, "message": event.message})
+
+
+def _note_end(response: Response, transcript: Transcript) -> None:
+    if usage := response.usage:
+        cache = usage.input_tokens_details
+        transcript.bill(
+            usage.input_tokens,
+            usage.output_tokens,
+            cache_read=cache and cache.cached_tokens,
+            cache_write=cache and cache.cache_write_tokens,
+        )
+    if response.error:
+        raise ErrorInReply({"code": response.error.code, "message": response.error.message})
+    details = response.incomplete_details
+    transcript.end((details and details.reason) or response.status, "completed", _FLAWS)

@@ -1,0 +1,166 @@
+"""A stand-in for the model providers, on loopback, for driving the real SDKs.
+
+    with ModelServer() as server:
+        server.script(Refusal(429, headers={"Retry-After": "1"}), Answer("hello", delay_s=2))
+        server.respond = lambda call: Answer(reply_to(call.prompt))  # once the script is used up
+        os.environ.update(server.environment())  # for openai:NAME and gemini:NAME
+        ...  # or local:NAME with --base-url server.base_url
+
+It runs in threads, so the client may be a coroutine or another process.
+"""
+
+import json
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.llm import wire
+
+OPENAI_KEY = "sk-stand-in-0123456789"
+GEMINI_KEY = "AIza-stand-in-0123456789"
+
+
+@dataclass
+class Answer:
+    """A streamed reply.
+
+    `ending` is done, length, refusal, error (an event that holds `error`), garbage (an event that
+    is not JSON), closed (no final event), dropped (a broken connection) or hung.
+    """
+
+    text: str = "hello"
+    ending: str = "done"
+    error: dict | None = None
+    delay_s: float = 0.0  # before the first byte
+    gate: threading.Event | threading.Barrier | None = None  # awaited before the ending
+    piece: int = 64  # characters an event
+    input_tokens: int | None = 100  # None: no usage is reported
+    output_tokens: int = 20  # reasoning included
+    reasoning_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+
+
+@dataclass
+class Refusal:
+    """A plain HTTP response. The body is `{"error": error}`, or `raw`. Status 0 hangs up."""
+
+    status: int
+    error: dict = field(default_factory=lambda: {"message": "turned away"})
+    headers: dict = field(default_factory=dict)
+    raw: str | None = None
+
+
+@dataclass
+class Received:
+    path: str
+    headers: dict
+    body: dict
+    at: float
+
+    @property
+    def prompt(self):
+        content = self.body.get("messages") or self.body["input"]
+        if not isinstance(content, str):
+            content = content[-1]["content"]
+        return content if isinstance(content, str) else "".join(part["text"] for part in content)
+
+
+class ModelServer(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self, respond=lambda call: Answer(), port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.respond = respond
+        self.calls = []
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.base_url = f"{self.url}/v1"
+        self.closing = threading.Event()
+        self._script = deque()
+        self._lock = threading.Lock()
+
+    def script(self, *responses):
+        self._script.extend(responses)
+
+    def environment(self):
+        return {
+            "OPENAI_API_KEY": OPENAI_KEY,
+            "OPENAI_BASE_URL": self.base_url,
+            "GEMINI_API_KEY": GEMINI_KEY,
+            "GOOGLE_GEMINI_BASE_URL": self.url,
+        }
+
+    def next_response(self, call):
+        with self._lock:
+            self.calls.append(call)
+            return self._script.popleft() if self._script else self.respond(call)
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        self.close_connection = True
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        call = Received(self.path, headers, body, time.monotonic())
+        response = self.server.next_response(call)
+        with suppress(ConnectionError):  # the client gave up
+            if isinstance(response, Refusal):
+                self._refuse(response)
+            else:
+                self._stream(response, wire.BY_PATH[self.path])
+
+    def log_message(self, *_):
+        pass
+
+    def _start(self, status, headers):
+        self.send_response(status)
+        for name, value in {**headers, "Connection": "close"}.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def _refuse(self, refusal):
+        if not refusal.status:
+            return
+        raw = refusal.raw
+        data = (json.dumps({"error": refusal.error}) if raw is None else raw).encode()
+        headers = {"Content-Type": "application/json", "Content-Length": len(data)}
+        self._start(refusal.status, headers | refusal.headers)
+        self.wfile.write(data)
+
+    def _stream(self, answer, api):
+        self.server.closing.wait(answer.delay_s)
+        self._start(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
+        starts = range(0, len(answer.text), answer.piece)
+        self._send(api.opening([answer.text[at : at + answer.piece] for at in starts]))
+        if answer.gate:
+            answer.gate.wait(30)
+        match answer.ending:
+            case "dropped":
+                return
+            case "hung":
+                self.server.closing.wait()
+            case "garbage":
+                self._send(['{"type": "respon'])
+            case "done" | "length" | "refusal" | "error":
+                self._send(api.ending(answer))
+        self.wfile.write(b"0\r\n\r\n")
+
+    def _send(self, events):
+        for event in events:
+            data = f"data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
