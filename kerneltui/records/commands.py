@@ -8,6 +8,9 @@ from kerneltui.records.base import Record
 from kerneltui.records.measurement import TunedValues
 from kerneltui.records.search import Category
 
+MAX_COUNT = 256
+Count = Annotated[int, Field(ge=1, le=MAX_COUNT)]
+
 
 class EditIdea(Record):
     do: Literal["edit_idea"] = "edit_idea"
@@ -33,14 +36,14 @@ class DropIdea(Record):
 class MoreIdeas(Record):
     do: Literal["more_ideas"] = "more_ideas"
     hint: str = ""
-    count: int | None = None
+    count: Count | None = None
     parent: int | None = None
 
 
 class Branch(Record):
     do: Literal["branch"] = "branch"
     idea: int | None = None  # of any round; None: all that are still proposed
-    count: int | None = None
+    count: Count | None = None
     model: str | None = None
 
 
@@ -52,7 +55,7 @@ class NextRound(Record):
 
 class RunRounds(Record):
     do: Literal["run_rounds"] = "run_rounds"
-    count: int | None = None  # None: to the end
+    count: Count | None = None  # None: to the end
 
 
 class Pause(Record):

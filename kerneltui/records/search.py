@@ -9,6 +9,7 @@ from kerneltui.records.problem import ProblemInfo, ProblemSource
 
 Category = Literal["memory", "async", "precision", "compute", "occupancy", "control"]
 CallKind = Literal["ideas", "code", "repair"]
+JobKind = Literal["tune", "profile"]
 
 # Any other author is a model's spec, such as "openai:NAME" or "mailbox".
 USER = "user"
@@ -72,6 +73,9 @@ class Call(Record):
     state: Literal["pending", "answered", "failed", "cancelled"] = "pending"
     error: str = ""
     usage: Usage = Usage()
+    count: int = 1  # ideas asked for
+    # The worst case of each try that began and did not end. It counts against the budget.
+    reserved: Usage = Usage()
 
 
 class Candidate(Record):
@@ -96,11 +100,24 @@ class Profiled(Record):
     profile: Profile
 
 
+class Job(Record):
+    """Work on the device beyond a candidate's verdict."""
+
+    id: int
+    kind: JobKind
+    candidate: int
+    done: bool = False
+    outcome: str = ""
+
+
 class Steering(Record):
     """The user's standing orders."""
 
     unattended_through: int = 0  # ideas of rounds up to this one branch without being asked
+    reviewed_through: int = 0  # rounds up to this one do not wait for their proposed ideas
+    insist_through: int = 0  # up to this round, a target, the floor or a plateau stops nothing
     paused: bool = False
+    fault: str = ""  # why the engine paused itself
     pinned: tuple[int, ...] = ()
     note: str = ""  # goes into every later prompt
 
@@ -127,3 +144,5 @@ class Receipt(Record):
     command: str  # its id
     message: str = ""
     refused: bool = False
+    ideas: tuple[int, ...] = ()  # that it made
+    candidates: tuple[int, ...] = ()

@@ -8,6 +8,7 @@ from kerneltui.records.base import Record
 from kerneltui.records.measurement import CompileMode, Precision
 
 Effort = Literal["low", "medium", "high"]
+Strategy = Literal["branching", "sequential"]
 
 
 class Settings(Record):
@@ -24,3 +25,12 @@ class Settings(Record):
     device: str = "auto"
     precision: Precision | None = None  # None: torch's own, until a GPU fixes it
     compile: CompileMode = CompileMode.DEFAULT
+    strategy: Strategy = "branching"
+    repairs: int = Field(default=2, ge=0)  # for each branch that fails
+    tune_seconds: float = Field(default=10, ge=0)  # for each kernel that is tuned; 0: never
+    target: float | None = Field(default=None, gt=0)  # stop at this speed-up over eager torch
+    near_floor: float = Field(default=0.97, ge=0)  # stop at this share of the floor; 0: never
+    patience: int = Field(default=5, ge=0)  # stop after so many rounds with no new best; 0: never
+    max_output_tokens: int = Field(default=32000, ge=1)  # for one call, reasoning included
+    concurrency: int = Field(default=32, ge=1)  # calls at once to each model
+    deadline_seconds: float = Field(default=1200, gt=0)  # for one call

@@ -38,6 +38,7 @@ KINDS: dict[str, type[Record]] = {
     "candidate": search.Candidate,
     "judgement": search.Judgement,
     "profiled": search.Profiled,
+    "job": search.Job,
     "receipt": search.Receipt,
 }
 _KIND_OF = {record_type: kind for kind, record_type in KINDS.items()}
@@ -75,6 +76,20 @@ class Database:
             query = "SELECT seq, kind, body FROM records WHERE seq > ? ORDER BY seq"
             rows = self._connection.execute(query, (seq,)).fetchall()
         return [(seq, self._parse(seq, kind, body)) for seq, kind, body in rows]
+
+    def origin(self) -> search.Origin:
+        """The first record of every session."""
+        with self._explained():
+            query = "SELECT seq, kind, body FROM records ORDER BY seq LIMIT 1"
+            row = self._connection.execute(query).fetchone()
+        record = self._parse(*row) if row else None
+        if not isinstance(record, search.Origin):
+            raise self._damaged("it holds no problem")
+        return record
+
+    def last_seq(self) -> int:
+        with self._explained():
+            return int(self._connection.execute("SELECT MAX(seq) FROM records").fetchone()[0] or 0)
 
     def text(self, name: str) -> str:
         with self._explained():
@@ -120,6 +135,8 @@ class Database:
         try:
             yield
         except sqlite3.OperationalError as error:
+            if "no such" in str(error):
+                raise self._damaged(str(error)) from error
             raise UserError(
                 f"Cannot use {self.path}: {error}. Check its permissions and the free disk "
                 "space; what it already holds is safe."

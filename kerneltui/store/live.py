@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from kerneltui.records.base import Record
 from kerneltui.records.text import redact
+from kerneltui.store.files import write_whole
 
 
 class Activity(Record):
@@ -49,7 +50,4 @@ class Live:
             return ""
 
     def _write(self, name: str, text: str) -> None:
-        self._folder.mkdir(exist_ok=True)
-        draft = self._folder / f".{name}"
-        draft.write_text(text, encoding="utf-8", errors="replace")
-        draft.replace(self._folder / name)
+        write_whole(self._folder / name, text)

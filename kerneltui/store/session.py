@@ -12,6 +12,7 @@ from kerneltui.records.search import (
     Call,
     Candidate,
     Idea,
+    Job,
     Judgement,
     Origin,
     Profiled,
@@ -24,11 +25,11 @@ from kerneltui.records.search import (
 from kerneltui.records.settings import Settings
 from kerneltui.store.database import FILE_NAME, Database
 
+_DRAFT = f"{FILE_NAME}.new"
+
 
 class Session:
     """Opening and reading a session never runs its code. Only the lease's holder may write."""
-
-    origin: Origin
 
     def __init__(self, folder: Path, *, writable: bool = False) -> None:
         if not is_session(folder):
@@ -42,30 +43,46 @@ class Session:
         self.ideas: dict[int, Idea] = {}
         self.calls: dict[int, Call] = {}
         self.candidates: dict[int, Candidate] = {}
+        self.pending_calls: dict[int, Call] = {}
+        self.jobs: dict[int, Job] = {}
+        self.setups: dict[str, Setup] = {}  # every one that it has met, by key
         self.profiles: dict[int, Profile] = {}
         self.receipts: dict[str, Receipt] = {}
         self._measurements: dict[int, list[Measurement]] = defaultdict(list)
         self._champions: dict[str, tuple[int, Timing]] = {}  # by Setup.key
         self._seq = 0
         self._database = Database(folder / FILE_NAME, writable=writable)
-        self.refresh()
+        try:
+            self.origin = self._database.origin()
+            self.refresh()
+        except BaseException:
+            self.close()
+            raise
+
+    @staticmethod
+    def check_free(folder: Path) -> None:
+        """Raises UserError if a new session in this folder would meet something else."""
+        if is_session(folder):
+            raise UserError(
+                f"{folder} already holds a session. Choose another --session, or continue that "
+                f"one with `kerneltui resume {folder}`."
+            )
+        if folder.is_file() or any(path.name != _DRAFT for path in folder.glob("*")):
+            raise UserError(f"{folder} is not an empty folder. Choose another --session.")
 
     @classmethod
     def create(
         cls, folder: Path, origin: Origin, *records: Record, texts: Iterable[str] = ()
     ) -> None:
+        cls.check_free(folder)
         try:
-            if folder.exists() and any(folder.iterdir()):
-                raise UserError(
-                    f"{folder} is not empty. Choose another --session, or continue the one "
-                    f"that is there with `kerneltui resume {folder}`."
-                )
+            (folder / _DRAFT).unlink(missing_ok=True)
             folder.mkdir(parents=True, exist_ok=True)
             folder.chmod(0o700)
         except OSError as error:
             raise UserError(f"Cannot create {folder}: {error.strerror}.") from error
         # Renamed into place, so that a session exists whole or not at all.
-        draft = Database(folder / f"{FILE_NAME}.new", writable=True, create=True)
+        draft = Database(folder / _DRAFT, writable=True, create=True)
         draft.append([origin, *records], texts)
         draft.close()
         draft.path.rename(folder / FILE_NAME)
@@ -146,7 +163,9 @@ class Session:
             case Candidate():
                 self.candidates[record.id] = record
             case Call():
-                self.calls[record.id] = record
+                self._take_call(record)
+            case Job():
+                self.jobs[record.id] = record
             case Idea():
                 self.ideas[record.id] = record
             case Round():
@@ -156,15 +175,20 @@ class Session:
             case Receipt():
                 self.receipts[record.command] = record
             case Setup():
-                self.setup = record
+                self.setup = self.setups[record.key] = record
             case Status():
                 self.status = record
             case Steering():
                 self.steering = record
             case Settings():
                 self.settings = record
-            case Origin():
-                self.origin = record
+
+    def _take_call(self, call: Call) -> None:
+        self.calls[call.id] = call
+        if call.state == "pending":
+            self.pending_calls[call.id] = call
+        else:
+            self.pending_calls.pop(call.id, None)
 
     def _take_judgement(self, judgement: Judgement) -> None:
         measurement = judgement.measurement

@@ -1,0 +1,110 @@
+"""Finding sessions: the user's own under ./sessions/, and the bundled examples."""
+
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from kerneltui.records.errors import UserError
+from kerneltui.records.paths import bundled_examples
+from kerneltui.records.search import State, Status
+from kerneltui.store.database import FILE_NAME
+from kerneltui.store.lease import holder
+from kerneltui.store.session import Session, is_session
+
+SESSIONS = Path("sessions")
+
+
+@dataclass(frozen=True)
+class Summary:
+    folder: Path
+    modified: float
+    example: bool
+    problem: str = ""
+    state: State = State.FAILED
+    reason: str = ""  # if the session cannot be read, why
+    running: bool = False  # it has an engine
+    round: int | None = None
+    candidates: int = 0
+    speedup: float | None = None
+    device: str = ""
+
+
+def fresh_folder(name: str) -> Path:
+    """sessions/NAME-N, with a number above all that are there."""
+    stem = re.sub(r"[^\w.-]+", "_", name).strip(".-") or "session"
+    endings = (path.name.rpartition("-")[2] for path in SESSIONS.glob(f"{stem}-*"))
+    last = max((int(ending) for ending in endings if ending.isdecimal()), default=0)
+    return SESSIONS / f"{stem}-{last + 1}"
+
+
+def find_session(name: str | Path) -> Path:
+    """By its path, or by its name under ./sessions/ or among the examples."""
+    path = Path(name).expanduser()
+    if path.name == FILE_NAME:
+        path = path.parent
+    for folder in (path, SESSIONS / path, bundled_examples() / path):
+        if is_session(folder):
+            return folder
+    raise UserError(f"There is no session at {name}. `kerneltui ls` lists the sessions.")
+
+
+def list_sessions(root: Path = SESSIONS) -> list[Summary]:
+    """Newest first, with the sessions of suites and without the examples."""
+    folders = [path.parent for depth in ("*", "*/*") for path in root.glob(f"{depth}/{FILE_NAME}")]
+    summaries = [summarize(folder) for folder in folders if not is_example(folder)]
+    return sorted(summaries, key=lambda summary: -summary.modified)
+
+
+def list_examples() -> list[Summary]:
+    return [summarize(path.parent) for path in sorted(bundled_examples().glob(f"*/{FILE_NAME}"))]
+
+
+def is_example(folder: Path) -> bool:
+    """Examples can be viewed, and are never changed."""
+    return folder.resolve().parent == bundled_examples().resolve()
+
+
+def copy_example(folder: Path) -> Path:
+    """A session of the user's own that goes on from where the example ended."""
+    copy = fresh_folder(folder.resolve().name)
+    try:
+        copy.mkdir(parents=True, mode=0o700)
+        shutil.copyfile(folder / FILE_NAME, copy / FILE_NAME)
+    except OSError as error:
+        raise UserError(f"Cannot copy the example to {copy}: {error.strerror}.") from error
+    return copy
+
+
+def is_running(folder: Path) -> bool:
+    return holder(folder) is not None
+
+
+def current_status(session: Session) -> Status:
+    """The stored status, unless it says `running` for an engine that has died."""
+    if session.status.state is State.RUNNING and not is_running(session.folder):
+        return Status(state=State.STOPPED, reason="Its engine ended unexpectedly.")
+    return session.status
+
+
+def summarize(folder: Path) -> Summary:
+    modified, example = (folder / FILE_NAME).stat().st_mtime, is_example(folder)
+    try:
+        with Session(folder) as session:
+            status = current_status(session)
+            best = session.measurement(session.best.id) if session.best else None
+            return Summary(
+                folder,
+                modified,
+                example,
+                problem=session.origin.problem.name,
+                state=status.state,
+                reason=status.reason,
+                running=is_running(folder),
+                round=max(session.rounds, default=None),
+                candidates=len(session.candidates),
+                speedup=best.speedup if best else None,
+                device=session.setup.card.label if session.setup else "",
+            )
+    except UserError as error:
+        return Summary(folder, modified, example, reason=str(error))

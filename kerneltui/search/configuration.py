@@ -1,0 +1,102 @@
+"""Where settings come from: flags, then the environment, then a kerneltui.toml."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from pydantic import ValidationError
+
+from kerneltui.llm.specs import NONE, check_spec, default_specs, is_paid, price_is_known
+from kerneltui.records.errors import UserError
+from kerneltui.records.settings import Settings
+
+FILE_NAME = "kerneltui.toml"
+DEFAULT_CAP_USD = 5.0
+DEFAULT_CAP_TOKENS = 1_000_000
+
+
+def load_settings(flags: Mapping[str, Any] | None = None) -> Settings:
+    """The settings for a new search. `flags` holds fields of Settings; None means not given."""
+    settings = Settings(models=default_specs())
+    user_file = platformdirs.user_config_path("kerneltui") / FILE_NAME
+    for path in (user_file, Path(FILE_NAME)):
+        settings = _merged(settings, _read_file(path), f" in {path}")
+    for name in Settings.model_fields:
+        variable = f"KERNELTUI_{name.upper()}"
+        if value := os.environ.get(variable):
+            settings = _merged(settings, {name: value}, f" in ${variable}")
+    given = {name: value for name, value in (flags or {}).items() if value is not None}
+    return _usable(_merged(settings, given, ""))
+
+
+def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    """The settings of a search that is under way, with the user's changes."""
+    settings = _merged(settings, changes, "")
+    return _usable(settings) if changes.keys() & {"models", "base_url"} else capped(settings)
+
+
+def capped(settings: Settings, *more_models: str) -> Settings:
+    """No paid model is ever called without a cap that can hold it."""
+    for spec in (*settings.models, *more_models):
+        if settings.budget_tokens is not None or not is_paid(spec, settings.base_url):
+            continue
+        if not price_is_known(spec, settings.base_url):
+            settings = settings.model_copy(update={"budget_tokens": DEFAULT_CAP_TOKENS})
+        elif settings.budget_usd is None:
+            settings = settings.model_copy(update={"budget_usd": DEFAULT_CAP_USD})
+    return settings
+
+
+def check_device(device: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+        raise UserError(f"'{device}' is not a device. Use auto, cuda, cuda:N or cpu.")
+    return device
+
+
+def _usable(settings: Settings) -> Settings:
+    if not settings.models or (NONE in settings.models and len(set(settings.models)) > 1):
+        raise UserError("Give one or more models, or `none` alone.")
+    if re.search(r"[@?]", settings.base_url or ""):
+        raise UserError(
+            "--base-url is stored with the session, so it must hold no credentials or query. "
+            "Put the server's key in KERNELTUI_LOCAL_API_KEY."
+        )
+    for spec in settings.models:
+        check_spec(spec, settings.base_url)
+    if settings.strategy == "sequential" and NONE in settings.models:
+        raise UserError("--strategy sequential needs a model to revise the kernel. Add --model.")
+    return capped(settings)
+
+
+def _merged(settings: Settings, changes: Mapping[str, Any], where: str) -> Settings:
+    values = settings.model_dump()
+    for key, value in changes.items():
+        name = key.replace("-", "_")
+        if name not in values:
+            near = difflib.get_close_matches(name, values, n=1)
+            fix = f"Did you mean '{near[0]}'?" if near else f"They are: {', '.join(values)}."
+            raise UserError(f"'{key}'{where} is not a setting. {fix}")
+        if name == "models" and isinstance(value, str):
+            value = [spec.strip() for spec in value.split(",")]
+        values[name] = value
+    try:
+        merged = Settings.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise UserError(f"Bad value for {fault['loc'][0]}{where}: {fault['msg']}.") from None
+    check_device(merged.device)
+    return merged
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read the settings in {path}: {error}") from None

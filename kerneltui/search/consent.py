@@ -1,0 +1,65 @@
+"""What the user chose for a session on this machine: its device, and what the emulator may run.
+
+The emulator turns a candidate into host code. These choices are kept with the user's own data,
+never in the session's folder, so a session that is copied from elsewhere brings none of them.
+"""
+
+import functools
+import socket
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from kerneltui.records.base import Record, digest
+from kerneltui.records.paths import bundled_kernels, data_dir
+from kerneltui.store.files import write_whole
+
+AUTO = "auto"
+CPU = "cpu"
+
+
+class _Choices(Record):
+    devices: dict[str, str] = {}  # by host, since a home folder may be shared
+    sources: frozenset[str] = frozenset()  # digests of files that the user named or edited
+
+
+class Consent:
+    def __init__(self, session_id: str, folder: Path) -> None:
+        name = digest(session_id, bytes(folder.resolve()))
+        self._path = data_dir() / "consent" / f"{name}.json"
+
+    @property
+    def device(self) -> str:
+        """Choosing `cpu` is the consent to emulate every candidate."""
+        return self._read().devices.get(socket.gethostname(), AUTO)
+
+    def choose_device(self, device: str) -> None:
+        choices = self._read()
+        devices = {**choices.devices, socket.gethostname(): device}
+        self._write(_Choices(devices=devices, sources=choices.sources))
+
+    def trust(self, *sources: str) -> None:
+        choices = self._read()
+        trusted = choices.sources | {digest(source) for source in sources}
+        self._write(_Choices(devices=choices.devices, sources=trusted))
+
+    def may_emulate(self, source: str) -> bool:
+        """Takes the text, because a digest in a copied store could name any text at all."""
+        name = digest(source)
+        return name in _bundled() or name in self._read().sources or self.device == CPU
+
+    def _read(self) -> _Choices:
+        try:
+            return _Choices.model_validate_json(self._path.read_bytes())
+        except (OSError, ValidationError):
+            return _Choices()
+
+    def _write(self, choices: _Choices) -> None:
+        if choices != self._read():
+            write_whole(self._path, choices.model_dump_json())
+
+
+@functools.cache
+def _bundled() -> frozenset[str]:
+    files = bundled_kernels().glob("*/*.cu")
+    return frozenset(digest(path.read_text(encoding="utf-8")) for path in files)

@@ -1,0 +1,85 @@
+"""Making a session."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+from kerneltui.llm.specs import NONE
+from kerneltui.records.base import digest
+from kerneltui.records.errors import UserError
+from kerneltui.records.measurement import TunedValues
+from kerneltui.records.problem import ProblemInfo, ProblemSource
+from kerneltui.records.search import BANK, USER, Candidate, Origin
+from kerneltui.records.settings import Settings
+from kerneltui.search.bank import BankEntry, bank_entries
+from kerneltui.search.catalog import fresh_folder
+from kerneltui.search.configuration import capped
+from kerneltui.search.consent import Consent
+from kerneltui.store.session import Session
+
+MAX_PAST_WINNERS = 4  # the newest; each costs a measurement in round 0
+
+
+def create_session(
+    problem: ProblemSource,
+    settings: Settings,
+    folder: Path | None = None,
+    seed_files: Mapping[str, str] | None = None,
+    info: ProblemInfo | None = None,
+) -> Path:
+    """Starts nothing. `seed_files` maps names to sources.
+
+    Without `info` the problem is traced in a worker, which takes seconds: use a thread in an app.
+    """
+    if folder:
+        Session.check_free(folder)
+    info = info or asyncio.run(describe(problem))
+    seed_files = seed_files or {}
+    entries = _bank_seeds(info) if settings.bank else []
+    if NONE in settings.models and not entries and not seed_files:
+        cause = "the bank has no kernel for it" if settings.bank else "the bank is off"
+        raise UserError(
+            f"There is nothing to search {problem.name} with: no model, and {cause}. Set "
+            "OPENAI_API_KEY or GEMINI_API_KEY, pass --model local:NAME or --model mailbox, or "
+            "give a kernel to tune with --seed-file."
+        )
+    seeds: list[tuple[str, str, str, TunedValues]]
+    seeds = [(USER, name, source, {}) for name, source in seed_files.items()]
+    seeds += [(BANK, entry.name, entry.source_for(info), entry.tuned) for entry in entries]
+    candidates = [
+        Candidate(
+            id=number,
+            round=0,
+            idea=None,
+            parent=None,
+            author=author,
+            name=name,
+            source=digest(source),
+            tuned=tuned,
+        )
+        for number, (author, name, source, tuned) in enumerate(seeds, start=1)
+    ]
+    folder = folder or fresh_folder(problem.name)
+    origin = Origin(id=uuid.uuid4().hex, created=time.time(), problem=problem, info=info)
+    texts = [source for _, _, source, _ in seeds]
+    Session.create(folder, origin, capped(settings), *candidates, texts=texts)
+    consent = Consent(origin.id, folder)
+    consent.choose_device(settings.device)
+    named = [entry.source_for(info) for entry in entries if entry.author in (BANK, USER)]
+    consent.trust(*seed_files.values(), *named)
+    return folder
+
+
+async def describe(problem: ProblemSource) -> ProblemInfo:
+    from kerneltui.judge.judge import Judge
+
+    async with Judge(problem) as judge:
+        return await judge.describe()
+
+
+def _bank_seeds(info: ProblemInfo) -> list[BankEntry]:
+    entries = [entry for entry in bank_entries() if entry.computes(info)]
+    winners = [entry for entry in entries if entry.session]
+    return [entry for entry in entries if not entry.session] + winners[-MAX_PAST_WINNERS:]

@@ -1,0 +1,42 @@
+"""The sentences that tell a user what kind of search this is, and how to get another kind."""
+
+from kerneltui.llm.specs import MAILBOX, NONE
+from kerneltui.store.session import Session
+
+
+def mode_notices(session: Session) -> list[str]:
+    """The device's sentence appears once the session has met one."""
+    notices = [model_notice(session), device_notice(session), cap_notice(session)]
+    return [notice for notice in notices if notice]
+
+
+def model_notice(session: Session) -> str:
+    if NONE in session.settings.models:
+        return (
+            "No model: this is a tuning search over known kernels. To have new kernels written, "
+            "set OPENAI_API_KEY or GEMINI_API_KEY, or pass --model local:NAME or --model mailbox."
+        )
+    if MAILBOX in session.settings.models:
+        return (
+            "Mailbox: each prompt is written to mailbox/ID-KIND.prompt.md in the session's "
+            "folder; put its reply in ID-KIND.answer.md."
+        )
+    return f"Written by {' and '.join(session.settings.models)}."
+
+
+def device_notice(session: Session) -> str:
+    if not (session.setup and session.setup.card.emulated):
+        return ""
+    return (
+        "Emulated on the CPU: these times say nothing about a GPU. For real ones, resume this "
+        "session with --device cuda on a machine with an NVIDIA card."
+    )
+
+
+def cap_notice(session: Session) -> str:
+    settings, caps = session.settings, []
+    if settings.budget_usd is not None:
+        caps.append(f"${settings.budget_usd:.2f} (--budget-usd)")
+    if settings.budget_tokens is not None:
+        caps.append(f"{settings.budget_tokens:,} tokens (--budget-tokens)")
+    return f"Spending is capped at {' and '.join(caps)}." if caps else ""

@@ -1,0 +1,151 @@
+"""Filling the templates in `prompts/` from a session."""
+
+import functools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from kerneltui.candidate.names import name_lines
+from kerneltui.records.card import ASSUMED_GPU, Card
+from kerneltui.records.measurement import Measurement, Precision, Profile, TunedValues
+from kerneltui.records.search import Candidate, Category, Idea
+from kerneltui.records.text import format_percent, format_time
+from kerneltui.search.bank import related_entry
+from kerneltui.search.consent import CPU, Consent
+from kerneltui.search.history import clipped, failure_line, recent_history
+from kerneltui.search.space import assignments
+from kerneltui.store.session import Session
+
+_MAX_BLOCK_CHARS = 60_000
+_MAX_FAILURES = 4
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """A candidate as a prompt shows it."""
+
+    id: int
+    source: str
+    tuned: TunedValues
+    measurement: Measurement | None
+    profile: Profile | None
+
+    @property
+    def faulty_line(self) -> str:
+        line = self.measurement.line if self.measurement else None
+        lines = self.source.split("\n")
+        return clipped(lines[line - 1].strip(), 200) if line and line <= len(lines) else ""
+
+
+def ideas_prompt(
+    session: Session,
+    seed: Candidate | None,
+    count: int,
+    favoured: Sequence[Category],
+    hint: str = "",
+    complaint: str = "",
+) -> str:
+    return _render(
+        "ideas",
+        session,
+        seed,
+        history=recent_history(session, seed),
+        count=count,
+        favoured=favoured,
+        hint=hint,
+        complaint=complaint,
+    )
+
+
+def code_prompt(session: Session, idea: Idea, branch: int, *, varied: bool) -> str:
+    """`branch` counts the idea's earlier branches; when `varied`, each takes its own angle."""
+    seed = session.candidates[idea.parent] if idea.parent else None
+    failed = [] if seed or session.best else list(session.candidates.values())
+    return _render(
+        "code",
+        session,
+        seed,
+        example=related_entry(session.origin.info) if session.settings.bank else None,
+        idea=idea,
+        branch=branch,
+        varied=varied,
+        failures=_failures(session, [candidate for candidate in failed if candidate.call]),
+    )
+
+
+def repair_prompt(session: Session, failed: Candidate) -> str:
+    earlier = [c for c in session.lineage(failed.id)[:-1] if c.idea == failed.idea]
+    idea = session.ideas[failed.idea] if failed.idea else None
+    return _render("repair", session, failed, idea=idea, failures=_failures(session, earlier))
+
+
+def target_card(session: Session) -> Card:
+    """The GPU that the session's kernels are meant for, even while it has only an emulator."""
+    setup = session.setup
+    return setup.card if setup and not setup.card.emulated else ASSUMED_GPU
+
+
+def _render(kind: str, session: Session, seed: Candidate | None, **task: object) -> str:
+    setup, info, card = session.setup, session.origin.info, target_card(session)
+    emulating = card is ASSUMED_GPU and Consent(session.origin.id, session.folder).device == CPU
+    return (
+        _templates()
+        .get_template(f"{kind}.md.j2")
+        .render(
+            problem=session.origin.problem,
+            info=info,
+            names=name_lines(info),
+            needs_wide_indices=any(tensor.nbytes >= 2**31 for tensor in info.tensors.values()),
+            emulated_info=setup.problem if setup and emulating else None,
+            setup=setup,
+            card=card,
+            assumed=card is ASSUMED_GPU,
+            precision=session.settings.precision or (setup.precision if setup else Precision.FP32),
+            note=session.steering.note,
+            seed=_seen(session, seed) if seed else None,
+            **task,
+        )
+    )
+
+
+def _seen(session: Session, candidate: Candidate) -> _Seen:
+    return _Seen(
+        candidate.id,
+        session.text(candidate.source),
+        candidate.tuned,
+        session.measurement(candidate.id),
+        session.profiles.get(candidate.id),
+    )
+
+
+def _failures(session: Session, candidates: Sequence[Candidate]) -> list[str]:
+    measurements = (session.measurement(candidate.id) for candidate in candidates)
+    lines = dict.fromkeys(failure_line(m) for m in measurements if m and m.verdict.blames_kernel)
+    return list(lines)[-_MAX_FAILURES:]
+
+
+def _fenced(text: str, language: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{clipped(text.rstrip(), _MAX_BLOCK_CHARS)}\n{fence}"
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("prompts")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(
+        assignments=assignments,
+        clipped=clipped,
+        fenced=_fenced,
+        percent=format_percent,
+        time=format_time,
+    )
+    return environment

@@ -1,0 +1,170 @@
+"""Driving an engine from another process: start it, send it commands, stop it."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from kerneltui.records import commands
+from kerneltui.records.commands import Command
+from kerneltui.records.errors import UserError
+from kerneltui.records.search import Receipt
+from kerneltui.records.text import printable
+from kerneltui.search.catalog import is_example, is_running
+from kerneltui.search.configuration import check_device
+from kerneltui.search.consent import Consent
+from kerneltui.store.database import FILE_NAME, Database
+from kerneltui.store.inbox import Inbox
+from kerneltui.store.lease import Lease, LeaseHeld, holder
+from kerneltui.store.session import Session
+
+T = TypeVar("T")
+
+LOG_NAME = "engine.log"
+_PATIENCE_S = 30.0
+_STOP_PATIENCE_S = 10.0
+# These change what is stored and ask for no work, so they need no engine.
+_QUIET = (
+    commands.EditIdea,
+    commands.AddIdea,
+    commands.DropIdea,
+    commands.Pin,
+    commands.SetNote,
+    commands.Pause,
+    commands.Cancel,
+    commands.Stop,
+)
+
+
+def start(folder: Path) -> None:
+    """Start an engine that outlives this terminal, unless the session has one."""
+    check_changeable(folder)
+    if is_running(folder):
+        return
+    log = folder / LOG_NAME
+    try:
+        log.unlink(missing_ok=True)
+        with log.open("xb") as output:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "kerneltui.search.daemon", str(folder.resolve())],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+    except OSError as error:
+        raise UserError(f"Cannot start an engine in {folder}: {error.strerror}.") from error
+    threading.Thread(target=process.wait, daemon=True).start()
+    _wait_for(lambda: is_running(folder) or process.returncode is not None, _PATIENCE_S)
+    if process.returncode and not is_running(folder):
+        last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise UserError(f"The engine did not start: {printable(last_line)} (see {log})")
+
+
+def send(folder: Path, command: Command, *, wake: bool = True) -> Receipt:
+    """Have a command carried out or refused. With `wake`, an engine then does the work it makes."""
+    check_changeable(folder)
+    _record_consent(folder, command)
+    with closing(Database(folder / FILE_NAME, writable=False)) as database:
+        seq = database.last_seq()
+        name = Inbox(folder).post(command)
+
+        def receipt() -> Receipt | None:
+            if not is_running(folder):
+                _stand_in_for_engine(folder)
+            records = (record for _, record in database.records_after(seq))
+            return next((r for r in records if isinstance(r, Receipt) and r.command == name), None)
+
+        answer = _wait_for(receipt, _PATIENCE_S)
+    if answer is None:
+        raise UserError(
+            f"The engine of {folder} does not answer. The command waits in its inbox; "
+            f"`kerneltui stop {folder}` ends an engine that is stuck."
+        )
+    if wake and not answer.refused and not isinstance(command, _QUIET):
+        start(folder)
+    return answer
+
+
+def stop(folder: Path) -> bool:
+    """End the engine and its workers. False if there was none."""
+    engine = holder(folder)
+    if engine is None:
+        return False
+    inbox = Inbox(folder)
+    name = inbox.post(commands.Stop())
+    try:
+        if not _wait_for(lambda: not is_running(folder), _STOP_PATIENCE_S):
+            if not (engine.is_local and holder(folder) == engine):
+                raise UserError(f"The engine on {engine.host} does not answer. Stop it there.")
+            with suppress(ProcessLookupError):
+                (os.killpg if engine.background else os.kill)(engine.pid, signal.SIGKILL)
+            _wait_for(lambda: not is_running(folder), _STOP_PATIENCE_S)
+    finally:
+        inbox.remove(name)  # left there, it would stop the next engine
+    if engine.is_local and engine.background:
+        _wait_for(lambda: not _exists(engine.pid), 2.0)
+    return True
+
+
+def choose_device(folder: Path, device: str) -> None:
+    """For this session on this machine. A detached engine on another device is replaced."""
+    check_changeable(folder)
+    consent = _consent(folder)
+    if consent.device == check_device(device):
+        return
+    if (engine := holder(folder)) and not engine.background:
+        raise LeaseHeld(folder, engine)
+    consent.choose_device(device)
+    if stop(folder):
+        start(folder)
+
+
+def check_changeable(folder: Path) -> None:
+    if is_example(folder):
+        raise UserError(
+            f"{folder.name} is a bundled example, and is never changed. "
+            f"`kerneltui resume {folder.name}` goes on from a copy of it."
+        )
+
+
+def _record_consent(folder: Path, command: Command) -> None:
+    """The sender does this, not the engine: a copied session may come with a full inbox."""
+    if isinstance(command, commands.AddKernel):
+        _consent(folder).trust(command.source)
+    elif isinstance(command, commands.ChangeSettings) and "device" in command.changes:
+        choose_device(folder, str(command.changes["device"]))
+
+
+def _consent(folder: Path) -> Consent:
+    with closing(Database(folder / FILE_NAME, writable=False)) as database:
+        return Consent(database.origin().id, folder)
+
+
+def _stand_in_for_engine(folder: Path) -> None:
+    """A command only changes the store, so whoever holds the lease can carry it out."""
+    from kerneltui.search.steering import take_commands
+
+    with suppress(LeaseHeld), Lease(folder), Session(folder, writable=True) as session:
+        take_commands(session)
+
+
+def _exists(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True
+
+
+def _wait_for(look: Callable[[], T], patience_s: float) -> T:
+    deadline = time.monotonic() + patience_s
+    while not (seen := look()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return seen

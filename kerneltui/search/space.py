@@ -1,0 +1,123 @@
+"""A kernel's [tune] space, and which point of it to try next given the timings so far."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import combinations, islice, product
+from statistics import fmean
+
+from kerneltui.candidate.errors import PlanError
+from kerneltui.candidate.plan import parse_plan
+from kerneltui.candidate.resolve import allowed
+from kerneltui.records.card import Card
+from kerneltui.records.measurement import TunedValues
+from kerneltui.records.problem import ProblemInfo, Scalar
+
+Point = tuple[Scalar, ...]
+
+_ASSIGNMENT = re.compile(
+    r"\b([A-Za-z_]\w*)\s*=\s*(true|false|-?\d{1,18}(?:\.\d+)?(?:e[-+]?\d{1,2})?)\b", re.I
+)
+_MOST_CONSIDERED = 4096  # points looked at for one move; a space may be astronomically large
+# In the log of the time: a value that was never timed is hoped to gain this much.
+_HOPE = -0.05
+_PER_STEP = 0.01  # near values first
+_FAILURE = 0.5
+
+
+class Space:
+    def __init__(self, source: str, info: ProblemInfo, card: Card) -> None:
+        """A source with no readable plan has an empty space."""
+        self._info, self._card = info, card
+        self._times: dict[Point, float | None] = {}  # None: it failed
+        self._taken: set[Point] = set()
+        try:
+            self._plan = parse_plan(source)
+            self.values: dict[str, list[Scalar]] = dict(self._plan.tune)
+        except PlanError:
+            self.values = {}
+
+    def complete(self, tuned: TunedValues) -> TunedValues:
+        return {name: tuned.get(name, values[0]) for name, values in self.values.items()}
+
+    def without_defaults(self, tuned: TunedValues) -> TunedValues:
+        return {name: value for name, value in tuned.items() if value != self.values[name][0]}
+
+    def take(self, tuned: TunedValues) -> None:
+        """This point is not to be proposed again."""
+        self._taken.add(self._point(tuned))
+
+    def record(self, tuned: TunedValues, time_us: float | None) -> None:
+        self.take(tuned)
+        self._times[self._point(tuned)] = time_us
+
+    def next_move(self, start: TunedValues, fixed: TunedValues | None = None) -> TunedValues | None:
+        """The most promising of the smallest changes that lead to an untried, allowed point."""
+        origin = self.complete({**start, **(fixed or {})})
+        free = [name for name in self.values if name not in (fixed or {})]
+        effects = self._effects()
+
+        def promise(move: TunedValues) -> float:
+            return sum(self._score(effects, name, origin[name], to) for name, to in move.items())
+
+        for size in range(1, len(free) + 1):
+            moves = islice(self._moves(origin, free, size), _MOST_CONSIDERED)
+            for move in sorted(moves, key=promise):
+                if self._is_open(origin | move):
+                    return move
+        return None
+
+    def _is_open(self, tuned: TunedValues) -> bool:
+        if self._point(tuned) in self._taken:
+            return False
+        if allowed(self._plan, tuned, self._info, self._card):
+            return True
+        self.take(tuned)
+        return False
+
+    def _moves(self, origin: TunedValues, free: list[str], size: int) -> Iterator[TunedValues]:
+        for names in combinations(free, size):
+            others = ([v for v in self.values[name] if v != origin[name]] for name in names)
+            for values in product(*others):
+                yield dict(zip(names, values, strict=True))
+
+    def _effects(self) -> dict[tuple[str, Scalar], float]:
+        """For each value of each macro, the mean log time of the points that had it."""
+        logs = {point: math.log(time) for point, time in self._times.items() if time}
+        failure = max(logs.values(), default=0.0) + _FAILURE
+        samples = defaultdict(list)
+        for point in self._times:
+            for pair in zip(self.values, point, strict=True):
+                samples[pair].append(logs.get(point, failure))
+        return {pair: fmean(values) for pair, values in samples.items()}
+
+    def _score(
+        self, effects: Mapping[tuple[str, Scalar], float], name: str, old: Scalar, new: Scalar
+    ) -> float:
+        """The expected change in the log of the time."""
+        here = effects.get((name, old), 0.0)
+        if (name, new) in effects:
+            return effects[name, new] - here
+        # An untimed value follows the trend of the timed ones on the way to it.
+        between = [v for v in self.values[name] if min(old, new) < v < max(old, new)]
+        trend = [effects[name, v] - here for v in between if (name, v) in effects]
+        return _HOPE + _PER_STEP * len(between) + (fmean(trend) if trend else 0.0)
+
+    def _point(self, tuned: TunedValues) -> Point:
+        return tuple(self.complete(tuned).values())
+
+
+def assignments(values: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in values.items())
+
+
+def parse_assignments(text: str) -> TunedValues:
+    """Every NAME=VALUE in a text. A later one wins."""
+    return {name: _scalar(value.lower()) for name, value in _ASSIGNMENT.findall(text)}
+
+
+def _scalar(text: str) -> Scalar:
+    if text in ("true", "false"):
+        return text == "true"
+    return int(text) if text.lstrip("-").isdigit() else float(text)

@@ -1,0 +1,28 @@
+"""When a search has gone far enough."""
+
+from kerneltui.records.text import format_percent
+from kerneltui.store.session import Session
+
+
+def stop_reason(session: Session, finished: int) -> str:
+    """Why no round follows round `finished`; empty if one does."""
+    if finished >= session.steering.insist_through and (reason := _good_enough(session, finished)):
+        return reason
+    if finished >= session.settings.rounds:
+        return f"It finished round {finished}, the last that was asked for (--rounds)."
+    return ""
+
+
+def _good_enough(session: Session, finished: int) -> str:
+    settings, best = session.settings, session.best
+    measurement = session.measurement(best.id) if best else None
+    if not (best and measurement):
+        return ""
+    if settings.target and (measurement.speedup or 0) >= settings.target:
+        return f"It reached the target of {format_percent(settings.target)} of torch (--target)."
+    share = None if measurement.emulated else measurement.floor_share
+    if settings.near_floor and share and share >= settings.near_floor:
+        return f"The best runs at {format_percent(share)} of the floor's speed (--near-floor)."
+    if settings.patience and settings.patience <= finished - best.round:
+        return f"It reached a plateau: no new best since round {best.round} (--patience)."
+    return ""
