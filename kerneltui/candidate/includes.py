@@ -10,7 +10,9 @@ REFUSAL = "#error Only CUDA headers and the standard C headers can be included, 
 
 _SPLICE = re.compile(r"\\[^\S\n]*$")
 _TRIGRAPH = re.compile(r"\?\?(?=[=/])")
-_PLAIN_INCLUDE = re.compile(r'\s*#\s*include\s*[<"](\w[\w.+-]*(?:/\w[\w.+-]*)*)[>"]', re.ASCII)
+_PLAIN_INCLUDE = re.compile(
+    r'\s*#\s*include\s*[<"](\w[\w.+-]{0,99}(?:/\w[\w.+-]{0,99}){0,9})[>"]', re.A
+)
 # Wider than the language, on purpose: a match inside a comment or a string does no harm.
 _HASH = re.compile(r"(?:^|\*/)(?:(?!\*/)[^\w#])*?(#|%:)", re.ASCII)
 _HARMLESS = re.compile(

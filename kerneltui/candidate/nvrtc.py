@@ -1,0 +1,129 @@
+"""Compiling a candidate with NVRTC, which needs no GPU."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kerneltui.candidate import diagnostics
+from kerneltui.candidate.errors import PlanError
+from kerneltui.candidate.headers import FILE_NAME, include_folders, standins, translation_unit
+from kerneltui.candidate.signature import Parameter, parameters, signature_probe
+from kerneltui.records.base import digest
+from kerneltui.records.errors import UserError
+from kerneltui.records.problem import Scalar
+
+INSTALL_HINT = "Install kerneltui[cu13], or kerneltui[cu12] for a driver older than 580."
+
+_OPTIONS = (
+    "--std=c++17",
+    "--device-as-default-execution-space",
+    "--device-int128",
+    "--ptxas-options=-v",
+)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    symbol: str
+    parameters: tuple[Parameter, ...]
+    resources: diagnostics.Resources
+
+
+@dataclass(frozen=True)
+class Binary:
+    cubin: bytes
+    ptx: str
+    kernels: dict[str, Kernel]  # by their names in the plan
+    notes: tuple[str, ...]
+
+
+def compile_source(
+    source: str,
+    macros: Mapping[str, Scalar],
+    kernels: Sequence[str],
+    arch: str,
+    line_info: bool = False,
+) -> Binary:
+    nvrtc = _library()
+    unit = translation_unit(source, macros)
+    program = _call(
+        nvrtc.nvrtcCreateProgram,
+        unit.text.encode(errors="replace"),
+        FILE_NAME.encode(),
+        len(unit.headers),
+        [text.encode() for text in unit.headers.values()],
+        [name.encode() for name in unit.headers],
+    )
+    try:
+        for kernel in kernels:
+            _call(nvrtc.nvrtcAddNameExpression, program, kernel.encode())
+            _call(nvrtc.nvrtcAddNameExpression, program, signature_probe(kernel).encode())
+        options = [*_OPTIONS, f"--gpu-architecture={arch}", *(f"-I{d}" for d in include_folders())]
+        options += ["--generate-line-info"] if line_info else []
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
+        log = _read(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if status == nvrtc.nvrtcResult.NVRTC_ERROR_INVALID_OPTION:
+            raise PlanError(f"arch: NVRTC {version()} cannot compile for {arch}")
+        if status:
+            raise diagnostics.failure(log, source, kernels)
+        diagnostics.refuse_redefinition(log, macros)
+        return Binary(
+            cubin=_read(program, "CUBIN"),
+            ptx=_read(program, "PTX").rstrip(b"\0").decode(errors="replace"),
+            kernels={kernel: _kernel(program, kernel, log) for kernel in kernels},
+            notes=diagnostics.performance_notes(log),
+        )
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def version() -> str:
+    _, major, minor = _library().nvrtcVersion()
+    return f"{major}.{minor}"
+
+
+def architectures() -> list[int]:
+    return list(_call(_library().nvrtcGetSupportedArchs))
+
+
+def compiler_identity() -> str:
+    """Changes when anything but the candidate could change a binary."""
+    return digest(version(), *_OPTIONS, *map(str, include_folders()), *standins().values())
+
+
+@functools.cache
+def _library() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError, OSError) as error:
+        cause = str(error).strip().split("\n")[0]
+        raise UserError(
+            f"NVRTC, the CUDA compiler, is missing ({cause}). {INSTALL_HINT}"
+        ) from error
+    return nvrtc
+
+
+def _call(function: Any, *arguments: object) -> Any:
+    status, *results = function(*arguments)
+    if status:
+        raise RuntimeError(f"{function.__name__} failed: {status!r}")
+    return results[0] if results else None
+
+
+def _read(program: Any, what: str) -> bytes:
+    nvrtc = _library()
+    buffer = bytes(_call(getattr(nvrtc, f"nvrtcGet{what}Size"), program))
+    _call(getattr(nvrtc, f"nvrtcGet{what}"), program, buffer)
+    return buffer
+
+
+def _kernel(program: Any, name: str, log: str) -> Kernel:
+    def lowered(expression: str) -> str:
+        return str(_call(_library().nvrtcGetLoweredName, program, expression.encode()).decode())
+
+    symbol = lowered(name)
+    probe = lowered(signature_probe(name))
+    return Kernel(symbol, parameters(probe), diagnostics.resources(log, symbol))
