@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 
 from kerneltui.llm.endpoint import Endpoint
-from kerneltui.llm.provider import REFUSED, BadReply, count
+from kerneltui.llm.provider import REFUSED, BadReply, ServerError
 
 # A server that asks for a longer wait has in effect run out of quota.
 LONGEST_WAIT_S = 300.0
@@ -47,7 +47,7 @@ class Fault(Exception):
 
 
 def diagnose(error: Exception, endpoint: Endpoint) -> Fault:
-    """The SDKs share no error classes, but both have `status_code`, `body` and `response`."""
+    """The SDKs wrap errors in classes of their own, so the whole chain of causes is read."""
     causes = list(_causes(error))
     for cause in causes:
         if isinstance(cause, BadReply):
@@ -58,17 +58,18 @@ def diagnose(error: Exception, endpoint: Endpoint) -> Fault:
                 f"cannot reach {endpoint.url} ({_quote(causes[-1], endpoint)}). "
                 f"Check the server, the network and {endpoint.url_setting}",
             )
-        if getattr(cause, "body", None) or count(getattr(cause, "status_code", None)) >= 300:
+        if isinstance(cause, ServerError):
             return _from_server(cause, endpoint)
+        if body := getattr(cause, "body", None):  # an error event, as OpenAI's SDK raises it
+            return _from_server(ServerError(body), endpoint)
     dropped = any("Connection" in type(cause).__name__ for cause in causes)
     what = "the connection broke" if dropped else "the reply is malformed"
     return Fault(Kind.BROKEN, f"{what} ({_quote(causes[-1], endpoint)})")
 
 
-def _from_server(error: BaseException, endpoint: Endpoint) -> Fault:
-    body = _innermost(getattr(error, "body", None))
+def _from_server(error: ServerError, endpoint: Endpoint) -> Fault:
+    body, status = error.body, error.status
     fields = body if isinstance(body, Mapping) else {"message": body}
-    status = count(getattr(error, "status_code", None))
     if status < 300:  # inside a stream, the status is in the body if anywhere
         code = str(fields.get("code"))
         status = int(code) if re.fullmatch("[45][0-9][0-9]", code) else 0
@@ -83,8 +84,7 @@ def _from_server(error: BaseException, endpoint: Endpoint) -> Fault:
     if status in _GATEWAY_TIMEOUTS:
         return Fault(Kind.BROKEN, f"a gateway timed out ({said})")
     if status in (408, 409, 429) or status >= 500 or (not status and _BUSY.search(words)):
-        headers = getattr(getattr(error, "response", None), "headers", {})
-        if (wait_s := _asked_wait(headers, words)) > LONGEST_WAIT_S:
+        if (wait_s := _asked_wait(error.headers, words)) > LONGEST_WAIT_S:
             return Fault(
                 Kind.BLOCKED,
                 f"the server takes no calls for {wait_s / 60:.0f} minutes ({said}). Wait that long",
@@ -126,13 +126,6 @@ def _asked_wait(headers: Mapping[str, str], words: str) -> float:
     except (KeyError, ValueError, OverflowError):
         match = _WAIT_IN_BODY.search(words)
         return float(match[1]) * (1e-3 if match[2] == "ms" else 1.0) if match else 0.0
-
-
-def _innermost(body: object) -> object:
-    """Google wraps an error in `[{"error": ...}]`; OpenAI's SDK has unwrapped its own."""
-    if isinstance(body, list) and body:
-        body = body[0]
-    return body.get("error") or body if isinstance(body, Mapping) else body
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

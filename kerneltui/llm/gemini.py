@@ -7,7 +7,7 @@ from google.genai import interactions, types
 
 from kerneltui.llm.endpoint import Endpoint
 from kerneltui.llm.model import Request
-from kerneltui.llm.provider import CUT_AT_LIMIT, ErrorInReply, Transcript, count
+from kerneltui.llm.provider import CUT_AT_LIMIT, ServerError, Transcript, count
 from kerneltui.llm.transport import TIMEOUT, http_client
 from kerneltui.records.settings import Effort
 
@@ -74,7 +74,7 @@ def _note(event: interactions.InteractionSSEEvent, transcript: Transcript) -> No
                 _note_usage(usage, transcript)
             transcript.end(event.interaction.status, "completed", _FLAWS)
         case "error":
-            raise ErrorInReply(event.error.model_dump() if event.error else "no reason given")
+            raise ServerError(event.error.model_dump() if event.error else "no reason given")
 
 
 def _note_usage(usage: interactions.Usage, transcript: Transcript) -> None:

@@ -1,8 +1,8 @@
 """A model that is a folder: prompts are written to it, and anyone may write the answers."""
 
-import asyncio
 import codecs
 import time
+from asyncio import sleep
 from pathlib import Path
 
 from kerneltui.llm.model import NO_USAGE, CallFailed, ModelUnavailable, OnText, Reply, Request
@@ -10,6 +10,7 @@ from kerneltui.llm.replies import MAX_REPLY_CHARS, is_unfinished
 from kerneltui.records.search import Usage
 
 _POLL_S = 0.2
+_BLANK = " \t\n\0"  # a file system may show a file that is not yet written as zeros
 _MAX_BYTES = 2 * MAX_REPLY_CHARS
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
 _MARKS = (
@@ -24,7 +25,7 @@ _MARKS = (
 class Mailbox:
     spec = "mailbox"
 
-    def __init__(self, folder: Path, settle_s: float = 0.5, patience_s: float = 30.0) -> None:
+    def __init__(self, folder: Path, settle_s: float = 0.5, patience_s: float = 60.0) -> None:
         """An answer is taken once its file has been still for `settle_s`.
 
         One that breaks off inside a code block or a list is taken only after `patience_s`, and
@@ -79,7 +80,7 @@ class Mailbox:
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         self.post(request)
         while (reply := await self.collect(request, on_text)) is None:
-            await asyncio.sleep(_POLL_S)
+            await sleep(_POLL_S)
         return reply
 
     def worst_case(self, request: Request) -> Usage:
@@ -90,10 +91,10 @@ class Mailbox:
 
     async def _settled_text(self, path: Path) -> str | None:
         if (missing := self._settle_s - self._still_for(path)) > 0:
-            await asyncio.sleep(missing)
+            await sleep(missing)
         text = _read(path)
         needed = self._patience_s if is_unfinished(text) else self._settle_s
-        return text if text.strip() and self._still_for(path) >= needed else None
+        return text if text.strip(_BLANK) and self._still_for(path) >= needed else None
 
     def _still_for(self, path: Path) -> float:
         """By the file's time or by our own watch, since a file server's clock may be ahead."""
@@ -122,7 +123,8 @@ def _decode(data: bytes) -> str:
     even, odd = data[0::2].count(0), data[1::2].count(0)
     if abs(even - odd) > len(data) // 4:  # UTF-16 with no mark: every other byte is zero
         return data.decode("utf-16-be" if even > odd else "utf-16-le", errors="replace")
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
+    text = data.decode(errors="replace")
+    # Text in a Windows code page has stray bytes, and hardly ever a valid UTF-8 sequence.
+    if "\ufffd" in text and text.replace("\ufffd", "").isascii():
         return data.decode("cp1252", errors="replace")
+    return text

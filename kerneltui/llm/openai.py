@@ -6,7 +6,7 @@ from openai.types.responses import Response, ResponseInputContentParam, Response
 from kerneltui.llm.endpoint import Endpoint
 from kerneltui.llm.model import Request
 from kerneltui.llm.prices import bills_cache_writes
-from kerneltui.llm.provider import CUT_AT_LIMIT, REFUSED, ErrorInReply, Transcript
+from kerneltui.llm.provider import CUT_AT_LIMIT, REFUSED, ServerError, Transcript
 from kerneltui.llm.transport import TIMEOUT, http_client
 from kerneltui.records.base import digest
 from kerneltui.records.settings import Effort
@@ -73,7 +73,7 @@ def _note(event: ResponseStreamEvent, transcript: Transcript) -> None:
         case "response.completed" | "response.incomplete" | "response.failed":
             _note_end(event.response, transcript)
         case "error":
-            raise ErrorInReply({"code": event.code, "message": event.message})
+            raise ServerError({"code": event.code, "message": event.message})
 
 
 def _note_end(response: Response, transcript: Transcript) -> None:
@@ -86,6 +86,6 @@ def _note_end(response: Response, transcript: Transcript) -> None:
             cache_write=cache and cache.cache_write_tokens,
         )
     if response.error:
-        raise ErrorInReply({"code": response.error.code, "message": response.error.message})
+        raise ServerError({"code": response.error.code, "message": response.error.message})
     details = response.incomplete_details
     transcript.end((details and details.reason) or response.status, "completed", _FLAWS)

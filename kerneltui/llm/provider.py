@@ -1,7 +1,7 @@
 """What a provider's file has to do: make one attempt, and note down what came back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from kerneltui.llm.model import OnText, Request
@@ -16,12 +16,13 @@ class BadReply(Exception):
     """The stream is not worth reading on."""
 
 
-class ErrorInReply(Exception):
-    """An error that came under HTTP status 200."""
+@dataclass(eq=False)
+class ServerError(Exception):
+    """An error in the server's own words."""
 
-    def __init__(self, body: object) -> None:
-        super().__init__(body)
-        self.body = body
+    body: object
+    status: int = 200  # as it is for an error inside a stream
+    headers: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass

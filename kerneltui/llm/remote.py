@@ -6,6 +6,7 @@ worst case is that of one attempt.
 
 import asyncio
 import random
+from asyncio import sleep
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -124,6 +125,7 @@ class RemoteModel:
             return asked_s + backoff(state) * random.uniform(0.5, 1.0)
 
         return tenacity.AsyncRetrying(
+            sleep=sleep,
             retry=tenacity.retry_if_exception(self._may_pass),
             wait=wait,
             stop=tenacity.stop_after_attempt(limits.attempts)

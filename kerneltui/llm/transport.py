@@ -1,11 +1,12 @@
 """The HTTP client that both SDKs are given. Like them, it loads at the first call."""
 
 import json
+from contextlib import suppress
 
 import httpx2
 
 from kerneltui.llm.endpoint import Endpoint
-from kerneltui.llm.provider import ErrorInReply
+from kerneltui.llm.provider import ServerError
 
 # A model may think in silence for minutes, so only the call's deadline limits reading.
 TIMEOUT = httpx2.Timeout(None, connect=15.0)
@@ -24,16 +25,24 @@ def http_client(endpoint: Endpoint) -> httpx2.AsyncClient:
 
 
 async def _require_stream(response: httpx2.Response) -> None:
-    """Some servers send an error as a plain body under 200, which an SDK reads as no events."""
-    if not response.is_success or "event-stream" in response.headers.get("content-type", ""):
+    """Failures are read here, since each SDK misreads some: an error under 200, an empty body."""
+    if response.is_success and "event-stream" in response.headers.get("content-type", ""):
         return
     data = b""
-    async for chunk in response.aiter_bytes():
-        data += chunk
-        if len(data) > _LONGEST_ERROR_BYTES:
-            break
+    with suppress(httpx2.HTTPError):  # the status says enough
+        async for chunk in response.aiter_bytes():
+            data += chunk
+            if len(data) > _LONGEST_ERROR_BYTES:
+                break
+    body = _error_in(data)
+    if not body and response.is_success:
+        body = "the answer is not an event stream; check the server's address"
+    raise ServerError(body or data.decode(errors="replace"), response.status_code, response.headers)
+
+
+def _error_in(data: bytes) -> object:
     try:
-        error = json.loads(data)["error"]
+        body = json.loads(data)
+        return (body[0] if isinstance(body, list) else body)["error"]
     except (ValueError, LookupError, TypeError, RecursionError):
-        error = "the server's answer is not an event stream; check its address"
-    raise ErrorInReply(error)
+        return None

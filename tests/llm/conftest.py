@@ -1,0 +1,50 @@
+import pytest
+
+from kerneltui.llm.remote import Limits
+from kerneltui.llm.specs import open_model
+from tests.llm.server import ModelServer
+
+SPECS = {
+    "openai": "openai:gpt-6.2-sol",
+    "gemini": "gemini:gemini-4-hydrogen",
+    "local": "local:tiny",
+}
+
+
+@pytest.fixture(autouse=True)
+def no_local_key(monkeypatch):
+    monkeypatch.delenv("KERNELTUI_LOCAL_API_KEY", raising=False)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with ModelServer() as server:
+        for name, value in server.environment().items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture(params=SPECS)
+def provider(request):
+    return request.param
+
+
+@pytest.fixture
+async def connect(server, tmp_path):
+    """Opens a provider's model on the stand-in server, with short waits between retries."""
+    models = []
+
+    def connect(provider, effort=None, **limits):
+        model = open_model(
+            SPECS.get(provider, provider),
+            base_url=server.base_url,
+            effort=effort,
+            mailbox=tmp_path,
+            limits=Limits(**{"attempts": 3, "first_wait_s": 0.001, **limits}),
+        )
+        models.append(model)
+        return model
+
+    yield connect
+    for model in models:
+        await model.aclose()

@@ -1,0 +1,87 @@
+import pytest
+
+from kerneltui.llm.endpoint import find_endpoint
+from kerneltui.llm.prices import Tokens, usage_of
+from kerneltui.llm.specs import check_spec, default_specs, is_paid, price_is_known
+from kerneltui.records.errors import UserError
+
+
+def test_the_default_is_every_provider_with_a_key(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", " ")
+    assert default_specs() == ("none",)
+    monkeypatch.setenv("GEMINI_API_KEY", "second")
+    assert default_specs() == ("gemini:gemini-4-hydrogen",)
+    monkeypatch.setenv("OPENAI_API_KEY", "key")
+    assert default_specs() == ("openai:gpt-6.2-sol", "gemini:gemini-4-hydrogen")
+    assert all(is_paid(spec) and price_is_known(spec) for spec in default_specs())
+
+
+def test_googles_first_key_wins_and_is_never_printed(monkeypatch):
+    monkeypatch.setenv("GEMINI_API_KEY", "second")
+    monkeypatch.setenv("GOOGLE_API_KEY", "first\n")
+    endpoint = find_endpoint("gemini:x", None)
+    assert endpoint.key == "first" and "first" not in repr(endpoint)
+
+
+def test_a_local_name_may_hold_colons_and_slashes():
+    assert find_endpoint("local:org/coder:7b", "http://[::1]:8080/v1").model == "org/coder:7b"
+
+
+@pytest.mark.parametrize(
+    ("spec", "base_url", "message"),
+    [
+        ("gpt-5", None, "not a model"),
+        ("acme:x", None, "not a model"),
+        ("mailbox:x", None, "not a model"),
+        ("openai", None, "needs a model's name"),
+        ("gemini: ", None, "needs a model's name"),
+        ("openai:x", None, "set OPENAI_API_KEY"),
+        ("gemini:x", None, "set GOOGLE_API_KEY or GEMINI_API_KEY"),
+        ("local:x", None, "--base-url"),
+        ("local:x", "localhost:8080", "not an HTTP address"),
+        ("local:x", "http://localhost:port", "not an HTTP address"),
+        ("local:x", "http://[::1", "not an HTTP address"),
+        ("local:x", "http://localhost/v1\n", "not an HTTP address"),
+        ("local:x", "http://me:hunter2@localhost/v1", "KERNELTUI_LOCAL_API_KEY"),
+        ("local:x", "http://localhost/v1?key=hunter2", "KERNELTUI_LOCAL_API_KEY"),
+    ],
+)
+def test_a_bad_spec_names_the_fix(spec, base_url, message):
+    with pytest.raises(UserError, match=message) as raised:
+        check_spec(spec, base_url)
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("key", ["Bearer hunter2", "hunter2\nmore", "“hunter2”"])
+def test_a_mangled_key_is_named_but_not_shown(monkeypatch, key):
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    with pytest.raises(UserError, match="OPENAI_API_KEY holds") as raised:
+        check_spec("openai:x")
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("spec", "local_key", "paid", "known"),
+    [
+        ("none", "key", False, True),
+        ("mailbox", "key", False, True),
+        ("local:gpt-5", "", False, True),
+        ("local:gpt-5", "key", True, False),
+        ("openai:gpt-5", "", True, True),
+        ("openai:not-on-the-list", "", True, False),
+    ],
+)
+def test_what_is_paid(monkeypatch, spec, local_key, paid, known):
+    monkeypatch.setenv("KERNELTUI_LOCAL_API_KEY", local_key)
+    assert (is_paid(spec), price_is_known(spec)) == (paid, known)
+
+
+def test_dollars():
+    """gpt-5 is listed at $1.25 for input, $0.125 for cached input and $10 for output."""
+    usage = usage_of("openai:gpt-5", Tokens(input=100_000, output=10_000, cache_read=80_000))
+    assert usage.usd == pytest.approx(0.025 + 0.01 + 0.1)
+
+
+def test_more_cached_tokens_than_input_is_still_priced():
+    usage = usage_of("openai:gpt-5", Tokens(input=8, output=0, cache_read=99, cache_write=99))
+    assert usage.usd == pytest.approx(1e-6)
