@@ -1,0 +1,54 @@
+"""Taking work out of the session: copy, save and export."""
+
+import os
+import re
+from pathlib import Path
+
+from kerneltui.records.errors import UserError
+from kerneltui.records.search import Candidate
+from kerneltui.tui import terminal, wording
+from kerneltui.tui.dialogs.form import Field, Form
+from kerneltui.tui.workbench import Workbench
+
+
+def copy(bench: Workbench) -> None:
+    text = bench.source.reader.page.text
+    if not text:
+        raise UserError("This tab has nothing to copy.")
+    terminal.copy(bench.shell, text)
+    lines = wording.count(len(text.splitlines()), "line")
+    bench.shell.tell(f"Copied {lines} from the {bench.source.tab} tab.")
+
+
+async def save(bench: Workbench) -> None:
+    candidate = bench.candidate()
+
+    def submit(values: dict[str, str]) -> None:
+        path = _path_from(values["file"])
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("x", encoding="utf-8") as file:
+                file.write(bench.view.text(candidate.source))
+        except FileExistsError as error:
+            raise UserError(f"{error.filename} exists already. Choose another name.") from error
+        except OSError as error:
+            raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+        bench.shell.tell(f"Saved {path}.")
+
+    fields = [Field("file", f"{_stem(bench, candidate)}.cu")]
+    await bench.app.push_screen(Form(f"Save #{candidate.id}", fields, submit))
+
+
+async def export(bench: Workbench) -> None:
+    raise UserError("Export is not wired yet.")
+
+
+def _stem(bench: Workbench, candidate: Candidate) -> str:
+    name = re.sub(r"\W+", "_", bench.view.session.origin.problem.name)
+    return f"{name}_{candidate.id}"
+
+
+def _path_from(text: str) -> Path:
+    if not text.strip():
+        raise UserError("Give a path.")
+    return Path(os.path.expanduser(text.strip()))  # noqa: PTH111 - Path's raises for `~nobody`

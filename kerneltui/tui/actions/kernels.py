@@ -1,0 +1,73 @@
+"""Steering kernels: edit, tune, repair, profile, pin and seed."""
+
+from pathlib import Path
+
+from kerneltui.candidate.files import read_candidate
+from kerneltui.records import commands
+from kerneltui.records.errors import UserError
+from kerneltui.search import control
+from kerneltui.tui.dialogs.chooser import Choice, FileChooser
+from kerneltui.tui.dialogs.editor import Writing
+from kerneltui.tui.dialogs.form import Form, model_field
+from kerneltui.tui.workbench import Workbench
+
+
+def revision(bench: Workbench, number: int) -> Writing:
+    candidate, draft = bench.view.session.candidates[number], bench.drafts.of("kernel", number)
+    original = bench.view.text(candidate.source)
+
+    def submit(text: str) -> None:
+        if text == original:
+            raise UserError("Nothing has changed yet.")
+        edit = commands.AddKernel(source=text, parent=number, tuned=candidate.tuned)
+        bench.send(edit, draft=draft, then=bench.go_to_new)
+
+    return Writing(f"Edit #{number}: it is judged as a new child", draft, original, submit)
+
+
+def tune(bench: Workbench) -> None:
+    bench.send(commands.Tune(candidate=bench.candidate().id))
+
+
+async def repair(bench: Workbench) -> None:
+    number = bench.candidate().id
+
+    def submit(values: dict[str, str]) -> None:
+        model = values["model"].strip() or None
+        bench.send(commands.Repair(candidate=number, model=model), then=bench.follow)
+
+    fields = [model_field(bench.view.session.settings.models)]
+    about = "The model gets the kernel and its verdict."
+    await bench.app.push_screen(Form(f"Repair #{number}", fields, submit, about))
+
+
+def profile(bench: Workbench) -> None:
+    bench.send(commands.TakeProfile(candidate=bench.candidate().id))
+    bench.following = False
+    bench.source.switch_to("Resources")
+
+
+def pin(bench: Workbench) -> None:
+    number = bench.candidate().id
+    pinned = number in bench.view.session.steering.pinned
+    bench.send(commands.Pin(candidate=number, pinned=not pinned))
+
+
+async def seed(bench: Workbench) -> None:
+    info = bench.view.session.origin.info
+
+    def from_file(path: Path) -> None:
+        kernel = commands.AddKernel(source=read_candidate(path), name=path.name)
+        bench.send(kernel, then=bench.go_to_new)
+
+    def from_bank(entry: control.BankEntry) -> Choice:
+        def choose() -> None:
+            source = entry.source_for(info)
+            kernel = commands.AddKernel(source=source, name=entry.name, tuned=entry.tuned)
+            bench.send(kernel, then=bench.go_to_new)
+
+        return Choice(entry.name, "bank, this problem" if entry.computes(info) else "bank", choose)
+
+    entries = sorted(control.bank_entries(), key=lambda entry: not entry.computes(info))
+    bank = [from_bank(entry) for entry in entries]
+    await bench.app.push_screen(FileChooser("Seed from the bank or a file", ".cu", from_file, bank))

@@ -1,0 +1,140 @@
+"""Choosing what to look at. Nothing here changes the session."""
+
+from kerneltui.records.errors import UserError
+from kerneltui.tui.pages.verdict import fault_lines
+from kerneltui.tui.view import Item
+from kerneltui.tui.workbench import Workbench
+
+
+def tab(bench: Workbench, name: str) -> None:
+    bench.source.switch_to(name)
+    if not bench.source.display:
+        bench.focus_pane(bench.source)
+
+
+def results(bench: Workbench) -> None:
+    if bench.results.display:
+        bench.results.step_tab(1)
+    else:
+        bench.focus_pane(bench.results)
+
+
+def zoom(bench: Workbench) -> None:
+    bench.zoom(not bench.has_class("zoomed"))
+
+
+def best(bench: Workbench) -> None:
+    if bench.view.session.best is None:
+        raise UserError("No candidate has been ranked yet.")
+    _jump(bench, Item("candidate", bench.view.session.best.id))
+
+
+def parent(bench: Workbench) -> None:
+    item = bench.selected
+    seed = bench.view.subject(item) if item and item.kind != "round" else None
+    number = None if seed is None else seed.parent if item == ("candidate", seed.id) else seed.id
+    if number is None:
+        raise UserError("It has no parent.")
+    _jump(bench, Item("candidate", number))
+
+
+def step_round(bench: Workbench, direction: int) -> None:
+    """To that round's fastest candidate, or to the round itself if it has none."""
+    view = bench.view
+    if bench.selected is None:
+        return
+    place = view.rounds.index(view.round_of(bench.selected)) + direction
+    if 0 <= place < len(view.rounds):
+        target = Item("round", view.rounds[place])
+        fastest = view.fastest.get(target)
+        _jump(bench, target if fastest is None else Item("candidate", fastest))
+
+
+def follow(bench: Workbench) -> None:
+    bench.follow()
+
+
+def fold(bench: Workbench) -> None:
+    bench.outline.fold()
+
+
+def fold_all(bench: Workbench) -> None:
+    bench.outline.fold_all()
+
+
+def mark(bench: Workbench) -> None:
+    number = bench.candidate().id
+    bench.following = False
+    bench.view.marked = None if bench.view.marked == number else number
+    bench.redraw()
+
+
+def sort(bench: Workbench) -> None:
+    bench.results.switch_to("Leaderboard")
+    bench.results.leaderboard.sort_by_next()
+
+
+def reverse(bench: Workbench) -> None:
+    bench.results.switch_to("Leaderboard")
+    bench.results.leaderboard.sort_by(bench.results.leaderboard.order)
+
+
+def next_error(bench: Workbench) -> None:
+    faults = fault_lines(bench.view.session.measurement(bench.candidate().id))
+    if not faults:
+        raise UserError("Its verdict names no line.")
+    source = bench.source
+    reached = source.reader.spotlight if source.tab == "CUDA" else None
+    later = (line for line in faults if reached is None or line > reached + 1)
+    bench.following = False
+    source.go_to_line(next(later, faults[0]))
+
+
+async def find(bench: Workbench) -> None:
+    from kerneltui.tui.dialogs.find import FindBar
+
+    bench.following = False
+    if bench.pane is bench.source:
+        await bench.app.push_screen(FindBar("find", bench.source.reader.sought, bench.source.find))
+    else:
+        bench.focus_pane(bench.outline)
+        hint = "filter by words of an idea, an author, a verdict or #id"
+        await bench.app.push_screen(FindBar(hint, bench.outline.filter, bench.outline.set_filter))
+
+
+def enter(bench: Workbench) -> None:
+    source = bench.source
+    if bench.pane is not source:
+        if bench.pane is bench.outline and bench.selected and bench.view.under(bench.selected):
+            bench.outline.fold()
+        else:
+            bench.focus_pane(source)
+    elif source.reader.sought:
+        if not source.reader.find_next():
+            raise UserError("No match on this tab.")
+    elif source.tab == "Verdict":
+        next_error(bench)
+
+
+def back(bench: Workbench) -> None:
+    bench.app.clear_notifications()
+    if bench.source.reader.sought:
+        bench.source.find("")
+    elif bench.has_class("zoomed"):
+        bench.zoom(False)
+    elif bench.pane is not bench.outline:
+        bench.focus_pane(bench.outline)
+    elif bench.outline.filter:
+        bench.outline.set_filter("")
+        if bench.selected:
+            bench.outline.reveal(bench.selected)
+    else:
+        bench.notices.dismissed = True
+        bench.notices.redraw()
+
+
+def _jump(bench: Workbench, item: Item) -> None:
+    if item not in bench.outline.rows:
+        bench.outline.set_filter("")
+    bench.select(item)
+    bench.outline.reveal(item)

@@ -1,0 +1,151 @@
+"""Editors for ideas, notes and kernels. Every change is kept as a draft at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rich.style import Style
+from textual import events
+from textual.app import App, ComposeResult
+from textual.widgets import TextArea
+from textual.widgets.text_area import TextAreaTheme
+
+from kerneltui.tui import idea_text, keymap, terminal
+from kerneltui.tui.dialogs.dialog import Dialog
+from kerneltui.tui.dialogs.form import Field, row
+from kerneltui.tui.drafts import Draft
+from kerneltui.tui.pages import syntax
+from kerneltui.tui.safe import clean
+
+
+@dataclass(frozen=True)
+class Writing:
+    """A text to edit, and where it goes."""
+
+    title: str
+    draft: Draft
+    original: str
+    submit: Callable[[str], None]  # may raise UserError
+    hint: str = ""
+
+    def current(self) -> str:
+        draft = self.draft.read()
+        return clean(self.original if draft is None else draft)
+
+    def is_changed(self, text: str) -> bool:
+        return text.rstrip() != clean(self.original).rstrip()
+
+    def keep(self, text: str) -> None:
+        if self.is_changed(text):
+            self.draft.write(text)
+        else:
+            self.draft.discard()
+
+    def edit_outside(self, app: App[None], text: str) -> bool:
+        """Leaves the outcome in the draft. False if the editor gave up."""
+        self.draft.write(text)
+        try:
+            return terminal.edit_file(app, self.draft.path)
+        finally:
+            self.keep(self.current())
+
+
+class Editor(Dialog):
+    BINDINGS = keymap.bindings(keymap.EDITOR)
+
+    def __init__(self, writing: Writing) -> None:
+        restored = " (your unsent draft)" if writing.draft.read() is not None else ""
+        super().__init__(writing.title + restored, keymap.EDITOR)
+        self._writing = writing
+        self._sent = False
+        self.area = TextArea(compact=True, placeholder=writing.hint, highlight_cursor_line=False)
+        self.area.cursor_blink = False
+
+    @property
+    def text(self) -> str:
+        return self.area.text
+
+    def fill(self, text: str) -> None:
+        self.area.replace(text, (0, 0), self.area.document.end, maintain_selection_offset=False)
+
+    def body(self) -> ComposeResult:
+        yield self.area
+
+    def on_mount(self) -> None:
+        self.fill(self._writing.current())
+        self.area.history.clear()
+
+    def on_text_area_changed(self) -> None:
+        self._keep()
+
+    def on_input_changed(self) -> None:
+        self._keep()
+
+    def action_submit(self) -> None:
+        if self.is_active and self._keep() and self.attempt(self._submit):
+            self._sent = True
+            self.dismiss()
+
+    def action_close(self) -> None:
+        self._keep()
+        super().action_close()
+
+    def action_outside(self) -> None:
+        if self.attempt(lambda: self._writing.edit_outside(self.app, self.text)):
+            self.fill(self._writing.current())
+
+    def action_revert(self) -> None:
+        self.fill(clean(self._writing.original))
+
+    def _submit(self) -> None:
+        self._writing.submit(self.text)
+
+    def _keep(self) -> bool:
+        return not self._sent and self.attempt(lambda: self._writing.keep(self.text))
+
+
+class IdeaEditor(Editor):
+    def __init__(self, writing: Writing) -> None:
+        super().__init__(writing)
+        categories = idea_text.CATEGORIES
+        self.headline = Field("title", hint="what to try").input(select=False)
+        self.category = Field("category", "", " ".join(categories), categories).input()
+        self.area.placeholder = "Why it should be faster, and how to go about it."
+
+    @property
+    def text(self) -> str:
+        return idea_text.compose(self.headline.value, self.category.value, self.area.text)
+
+    def fill(self, text: str) -> None:
+        self.headline.value, self.category.value, hypothesis = idea_text.split(text)
+        self.headline.cursor_position = len(self.headline.value)
+        super().fill(hypothesis)
+
+    def body(self) -> ComposeResult:
+        yield row("title", self.headline)
+        yield self.area
+        yield row("category", self.category)
+
+    def on_input_submitted(self) -> None:
+        self.action_submit()
+
+
+class KernelEditor(Editor):
+    def __init__(self, writing: Writing) -> None:
+        super().__init__(writing)
+        styles = {name: Style.parse(style) for name, style in syntax.STYLES.items()}
+        area = self.area
+        area.register_language("cuda", syntax.cuda_language(), syntax.CUDA_QUERY)
+        area.register_theme(TextAreaTheme("cuda", syntax_styles=styles))
+        area.show_line_numbers, area.soft_wrap, area.indent_width = True, False, 2
+
+    def on_mount(self) -> None:
+        self.area.language = self.area.theme = "cuda"
+
+    def fill(self, text: str) -> None:
+        super().fill(text)
+        self.area.move_cursor((0, 0))
+
+    def on_key(self, event: events.Key) -> None:
+        if event.key == "tab":
+            event.stop()
+            self.area.insert(" " * self.area.indent_width)

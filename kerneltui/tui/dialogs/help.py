@@ -1,0 +1,47 @@
+"""The help: every key of the keymap, and what the marks mean."""
+
+from collections.abc import Iterable, Sequence
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Horizontal, VerticalScroll
+from textual.widgets import Static
+
+from kerneltui.tui import keymap, safe, wording
+from kerneltui.tui.dialogs.dialog import Dialog
+
+_COLUMN_WIDTH = 66
+_KEYS_WIDTH = 10
+
+
+class Help(Dialog):
+    BINDINGS = keymap.bindings(keymap.HELP)
+
+    def __init__(self, notices: Sequence[str]) -> None:
+        super().__init__("Help", keymap.HELP)
+        self._notices = notices
+        self._scroller = VerticalScroll(can_focus=False)
+
+    def body(self) -> ComposeResult:
+        groups = {**keymap.WORKBENCH, "In an editor": keymap.EDITOR}
+        blocks = [
+            _block(title, ((" ".join(key.spellings), key.help) for key in keys))
+            for title, keys in groups.items()
+        ]
+        blocks.append(_block("Marks", wording.LEGEND))
+        columns: list[list[Text]] = [
+            [] for _ in range(max(self.app.size.width // _COLUMN_WIDTH, 1))
+        ]
+        for block in blocks:
+            min(columns, key=len).extend(block)
+        with self._scroller:
+            yield Horizontal(*(Static(Text("\n").join(column)) for column in columns))
+            yield Static(Text(safe.one_line(" ".join(self._notices)), "yellow"))
+
+    def action_scroll(self, lines: int) -> None:
+        self._scroller.scroll_relative(y=lines, animate=False)
+
+
+def _block(title: str, rows: Iterable[tuple[str, str]]) -> list[Text]:
+    lines = (Text.assemble((keys.ljust(_KEYS_WIDTH), "bold blue"), what) for keys, what in rows)
+    return [Text(title, "bold underline"), *lines, Text()]

@@ -1,0 +1,59 @@
+"""What the user has typed and not yet sent. It is written at each key, so it outlives a terminal.
+
+Drafts are plain files, which $EDITOR works on directly. They are kept with the user's own data: a
+session that is copied from elsewhere cannot bring any.
+"""
+
+from pathlib import Path
+from typing import Literal, NamedTuple, cast, get_args
+
+from kerneltui.records.base import digest
+from kerneltui.records.files import decode
+from kerneltui.records.paths import data_dir
+from kerneltui.records.text import redact
+from kerneltui.store.files import write_whole
+from kerneltui.store.session import Session
+
+Kind = Literal["idea", "new_idea", "hint", "note", "kernel"]
+
+
+class Draft(NamedTuple):
+    kind: Kind
+    number: int  # the idea or candidate that it is about; 0 if none
+    path: Path
+
+    def read(self) -> str | None:
+        try:
+            return decode(self.path.read_bytes())
+        except OSError:
+            return None
+
+    def write(self, text: str) -> None:
+        write_whole(self.path, redact(text))
+
+    def discard(self) -> None:
+        self.path.unlink(missing_ok=True)
+
+
+class Drafts:
+    def __init__(self, session: Session) -> None:
+        name = digest(session.origin.id, bytes(session.folder.resolve()))
+        self._folder = data_dir() / "drafts" / name
+        self.unsent: list[Draft] = []  # oldest first
+        self.look_again()
+
+    def of(self, kind: Kind, number: int = 0) -> Draft:
+        suffix = "cu" if kind == "kernel" else "md"
+        return Draft(kind, number, self._folder / f"{kind}-{number}.{suffix}")
+
+    def has(self, kind: Kind, number: int) -> bool:
+        return any(draft[:2] == (kind, number) for draft in self.unsent)
+
+    def look_again(self) -> None:
+        found = []
+        for path in self._folder.glob("*-*.*"):
+            kind, _, number = path.stem.partition("-")
+            if kind in get_args(Kind) and number.isdecimal():
+                draft = self.of(cast(Kind, kind), int(number))
+                found += [draft] if draft.path == path else []  # not an editor's backup
+        self.unsent = sorted(found, key=lambda draft: draft.path.stat().st_mtime)

@@ -1,0 +1,203 @@
+"""Every key, once. The bindings, the footer, the help and the palette are all made from this.
+
+A workbench action `ideas.branch` is the function `branch` in `actions/ideas.py`.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+
+from textual.binding import Binding, BindingType
+
+SOURCE_TABS = (
+    *("CUDA", "Diff", "Idea", "Verdict", "Resources"),
+    *("PTX", "SASS", "Prompt", "Reply", "Torch"),
+)
+_SPELLINGS = {
+    "comma": ",",
+    "escape": "esc",
+    "pageup": "pgup",
+    "pagedown": "pgdn",
+    "up": "↑",
+    "down": "↓",
+    "left": "←",
+    "right": "→",
+}
+
+
+@dataclass(frozen=True)
+class Key:
+    keys: str  # separated by spaces
+    action: str
+    help: str
+    label: str = ""  # in the footer
+    when: str = ""  # the footer offers it while any of these words holds
+    argument: int | str | None = None
+    steers: bool = False  # changes the session, so it is off while only watching
+
+    @property
+    def spellings(self) -> list[str]:
+        return [_SPELLINGS.get(key, key.replace("ctrl+", "^")) for key in self.keys.split()]
+
+    @property
+    def shown(self) -> str:
+        return self.spellings[0]
+
+    @property
+    def always(self) -> bool:
+        return self.when == "always"
+
+    @property
+    def call(self) -> str:
+        """In Textual's notation."""
+        if "." not in self.action or self.action.startswith("app."):
+            return self.action
+        return f"do({self.action!r}, {self.argument!r})"
+
+
+def _steering(*keys: Key) -> tuple[Key, ...]:
+    return tuple(replace(key, steers=True) for key in keys)
+
+
+_FAR = 10**9
+MOVING = (
+    Key("j down", "move.lines", "Down", argument=1),
+    Key("k up", "move.lines", "Up", argument=-1),
+    Key("h left", "move.sideways", "Fold, or scroll left", argument=-1),
+    Key("l right", "move.sideways", "Unfold, or scroll right", argument=1),
+    Key("ctrl+d pagedown", "move.pages", "Down a page", argument=1),
+    Key("ctrl+u pageup", "move.pages", "Up a page", argument=-1),
+    Key("g home", "move.lines", "To the top", argument=-_FAR),
+    Key("G end", "move.lines", "To the bottom", argument=_FAR),
+    Key("J", "move.reader", "Scroll the source pane down, from any pane", argument=1),
+    Key("K", "move.reader", "Scroll the source pane up, from any pane", argument=-1),
+    Key("tab", "move.pane", "Next pane", "pane", "any", argument=1),
+    Key("shift+tab", "move.pane", "Previous pane", argument=-1),
+    Key("]", "move.tab", "Next tab", "tab", "source results", argument=1),
+    Key("[", "move.tab", "Previous tab", argument=-1),
+)
+LOOKING = (
+    Key("!", "look.next_error", "Jump to the next compile error", "error", "error"),
+    Key("s", "look.sort", "Sort the leaderboard by the next column", "sort", "results"),
+    Key("S", "look.reverse", "Reverse the leaderboard"),
+    Key("z", "look.zoom", "Zoom this pane", "zoom", "any"),
+    Key("*", "look.best", "Jump to the best candidate", "best", "any"),
+    Key("/", "look.find", "Filter the tree, or find in the source pane", "find", "tree source"),
+    Key("enter", "look.enter", "Open the row, or go to the next match"),
+    Key("escape", "look.back", "Back: unzoom, clear the filter, hide the notice"),
+    Key("space", "look.fold", "Fold or unfold the row", "fold", "round idea"),
+    Key("-", "look.fold_all", "Fold or unfold every round"),
+    Key("< comma", "look.step_round", "Previous round", argument=-1),
+    Key("> .", "look.step_round", "Next round", argument=1),
+    Key("u", "look.parent", "Jump to the parent candidate"),
+    Key("f", "look.follow", "Follow the search as it works"),
+    Key("m", "look.mark", "Mark this candidate, to diff others against it", "mark", "candidate"),
+    Key("v", "look.results", "Leaderboard, lineage or plot", "tables", "any"),
+)
+TABS = tuple(
+    Key(str((index + 1) % 10), "look.tab", f"{tab} tab", argument=tab)
+    for index, tab in enumerate(SOURCE_TABS)
+)
+IDEAS = _steering(
+    Key("b", "ideas.branch", "Branch this idea, of any round", "branch", "idea"),
+    Key("B", "ideas.branch_all", "Branch every idea that waits", "branch all", "review"),
+    Key("e", "edit.here", "Edit this idea or kernel", "edit", "idea candidate"),
+    Key("E", "edit.outside", "Edit it in $EDITOR"),
+    Key("a", "ideas.add", "Add an idea of your own", "add", "review round"),
+    Key("d", "ideas.drop", "Drop this idea", "drop", "proposed"),
+    Key("i", "ideas.more", "Ask for more ideas, with a hint", "more", "review"),
+    Key("N", "ideas.note", "Set a standing note for all later prompts"),
+    Key("D", "edit.resume_draft", "Reopen your latest unsent draft", "draft", "draft"),
+)
+KERNELS = (
+    *_steering(
+        Key("R", "kernels.repair", "Have a model repair this kernel", "repair", "faulty"),
+        Key("t", "kernels.tune", "Tune this kernel", "tune", "right"),
+        Key("P", "kernels.pin", "Pin or unpin this candidate as a seed", "pin", "right"),
+        Key("o", "kernels.profile", "Profile this kernel"),
+        Key("+", "kernels.seed", "Seed from the bank or a file"),
+    ),
+    Key("y", "files.copy", "Copy this tab's text", "copy", "source"),
+    Key("w", "files.save", "Save this kernel to a file"),
+    Key("x", "files.export", "Export this kernel as a torch op"),
+)
+SEARCH = _steering(
+    Key("p", "search.pause", "Pause or resume", "pause", "running halted"),
+    Key("r", "search.run", "Run rounds unattended", "run", "any"),
+    Key("n", "search.next_round", "Go on to the next round", "next round", "review done"),
+    Key("X", "search.cancel", "Cancel the work in flight"),
+    Key("$", "search.budget", "Change the budget"),
+    Key("Q", "search.stop", "Stop the engine and free the GPU"),
+)
+GENERAL = (
+    Key("C", "general.copy_example", "Go on from a copy of this example", "continue", "example"),
+    Key("O", "general.sessions", "Open another session"),
+    Key("T", "general.theme", "Dark, light or the terminal's own colours"),
+    Key(": ctrl+p", "general.palette", "Command palette", "commands", "any"),
+    Key("? f1", "general.help", "Help", "help", "always"),
+    Key("q ctrl+c", "general.quit", "Quit; a running search goes on", "quit", "always"),
+)
+WORKBENCH = {
+    "Ideas": IDEAS,
+    "Kernels": KERNELS,
+    "Search": SEARCH,
+    "Looking": LOOKING,
+    "Source tabs": TABS,
+    "Moving": MOVING,
+    "General": GENERAL,
+}
+WORKBENCH_KEYS = tuple(key for keys in WORKBENCH.values() for key in keys)
+
+_CLOSE = Key("escape", "close", "Close; a draft is kept", "close", "always")
+_FIELDS = (
+    Key("tab", "app.focus_next", "Next field", "next field"),
+    Key("shift+tab", "app.focus_previous", "Previous field"),
+)
+FORM = (Key("enter ctrl+s", "submit", "Confirm", "confirm"), *_FIELDS, _CLOSE)
+EDITOR = (
+    Key("ctrl+s", "submit", "Send", "send"),
+    Key("ctrl+o", "outside", "Go on in $EDITOR", "$EDITOR"),
+    Key("ctrl+r", "revert", "Go back to the original text", "revert"),
+    *_FIELDS,
+    _CLOSE,
+)
+CHOOSER = (
+    Key("enter", "choose", "Choose", "choose"),
+    Key("down", "step(1)", "Down", "down"),
+    Key("up", "step(-1)", "Up", "up"),
+    _CLOSE,
+)
+FIND = (Key("escape", "clear", "Clear"),)
+PICKER = (
+    Key("enter", "choose", "Open", "open"),
+    Key("j", "step(1)", "Down", "down"),
+    Key("k", "step(-1)", "Up", "up"),
+    Key("f /", "browse", "Pick a Python file", "pick a file"),
+    Key("T", "app.next_theme", "Change the colours", "theme"),
+    Key("q ctrl+c", "app.quit", "Quit", "quit", "always"),
+)
+HELP = (
+    Key("j down", "scroll(1)", "Down", "down"),
+    Key("k up", "scroll(-1)", "Up", "up"),
+    Key("space ctrl+d pagedown", "scroll(16)", "Down a page", "page"),
+    Key("ctrl+u pageup", "scroll(-16)", "Up a page"),
+    Key("escape q ?", "close", "Close", "close", "always"),
+)
+
+
+def bindings(keys: Iterable[Key], *, priority: bool = False) -> list[BindingType]:
+    return [Binding(",".join(key.keys.split()), key.call, priority=priority) for key in keys]
+
+
+def key_for(action: str) -> str:
+    return next(key.shown for key in WORKBENCH_KEYS if key.action == action)
+
+
+def footer_keys(moment: Collection[str], *, readonly: bool) -> list[Key]:
+    """Those that suit the moment, the more particular first."""
+    suited = [
+        replace(key, label="resume") if key.action == "search.pause" and "halted" in moment else key
+        for key in WORKBENCH_KEYS
+        if {"always", "any", *moment}.intersection(key.when.split())
+        and not (readonly and key.steers)
+    ]
+    return sorted(suited, key=lambda key: (key.when != "example", key.when == "any"))

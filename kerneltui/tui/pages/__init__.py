@@ -1,0 +1,1 @@
+"""What the source pane can show. A page is plain data, made from the session."""

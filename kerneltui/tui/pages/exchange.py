@@ -1,0 +1,86 @@
+"""The Prompt tab and the Reply tab: what a model was asked, and what it said, word for word."""
+
+from kerneltui.llm.specs import MAILBOX
+from kerneltui.records.search import Call
+from kerneltui.tui import safe, wording
+from kerneltui.tui.pages.page import Page, remark
+from kerneltui.tui.view import Item, View
+
+_NO_CALL = "No model was asked for this."
+
+
+def prompt_page(view: View, item: Item) -> Page:
+    call = _call_behind(view, item)
+    if call is None:
+        return remark(_NO_CALL)
+    return _verbatim(view.text(call.prompt), _note(call, call.usage.input_tokens))
+
+
+def reply_page(view: View, item: Item) -> Page:
+    call = _call_behind(view, item)
+    if call is None:
+        return remark(_NO_CALL)
+    if reply := reply_so_far(view, call):
+        note = _note(call, call.usage.output_tokens)
+        return _verbatim(reply, note, growing=call.state == "pending")
+    return remark(silence(view, call))
+
+
+def reply_so_far(view: View, call: Call) -> str:
+    if call.state == "pending":
+        return view.live.partial_reply(call.id)
+    return view.text(call.reply) if call.reply else ""
+
+
+def silence(view: View, call: Call) -> str:
+    """Why a call has nothing to show."""
+    if call.state != "pending":
+        return call.error or f"The call was {call.state}, and brought no code."
+    if call.model == MAILBOX:
+        stem = view.session.folder / "mailbox" / f"{call.id:04d}-{call.kind}"
+        return f"Waiting for you. The prompt (tab 8) is in\n{stem}.prompt.md\n" + (
+            f"Put the reply in\n{stem}.answer.md"
+        )
+    if call.id in view.activity.calls:
+        return f"{call.model} is at work on it."
+    return f"{call.model} will be asked when the search goes on."
+
+
+def _verbatim(text: str, note: str, *, growing: bool = False) -> Page:
+    lines = safe.lines(text)
+    in_code = False
+    for line in lines:
+        if line.plain.startswith("```"):
+            in_code = not in_code
+            line.style = "dim"
+        elif in_code:
+            line.style = "cyan"
+        elif line.plain.startswith("#"):
+            line.style = "bold blue"
+    return Page(lines, safe.clean(text), wrap=True, note=note, growing=growing)
+
+
+def _note(call: Call, tokens: int) -> str:
+    spent = f" · {wording.count(tokens, 'token')}" if tokens else ""
+    return f"{call.kind} call {call.id} · {call.model}{spent}"
+
+
+def _call_behind(view: View, item: Item) -> Call | None:
+    session = view.session
+    if item.kind == "call":
+        return session.calls[item.id]
+    if item.kind == "candidate":
+        number = session.candidates[item.id].call
+        return None if number is None else session.calls[number]
+    siblings = view.children.get(Item("round", view.round_of(item)), ())
+    calls = [session.calls[other.id] for other in siblings if other.kind == "call"]
+    calls = [call for call in calls if call.kind == "ideas"]
+    if item.kind == "round":
+        return calls[-1] if calls else None
+    idea = session.ideas[item.id]
+    calls = [call for call in calls if call.model == idea.author and call.reply]
+    return max(
+        calls,
+        key=lambda call: (idea.title in reply_so_far(view, call), call.parent == idea.parent),
+        default=None,
+    )

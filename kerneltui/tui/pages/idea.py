@@ -1,0 +1,76 @@
+"""The Idea tab: an idea with what came of it, or a round at a glance."""
+
+from rich.text import Text
+
+from kerneltui.records.search import Idea
+from kerneltui.tui import safe, wording
+from kerneltui.tui.keymap import key_for
+from kerneltui.tui.pages.page import Page, facts, prose, section
+from kerneltui.tui.view import Item, View
+
+_MOST_LISTED = 40
+
+
+def idea_page(view: View, item: Item) -> Page:
+    if idea := view.idea_of(item):
+        return prose(_idea(view, idea))
+    if item.kind != "candidate":
+        return prose(_round(view, view.round_of(item)))
+    candidate = view.session.candidates[item.id]
+    return prose(
+        [
+            safe.label(wording.title(view, candidate), "bold"),
+            Text(),
+            *facts(("author", candidate.author), ("parent", _mention(view, candidate.parent))),
+        ]
+    )
+
+
+def _idea(view: View, idea: Idea) -> list[Text]:
+    children = view.children.get(Item("idea", idea.id), ())
+    results = [_mention(view, child.id) for child in children if child.kind == "candidate"]
+    offer = (
+        f"{key_for('ideas.branch')} branches it, {key_for('edit.here')} edits it, "
+        f"{key_for('ideas.drop')} drops it; {key_for('ideas.branch_all')} branches all that wait."
+    )
+    return [
+        safe.label(idea.title, "bold"),
+        *([Text(), *safe.lines(idea.hypothesis)] if idea.hypothesis else []),
+        Text(),
+        *facts(
+            ("category", idea.category),
+            ("author", idea.author + (", edited by you" if idea.edited else "")),
+            ("seed", _mention(view, idea.parent)),
+        ),
+        *section("Branches", results[:_MOST_LISTED]),
+        *([Text(), Text(offer, "magenta")] if idea.state == "proposed" else []),
+    ]
+
+
+def _round(view: View, number: int) -> list[Text]:
+    session = view.session
+    record = session.rounds.get(number)
+    here = Item("round", number)
+    ideas = [
+        Text.assemble(
+            safe.label(session.ideas[child.id].title),
+            "  ",
+            wording.percent(view, view.fastest.get(child)),
+        )
+        for child in view.children.get(here, ())
+        if child.kind == "idea"
+    ]
+    return [
+        *facts(
+            ("fastest", _mention(view, view.fastest.get(here)) or "nothing ranked yet"),
+            *(("seed", _mention(view, seed)) for seed in (record.seeds if record else ())),
+        ),
+        *section("Ideas", ideas[:_MOST_LISTED]),
+        *section("Standing note", safe.lines(session.steering.note) * bool(session.steering.note)),
+    ]
+
+
+def _mention(view: View, candidate: int | None) -> Text:
+    if candidate is None:
+        return Text()
+    return Text.assemble((f"#{candidate} ", "bold"), wording.result(view, candidate))

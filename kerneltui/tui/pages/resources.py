@@ -1,0 +1,68 @@
+"""The Resources tab: registers, spills and occupancy of each launch, and its profile."""
+
+from rich.text import Text
+
+from kerneltui.records.measurement import LaunchReport
+from kerneltui.records.text import format_percent, format_time
+from kerneltui.tui import safe
+from kerneltui.tui.keymap import key_for
+from kerneltui.tui.pages.page import Page, facts, prose, remark, section
+from kerneltui.tui.view import Item, View
+
+_BAR_WIDTH = 16
+
+
+def resources_page(view: View, item: Item) -> Page:
+    if item.kind != "candidate":
+        return remark("Select a candidate to see its registers, spills and occupancy.")
+    session = view.session
+    measurement = session.measurement(item.id)
+    if measurement is None or not measurement.launches:
+        return remark("These figures come once it has compiled.")
+    lines: list[Text] = []
+    for launch in measurement.launches:
+        lines += section(launch.kernel, _launch(launch, measurement.emulated))
+    tuned = session.candidates[item.id].tuned
+    lines += section("Tuned values", facts(*((name, str(tuned[name])) for name in tuned)))
+    for job in session.jobs.values():
+        if job.candidate == item.id and job.kind == "tune":
+            lines += section("Tuning", safe.lines(job.outcome if job.done else "Under way."))
+    return prose([*lines[1:], *_profile(view, item.id)])
+
+
+def _launch(launch: LaunchReport, emulated: bool) -> list[Text]:
+    spills = Text(f"{launch.spill_bytes:,} bytes", "red") if launch.spill_bytes else Text("none")
+    time = format_time(launch.time_us) + " (emulated)" * emulated
+    return facts(
+        ("registers", f"{launch.registers} a thread"),
+        ("spills", spills),
+        ("stack", f"{launch.stack_bytes:,} bytes" if launch.stack_bytes else ""),
+        ("shared", f"{launch.shared_bytes:,} bytes a block"),
+        ("occupancy", "" if launch.occupancy is None else _bar(launch.occupancy)),
+        ("grid", " × ".join(map(str, launch.grid))),
+        ("block", " × ".join(map(str, launch.block))),
+        ("time", time if launch.time_us else ""),
+    )
+
+
+def _bar(share: float) -> Text:
+    full = round(share * _BAR_WIDTH)
+    rest = "─" * (_BAR_WIDTH - full)
+    return Text.assemble(("━" * full, "green"), (rest, "dim"), f" {format_percent(share)}")
+
+
+def _profile(view: View, candidate: int) -> list[Text]:
+    jobs = (job for job in view.session.jobs.values() if job.candidate == candidate)
+    if any(job.kind == "profile" and not job.done for job in jobs):
+        return section("Profile", [Text("Under way.", "cyan")])
+    profile = view.session.profiles.get(candidate)
+    if profile is None:
+        offer = f"{key_for('kernels.profile')} takes one with Nsight Compute."
+        return section("Profile", [Text(offer, "dim")])
+    if profile.unavailable:
+        return section("Profile", safe.lines(profile.unavailable, "yellow"))
+    return [
+        line
+        for kernel, counters in profile.counters
+        for line in section(f"Profile of {kernel}", facts(*counters.items()))
+    ]

@@ -1,0 +1,1 @@
+"""The widgets of the workbench, one file each."""

@@ -1,0 +1,125 @@
+"""Shows one page: scrolls it, wraps it, numbers it and finds words in it."""
+
+import re
+from collections.abc import Sequence
+
+from rich.text import Text
+from textual import events
+from textual.strip import Strip
+
+from kerneltui.tui.pages.page import Page, remark
+from kerneltui.tui.panes.lines import Lines
+
+_SIDEWAYS_STEP = 8
+_LABEL = re.compile(r"\S.{0,30}?  +(?=\S)| *")  # what a wrapped line hangs under
+
+
+class Reader(Lines):
+    def __init__(self) -> None:
+        super().__init__()
+        self.page = remark("")
+        self.heading = Text()
+        self.sought = ""
+        self.spotlight: int | None = None  # the page's line that a jump or a search last reached
+        self._lines: Sequence[Text] = ()
+        self._starts: Sequence[int] = ()  # where each of the page's lines begins, once wrapped
+        self._column = 0
+
+    def show(self, page: Page, *, same_subject: bool) -> None:
+        """A page that grows is followed, unless the reader has scrolled back."""
+        if same_subject and page == self.page:
+            return
+        at_end = not same_subject or self.scroll_offset.y >= self.max_scroll_y
+        self.page = page
+        if not same_subject:
+            self._column, self.spotlight = 0, None
+        self._lay_out()
+        if page.growing and at_end:
+            self.scroll_to_line(len(self._lines))
+        else:
+            self.scroll_to_line(self.scroll_offset.y if same_subject else 0)
+
+    def set_heading(self, heading: Text) -> None:
+        if heading != self.heading:
+            self.heading = heading
+            self.refresh()
+
+    def go_to(self, index: int) -> None:
+        self.spotlight = min(index, len(self._starts) - 1)
+        self.scroll_to_line(self._starts[self.spotlight] - self.page_height // 3)
+        self.refresh()
+
+    def find(self, words: str) -> None:
+        self.sought, self.spotlight = words, None
+        self.refresh()
+        self.find_next()
+
+    def find_next(self) -> bool:
+        sought, lines = self.sought.lower(), self.page.text.lower().split("\n")
+        hits = [index for index, line in enumerate(lines) if sought and sought in line]
+        if hits:
+            after = -1 if self.spotlight is None else self.spotlight
+            self.go_to(next((hit for hit in hits if hit > after), hits[0]))
+        return bool(hits)
+
+    def move_sideways(self, direction: int) -> None:
+        longest = 0 if self.page.wrap else max(map(len, self.page.text.expandtabs(4).split("\n")))
+        most = max(longest + self._gutter_width - self.line_width, 0)
+        self._column = min(max(self._column + direction * _SIDEWAYS_STEP, 0), most)
+        self.refresh()
+
+    def on_mouse_scroll_right(self, event: events.MouseScrollRight) -> None:
+        self.move_sideways(1)
+
+    def on_mouse_scroll_left(self, event: events.MouseScrollLeft) -> None:
+        self.move_sideways(-1)
+
+    def on_resize(self) -> None:
+        self._lay_out()
+
+    def draw_heading(self) -> Text:
+        heading = self.heading.copy()
+        heading.truncate(self.line_width, overflow="ellipsis")
+        return heading
+
+    def draw_line(self, index: int) -> Strip:
+        if index >= len(self._lines):
+            return self.strip(Text())
+        line = self._lines[index][self._column :] if self._column else self._lines[index]
+        line = Text.assemble(self._gutter(index + 1), line)
+        if self.sought:
+            line.highlight_words([self.sought], "reverse yellow", case_sensitive=False)
+        if line.cell_len > self.line_width:
+            line.truncate(self.line_width - 1)
+            line.append("›", "dim")
+        lit = self.page.numbered and index == self.spotlight
+        return self.strip(line, self.get_component_rich_style("lines--cursor") if lit else None)
+
+    @property
+    def _gutter_width(self) -> int:
+        return len(str(len(self._lines))) + 2 if self.page.numbered else 0
+
+    def _gutter(self, number: int) -> Text:
+        if not self.page.numbered:
+            return Text()
+        figure = str(number).rjust(self._gutter_width - 2)
+        if number in self.page.faults:
+            return Text(f"{figure}✗ ", "bold red")
+        return Text(f"{figure}  ", "dim")
+
+    def _lay_out(self) -> None:
+        self._lines, self._starts = self.page.lines, range(len(self.page.lines))
+        if self.page.wrap and self.size.width:
+            lines: list[Text] = []
+            starts = []
+            for line in self.page.lines:
+                starts.append(len(lines))
+                lines += self._wrapped(line) if line.cell_len > self.line_width else (line,)
+            self._lines, self._starts = lines, starts
+        self.set_line_count(len(self._lines))
+
+    def _wrapped(self, line: Text) -> list[Text]:
+        label = _LABEL.match(line.plain)
+        hang = label.end() if label and label.end() < self.line_width // 2 else 0
+        first, *rest = line[hang:].wrap(self.app.console, self.line_width - hang, no_wrap=False)
+        return [Text.assemble(line[:hang], first), *(Text.assemble(" " * hang, r) for r in rest)]

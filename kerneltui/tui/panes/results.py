@@ -1,0 +1,114 @@
+"""The results pane: the leaderboard, the best lineage and the plot. A tall one shows two."""
+
+import asyncio
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from textual.app import ComposeResult
+from textual.containers import Vertical
+from textual.widgets import Static
+
+from kerneltui.tui import wording
+from kerneltui.tui.panes.tabbed import TabbedPane
+from kerneltui.tui.panes.table import CandidateTable, Entry, Leaderboard, Lineage
+from kerneltui.tui.progress import progress
+from kerneltui.tui.view import Item, View
+
+if TYPE_CHECKING:
+    from kerneltui.tui.panes.plot import ProgressPlot
+
+_ROOM_FOR_BOTH = 34  # lines
+
+
+class Chart(Vertical, can_focus=True):
+    """Holds the plot, which is loaded when it is first seen."""
+
+    def __init__(self, view: View) -> None:
+        super().__init__()
+        self._view = view
+        self._legend = Static(markup=False)
+        self._plot: ProgressPlot | None = None
+        self._wanted = False
+
+    def compose(self) -> ComposeResult:
+        yield self._legend
+
+    def redraw(self) -> None:
+        figures = progress(self._view)
+        if self._legend.content != figures.legend:
+            self._legend.update(figures.legend, layout=False)
+        if self._plot:
+            self._plot.show(figures)
+        elif not self._wanted:
+            self._wanted = True
+            self.call_after_refresh(self.run_worker, self._load)
+
+    async def _load(self) -> None:
+        module = await asyncio.to_thread(import_module, "kerneltui.tui.panes.plot")
+        plot = module.ProgressPlot()
+        await self.mount(plot)
+        self._plot = plot
+        self.redraw()
+
+
+class ResultsPane(TabbedPane):
+    TABS = ("Leaderboard", "Lineage", "Plot")
+
+    def __init__(self, view: View, on_pick: Callable[[Item], None]) -> None:
+        super().__init__()
+        self.view = view
+        self._on_pick = on_pick
+        self._selected: int | None = None
+        self.leaderboard = Leaderboard(view, self._picked)
+        self.lineage = Lineage(view, self._picked)
+        self.chart = Chart(view)
+
+    @property
+    def table(self) -> CandidateTable | None:
+        return {"Leaderboard": self.leaderboard, "Lineage": self.lineage}.get(self.tab)
+
+    @property
+    def body(self) -> CandidateTable | Chart:
+        return self.table or self.chart
+
+    def compose(self) -> ComposeResult:
+        self.lineage.display = self.chart.display = False
+        yield from (self.leaderboard, self.lineage, self.chart)
+
+    def switch_to(self, tab: str) -> None:
+        focused = self.has_focus_within
+        super().switch_to(tab)
+        self._arrange()
+        self.show(None if self._selected is None else Item("candidate", self._selected))
+        if focused:
+            self.screen.set_focus(self.body)
+
+    def redraw(self) -> None:
+        if self.table:
+            self.table.redraw()
+        if self.chart.display:
+            self.chart.redraw()
+        tally = f"{len(self.view.ranking):,} ranked of {len(self.view.session.candidates):,}"
+        if self.table is self.lineage:
+            tally = wording.count(len(self.lineage.rows), "step")
+        self.set_note(f"emulated times · {tally}" if self.view.emulated else tally)
+
+    def show(self, item: Item | None) -> None:
+        self._selected = item.id if item and item.kind == "candidate" else None
+        if self.table:
+            self.table.show_cursor_on(self._selected)
+
+    def on_resize(self) -> None:
+        self._arrange()
+
+    def _arrange(self) -> None:
+        for table in (self.leaderboard, self.lineage):
+            table.display = table is self.table
+        self.chart.display = self.table is None or self.size.height >= _ROOM_FOR_BOTH
+        self.chart.set_class(self.table is not None, "beneath")
+        self.redraw()
+
+    def _picked(self, entry: Entry) -> None:
+        if isinstance(entry, int):
+            self._on_pick(Item("candidate", entry))

@@ -1,0 +1,129 @@
+"""The source pane: one tab for each way of looking at the selection."""
+
+from collections.abc import Callable
+
+from rich.text import Text
+from textual import events
+from textual.app import ComposeResult
+
+from kerneltui.records.errors import UserError
+from kerneltui.tui import safe, wording
+from kerneltui.tui.keymap import SOURCE_TABS
+from kerneltui.tui.pages import code, exchange, idea, reference, resources, verdict
+from kerneltui.tui.pages.listings import Listings
+from kerneltui.tui.pages.page import Page, remark
+from kerneltui.tui.panes.reader import Reader
+from kerneltui.tui.panes.tabbed import TabbedPane
+from kerneltui.tui.view import Item, View
+
+_PAGES: dict[str, Callable[[View, Item], Page]] = {
+    "CUDA": code.source_page,
+    "Diff": code.diff_page,
+    "Idea": idea.idea_page,
+    "Verdict": verdict.verdict_page,
+    "Resources": resources.resources_page,
+    "Prompt": exchange.prompt_page,
+    "Reply": exchange.reply_page,
+}
+
+
+class SourcePane(TabbedPane):
+    TABS = SOURCE_TABS
+    NUMBERED = True
+
+    def __init__(self, view: View) -> None:
+        super().__init__()
+        self.view = view
+        self.reader = Reader()
+        self.item: Item | None = None
+        self._listings = Listings(view)
+        self._compiling: int | None = None
+        self._shown: tuple[Item | None, str] | None = None
+        # Each sort of row keeps its own tab, so that an idea reads as words and a kernel as code.
+        self._tabs = {"nothing": "Torch", "idea": "Idea", "kernel": "CUDA", "ideas": "Reply"}
+
+    def compose(self) -> ComposeResult:
+        yield self.reader
+
+    def show(self, item: Item | None) -> None:
+        self.item = item
+        if self.tab != self._tabs[self._sort]:
+            self.switch_to(self._tabs[self._sort])
+        else:
+            self.redraw()
+
+    def switch_to(self, tab: str) -> None:
+        self._tabs[self._sort] = tab
+        super().switch_to(tab)
+        self.redraw()
+
+    def redraw(self) -> None:
+        try:
+            page = self._page()
+        except UserError as error:
+            page = remark(str(error))
+        self.reader.set_heading(self._heading())
+        self.reader.show(page, same_subject=self._shown == (self.item, self.tab))
+        self._shown = (self.item, self.tab)
+        self.set_note(f"/{self.reader.sought}" if self.reader.sought else page.note)
+
+    def find(self, words: str) -> None:
+        self.reader.find(words)
+        self.redraw()
+
+    def go_to_line(self, number: int) -> None:
+        self.switch_to("CUDA")
+        self.reader.go_to(max(number, 1) - 1)
+
+    def on_click(self, event: events.Click) -> None:
+        if line := event.style.meta.get("line"):
+            self.go_to_line(line)
+
+    @property
+    def _sort(self) -> str:
+        if self.item is None:
+            return "nothing"
+        if self.item.kind == "call" and self.view.session.calls[self.item.id].kind == "ideas":
+            return "ideas"
+        return "idea" if self.item.kind in ("round", "idea") else "kernel"
+
+    def _page(self) -> Page:
+        if self.tab == "Torch":
+            return reference.reference_page(self.view)
+        if self.item is None:
+            return remark("Nothing has been written yet.")
+        if self.tab in _PAGES:
+            return _PAGES[self.tab](self.view, self.item)
+        if self.item.kind != "candidate":
+            return remark(f"Select a candidate to see its {self.tab}.")
+        if page := self._listings.page(self.item.id, self.tab):
+            return page
+        if self._compiling is None:
+            self._compiling = self.item.id
+            self.run_worker(self._compile(self.item.id))
+        return remark("Compiling…")
+
+    async def _compile(self, candidate: int) -> None:
+        await self._listings.compile(candidate)
+        self._compiling = None
+        self.redraw()
+
+    def _heading(self) -> Text:
+        item, session = self.item, self.view.session
+        if item is None or self.tab == "Torch":
+            return safe.label(f"{session.origin.problem.name}: the reference", "bold")
+        if item.kind == "candidate":
+            candidate = session.candidates[item.id]
+            about = f"  {wording.title(self.view, candidate)} · {wording.author(candidate.author)}"
+            result = wording.result(self.view, item.id)
+            return Text.assemble((f"#{item.id} ", "bold"), result, (about, "dim"))
+        if item.kind == "call":
+            call = session.calls[item.id]
+            glyph, word, style = wording.call_standing(self.view, call)
+            about = f"  {call.kind} from {wording.author(call.model)}"
+            return Text.assemble((f"{glyph} {word}", style), about)
+        if item.kind == "idea":
+            record = session.ideas[item.id]
+            about = f"  round {record.round} · {record.state}"
+            return Text.assemble((f"Idea {item.id}", "bold"), (about, "dim"))
+        return Text(f"Round {item.id}", "bold")

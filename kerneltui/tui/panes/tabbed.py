@@ -1,0 +1,70 @@
+"""A framed pane whose tabs sit in its top border."""
+
+from collections.abc import Sequence
+
+from rich.style import Style
+from rich.text import Text
+from textual import events
+from textual.containers import Vertical
+
+from kerneltui.tui.safe import label
+
+_SUPERSCRIPTS = "¹²³⁴⁵⁶⁷⁸⁹⁰"
+_FRAME_WIDTH = 10  # corners, the title's padding, and an arrow at each end
+
+
+class TabbedPane(Vertical):
+    ALLOW_SELECT = False
+    TABS: Sequence[str] = ()
+    NUMBERED = False
+
+    def __init__(self) -> None:
+        super().__init__(classes="pane")
+        self.tab = self.TABS[0]
+        self._note = ""
+
+    def set_note(self, note: str) -> None:
+        """In the bottom border. Setting that repaints the whole pane, so only a change does."""
+        if note != self._note:
+            self._note = note
+            self.border_subtitle = label(note) if note else None
+
+    def switch_to(self, tab: str) -> None:
+        self.tab = tab
+        self.draw_tabs()
+
+    def step_tab(self, direction: int) -> None:
+        self.switch_to(self.TABS[(self.TABS.index(self.tab) + direction) % len(self.TABS)])
+
+    def draw_tabs(self) -> None:
+        labels = [self._label(index, tab) for index, tab in enumerate(self.TABS)]
+        active = self.TABS.index(self.tab)
+        first, last = 0, len(labels) - 1
+        room = self.outer_size.width - _FRAME_WIDTH
+        while first < last and sum(len(text) + 1 for text in labels[first : last + 1]) > room:
+            if active - first > last - active:
+                first += 1
+            else:
+                last -= 1
+        shown = labels[first : last + 1]
+        if first:
+            shown.insert(0, _link("◂", self.TABS[first - 1]))
+        if last < len(labels) - 1:
+            shown.append(_link("▸", self.TABS[last + 1]))
+        self.border_title = Text(" " if self.NUMBERED else "  ").join(shown)
+
+    def on_resize(self) -> None:
+        self.draw_tabs()
+
+    def on_click(self, event: events.Click) -> None:
+        if tab := event.style.meta.get("tab"):
+            self.switch_to(tab)
+
+    def _label(self, index: int, tab: str) -> Text:
+        number = Text(_SUPERSCRIPTS[index] if self.NUMBERED else "", "dim")
+        return Text.assemble(number, _link(tab, tab, active=tab == self.tab))
+
+
+def _link(text: str, tab: str, *, active: bool = False) -> Text:
+    look = Style(bold=True, reverse=True) if active else Style()
+    return Text.assemble((text, look + Style.from_meta({"tab": tab})))

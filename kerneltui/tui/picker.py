@@ -1,0 +1,152 @@
+"""The first screen: recent sessions, the examples, the bundled problems, and a file picker."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Horizontal
+from textual.widgets import OptionList, Static
+from textual.widgets.option_list import Option
+
+from kerneltui.problem.source import bundled_names, read_problem
+from kerneltui.records.errors import UserError
+from kerneltui.records.text import format_percent
+from kerneltui.search import control
+from kerneltui.tui import keymap, safe, wording
+from kerneltui.tui.dialogs.chooser import FileChooser
+from kerneltui.tui.pages.page import facts
+from kerneltui.tui.pages.reference import python_lines
+from kerneltui.tui.panes.footer import KeyBar
+from kerneltui.tui.screen import BaseScreen
+
+_NAME_WIDTH = 22
+
+
+class _Entry(NamedTuple):
+    line: Text
+    preview: Callable[[], list[Text]]
+    choose: Callable[[], object]
+
+
+class Picker(BaseScreen):
+    BINDINGS = keymap.bindings(keymap.PICKER)
+
+    def __init__(self, *, readonly: bool) -> None:
+        super().__init__()
+        self._readonly = readonly
+        self._starting = False
+        self._entries: list[_Entry | None] = []
+        self._options = OptionList(classes="pane", markup=False)
+        self._preview = Static(id="preview", classes="pane", markup=False)
+        self._headline = Static(_headline("finds CUDA kernels faster than PyTorch's"), id="title")
+
+    def compose(self) -> ComposeResult:
+        yield self._headline
+        yield Horizontal(self._options, self._preview)
+        yield KeyBar(keymap.PICKER)
+
+    def on_mount(self) -> None:
+        self._list({"Reading your sessions…": []})
+        self.in_background(self._sections, self._list)
+
+    def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
+        if event.option_index < len(self._entries) and (entry := self._entries[event.option_index]):
+            self._preview.update(Text("\n").join(entry.preview()))
+
+    def on_option_list_option_selected(self) -> None:
+        self.action_choose()
+
+    def action_choose(self) -> None:
+        index = self._options.highlighted
+        if index is not None and (entry := self._entries[index]) and not self._starting:
+            try:
+                entry.choose()
+            except UserError as error:
+                self.shell.tell(str(error), "error")
+
+    def action_step(self, direction: int) -> None:
+        (self._options.action_cursor_down if direction > 0 else self._options.action_cursor_up)()
+
+    def action_browse(self) -> None:
+        title = "A Python file with Model and get_inputs()"
+        self.app.push_screen(FileChooser(title, ".py", lambda path: self._start(str(path)), ()))
+
+    def _sections(self) -> dict[str, list[_Entry]]:
+        sections = {
+            "Your sessions": [self._session(summary) for summary in control.list_sessions()],
+            "Examples: no GPU or key needed": [self._session(s) for s in control.list_examples()],
+            "Start a search": [] if self._readonly else self._problems(),
+        }
+        return {title: entries for title, entries in sections.items() if entries}
+
+    def _list(self, sections: dict[str, list[_Entry]]) -> None:
+        options: list[Option] = []
+        self._entries = []
+        for title, entries in (sections or {"There are no sessions here.": []}).items():
+            heading = Text(("\n" if options else "") + title, "bold blue")
+            options += [Option(heading, disabled=True), *(Option(entry.line) for entry in entries)]
+            self._entries += [None, *entries]
+        self._options.set_options(options)
+        self._options.action_first()
+
+    def _session(self, summary: control.Summary) -> _Entry:
+        emulated = " emulated" if "emulated" in summary.device else ""
+        best = f"{format_percent(summary.speedup)}{emulated}" if summary.speedup else ""
+        line = _line(summary.folder.name, Text.assemble((f"{summary.state:8}", "dim"), best))
+        preview = facts(
+            ("folder", str(summary.folder)),
+            ("problem", summary.problem),
+            ("state", f"{summary.state}. {summary.reason}"),
+            ("device", summary.device),
+            ("round", "" if summary.round is None else str(summary.round)),
+            ("tried", wording.count(summary.candidates, "candidate")),
+            ("% of torch", best),
+            ("changed", time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.modified))),
+        )
+        return _Entry(line, lambda: preview, partial(self.shell.open, summary.folder))
+
+    def _problems(self) -> list[_Entry]:
+        def source(name: str) -> list[Text]:
+            return python_lines(safe.clean(read_problem(name).text))
+
+        about = [Text("A file in KernelBench's format: Model, get_inputs() and get_init_inputs().")]
+        return [
+            *(
+                _Entry(_line(name, Text()), partial(source, name), partial(self._start, name))
+                for name in bundled_names()
+            ),
+            _Entry(_line("Your own file…", Text()), lambda: about, self.action_browse),
+        ]
+
+    def _start(self, name_or_path: str) -> None:
+        if self._readonly:
+            raise UserError("This terminal only watches. Leave out --readonly to start a search.")
+        problem, settings = read_problem(name_or_path), control.load_settings()
+        before = self._headline.content
+
+        def create() -> Path:
+            folder = control.create_session(problem, settings)
+            control.start(folder)
+            return folder
+
+        def failed() -> None:
+            self._starting = False
+            self._headline.update(before)
+
+        self._starting = True
+        self._headline.update(_headline(f"is tracing {problem.name} with torch…"))
+        self.in_background(create, self.shell.open, otherwise=failed)
+
+
+def _headline(text: str) -> Text:
+    return Text.assemble((" kerneltui ", "bold reverse blue"), " ", safe.label(text))
+
+
+def _line(name: str, detail: Text) -> Text:
+    label = safe.label(name)
+    label.truncate(_NAME_WIDTH, overflow="ellipsis", pad=True)
+    return Text.assemble("  ", label, " ", detail, no_wrap=True)

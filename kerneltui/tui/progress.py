@@ -1,0 +1,35 @@
+"""How a search has improved, in percent of torch."""
+
+from typing import NamedTuple
+
+from rich.text import Text
+
+from kerneltui.records.text import format_percent
+from kerneltui.tui.view import Item, View
+
+
+class Progress(NamedTuple):
+    of_round: dict[int, float]  # each round's own fastest, which may be a step back
+    best_so_far: dict[int, float]
+    floor: float | None
+
+    @property
+    def legend(self) -> Text:
+        floor = f"  ⠒ floor {format_percent(self.floor / 100)}" if self.floor else ""
+        return Text.assemble(
+            ("● best so far  ○ round's", "green"), ("  ⠒ torch", "cyan"), (floor, "magenta")
+        )
+
+
+def progress(view: View) -> Progress:
+    of_round: dict[int, float] = {}
+    best_so_far: dict[int, float] = {}
+    for number in view.rounds:
+        if speedup := view.speedup(view.fastest.get(Item("round", number))):
+            of_round[number] = speedup * 100
+        if of_round:
+            best_so_far[number] = max(of_round.values())
+    setup = view.session.setup
+    eager = setup.baselines_us.get("eager") if setup else None
+    floor = eager / setup.floor_us * 100 if eager and setup and setup.floor_us else None
+    return Progress(of_round, best_so_far, floor)

@@ -1,0 +1,139 @@
+"""How states and figures read, in every pane alike. No state is told by colour alone."""
+
+from typing import NamedTuple
+
+from rich.text import Text
+
+from kerneltui.llm.specs import MAILBOX
+from kerneltui.records.measurement import Measurement, Verdict
+from kerneltui.records.search import Call, Candidate
+from kerneltui.records.text import format_percent, format_time
+from kerneltui.tui.safe import one_line
+from kerneltui.tui.view import View
+
+BEST, LINEAGE, PINNED, MARKED, DRAFT, TIE, SUSPECT = "★", "┃", "⚑", "◆", "✎", "≈", "!"
+RIGHT, FAULTY, BUSY, WAITING, PROPOSED, SET_ASIDE = "✓", "✗", "◐", "·", "○", "–"
+
+LEGEND = (
+    (BEST, "the best"),
+    (LINEAGE, "on the best's lineage"),
+    (RIGHT, "right, and timed"),
+    (FAULTY, "wrong, or did not run"),
+    (BUSY, "being written, compiled, judged or tuned"),
+    (WAITING, "queued, or not ranked on this device"),
+    (PROPOSED, "an idea that waits for you"),
+    (SET_ASIDE, "dropped or cancelled"),
+    (TIE, "ties with the best, within the noise"),
+    (SUSPECT, "under the floor: doubt this time"),
+    (PINNED, "pinned as a seed"),
+    (MARKED, "marked for diffs"),
+    (DRAFT, "has a draft that you have not sent"),
+)
+
+
+class Standing(NamedTuple):
+    glyph: str
+    word: str
+    style: str
+
+
+def standing(view: View, candidate: int) -> Standing:
+    activity = view.activity
+    for word, busy in (
+        ("judging", activity.judging),
+        ("compiling", activity.compiling),
+        ("tuning", activity.tuning),
+    ):
+        if candidate in busy:
+            return Standing(BUSY, word, "cyan")
+    measurement = view.session.measurement(candidate)
+    if measurement is None:
+        return Standing(WAITING, "queued", "dim")
+    if measurement.verdict is not Verdict.OK:
+        word = measurement.verdict.replace("_", " ").replace("gpu", "GPU")
+        if measurement.verdict.blames_kernel:
+            return Standing(FAULTY, word, "red")
+        return Standing(WAITING, word, "yellow")
+    return _standing_when_right(view, candidate, measurement)
+
+
+def _standing_when_right(view: View, candidate: int, measurement: Measurement) -> Standing:
+    if not view.session.timing(candidate):
+        return Standing(WAITING, "emulated" if measurement.emulated else "unranked", "dim")
+    best = view.ranking[0] == candidate
+    if measurement.under_floor:
+        return Standing(BEST if best else RIGHT, "under floor", "yellow")
+    if best:
+        return Standing(BEST, "best", "bold yellow")
+    return Standing(RIGHT, "tie" if view.ties_with_best(candidate) else "ok", "green")
+
+
+def call_standing(view: View, call: Call) -> Standing:
+    if call.state == "pending":
+        if call.model == MAILBOX:
+            return Standing(WAITING, "awaited", "cyan")
+        if call.id in view.activity.calls:
+            return Standing(BUSY, "writing", "cyan")
+        return Standing(WAITING, "queued", "dim")
+    if call.state == "cancelled":
+        return Standing(SET_ASIDE, "cancelled", "dim")
+    return Standing(FAULTY, "failed" if call.state == "failed" else "no code", "red")
+
+
+def percent(view: View, candidate: int | None) -> Text:
+    """Percent of torch. Empty if the candidate cannot be ranked."""
+    speedup = view.speedup(candidate)
+    if candidate is None or speedup is None:
+        return Text()
+    measurement = view.session.measurement(candidate)
+    if measurement and measurement.under_floor:
+        return Text(SUSPECT + format_percent(speedup), "yellow")
+    sign = TIE if view.ties_with_best(candidate) else ""
+    return Text(sign + format_percent(speedup), "green" if speedup >= 1 else "")
+
+
+def ranked_time(view: View, candidate: int) -> str:
+    timing = view.session.timing(candidate)
+    return format_time(timing.median_us) if timing else ""
+
+
+def result(view: View, candidate: int) -> Text:
+    """Such as `★ best  772 µs  185% of torch`."""
+    glyph, word, style = standing(view, candidate)
+    line = Text.assemble((f"{glyph} {word}", style))
+    if time := ranked_time(view, candidate):
+        line.append(f"  {'emulated ' if view.emulated else ''}{time}")
+    if share := percent(view, candidate):
+        line += Text.assemble("  ", share, " of torch")
+    return line
+
+
+def author(spec: str) -> str:
+    """A model's name without its provider, the tuner, the bank or the user."""
+    return one_line(spec.partition(":")[2] or spec)
+
+
+def tuned_values(candidate: Candidate) -> str:
+    return one_line(" ".join(f"{name}={value}" for name, value in candidate.tuned.items()))
+
+
+def title(view: View, candidate: Candidate) -> str:
+    """What tells this candidate from its parent."""
+    if candidate.name or candidate.idea is None:
+        return one_line(candidate.name) or tuned_values(candidate) or "edited"
+    return one_line(view.session.ideas[candidate.idea].title)
+
+
+def error(value: float | None) -> str:
+    return "" if value is None else f"{value:.1e}" if value else "0"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def spread(left: Text, right: Text, width: int) -> Text:
+    """One line with `right` at its end. `left` gives way."""
+    line = Text.assemble(left)
+    line.truncate(max(width - right.cell_len - bool(right), 1), overflow="ellipsis", pad=True)
+    return Text.assemble(line, " ", right) if right else line
