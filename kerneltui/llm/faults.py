@@ -52,7 +52,7 @@ def diagnose(error: Exception, endpoint: Endpoint) -> Fault:
     for cause in causes:
         if isinstance(cause, BadReply):
             return Fault(Kind.BROKEN, str(cause))
-        if type(cause).__name__ in _NEVER_SENT:
+        if _NEVER_SENT & _class_names(cause):
             return Fault(
                 Kind.UNREACHABLE,
                 f"cannot reach {endpoint.url} ({_quote(causes[-1], endpoint)}). "
@@ -62,7 +62,7 @@ def diagnose(error: Exception, endpoint: Endpoint) -> Fault:
             return _from_server(cause, endpoint)
         if body := getattr(cause, "body", None):  # an error event, as OpenAI's SDK raises it
             return _from_server(ServerError(body), endpoint)
-    dropped = any("Connection" in type(cause).__name__ for cause in causes)
+    dropped = any("TransportError" in _class_names(cause) for cause in causes)
     what = "the connection broke" if dropped else "the reply is malformed"
     return Fault(Kind.BROKEN, f"{what} ({_quote(causes[-1], endpoint)})")
 
@@ -126,6 +126,11 @@ def _asked_wait(headers: Mapping[str, str], words: str) -> float:
     except (KeyError, ValueError, OverflowError):
         match = _WAIT_IN_BODY.search(words)
         return float(match[1]) * (1e-3 if match[2] == "ms" else 1.0) if match else 0.0
+
+
+def _class_names(error: BaseException) -> set[str]:
+    """By name, so that the HTTP library need not be loaded with this file."""
+    return {base.__name__ for base in type(error).__mro__}
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

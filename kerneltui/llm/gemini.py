@@ -1,14 +1,15 @@
 """Google's models, through the Interactions API."""
 
-import warnings
+import json
 
+import httpx2
 from google import genai
 from google.genai import interactions, types
 
 from kerneltui.llm.endpoint import Endpoint
 from kerneltui.llm.model import Request
 from kerneltui.llm.provider import CUT_AT_LIMIT, ServerError, Transcript, count
-from kerneltui.llm.transport import TIMEOUT, http_client
+from kerneltui.llm.transport import TIMEOUT, http_client, trusted_certificates
 from kerneltui.records.settings import Effort
 
 _FLAWS = dict.fromkeys(("incomplete", "requires_continuation", "budget_exceeded"), CUT_AT_LIMIT)
@@ -29,10 +30,11 @@ class GeminiProvider:
                 base_url=endpoint.url,
                 retry_options=types.HttpRetryOptions(attempts=1),
                 httpx_async_client=self._http,
+                client_args={"verify": trusted_certificates()},
+                async_client_args={"ssl": trusted_certificates()},
             ),
         )
-        self._interactions = self._client.aio.interactions  # imported on first use
-        warnings.filterwarnings("ignore", "Interaction stopped before completion")
+        self._create = self._client.aio.interactions.with_streaming_response.create
 
     async def stream(self, request: Request, transcript: Transcript) -> None:
         config: interactions.GenerationConfigParam = {
@@ -40,7 +42,7 @@ class GeminiProvider:
         }
         if self._effort:
             config["thinking_level"] = self._effort
-        events = await self._interactions.create(
+        async with self._create(
             model=self._model,
             input=request.prompt,
             generation_config=config,
@@ -48,38 +50,36 @@ class GeminiProvider:
             stream=True,
             automatic_continuation=False,  # each continuation would bill the input again
             timeout=TIMEOUT,
-        )
-        assert not isinstance(events, interactions.Interaction)  # http_client lets only streams by
-        async with events:
-            async for event in events:
-                _note(event, transcript)
+        ) as response:
+            # The SDK's own reader builds a pydantic class for each event, which holds up the loop.
+            async for event in httpx2.EventSource(response.http_response):
+                if event.data not in ("", "[DONE]"):
+                    _note(json.loads(event.data), transcript)
 
     async def aclose(self) -> None:
         await self._http.aclose()
         self._client.close()
 
 
-def _note(event: interactions.InteractionSSEEvent, transcript: Transcript) -> None:
-    match event.event_type:
-        case "step.start":
+def _note(event: object, transcript: Transcript) -> None:
+    match event:
+        case {"event_type": "step.start", "step": step}:
             transcript.generating = True
-            if event.step.type == "model_output":
-                for content in event.step.content or ():
-                    if content.type == "text":
-                        transcript.write(content.text)
-        case "step.delta" if event.delta.type == "text":
-            transcript.write(event.delta.text)
-        case "interaction.completed":
-            if usage := event.interaction.usage:
-                _note_usage(usage, transcript)
-            transcript.end(event.interaction.status, "completed", _FLAWS)
-        case "error":
-            raise ServerError(event.error.model_dump() if event.error else "no reason given")
+            if step.get("type") == "model_output":
+                for content in step.get("content") or ():
+                    transcript.write(content.get("text"))
+        case {"event_type": "step.delta", "delta": {"type": "text", "text": text}}:
+            transcript.write(text)
+        case {"event_type": "interaction.completed", "interaction": interaction}:
+            _note_usage(interaction.get("usage") or {}, transcript)
+            transcript.end(interaction.get("status"), "completed", _FLAWS)
+        case {"error": error} if error:
+            raise ServerError(error)
 
 
-def _note_usage(usage: interactions.Usage, transcript: Transcript) -> None:
+def _note_usage(usage: dict[str, object], transcript: Transcript) -> None:
     """Thoughts are billed as output, but counted apart from it."""
-    input_tokens = count(usage.total_input_tokens)
-    parts = count(usage.total_output_tokens) + count(usage.total_thought_tokens)
-    output_tokens = count(count(usage.total_tokens) - input_tokens) or parts
-    transcript.bill(input_tokens, output_tokens, cache_read=usage.total_cached_tokens)
+    input_tokens = count(usage.get("total_input_tokens"))
+    parts = count(usage.get("total_output_tokens")) + count(usage.get("total_thought_tokens"))
+    output_tokens = count(count(usage.get("total_tokens")) - input_tokens) or parts
+    transcript.bill(input_tokens, output_tokens, cache_read=usage.get("total_cached_tokens"))

@@ -16,9 +16,8 @@ OnText = Callable[[str], None]
 class Request:
     id: int  # the call's id in its session
     kind: CallKind
-    prompt: str  # what stays the same between calls comes first, so that provider caches hit
+    prompt: str  # in `# ` sections, the most stable first, so that provider caches hit
     max_output_tokens: int  # reasoning included
-    stable_chars: int = 0  # how long that first part is: some caches hit only at a marked end
 
 
 @dataclass(frozen=True)

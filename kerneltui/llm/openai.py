@@ -1,5 +1,8 @@
 """OpenAI's models, through the Responses API."""
 
+import itertools
+import re
+
 import openai
 from openai.types.responses import Response, ResponseInputContentParam, ResponseStreamEvent
 
@@ -12,6 +15,8 @@ from kerneltui.records.base import digest
 from kerneltui.records.settings import Effort
 
 _SHORTEST_CACHED_CHARS = 4096  # about the 1,024 tokens below which nothing is cached
+_MOST_CACHE_MARKS = 3  # the API allows four, and puts one at the end itself
+_HEADING = re.compile(r"(?<=\n)# ")
 _FLAWS = {"max_output_tokens": CUT_AT_LIMIT, "content_filter": REFUSED}
 
 
@@ -33,7 +38,7 @@ class OpenAIProvider:
     async def stream(self, request: Request, transcript: Transcript) -> None:
         events = await self._responses.create(
             model=self._model,
-            input=[{"role": "user", "content": self._content(request)}],
+            input=[{"role": "user", "content": self._content(request.prompt)}],
             max_output_tokens=request.max_output_tokens,
             reasoning={"effort": self._effort} if self._effort else openai.omit,
             prompt_cache_key=digest(request.prompt[:_SHORTEST_CACHED_CHARS]),
@@ -48,18 +53,19 @@ class OpenAIProvider:
     async def aclose(self) -> None:
         await self._client.close()
 
-    def _content(self, request: Request) -> list[ResponseInputContentParam]:
-        prompt, end = request.prompt, request.stable_chars
-        if not (self._takes_cache_marks and 0 < end < len(prompt)):
-            return [{"type": "input_text", "text": prompt}]
-        return [
+    def _content(self, prompt: str) -> list[ResponseInputContentParam]:
+        """Calls differ in their last sections, so the text before each of those is marked."""
+        headings = [heading.start() for heading in _HEADING.finditer(prompt)]
+        marks = headings[-_MOST_CACHE_MARKS:] if self._takes_cache_marks else []
+        parts: list[ResponseInputContentParam] = [
             {
                 "type": "input_text",
-                "text": prompt[:end],
+                "text": prompt[start:end],
                 "prompt_cache_breakpoint": {"mode": "explicit"},
-            },
-            {"type": "input_text", "text": prompt[end:]},
+            }
+            for start, end in itertools.pairwise([0, *marks])
         ]
+        return [*parts, {"type": "input_text", "text": prompt[max(marks, default=0) :]}]
 
 
 def _note(event: ResponseStreamEvent, transcript: Transcript) -> None:

@@ -80,16 +80,19 @@ class RemoteModel:
 
     async def _connected(self) -> Provider:
         async with self._connecting:
-            if self._provider is None:
+            if (provider := self._provider) is None:
                 try:
-                    self._provider = await asyncio.to_thread(self._connect)
+                    provider = self._provider = await asyncio.to_thread(self._connect)
                 except Exception as error:
                     raise ModelUnavailable(
                         f"{self.spec}: its SDK did not start ({type(error).__name__}: {error}). "
                         "Check the installation and any proxy or certificate variables, "
                         "then resume."
                     ) from None
-            return self._provider
+            # An SDK takes up to 25 ms to build a request. A round's calls pass here one at a time,
+            # so that other work runs between them.
+            await asyncio.sleep(0)
+            return provider
 
     async def _attempt(
         self, provider: Provider, request: Request, transcript: Transcript, deadline: float

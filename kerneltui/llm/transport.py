@@ -1,6 +1,8 @@
 """The HTTP client that both SDKs are given. Like them, it loads at the first call."""
 
+import functools
 import json
+import ssl
 from contextlib import suppress
 
 import httpx2
@@ -13,9 +15,16 @@ TIMEOUT = httpx2.Timeout(None, connect=15.0)
 _LONGEST_ERROR_BYTES = 65_536
 
 
+@functools.cache
+def trusted_certificates() -> ssl.SSLContext:
+    """Loading them is slow, and each client would do it again."""
+    return httpx2.create_ssl_context()
+
+
 def http_client(endpoint: Endpoint) -> httpx2.AsyncClient:
     return httpx2.AsyncClient(
         timeout=TIMEOUT,
+        verify=trusted_certificates(),
         # A request on a stale connection fails in a way that cannot be told from a billed one.
         limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),
         follow_redirects=False,  # prompts and keys go to the configured address only

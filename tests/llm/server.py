@@ -162,5 +162,6 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, events):
         for event in events:
-            data = f"data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
+            text = event if isinstance(event, str) else json.dumps(event, ensure_ascii=False)
+            data = f"data: {text}\n\n".encode()
             self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))

@@ -48,14 +48,16 @@ async def test_no_effort_is_sent_unless_chosen(provider, connect, server):
 
 
 @pytest.mark.parametrize(
-    ("spec", "marked"), [("openai:gpt-6.2-sol", ["Write"]), ("openai:gpt-5", [])]
+    ("spec", "marked"),
+    [("openai:gpt-6.2-sol", ["# A\n# B\n", "# C\n", "# D\n## d\n"]), ("openai:gpt-5", [])],
 )
-async def test_the_stable_part_is_marked_for_models_that_take_marks(connect, server, spec, marked):
-    await connect(spec).complete(replace(REQUEST, stable_chars=5))
+async def test_shared_sections_are_marked_for_caches_that_need_it(connect, server, spec, marked):
+    prompt = "# A\n# B\n# C\n# D\n## d\n# Your task\n"
+    await connect(spec).complete(replace(REQUEST, prompt=prompt))
     [call] = server.calls
     parts = call.body["input"][0]["content"]
     assert [part["text"] for part in parts if "prompt_cache_breakpoint" in part] == marked
-    assert call.prompt == REQUEST.prompt
+    assert call.prompt == prompt
 
 
 async def test_text_arrives_before_the_reply_ends(provider, connect, server):
@@ -63,12 +65,12 @@ async def test_text_arrives_before_the_reply_ends(provider, connect, server):
 
     def on_text(text):
         seen.append(text)
-        if text == "aébc":
+        if text == "aé\u2028c":
             gate.set()
 
-    server.script(Answer("aébc", piece=2, gate=gate))
+    server.script(Answer("aé\u2028c", piece=2, gate=gate))
     reply = await connect(provider, deadline_s=20).complete(REQUEST, on_text)
-    assert (seen, reply.text) == (["aé", "aébc"], "aébc")
+    assert (seen, reply.text) == (["aé", "aé\u2028c"], "aé\u2028c")
 
 
 async def test_a_round_of_32_calls_is_in_flight_at_once(provider, connect, server):
