@@ -1,0 +1,47 @@
+"""What the host compiler is told at each step."""
+
+from pathlib import Path
+
+INCLUDE_FOLDER = Path(__file__).parent / "include"
+RUNTIME_FOLDER = Path(__file__).parent / "runtime"
+
+_CODE = (
+    "-std=gnu++17",
+    "-O2",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-fno-exceptions",
+    "-fno-rtti",
+    "-fno-threadsafe-statics",
+    "-fno-asynchronous-unwind-tables",
+    "-fno-stack-protector",
+    "-fno-math-errno",
+    "-ffp-contract=off",  # the same bits on every host
+    "-fno-strict-aliasing",  # kernels cast pointers freely
+    "-fwrapv",
+)
+_LENIENT = ("-w", "-Wno-narrowing", "-Wno-register")  # NVRTC has already passed judgement
+
+RUNTIME = (*_CODE, "-c", str(RUNTIME_FOLDER / "runtime.cpp"))
+PREPROCESS = (*_CODE, "-w", "-nostdinc", "-iquote", str(INCLUDE_FOLDER), "-E", "-x", "c++", "-")
+LINK = ("-shared", "-nodefaultlibs", "-nostartfiles", "-s", "-lm", "-lc", "-lgcc")
+
+
+def compile_flags(compiler_identity: str, lockstep: bool) -> list[str]:
+    """The sanitizers only insert calls, which runtime/instrumentation.h answers.
+
+    With `lockstep` every memory access becomes a call, and the volatile ones can be told apart.
+    """
+    flags = [*_CODE, *_LENIENT, "-nostdinc", "-fsanitize=alignment"]
+    if "clang" in compiler_identity:
+        flags += ["-ferror-limit=1", "-fno-caret-diagnostics"]
+        tsan_option = ["-mllvm", "-tsan-{}"]
+    else:
+        flags += ["-fmax-errors=1", "-fno-diagnostics-show-caret", "-fpermissive", "-pipe"]
+        flags += ["-fno-gnu-unique"]
+        tsan_option = ["--param=tsan-{}"]
+    if lockstep:
+        flags.append("-fsanitize=thread")
+        for setting in ("distinguish-volatile=1", "instrument-func-entry-exit=0"):
+            flags += [part.format(setting) for part in tsan_option]
+    return [*flags, "-c", "-x", "c++-cpp-output", "-"]

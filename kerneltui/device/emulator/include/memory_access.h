@@ -1,0 +1,16 @@
+// Loads and stores with cache hints, which mean nothing here, and address spaces.
+#pragma once
+#include "atomics.h"
+#include "runtime_calls.h"
+
+#define __KT_LOAD(name) template <class T> inline T name(const T* address) { return *address; }
+__KT_LOAD(__ldg) __KT_LOAD(__ldca) __KT_LOAD(__ldcg) __KT_LOAD(__ldcs) __KT_LOAD(__ldlu) __KT_LOAD(__ldcv)
+
+#define __KT_STORE(name) template <class T> inline void name(T* address, __kt::NotDeduced<T> value) { *address = value; }
+__KT_STORE(__stwb) __KT_STORE(__stcg) __KT_STORE(__stcs) __KT_STORE(__stwt)
+
+inline unsigned __isShared(const void* address) { return __kt::is_shared(address); }
+inline unsigned __isLocal(const void* address) { return __kt::is_local(address); }
+inline unsigned __isGlobal(const void* address) { return !__isShared(address) && !__isLocal(address); }
+
+constexpr auto& __kt_dynamic_shared = __kt::dynamic_shared;
