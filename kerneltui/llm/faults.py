@@ -113,7 +113,7 @@ def _why_blocked(status: int, words: str, said: str, endpoint: Endpoint) -> str 
             f"{endpoint.url} redirects elsewhere. Put the final address in {endpoint.url_setting}"
         )
     if status in (400, 422) and _BAD_SETTING.search(words):
-        return f"the model does not take a setting ({said}). Change the effort or the model"
+        return f"the model does not take a setting ({said}). Change --effort or --model"
     return None
 
 

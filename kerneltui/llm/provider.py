@@ -8,7 +8,7 @@ from kerneltui.llm.model import OnText, Request
 from kerneltui.llm.prices import Tokens
 from kerneltui.llm.replies import MAX_REPLY_CHARS
 
-CUT_AT_LIMIT = "the reply was cut at the output limit; a lower effort leaves more room for it"
+CUT_AT_LIMIT = "the reply was cut at the output limit. Raise --max-output-tokens or lower --effort"
 REFUSED = "the model refused to answer"
 
 

@@ -111,7 +111,8 @@ class RemoteModel:
 
     def _fault(self, error: Exception, transcript: Transcript) -> Fault:
         if isinstance(error, TimeoutError):
-            return Fault(Kind.BROKEN, f"no whole reply within {self._limits.deadline_s:g} s")
+            late = f"no whole reply within {self._limits.deadline_s:g} s. Raise --deadline-seconds"
+            return Fault(Kind.BROKEN, late)
         fault = diagnose(error, self._endpoint)
         if transcript.may_be_billed and fault.kind is not Kind.BLOCKED:
             return Fault(Kind.BROKEN, fault.reason)

@@ -114,7 +114,7 @@ BLOCKED = {
     "a long wait": (Refusal(429, headers={"Retry-After": "7200"}), "120 minutes"),
     "unknown model": (Refusal(404), "has no model"),
     "unknown model, as 400": (Refusal(400, error("No", "model_not_found")), "has no model"),
-    "effort": (Refusal(400, error("Not here", "unsupported_parameter")), "Change the effort"),
+    "effort": (Refusal(400, error("Not here", "unsupported_parameter")), "Change --effort"),
     "redirect": (Refusal(307, headers={"Location": "/v1/responses"}), "redirects"),
 }
 
