@@ -3,7 +3,7 @@
 // FILTERS filters, so weights are broadcast and each store of a warp is one run of the output.
 /* plan
 requires = [
-  "x.numel() == x.shape[0] * CHANNELS * IN_H * IN_W and x.numel() < 2 ** 31",
+  "x.dim() == 4 and x.numel() < 2 ** 31 and ALL_PIXELS < 2 ** 30",
   "self.conv.groups == 1 and x.shape[1] == CHANNELS",
   "SLAB % WARPS == 0",
 ]
@@ -45,7 +45,7 @@ constexpr int THREADS = 32 * WARPS, TAPS = CHANNELS * TAPS_H * TAPS_W, PLANE = O
 constexpr int BLOCK_FILTERS = WARPS * FILTERS;
 constexpr int WEIGHT_LOADS = (SLAB * BLOCK_FILTERS + THREADS - 1) / THREADS;
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, PIXELS == 4 ? 512 / THREADS : 1)
     convolve(const float* __restrict__ x, const float* __restrict__ weight,
              const float* __restrict__ bias, float* __restrict__ out) {
   __shared__ Four inputs[SLAB][PIXELS / 4][32];

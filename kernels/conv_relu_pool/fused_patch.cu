@@ -4,8 +4,8 @@
 // pools each through a small shared buffer.
 /* plan
 requires = [
-  "x.numel() == x.shape[0] * CHANNELS * IN_H * IN_W",
-  "self.conv.groups == 1 and self.conv.dilation[0] == 1 and self.conv.dilation[1] == 1",
+  "x.dim() == 4",
+  "self.conv.groups == 1 and self.conv.dilation == (1, 1)",
   "self.pool.padding == 0 and self.pool.dilation == 1 and not self.pool.ceil_mode",
   "PIXELS * FILTERS <= 100",
   "SHARED_BYTES <= SHARED_MAX",

@@ -3,7 +3,7 @@
 // (transposed) and B are double-buffered: the next is fetched while this one is multiplied.
 /* plan
 requires = [
-  "A.numel() == ROWS * DEPTH and B.numel() == DEPTH * COLS and B.shape[0] == DEPTH",
+  "B.dim() == 2 and B.shape[0] == DEPTH",
   "THREADS >= 64 and THREADS <= 512",
   "TILE_M * TILE_K % (4 * THREADS) == 0 and TILE_N * TILE_K % (4 * THREADS) == 0",
 ]

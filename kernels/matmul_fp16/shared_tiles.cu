@@ -1,7 +1,7 @@
 // No tensor cores. Slabs of A and B are widened to float32 on their way into shared memory, and each
 // of 16 × 16 threads sums THREAD_M × THREAD_N outputs, 16 apart so that reads never clash.
 /* plan
-requires = ["B.numel() == DEPTH * COLS and B.shape[0] == DEPTH"]
+requires = ["B.dim() == 2 and B.shape[0] == DEPTH"]
 
 [tune]
 THREAD_M = [8, 4, 2]
