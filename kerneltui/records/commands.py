@@ -7,8 +7,8 @@ from pydantic import Field
 from kerneltui.records.base import Record
 from kerneltui.records.measurement import TunedValues
 from kerneltui.records.search import Category
+from kerneltui.records.settings import MAX_COUNT
 
-MAX_COUNT = 256
 Count = Annotated[int, Field(ge=1, le=MAX_COUNT)]
 
 
@@ -74,6 +74,7 @@ class Cancel(Record):
 
 class Stop(Record):
     do: Literal["stop"] = "stop"
+    when_idle: bool = False  # first finish all that can be done now
 
 
 class Pin(Record):

@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import Literal
 
 from kerneltui.records.base import Record
-from kerneltui.records.measurement import Measurement, Profile, TunedValues
+from kerneltui.records.measurement import CompileMode, Measurement, Profile, TunedValues
 from kerneltui.records.problem import ProblemInfo, ProblemSource
 
 Category = Literal["memory", "async", "precision", "compute", "occupancy", "control"]
@@ -108,6 +108,13 @@ class Job(Record):
     candidate: int
     done: bool = False
     outcome: str = ""
+
+
+class Compared(Record):
+    """torch.compile has been timed for this setup, or has been tried and cannot be."""
+
+    setup: str  # its key
+    mode: CompileMode
 
 
 class Steering(Record):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from kerneltui.records.base import Record
 from kerneltui.records.measurement import CompileMode, Precision
@@ -10,24 +10,32 @@ from kerneltui.records.measurement import CompileMode, Precision
 Effort = Literal["low", "medium", "high"]
 Strategy = Literal["branching", "sequential"]
 
+MAX_COUNT = 256  # of ideas or branches at one go
+TUNE_SECONDS = 10.0
+
 
 class Settings(Record):
+    model_config = ConfigDict(allow_inf_nan=False)
+
     models: tuple[str, ...] = ("none",)
     base_url: str | None = None
     effort: Effort | None = None
     rounds: int = Field(default=5, ge=0)  # after round 0
-    ideas: int = Field(default=3, ge=1)
-    branches: int = Field(default=2, ge=1)
+    ideas: int = Field(default=3, ge=1, le=MAX_COUNT)
+    branches: int = Field(default=2, ge=1, le=MAX_COUNT)
     seeds: int = Field(default=2, ge=1)
     bank: bool = True
     budget_usd: float | None = Field(default=None, ge=0)
     budget_tokens: int | None = Field(default=None, ge=0)
-    device: str = "auto"
+    device: str = "auto"  # as last asked for; each machine keeps its own choice
     precision: Precision | None = None  # None: torch's own, until a GPU fixes it
     compile: CompileMode = CompileMode.DEFAULT
     strategy: Strategy = "branching"
     repairs: int = Field(default=2, ge=0)  # for each branch that fails
-    tune_seconds: float = Field(default=10, ge=0)  # for each kernel that is tuned; 0: never
+    tune_seconds: float = Field(
+        default=TUNE_SECONDS, ge=0
+    )  # for each kernel that is tuned; 0: never
+    profile: bool = True  # show the model its seeds' Nsight Compute counters, where permitted
     target: float | None = Field(default=None, gt=0)  # stop at this speed-up over eager torch
     near_floor: float = Field(default=0.97, ge=0)  # stop at this share of the floor; 0: never
     patience: int = Field(default=5, ge=0)  # stop after so many rounds with no new best; 0: never

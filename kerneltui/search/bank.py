@@ -36,7 +36,7 @@ class Signature(Record):
     dtypes: tuple[str, ...] = ()  # of the inputs
     inputs: tuple[str, ...] = ()
     parameters: tuple[str, ...] = ()
-    scalars: tuple[str, ...] = ()
+    scalars: tuple[str, ...] = ()  # a tuple such as self.conv.stride is one name
 
     @classmethod
     def of(cls, info: ProblemInfo) -> "Signature":
@@ -45,7 +45,7 @@ class Signature(Record):
             dtypes=tuple(tensor.dtype for tensor in info.inputs),
             inputs=tuple(tensor.name for tensor in info.inputs),
             parameters=tuple(tensor.name for tensor in info.parameters),
-            scalars=tuple(info.scalars),
+            scalars=tuple(dict.fromkeys(re.sub(r"(\[\d+\])+$", "", name) for name in info.scalars)),
         )
 
 

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 from pydantic import ValidationError
 
 from kerneltui.llm.specs import NONE, check_spec, default_specs, is_paid, price_is_known
 from kerneltui.records.errors import UserError
 from kerneltui.records.settings import Settings
+from kerneltui.search.consent import CPU
 
 FILE_NAME = "kerneltui.toml"
 DEFAULT_CAP_USD = 5.0
@@ -23,9 +23,12 @@ DEFAULT_CAP_TOKENS = 1_000_000
 def load_settings(flags: Mapping[str, Any] | None = None) -> Settings:
     """The settings for a new search. `flags` holds fields of Settings; None means not given."""
     settings = Settings(models=default_specs())
-    user_file = platformdirs.user_config_path("kerneltui") / FILE_NAME
-    for path in (user_file, Path(FILE_NAME)):
-        settings = _merged(settings, _read_file(path), f" in {path}")
+    settings = _merged(settings, _read_file(Path(FILE_NAME)), f" in {FILE_NAME}")
+    if settings.device == CPU:  # the file may have come with someone else's repository
+        raise UserError(
+            f"{FILE_NAME} cannot give your consent to run model-written code on the emulator. "
+            "Remove its `device`, and pass --device cpu or set KERNELTUI_DEVICE=cpu."
+        )
     for name in Settings.model_fields:
         variable = f"KERNELTUI_{name.upper()}"
         if value := os.environ.get(variable):

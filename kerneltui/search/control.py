@@ -17,12 +17,13 @@ from kerneltui.search.catalog import (
 from kerneltui.search.configuration import load_settings
 from kerneltui.search.creation import create_session
 from kerneltui.search.notices import mode_notices
-from kerneltui.search.remote import send, start, stop
+from kerneltui.search.remote import choose_device, send, start, stop
 
 __all__ = [
     "BankEntry",
     "Summary",
     "bank_entries",
+    "choose_device",
     "copy_example",
     "create_session",
     "current_status",

@@ -3,7 +3,7 @@
 import asyncio
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 
 from kerneltui.llm.specs import NONE
@@ -26,17 +26,16 @@ def create_session(
     problem: ProblemSource,
     settings: Settings,
     folder: Path | None = None,
-    seed_files: Mapping[str, str] | None = None,
+    seed_files: Sequence[tuple[str, str]] = (),
     info: ProblemInfo | None = None,
 ) -> Path:
-    """Starts nothing. `seed_files` maps names to sources.
+    """Starts nothing. `seed_files` are pairs of a name and a source.
 
     Without `info` the problem is traced in a worker, which takes seconds: use a thread in an app.
     """
     if folder:
         Session.check_free(folder)
     info = info or asyncio.run(describe(problem))
-    seed_files = seed_files or {}
     entries = _bank_seeds(info) if settings.bank else []
     if NONE in settings.models and not entries and not seed_files:
         cause = "the bank has no kernel for it" if settings.bank else "the bank is off"
@@ -46,7 +45,7 @@ def create_session(
             "give a kernel to tune with --seed-file."
         )
     seeds: list[tuple[str, str, str, TunedValues]]
-    seeds = [(USER, name, source, {}) for name, source in seed_files.items()]
+    seeds = [(USER, name, source, {}) for name, source in seed_files]
     seeds += [(BANK, entry.name, entry.source_for(info), entry.tuned) for entry in entries]
     candidates = [
         Candidate(
@@ -67,8 +66,8 @@ def create_session(
     Session.create(folder, origin, capped(settings), *candidates, texts=texts)
     consent = Consent(origin.id, folder)
     consent.choose_device(settings.device)
-    named = [entry.source_for(info) for entry in entries if entry.author in (BANK, USER)]
-    consent.trust(*seed_files.values(), *named)
+    named = [entry.source_for(info) for entry in entries if not entry.session]
+    consent.trust(*(source for _, source in seed_files), *named)
     return folder
 
 

@@ -38,14 +38,14 @@ def least_explored(session: Session) -> list[Category]:
 
 
 def failure_line(measurement: Measurement) -> str:
-    return f"{measurement.verdict}: {_one_line(measurement.reason, 200)}"
+    return f"{measurement.verdict}: {one_line(measurement.reason, 200)}"
 
 
 def clipped(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def _one_line(text: str, limit: int) -> str:
+def one_line(text: str, limit: int) -> str:
     return clipped(" ".join(text.split()), limit)
 
 
@@ -54,8 +54,8 @@ def _line(session: Session, idea: Idea, branches: Sequence[Candidate]) -> str:
     speed = f" ({format_percent(start.speedup)})" if start and start.speedup else ""
     category = f" [{idea.category}]" if idea.category else ""
     return (
-        f"Round {idea.round}, on #{idea.parent}{speed}: {_one_line(idea.title, 100)}{category}. "
-        f"{_one_line(idea.hypothesis, 200)} → {_outcome(session, idea, branches)}"
+        f"Round {idea.round}, on #{idea.parent}{speed}: {one_line(idea.title, 100)}{category}. "
+        f"{one_line(idea.hypothesis, 200)} → {_outcome(session, idea, branches)}"
     )
 
 

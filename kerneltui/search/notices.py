@@ -3,6 +3,8 @@
 from kerneltui.llm.specs import MAILBOX, NONE
 from kerneltui.store.session import Session
 
+GO_TO_A_GPU = "Copy the session's folder to a machine with a GPU, and step or resume it there."
+
 
 def mode_notices(session: Session) -> list[str]:
     """The device's sentence appears once the session has met one."""

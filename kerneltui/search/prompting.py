@@ -46,7 +46,6 @@ def ideas_prompt(
     count: int,
     favoured: Sequence[Category],
     hint: str = "",
-    complaint: str = "",
 ) -> str:
     return _render(
         "ideas",
@@ -56,7 +55,6 @@ def ideas_prompt(
         count=count,
         favoured=favoured,
         hint=hint,
-        complaint=complaint,
     )
 
 
@@ -80,6 +78,10 @@ def repair_prompt(session: Session, failed: Candidate) -> str:
     earlier = [c for c in session.lineage(failed.id)[:-1] if c.idea == failed.idea]
     idea = session.ideas[failed.idea] if failed.idea else None
     return _render("repair", session, failed, idea=idea, failures=_failures(session, earlier))
+
+
+def retry_prompt(prompt: str, complaint: str) -> str:
+    return _templates().get_template("retry.md.j2").render(prompt=prompt, complaint=complaint)
 
 
 def target_card(session: Session) -> Card:

@@ -1,5 +1,6 @@
 """Driving an engine from another process: start it, send it commands, stop it."""
 
+import math
 import os
 import signal
 import subprocess
@@ -9,7 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from kerneltui.records import commands
 from kerneltui.records.commands import Command
@@ -92,6 +93,14 @@ def send(folder: Path, command: Command, *, wake: bool = True) -> Receipt:
     return answer
 
 
+def change_settings(folder: Path, changes: dict[str, Any]) -> None:
+    """Starts nothing. Raises UserError if they are refused."""
+    if changes:
+        receipt = send(folder, commands.ChangeSettings(changes=changes), wake=False)
+        if receipt.refused:
+            raise UserError(receipt.message)
+
+
 def stop(folder: Path) -> bool:
     """End the engine and its workers. False if there was none."""
     engine = holder(folder)
@@ -113,8 +122,19 @@ def stop(folder: Path) -> bool:
     return True
 
 
+def take_over(folder: Path, on_wait: Callable[[], None]) -> Lease:
+    """The lease, for an engine in the foreground. A detached one first finishes what it can."""
+    check_changeable(folder)
+    if (engine := holder(folder)) and engine.background:
+        send(folder, commands.Stop(when_idle=True))
+        if not _wait_for(lambda: holder(folder) != engine, 1.0):
+            on_wait()
+            _wait_for(lambda: holder(folder) != engine, math.inf)
+    return Lease(folder)
+
+
 def choose_device(folder: Path, device: str) -> None:
-    """For this session on this machine. A detached engine on another device is replaced."""
+    """For this session on this machine. A detached engine on another device is stopped."""
     check_changeable(folder)
     consent = _consent(folder)
     if consent.device == check_device(device):
@@ -122,8 +142,7 @@ def choose_device(folder: Path, device: str) -> None:
     if (engine := holder(folder)) and not engine.background:
         raise LeaseHeld(folder, engine)
     consent.choose_device(device)
-    if stop(folder):
-        start(folder)
+    stop(folder)
 
 
 def check_changeable(folder: Path) -> None:

@@ -1,10 +1,12 @@
 """The round loop, as one step at a time from what is stored to what comes next."""
 
 from kerneltui.records.errors import UserError
-from kerneltui.records.search import BANK, Idea, Round, State, Status
+from kerneltui.records.measurement import Verdict
+from kerneltui.records.search import BANK, Candidate, Idea, Round, State, Status
 from kerneltui.search.branching import ask_for_ideas, branch, has_model
 from kerneltui.search.draft import Draft
 from kerneltui.search.moves import space_of
+from kerneltui.search.notices import GO_TO_A_GPU
 from kerneltui.search.seeds import choose_seeds, slowdown
 from kerneltui.search.stopping import stop_reason
 from kerneltui.store.session import Session
@@ -70,6 +72,9 @@ def _translate(draft: Draft, title: str, hypothesis: str = "") -> None:
 def _try_again(draft: Draft) -> Status | None:
     session = draft.session
     if not has_model(session):
+        measurements = map(session.measurement, session.candidates)
+        if any(m and m.verdict is Verdict.NEEDS_GPU for m in measurements):
+            return Status(state=State.WAITING, reason=f"No seed can run here. {GO_TO_A_GPU}")
         return Status(
             state=State.FAILED,
             reason="No seed was judged right here, so there is nothing to tune. Add a model "
@@ -128,6 +133,9 @@ def _start_round(draft: Draft, number: int) -> Status | None:
         draft.add(Round(number=number, seeds=(_revise(draft, number),)))
         return None
     seeds = choose_seeds(session)
+    _queue_profiles(draft, seeds)
+    if draft.jobs:
+        return None
     # Every pinned kernel gets an idea, even when that makes more than were asked for.
     count = max(session.settings.ideas, len(seeds) if session.steering.pinned else 0)
     ask_for_ideas(draft, number, seeds, count)
@@ -142,8 +150,7 @@ def _start_round(draft: Draft, number: int) -> Status | None:
 def _queue_tuning(draft: Draft, number: int) -> None:
     """The best of each idea is tuned, so that no idea is judged by a bad tile size."""
     session = draft.session
-    on_gpu = session.setup and not session.setup.card.emulated
-    if not (on_gpu and has_model(session) and session.settings.tune_seconds):
+    if not (_model_on_gpu(session) and session.settings.tune_seconds):
         return
     tuned = {
         session.candidates[j.candidate].source for j in session.jobs.values() if j.kind == "tune"
@@ -154,3 +161,19 @@ def _queue_tuning(draft: Draft, number: int) -> None:
         if worthwhile and space_of(session, leader).next_move(leader.tuned):
             tuned.add(leader.source)
             draft.job("tune", leader.id)
+
+
+def _queue_profiles(draft: Draft, seeds: list[Candidate]) -> None:
+    session = draft.session
+    latest = next(reversed(session.profiles.values()), None)
+    if not (_model_on_gpu(session) and session.settings.profile) or (latest and latest.unavailable):
+        return
+    tried = {job.candidate for job in session.jobs.values() if job.kind == "profile"}
+    for seed in seeds:
+        if seed.id not in tried and session.timing(seed.id):
+            draft.job("profile", seed.id)
+            return  # one at a time: the first shows whether profiling is permitted
+
+
+def _model_on_gpu(session: Session) -> bool:
+    return has_model(session) and session.setup is not None and not session.setup.card.emulated

@@ -172,9 +172,10 @@ def _set_note(command: commands.SetNote, draft: Draft) -> str:
 def _change_settings(command: commands.ChangeSettings, draft: Draft) -> str:
     session = draft.session
     old, new = session.settings, changed(session.settings, command.changes)
-    if new.precision != old.precision and session.setup:
+    if session.setup and new.precision not in (old.precision, session.setup.precision):
         raise UserError("A session keeps its precision. Start another search for another one.")
-    draft.add(new)
+    if new != old:
+        draft.add(new)
     for call in session.pending_calls.values():
         if call.model in old.models and call.model not in new.models:
             heir = new.models[call.id % len(new.models)]

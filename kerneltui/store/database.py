@@ -39,6 +39,7 @@ KINDS: dict[str, type[Record]] = {
     "judgement": search.Judgement,
     "profiled": search.Profiled,
     "job": search.Job,
+    "compared": search.Compared,
     "receipt": search.Receipt,
 }
 _KIND_OF = {record_type: kind for kind, record_type in KINDS.items()}

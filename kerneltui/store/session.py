@@ -1,7 +1,7 @@
 """A session as it stands now: the latest revision of everything in its log."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Self
 
@@ -11,6 +11,7 @@ from kerneltui.records.measurement import Measurement, Profile, Setup, Timing, V
 from kerneltui.records.search import (
     Call,
     Candidate,
+    Compared,
     Idea,
     Job,
     Judgement,
@@ -46,11 +47,13 @@ class Session:
         self.pending_calls: dict[int, Call] = {}
         self.jobs: dict[int, Job] = {}
         self.setups: dict[str, Setup] = {}  # every one that it has met, by key
+        self.compared: set[Compared] = set()
         self.profiles: dict[int, Profile] = {}
         self.receipts: dict[str, Receipt] = {}
         self._measurements: dict[int, list[Measurement]] = defaultdict(list)
         self._champions: dict[str, tuple[int, Timing]] = {}  # by Setup.key
-        self._seq = 0
+        self._watchers: list[Callable[[Record], None]] = []
+        self.revision = 0  # grows with each record
         self._database = Database(folder / FILE_NAME, writable=writable)
         try:
             self.origin = self._database.origin()
@@ -103,11 +106,18 @@ class Session:
 
     def refresh(self) -> list[Record]:
         """Take in what was written since the last look, and return it."""
-        fresh = self._database.records_after(self._seq)
+        fresh = self._database.records_after(self.revision)
         for seq, record in fresh:
             self._take(record)
-            self._seq = seq
+            self.revision = seq
+        for _, record in fresh:
+            for watcher in self._watchers:
+                watcher(record)
         return [record for _, record in fresh]
+
+    def watch(self, watcher: Callable[[Record], None]) -> None:
+        """Have it called with each record that is taken in from now on."""
+        self._watchers.append(watcher)
 
     def text(self, digest: str) -> str:
         return self._database.text(digest)
@@ -164,6 +174,8 @@ class Session:
                 self.candidates[record.id] = record
             case Call():
                 self._take_call(record)
+            case Compared():
+                self.compared.add(record)
             case Job():
                 self.jobs[record.id] = record
             case Idea():

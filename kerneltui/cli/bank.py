@@ -1,0 +1,92 @@
+"""The `bank` command: list, print, add and remove known good kernels."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kerneltui.cli.options import (
+    DeviceOption,
+    EvalOption,
+    JsonOption,
+    PrecisionOption,
+    ProblemArgument,
+    SetOption,
+)
+from kerneltui.records.text import printable
+
+NameArgument = Annotated[str, typer.Argument(help="As `kerneltui bank` lists it.")]
+
+
+def register(app: typer.Typer) -> None:
+    bank = typer.Typer(help="List, add and remove the kernels that seed searches.")
+    bank.callback(invoke_without_command=True)(_list_by_default)
+    bank.command("list")(list_entries)
+    for command in (show, add, remove):
+        bank.command()(command)
+    app.add_typer(bank, name="bank", rich_help_panel="Sessions")
+
+
+def _list_by_default(context: typer.Context, as_json: JsonOption = False) -> None:
+    if context.invoked_subcommand is None:
+        list_entries(as_json)
+
+
+def list_entries(as_json: JsonOption = False) -> None:
+    """List the bundled kernels, your own, and past winners."""
+    from kerneltui.cli.tables import print_json, print_table
+    from kerneltui.search.bank import bank_entries
+
+    entries = bank_entries()
+    if as_json:
+        fields = {"name", "author", "tuned", "note"}
+        print_json([{**e.model_dump(include=fields), "ops": e.signature.ops} for e in entries])
+    else:
+        rows = ((e.name, "bundled" if e.bundled else e.author, e.note) for e in entries)
+        print_table(("name", "from", "note"), rows)
+
+
+def show(name: NameArgument) -> None:
+    """Print a kernel's file."""
+    from kerneltui.search.bank import find_entry
+    from kerneltui.search.space import with_defaults
+
+    entry = find_entry(name)
+    print(printable(with_defaults(entry.source, entry.tuned)).rstrip("\n"))
+
+
+def add(
+    problem: ProblemArgument,
+    file: Annotated[Path, typer.Argument(help="A candidate for that problem.")],
+    name: Annotated[str | None, typer.Option(help="Default: PROBLEM/FILE.")] = None,
+    overrides: SetOption = None,
+    eval_mode: EvalOption = False,
+    device: DeviceOption = None,
+    precision: PrecisionOption = None,
+) -> None:
+    """Judge a kernel, and keep it unless it fails."""
+    import asyncio
+
+    from kerneltui.candidate.files import read_candidate
+    from kerneltui.cli.tables import describe_result
+    from kerneltui.problem.source import read_problem
+    from kerneltui.search.bank import add_entry
+    from kerneltui.search.winners import vetted_entry
+
+    source = read_problem(problem, overrides or [], eval_mode)
+    name = name or f"{source.name}/{file.stem}"
+    vetting = vetted_entry(name, source, read_candidate(file), device or "auto", precision)
+    measurement, entry = asyncio.run(vetting)
+    if entry is None:
+        print(printable(f"Not added. {describe_result(measurement)}"))
+        raise typer.Exit(1)
+    add_entry(entry)
+    print(printable(f"Added {name}. {describe_result(measurement)}"))
+
+
+def remove(name: NameArgument) -> None:
+    """Remove one of your own kernels or past winners."""
+    from kerneltui.search.bank import remove_entry
+
+    remove_entry(name)
+    print(printable(f"Removed {name}."))

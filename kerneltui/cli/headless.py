@@ -1,0 +1,96 @@
+"""A search with no screen: a line for each thing that happens, and then the table."""
+
+import sys
+from pathlib import Path
+
+import typer
+
+from kerneltui.cli.tables import describe_result, print_session
+from kerneltui.records.base import Record
+from kerneltui.records.measurement import Setup
+from kerneltui.records.search import Call, Idea, Job, Judgement, Round, State, Status
+from kerneltui.records.text import format_time, printable, redact
+from kerneltui.search.history import one_line
+from kerneltui.search.notices import mode_notices
+from kerneltui.search.remote import take_over
+from kerneltui.store.session import Session
+
+EXIT_INTERRUPTED = 130
+
+
+def say(text: str, as_json: bool) -> None:
+    """With --json, standard output holds the JSON alone."""
+    print(printable(redact(text)), file=sys.stderr if as_json else sys.stdout, flush=True)
+
+
+def announce(folder: Path, message: str, as_json: bool) -> None:
+    with Session(folder) as session:
+        say("\n".join([*mode_notices(session), message]), as_json)
+    if as_json:
+        print_session(folder, as_json=True)
+
+
+def run_headless(folder: Path, *, review: bool, waits_for_mail: bool, as_json: bool) -> None:
+    status, faulted = work_on(folder, review=review, waits_for_mail=waits_for_mail, as_json=as_json)
+    say("", as_json)
+    print_session(folder, as_json=as_json, brief=True)
+    if status.state is State.STOPPED:
+        say(f"Nothing is lost. Go on with `kerneltui resume {folder}`.", as_json)
+        raise typer.Exit(EXIT_INTERRUPTED)
+    if faulted or status.state is State.FAILED:
+        raise typer.Exit(1)
+
+
+def work_on(
+    folder: Path, *, review: bool, waits_for_mail: bool, as_json: bool
+) -> tuple[Status, bool]:
+    """Run an engine here. Returns how it ended, and whether a fault paused it."""
+    from kerneltui.search.engine import Mode, run_engine
+
+    def on_wait() -> None:
+        say("Waiting for the detached engine to finish what it is doing.", as_json)
+
+    with take_over(folder, on_wait), Session(folder, writable=True) as session:
+        if session.steering.fault:  # the user may have mended it since
+            session.write(session.steering.model_copy(update={"paused": False, "fault": ""}))
+        say(f"Session {folder}", as_json)
+        progress = _Progress(session, as_json, shows_waits=waits_for_mail)
+        session.watch(progress.show)
+        status = run_engine(session, Mode(unattended=not review, waits_for_mail=waits_for_mail))
+        return status, bool(session.steering.fault)
+
+
+class _Progress:
+    def __init__(self, session: Session, as_json: bool, shows_waits: bool) -> None:
+        self._session = session
+        self._as_json = as_json
+        self._shows_waits = shows_waits
+        self._said: set[str] = set()
+        self._say_once(*mode_notices(session))
+
+    def show(self, record: Record) -> None:
+        session = self._session
+        match record:
+            case Setup(fault=None):
+                times = ", ".join(f"{n} {format_time(t)}" for n, t in record.baselines_us.items())
+                summary = f"On {record.card.label}, at {record.precision}: {times}"
+                self._say_once(*mode_notices(session), summary, *record.notes)
+            case Round(finished=False):
+                seeds = ", ".join(f"#{seed}" for seed in record.seeds)
+                self._say_once(f"Round {record.number}{', from ' if seeds else ''}{seeds}")
+            case Idea(state="proposed"):
+                self._say_once(f"  idea {record.id}: {one_line(record.title, 100)}")
+            case Call(state="failed"):
+                self._say_once(f"  call {record.id} failed: {one_line(record.error, 200)}")
+            case Judgement():
+                self._say_once(f"  #{record.candidate} {describe_result(record.measurement)}")
+            case Job(kind="tune", done=True):
+                self._say_once(f"  tuned #{record.candidate}: {record.outcome}")
+            case Status(state=State.WAITING) if self._shows_waits and session.pending_calls:
+                self._say_once(record.reason)
+
+    def _say_once(self, *lines: str) -> None:
+        for line in lines:
+            if line not in self._said:
+                self._said.add(line)
+                say(line, self._as_json)

@@ -1,0 +1,78 @@
+"""The flags that set a search's settings, declared once for every command that takes them."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from kerneltui.cli.options import CompileOption, DeviceOption, PrecisionOption
+from kerneltui.records.settings import Effort, Settings, Strategy
+
+Flags = dict[str, Any]  # fields of Settings, only those that were given
+
+SessionArgument = Annotated[
+    str, typer.Argument(metavar="SESSION", help="A session's folder, or its name in `ls`.")
+]
+
+_MODELS, _SEARCH, _STOPPING = "Models", "The search", "When to stop"
+
+
+def _flag(name: str, kind: Any, panel: str, text: str, metavar: str | None = None) -> Any:
+    default = Settings.model_fields.get(name.removeprefix("--").replace("-", "_"))
+    if default and default.default is not None:
+        text += f" Default: {default.default}."
+    option = typer.Option(name, help=text, metavar=metavar, rich_help_panel=panel)
+    return Annotated[kind | None, option]
+
+
+_FLAGS = {
+    "device": DeviceOption,
+    "precision": PrecisionOption,
+    "compile": CompileOption,
+    "models": _flag(
+        "--model",
+        list[str],
+        _MODELS,
+        "openai:NAME, gemini:NAME, local:NAME, mailbox or none; may be repeated. "
+        "Default: each provider whose key is set, else none.",
+        "SPEC",
+    ),
+    "base_url": _flag("--base-url", str, _MODELS, "The server of local:NAME.", "URL"),
+    "effort": _flag("--effort", Effort, _MODELS, "How hard a reasoning model thinks."),
+    "max_output_tokens": _flag("--max-output-tokens", int, _MODELS, "For one call."),
+    "concurrency": _flag("--concurrency", int, _MODELS, "Calls at once to each model."),
+    "deadline_seconds": _flag("--deadline-seconds", float, _MODELS, "For one call."),
+    "ideas": _flag("--ideas", int, _SEARCH, "Ideas a round."),
+    "branches": _flag("--branches", int, _SEARCH, "Candidates an idea."),
+    "seeds": _flag("--seeds", int, _SEARCH, "Kernels that a round starts from."),
+    "repairs": _flag("--repairs", int, _SEARCH, "For each branch that fails."),
+    "strategy": _flag("--strategy", Strategy, _SEARCH, "sequential revises one kernel."),
+    "tune_seconds": _flag("--tune-seconds", float, _SEARCH, "For each idea's best; 0: never."),
+    "bank": _flag("--bank/--no-bank", bool, _SEARCH, "Use the bank, and keep the winner in it."),
+    "profile": _flag("--profile/--no-profile", bool, _SEARCH, "Profile seeds, where permitted."),
+    "rounds": _flag("--rounds", int, _STOPPING, "Rounds after round 0."),
+    "budget_usd": _flag("--budget-usd", float, _STOPPING, "A hard cap. Paid models default to 5."),
+    "budget_tokens": _flag("--budget-tokens", int, _STOPPING, "A hard cap, input plus output."),
+    "target": _flag("--target", float, _STOPPING, "A speed-up over eager torch, such as 1.5."),
+    "near_floor": _flag("--near-floor", float, _STOPPING, "A share of the floor; 0: never."),
+    "patience": _flag("--patience", int, _STOPPING, "Rounds with no new best; 0: never."),
+}
+
+
+def with_setting_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command every flag above. It gets those that were given as `flags`."""
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        given = {name: arguments.pop(name) for name in _FLAGS}
+        flags = {name: value for name, value in given.items() if value not in (None, [])}
+        command(flags=flags, **arguments)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "flags"]
+    added = [inspect.Parameter(n, keyword, default=None, annotation=a) for n, a in _FLAGS.items()]
+    wrapper.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
+    return wrapper

@@ -1,0 +1,182 @@
+"""The commands that start a search or carry one on: run, new, step, resume and open."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kerneltui.cli.options import DeviceOption, EvalOption, JsonOption, ProblemArgument, SetOption
+from kerneltui.cli.search_options import Flags, SessionArgument, with_setting_flags
+from kerneltui.records.errors import UserError
+
+SessionOption = Annotated[
+    Path | None,
+    typer.Option("--session", metavar="DIR", help="Where to keep it. Default: sessions/NAME-N."),
+]
+SeedFileOption = Annotated[
+    list[Path] | None,
+    typer.Option("--seed-file", metavar="FILE", help="A kernel to start from; may be repeated."),
+]
+HeadlessOption = Annotated[
+    bool,
+    typer.Option("--headless", help="Run to the end with no screen. Implied with no terminal."),
+]
+DetachOption = Annotated[
+    bool, typer.Option("--detach", help="Run to the end in the background, and return at once.")
+]
+ReviewOption = Annotated[
+    bool, typer.Option("--review", help="With no screen, stop when there are ideas to review.")
+]
+
+
+def register(app: typer.Typer) -> None:
+    for command in (run, new, step, resume):
+        app.command(rich_help_panel="Searching")(with_setting_flags(command))
+    app.command("open", rich_help_panel="Searching")(open_session)
+
+
+def run(
+    flags: Flags,
+    problem: ProblemArgument,
+    session: SessionOption = None,
+    seed_file: SeedFileOption = None,
+    overrides: SetOption = None,
+    eval_mode: EvalOption = False,
+    headless: HeadlessOption = False,
+    detach: DetachOption = False,
+    review: ReviewOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Start a search and open it. A folder of problems is searched as a suite."""
+    from kerneltui.search.suite import is_suite
+
+    if is_suite(problem):
+        if seed_file or detach or review:
+            raise UserError("A suite does not take --seed-file, --detach or --review.")
+        from kerneltui.cli.suites import run_suite
+
+        run_suite(Path(problem), session, flags, overrides or [], eval_mode, as_json)
+    else:
+        folder = _create(problem, session, flags, seed_file, overrides, eval_mode)
+        _carry_on(folder, headless, detach, review, as_json)
+
+
+def new(
+    flags: Flags,
+    problem: ProblemArgument,
+    session: SessionOption = None,
+    seed_file: SeedFileOption = None,
+    overrides: SetOption = None,
+    eval_mode: EvalOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Create a session, and start nothing."""
+    from kerneltui.cli.headless import announce
+
+    folder = _create(problem, session, flags, seed_file, overrides, eval_mode)
+    announce(folder, f"Created {folder}. Go on with `kerneltui step {folder}`.", as_json)
+
+
+def step(
+    flags: Flags,
+    session: SessionArgument,
+    review: ReviewOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Do all that can be done now, and say what is awaited."""
+    from kerneltui.cli.headless import run_headless
+
+    folder = _prepare(session, flags)
+    run_headless(folder, review=review, waits_for_mail=False, as_json=as_json)
+
+
+def resume(
+    flags: Flags,
+    session: SessionArgument,
+    headless: HeadlessOption = False,
+    detach: DetachOption = False,
+    review: ReviewOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Go on with a search, perhaps with other settings."""
+    from kerneltui.records.commands import Resume
+    from kerneltui.search.control import send
+
+    folder = _prepare(session, flags)
+    send(folder, Resume(), wake=False)
+    _carry_on(folder, headless, detach, review, as_json)
+
+
+def open_session(
+    session: SessionArgument,
+    device: DeviceOption = None,
+    readonly: Annotated[bool, typer.Option("--readonly", help="Watch; change nothing.")] = False,
+) -> None:
+    """Open a session in the workbench. Looking runs none of its code."""
+    from kerneltui.cli.tables import print_session
+    from kerneltui.search.control import choose_device, find_session
+
+    folder = find_session(session)
+    if device and readonly:
+        raise UserError("--readonly changes nothing, so it cannot take --device.")
+    if device:
+        choose_device(folder, device)
+    if _has_terminal():
+        from kerneltui.tui.app import run_workbench
+
+        run_workbench(folder, readonly=readonly)
+    else:
+        print_session(folder, as_json=False)
+
+
+def _create(
+    problem: str,
+    folder: Path | None,
+    flags: Flags,
+    seed_files: list[Path] | None,
+    overrides: list[str] | None,
+    eval_mode: bool,
+) -> Path:
+    from kerneltui.candidate.files import read_candidate
+    from kerneltui.problem.source import read_problem
+    from kerneltui.search.control import create_session, load_settings
+
+    source = read_problem(problem, overrides or [], eval_mode)
+    seeds = [(path.name, read_candidate(path)) for path in seed_files or []]
+    return create_session(source, load_settings(flags), folder, seeds)
+
+
+def _prepare(session: str, flags: Flags) -> Path:
+    """The folder to go on in, with these flags applied to it."""
+    from kerneltui.search.control import copy_example, find_session, is_example
+    from kerneltui.search.remote import change_settings
+
+    folder = find_session(session)
+    if is_example(folder):
+        folder = copy_example(folder)
+        print(f"Examples are never changed: going on in a copy, {folder}.", file=sys.stderr)
+    change_settings(folder, flags)
+    return folder
+
+
+def _carry_on(folder: Path, headless: bool, detach: bool, review: bool, as_json: bool) -> None:
+    from kerneltui.cli.headless import announce, run_headless
+    from kerneltui.records.commands import Resume, RunRounds
+    from kerneltui.search.control import send, start
+
+    if detach:
+        send(folder, Resume() if review else RunRounds())
+        message = f"Running in the background. Watch it with `kerneltui open {folder}`."
+        announce(folder, message, as_json)
+    elif headless or as_json or not _has_terminal():
+        run_headless(folder, review=review, waits_for_mail=True, as_json=as_json)
+    else:
+        from kerneltui.tui.app import run_workbench
+
+        start(folder)
+        run_workbench(folder)
+
+
+def _has_terminal() -> bool:
+    return all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout))

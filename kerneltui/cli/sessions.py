@@ -1,0 +1,113 @@
+"""The commands that look at sessions or end their engines: ls, show and stop."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kerneltui.cli.options import JsonOption
+from kerneltui.cli.search_options import SessionArgument
+from kerneltui.records.errors import UserError
+from kerneltui.records.text import format_percent, printable
+
+
+def register(app: typer.Typer) -> None:
+    for command in (ls, show, stop):
+        app.command(rich_help_panel="Sessions")(command)
+
+
+def ls(
+    folder: Annotated[Path, typer.Argument(help="Where the sessions are.")] = Path("sessions"),
+    as_json: JsonOption = False,
+) -> None:
+    """List the sessions, newest first, and then the examples."""
+    from dataclasses import asdict
+
+    from kerneltui.cli.tables import print_json, print_table
+    from kerneltui.search.control import list_examples, list_sessions
+
+    summaries = [*list_sessions(folder), *list_examples()]
+    if as_json:
+        print_json([{**asdict(summary), "folder": str(summary.folder)} for summary in summaries])
+    elif not summaries:
+        print("There are no sessions yet. Start one with `kerneltui run softmax`.")
+    else:
+        rows = (
+            (
+                s.folder.name if s.example else s.folder,
+                "example" if s.example else time.strftime("%F %R", time.localtime(s.modified)),
+                s.state if s.problem else "unreadable",
+                s.round,
+                s.candidates,
+                format_percent(s.speedup),
+                s.device if s.problem else s.reason,
+            )
+            for s in summaries
+        )
+        print_table(("session", "changed", "state", "round", "kernels", "best", "device"), rows)
+
+
+def show(
+    session: SessionArgument,
+    candidate: Annotated[
+        str | None, typer.Option(metavar="ID|best", help="Print this candidate's file.")
+    ] = None,
+    call: Annotated[
+        int | None, typer.Option(metavar="ID", help="Print this call's prompt and reply.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print a session's ideas, candidates and state. Runs none of its code."""
+    from kerneltui.cli.tables import print_session
+    from kerneltui.search.control import find_session
+
+    folder = find_session(session)
+    if candidate is not None:
+        _show_candidate(folder, candidate, as_json)
+    elif call is not None:
+        _show_call(folder, call, as_json)
+    else:
+        print_session(folder, as_json=as_json)
+
+
+def stop(session: SessionArgument) -> None:
+    """End a session's engine and its workers. Nothing is lost."""
+    from kerneltui.search import control
+
+    folder = control.find_session(session)
+    print(f"Stopped {folder}." if control.stop(folder) else f"{folder} has no engine running.")
+
+
+def _show_candidate(folder: Path, name: str, as_json: bool) -> None:
+    from kerneltui.cli.tables import candidate_fields, print_json
+    from kerneltui.search.space import with_defaults
+    from kerneltui.store.session import Session
+
+    with Session(folder) as session:
+        number = int(name) if name.isdecimal() else 0
+        candidate = session.best if name == "best" else session.candidates.get(number)
+        if candidate is None:
+            raise UserError(f"{folder} has no candidate '{name}'. `kerneltui show` lists them.")
+        source = with_defaults(session.text(candidate.source), candidate.tuned)
+        if as_json:
+            print_json({**candidate_fields(session, candidate), "source": source})
+        else:
+            print(printable(source).rstrip("\n"))
+
+
+def _show_call(folder: Path, number: int, as_json: bool) -> None:
+    from kerneltui.cli.tables import print_json
+    from kerneltui.store.session import Session
+
+    with Session(folder) as session:
+        if number not in session.calls:
+            raise UserError(f"{folder} has no call {number}. `kerneltui show --json` lists them.")
+        call = session.calls[number]
+        prompt, reply = session.text(call.prompt), session.text(call.reply) if call.reply else None
+    if as_json:
+        print_json({**call.model_dump(), "prompt": prompt, "reply": reply})
+    else:
+        print(
+            printable(f"{prompt}\n===== {call.model}: {call.state} {call.error}\n\n{reply or ''}")
+        )

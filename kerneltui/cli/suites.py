@@ -1,0 +1,94 @@
+"""`run FOLDER`: search each problem in turn, and report the scores."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import typer
+
+from kerneltui.cli.headless import EXIT_INTERRUPTED, say, work_on
+from kerneltui.cli.search_options import Flags
+from kerneltui.cli.tables import print_json, print_table
+from kerneltui.problem.source import read_problem
+from kerneltui.records.errors import UserError
+from kerneltui.records.search import State, Usage
+from kerneltui.records.text import format_percent, format_time
+from kerneltui.search.catalog import SESSIONS
+from kerneltui.search.configuration import load_settings
+from kerneltui.search.creation import create_session
+from kerneltui.search.history import one_line
+from kerneltui.search.remote import change_settings
+from kerneltui.search.suite import BASELINES, Outcome, caps_left, find_problems, outcome_of, scores
+from kerneltui.store.session import is_session
+
+
+def run_suite(
+    folder: Path,
+    root: Path | None,
+    flags: Flags,
+    overrides: Sequence[str],
+    eval_mode: bool,
+    as_json: bool,
+) -> None:
+    """Sessions that are there already are carried on, so the same command resumes a suite."""
+    problems, settings = find_problems(folder), load_settings(flags)
+    root = root or SESSIONS / f"{folder.resolve().name}-suite"
+    outcomes, exit_code = [], 0
+    for place, (name, path) in enumerate(problems.items(), start=1):
+        session = root / name
+        try:
+            if not exit_code:
+                say(f"[{place}/{len(problems)}] {name}", as_json)
+                caps = caps_left(settings, [root / other for other in problems if other != name])
+                if is_session(session):
+                    change_settings(session, flags | caps)
+                else:
+                    problem = read_problem(str(path), overrides, eval_mode)
+                    create_session(problem, settings.model_copy(update=caps), session)
+                exit_code = _search(session, as_json)
+            outcomes.append(
+                outcome_of(name, session) if is_session(session) else Outcome(name, State.NEW)
+            )
+        except UserError as error:  # one bad problem must not end the suite
+            outcomes.append(Outcome(name, State.FAILED, str(error)))
+    _report(outcomes, root, as_json)
+    if exit_code:
+        say("Nothing is lost. Run the same command to go on.", as_json)
+        raise typer.Exit(exit_code)
+
+
+def _search(session: Path, as_json: bool) -> int:
+    """The exit code if the whole suite must stop here, else 0."""
+    status, faulted = work_on(session, review=False, waits_for_mail=False, as_json=as_json)
+    return EXIT_INTERRUPTED if status.state is State.STOPPED else int(faulted)
+
+
+def _report(outcomes: Sequence[Outcome], root: Path, as_json: bool) -> None:
+    by_baseline = {baseline: scores(outcomes, baseline) for baseline in BASELINES}
+    if as_json:
+        problems = [
+            {**asdict(outcome), "usage": outcome.usage.model_dump()} for outcome in outcomes
+        ]
+        usage = sum((outcome.usage for outcome in outcomes), Usage()).model_dump()
+        print_json(
+            {"session": str(root), "problems": problems, "scores": by_baseline, "usage": usage}
+        )
+        return
+    print()
+    print_table(
+        ("problem", "time", *(f"% of {baseline}" for baseline in BASELINES), "state"),
+        (
+            (
+                outcome.problem,
+                format_time(outcome.time_us),
+                *(format_percent(outcome.speedups.get(baseline)) for baseline in BASELINES),
+                f"{outcome.state}. {one_line(outcome.reason, 300)}",
+            )
+            for outcome in outcomes
+        ),
+    )
+    devices = ", ".join(sorted({outcome.device for outcome in outcomes if outcome.device}))
+    print(f"\nOn {devices or 'no device'}; the sessions are in {root}.")
+    for baseline, score in by_baseline.items():
+        figures = [f"{name} {format_percent(value)}" for name, value in (score or {}).items()]
+        print(f"Against {baseline}: {', '.join(figures) or 'not timed'}")

@@ -1,0 +1,157 @@
+"""A session as text or JSON."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from kerneltui.cli.results import check_fields
+from kerneltui.llm.specs import MAILBOX
+from kerneltui.records.measurement import Measurement
+from kerneltui.records.search import Candidate
+from kerneltui.records.text import format_percent, format_time, printable
+from kerneltui.search.catalog import current_status, is_running
+from kerneltui.search.history import one_line
+from kerneltui.search.notices import mode_notices
+from kerneltui.store.session import Session
+
+_BRIEF_ROWS = 20
+_PIPED_WIDTH = 400
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, allow_nan=False))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Only the last column gives way in a narrow terminal."""
+    fixed = [Column(heading, no_wrap=True) for heading in headings[:-1]]
+    table = Table(*fixed, Column(headings[-1], overflow="fold"), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(printable("" if cell is None else str(cell))) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def describe_result(measurement: Measurement) -> str:
+    if measurement.timing is None:
+        return f"{measurement.verdict}: {one_line(measurement.reason, 160)}"
+    label = " (emulated)" if measurement.emulated else ""
+    doubt = ", under the floor: doubt this time" if measurement.under_floor else ""
+    speed = f"{format_time(measurement.time_us)}, {format_percent(measurement.speedup)} of torch"
+    return f"{measurement.verdict}: {speed}{label}{doubt}"
+
+
+def print_session(folder: Path, *, as_json: bool, brief: bool = False) -> None:
+    with Session(folder) as session:
+        if as_json:
+            print_json(session_fields(session))
+            return
+        if not brief:
+            print(printable("\n".join([f"Session {folder}", *mode_notices(session), ""])))
+        _print_ideas(session, brief)
+        _print_candidates(session, brief)
+        print(printable("\n".join(_closing_lines(session))))
+
+
+def session_fields(session: Session) -> dict[str, Any]:
+    status, setup = current_status(session), session.setup
+    return {
+        "session": str(session.folder),
+        "problem": session.origin.problem.name,
+        "state": status.state.value,
+        "reason": status.reason,
+        "running": is_running(session.folder),
+        "device": setup.card.label if setup else None,
+        "precision": setup.precision.value if setup else None,
+        "baselines_us": setup.baselines_us if setup else {},
+        "round": max(session.rounds, default=None),
+        "best": session.best.id if session.best else None,
+        "pinned": list(session.steering.pinned),
+        "note": session.steering.note,
+        "usage": session.usage.model_dump(),
+        "settings": session.settings.model_dump(mode="json"),
+        "awaiting": [
+            f"{call.id:04d}-{call.kind}"
+            for call in session.pending_calls.values()
+            if call.model == MAILBOX
+        ],
+        "ideas": [idea.model_dump() for idea in session.ideas.values()],
+        "calls": [
+            call.model_dump(exclude={"prompt", "reply", "count"}) for call in session.calls.values()
+        ],
+        "candidates": [candidate_fields(session, c) for c in session.candidates.values()],
+    }
+
+
+def candidate_fields(session: Session, candidate: Candidate) -> dict[str, Any]:
+    measurement, setup = session.measurement(candidate.id), session.setup
+    fields = check_fields(measurement)
+    if measurement and measurement.timing and setup and measurement.setup == setup.key:
+        fields["baselines_us"] = setup.baselines_us | fields["baselines_us"]
+    own = candidate.model_dump(exclude={"source", "name"})
+    return {**own, "candidate": candidate.name or str(candidate.id), **fields}
+
+
+def _print_ideas(session: Session, brief: bool) -> None:
+    ideas = [idea for idea in session.ideas.values() if not brief or idea.state == "proposed"]
+    if ideas:
+        print_table(
+            ("idea", "round", "parent", "state", "author", "title"),
+            ((i.id, i.round, i.parent, i.state, i.author, one_line(i.title, 100)) for i in ideas),
+        )
+        print()
+
+
+def _print_candidates(session: Session, brief: bool) -> None:
+    ranked = session.ranking()
+    candidates = ranked + [c for c in session.candidates.values() if not session.timing(c.id)]
+    if not candidates:
+        return
+    shown = candidates[:_BRIEF_ROWS] if brief else candidates
+    emulated = session.setup and session.setup.card.emulated
+    time = "emulated time" if emulated else "time"
+    headings = ("#", "round", "idea", "verdict", time, "% of torch", "error", "what")
+    print_table(headings, (_row(session, candidate) for candidate in shown))
+    if rest := len(candidates) - len(shown):
+        print(f"... and {rest} more: `kerneltui show {session.folder}`")
+    print()
+
+
+def _row(session: Session, candidate: Candidate) -> Sequence[object]:
+    measurement = session.measurement(candidate.id)
+    ranked = measurement if session.timing(candidate.id) else None
+    tuned = ", ".join(f"{name}={value}" for name, value in candidate.tuned.items())
+    title = session.ideas[candidate.idea].title if candidate.idea else ""
+    what = candidate.name or (f"#{candidate.parent} with {tuned}" if tuned else title)
+    return (
+        candidate.id,
+        candidate.round,
+        candidate.idea,
+        measurement.verdict if measurement else "queued",
+        format_time(ranked.time_us) if ranked else "",
+        format_percent(ranked.speedup) if ranked else "",
+        f"{measurement.error:.1e}" if measurement and measurement.error is not None else "",
+        one_line(what, 80),
+    )
+
+
+def _closing_lines(session: Session) -> list[str]:
+    lines, setup, usage = [], session.setup, session.usage
+    if setup and setup.baselines_us:
+        times = ", ".join(f"{name} {format_time(t)}" for name, t in setup.baselines_us.items())
+        lines.append(f"Torch on {setup.card.label}: {times}")
+    if session.best and (measurement := session.measurement(session.best.id)):
+        lines.append(f"Best: #{session.best.id}, {describe_result(measurement)}")
+    if usage.tokens:
+        cost = "price unknown" if usage.usd is None else f"${usage.usd:.2f}"
+        lines.append(f"Used: {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {cost}")
+    status = current_status(session)
+    return [*lines, f"State: {status.state}. {status.reason}".strip()]

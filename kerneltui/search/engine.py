@@ -1,0 +1,190 @@
+"""The engine: from what is stored it works out what is missing, and starts that.
+
+It remembers nothing that matters, so going on after a crash is the same as starting.
+"""
+
+import asyncio
+import signal
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from kerneltui.judge.judge import Judge
+from kerneltui.records import commands
+from kerneltui.records.errors import UserError
+from kerneltui.records.measurement import Verdict
+from kerneltui.records.search import State, Status
+from kerneltui.search.bench import Bench
+from kerneltui.search.branching import repair_if_due
+from kerneltui.search.caller import Caller
+from kerneltui.search.draft import Draft
+from kerneltui.search.notices import GO_TO_A_GPU
+from kerneltui.search.placement import JudgeFactory
+from kerneltui.search.rounds import advance
+from kerneltui.search.steering import take_commands
+from kerneltui.search.winners import keep_winner
+from kerneltui.store.live import Activity, Live
+from kerneltui.store.session import Session
+
+_INBOX_POLL_S = 0.1
+_FREE_DEVICE_AFTER_S = 45.0
+_RUNNING = Status(state=State.RUNNING)
+
+
+@dataclass(frozen=True)
+class Mode:
+    unattended: bool  # ideas branch without being reviewed
+    waits_for_mail: bool
+    linger_s: float = 0.0  # how long it stays for commands when it has nothing to do
+
+
+WORKBENCH = Mode(unattended=False, waits_for_mail=True, linger_s=_FREE_DEVICE_AFTER_S)
+
+
+class Engine:
+    """The caller holds the session's lease."""
+
+    def __init__(self, session: Session, mode: Mode, make_judge: JudgeFactory = Judge) -> None:
+        self._session = session
+        self._mode = mode
+        self._live = Live(session.folder)
+        self._changed = asyncio.Event()
+        self._caller = Caller(session, self._changed.set)
+        self._bench = Bench(session, make_judge, self._changed.set)
+        self._activity = Activity()
+        self._stopping = False
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._changed.set()
+
+    async def run(self) -> Status:
+        """Until the search rests or is stopped. A UserError is stored as the status, and raised."""
+        self._live.clear()
+        try:
+            await self._loop()
+        except UserError as error:
+            with suppress(UserError):  # the store may be what failed
+                self._report(Status(state=State.PAUSED, reason=str(error)))
+            raise
+        finally:
+            await self._caller.aclose()
+            await self._bench.release()
+            self._live.clear()
+        if self._stopping and self._session.status.state not in (State.DONE, State.FAILED):
+            self._report(Status(state=State.STOPPED, reason="Stopped by the user."))
+        keep_winner(self._session)
+        return self._session.status
+
+    async def _loop(self) -> None:
+        self._changed.set()
+        last_busy = time.monotonic()
+        while True:
+            self._obey()
+            if self._stopping:
+                return
+            if self._changed.is_set():
+                self._changed.clear()
+                self._reconcile()
+                last_busy = time.monotonic()
+            if self._session.status.state is not State.RUNNING and self._bench.is_idle:
+                idle_s = time.monotonic() - last_busy
+                expects_mail = self._mode.waits_for_mail and self._caller.awaited
+                if not (expects_mail or self._caller.writing) and idle_s >= self._mode.linger_s:
+                    return
+                if idle_s >= _FREE_DEVICE_AFTER_S:
+                    await self._bench.release()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), _INBOX_POLL_S)
+
+    def _obey(self) -> None:
+        for command in take_commands(self._session):
+            self._changed.set()
+            if isinstance(command, commands.Stop) and command.when_idle:
+                self._mode = Mode(self._mode.unattended, waits_for_mail=False)
+            elif isinstance(command, commands.Stop):
+                self.stop()
+            elif isinstance(command, commands.Cancel):
+                self._caller.reconcile(may_start=False)
+                self._bench.abandon()
+
+    def _reconcile(self) -> None:
+        while True:
+            written = self._session.revision
+            status = self._step()
+            if self._session.revision == written:
+                break
+        self._report(status)
+        activity = self._bench.activity().model_copy(update={"calls": tuple(self._caller.writing)})
+        if activity != self._activity:
+            self._activity = activity
+            self._live.set_activity(activity)
+
+    def _step(self) -> Status:
+        session, bench, caller = self._session, self._bench, self._caller
+        bench.reconcile()
+        hindrance = self._hindrance()
+        if not hindrance:
+            draft = Draft(session)
+            while bench.backlog.failed:
+                repair_if_due(draft, bench.backlog.failed.pop(0))
+            draft.commit()
+        caller.reconcile(may_start=not hindrance)
+        if hindrance:
+            return hindrance
+        busy = bool(session.pending_calls or bench.is_working or bench.waiting_for_gpu)
+        return advance(session, unattended=self._mode.unattended, busy=busy) or self._outlook()
+
+    def _hindrance(self) -> Status | None:
+        """Why no call may start and no round may move."""
+        steering, setup = self._session.steering, self._session.setup
+        if steering.paused:
+            return Status(state=State.PAUSED, reason=steering.fault or "Paused by the user.")
+        if self._bench.is_placing:
+            return _RUNNING
+        if setup and setup.fault is Verdict.BAD_PROBLEM:
+            return Status(state=State.FAILED, reason=f"bad_problem: {setup.reason}")
+        if setup and setup.fault is Verdict.UNJUDGED:
+            reason = f"The problem could not be vetted: {setup.reason}"
+            return Status(state=State.FAILED, reason=reason)
+        return None
+
+    def _outlook(self) -> Status:
+        caller, bench = self._caller, self._bench
+        if caller.writing or bench.is_working:
+            return _RUNNING
+        if caller.over_budget and not caller.awaited:
+            return Status(state=State.DONE, reason=caller.over_budget)
+        waits = []
+        if caller.awaited:
+            waits.append(f"Waiting for {', '.join(caller.awaited)}.")
+        if waiting := bench.waiting_for_gpu:
+            waits.append(self._gpu_wait(waiting))
+        return Status(state=State.WAITING, reason=" ".join(waits)) if waits else _RUNNING
+
+    def _gpu_wait(self, candidates: list[int]) -> str:
+        setup = self._session.setup
+        numbers = ", ".join(map(str, candidates))
+        wait = f"Waiting for a GPU to judge candidate{'s' if candidates[1:] else ''} {numbers}."
+        if setup and setup.fault:
+            return f"{wait} {setup.reason.rstrip('.')}. {GO_TO_A_GPU}"
+        return f"{wait} {GO_TO_A_GPU} Or pass --device cpu to run such code on the emulator."
+
+    def _report(self, status: Status) -> None:
+        if status != self._session.status:
+            self._session.write(status)
+
+
+def run_engine(session: Session, mode: Mode) -> Status:
+    """Run an engine on the main thread. Ctrl-C or a polite signal stops it with nothing lost."""
+
+    async def run() -> Status:
+        engine = Engine(session, mode)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if (
+                number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN
+            ):  # nohup
+                asyncio.get_running_loop().add_signal_handler(number, engine.stop)
+        return await engine.run()
+
+    return asyncio.run(run())

@@ -1,0 +1,82 @@
+"""Where a session's kernels can run on this machine: finding the card and vetting the problem."""
+
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+
+from kerneltui.judge.judge import Judge
+from kerneltui.records.card import Card
+from kerneltui.records.measurement import Precision, Verdict
+from kerneltui.records.problem import ProblemSource
+from kerneltui.records.search import Candidate
+from kerneltui.search.consent import CPU, Consent
+from kerneltui.search.draft import Draft
+from kerneltui.store.session import Session
+
+JudgeFactory = Callable[[ProblemSource, str, Precision | None], Judge]
+
+
+class Placement:
+    """The judge starts at its first use, and can be released while the search rests."""
+
+    def __init__(self, session: Session, make_judge: JudgeFactory) -> None:
+        self._session = session
+        self._make_judge = make_judge
+        self._consent = Consent(session.origin.id, session.folder)
+        self._device = self._consent.device
+        self._judge: Judge | None = None
+        self._stack = AsyncExitStack()
+        self.card: Card | None = None
+        self.vetted = False
+
+    async def judge(self) -> Judge:
+        if self._judge is None:
+            session = self._session
+            self._judge = self._make_judge(
+                session.origin.problem, self._device, session.settings.precision
+            )
+            await self._stack.enter_async_context(self._judge)
+        return self._judge
+
+    async def release(self) -> None:
+        self._judge = None
+        await self._stack.aclose()
+
+    async def find_card(self) -> None:
+        self.card = await (await self.judge()).card()
+
+    async def vet(self) -> None:
+        setup = await (await self.judge()).prepare()
+        session, draft = self._session, Draft(self._session)
+        earlier = session.setups.get(setup.key)
+        if earlier and not earlier.fault and not setup.fault:
+            setup = earlier  # it may hold torch.compile's times
+        if setup != session.setup:
+            draft.add(setup)
+        if not (setup.card.emulated or setup.fault or session.settings.precision):
+            draft.revise(session.settings, precision=setup.precision)
+        draft.commit()
+        self.vetted = True
+
+    @property
+    def is_usable(self) -> bool:
+        """The emulator never displaces a GPU's results unless the user chose it."""
+        if self.card is None:
+            return False
+        setup = self._session.setup
+        had_gpu = setup is not None and not setup.card.emulated
+        return not (self.card.emulated and had_gpu and self._device != CPU)
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the stored setup says nothing of this card."""
+        setup = self._session.setup
+        if not (self.card and setup):
+            return True
+        return setup.card.name != self.card.name or setup.fault is Verdict.UNJUDGED
+
+    def can_run(self, candidate: Candidate) -> bool:
+        setup = self._session.setup
+        if not (self.card and self.is_usable and setup and not setup.fault):
+            return False
+        source = self._session.text(candidate.source)
+        return not self.card.emulated or self._consent.may_emulate(source)

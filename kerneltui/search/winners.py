@@ -1,0 +1,58 @@
+"""What earns a place in the bank: a session's best kernel, or a file that the judge passes."""
+
+from kerneltui.judge.judge import Judge
+from kerneltui.records.measurement import Measurement, Precision, Verdict
+from kerneltui.records.problem import ProblemSource
+from kerneltui.records.search import BANK, USER
+from kerneltui.records.text import format_percent
+from kerneltui.search.bank import BankEntry, Signature, add_entry, bank_entries
+from kerneltui.store.session import Session
+
+
+def keep_winner(session: Session) -> None:
+    """A session has one entry, which its later winners replace."""
+    best = session.best
+    measurement = session.measurement(best.id) if best else None
+    if not (session.settings.bank and best and measurement) or best.author == BANK:
+        return
+    if measurement.under_floor or measurement.precision is Precision.PAPER:
+        return
+    source, origin = session.text(best.source), session.origin
+    for entry in bank_entries():
+        # Emulated times cannot show that other tuned values are better.
+        same_point = measurement.emulated or entry.tuned == best.tuned
+        if same_point and entry.source_for(origin.info) == source:
+            return
+    add_entry(
+        BankEntry(
+            name=f"{origin.problem.name}/best-{origin.id[:6]}",
+            source=source,
+            tuned=best.tuned,
+            signature=Signature.of(origin.info),
+            author=best.author,
+            note=_note(measurement),
+            session=origin.id,
+        )
+    )
+
+
+async def vetted_entry(
+    name: str, problem: ProblemSource, source: str, device: str, precision: Precision | None
+) -> tuple[Measurement, BankEntry | None]:
+    """No entry if it fails. One that needs another card is kept: each search judges it again."""
+    async with Judge(problem, device, precision) as judge:
+        signature = Signature.of(await judge.describe())
+        measurement = await judge.measure(source)
+    if measurement.verdict not in (Verdict.OK, Verdict.NEEDS_GPU):
+        return measurement, None
+    note = _note(measurement)
+    return measurement, BankEntry(
+        name=name, source=source, signature=signature, author=USER, note=note
+    )
+
+
+def _note(measurement: Measurement) -> str:
+    if measurement.verdict is Verdict.NEEDS_GPU:
+        return "compiled, and not run"
+    speed = "right" if measurement.emulated else f"{format_percent(measurement.speedup)} of torch"
+    return f"{speed} on {measurement.device}"

@@ -1,0 +1,130 @@
+"""The engine with real SDKs and a loopback server: budgets, faults and interruptions."""
+
+import threading
+
+import pytest
+
+from kerneltui.records import commands
+from kerneltui.records.search import State, Usage
+from kerneltui.search.configuration import DEFAULT_CAP_TOKENS, DEFAULT_CAP_USD
+from kerneltui.search.control import send
+from kerneltui.store.inbox import Inbox
+from kerneltui.store.live import Live
+from kerneltui.store.session import Session
+from tests.llm.server import OPENAI_KEY, Answer, Refusal
+from tests.search.standins import STEP, asks_for_ideas, code_reply, ideas_reply, new_session, until
+
+OPENAI, GEMINI = "openai:gpt-6.2-sol", "gemini:gemini-4-hydrogen"
+
+
+def competent(server):
+    def respond(call):
+        number = len(server.calls)
+        if asks_for_ideas(call.prompt):
+            return Answer(ideas_reply(f"First {number}", f"Second {number}"))
+        return Answer(code_reply(900 - 10 * number))
+
+    server.respond = respond
+
+
+async def test_branches_are_spread_over_the_models_and_every_call_is_billed(
+    folder, gpu_box, server
+):
+    competent(server)
+    session = await gpu_box.step(new_session(folder, models=(OPENAI, GEMINI)))
+    assert session.status.state is State.DONE
+    assert {c.author for c in session.candidates.values() if c.round == 1} == {OPENAI, GEMINI}
+    assert session.usage.input_tokens == 100 * len(server.calls) == 700
+    assert session.usage.usd > 0
+    assert all(call.reserved == Usage() for call in session.calls.values())
+
+
+@pytest.mark.parametrize(
+    ("model", "caps"),
+    [(OPENAI, (DEFAULT_CAP_USD, None)), ("openai:unheard-of", (None, DEFAULT_CAP_TOKENS))],
+)
+def test_a_paid_model_has_a_cap_from_the_start(folder, model, caps):
+    settings = Session(new_session(folder, models=(model,))).settings
+    assert (settings.budget_usd, settings.budget_tokens) == caps
+
+
+async def test_a_budget_holds_even_if_every_call_costs_its_worst(folder, gpu_box, server):
+    def dearest(call):
+        tokens = {"input_tokens": len(call.prompt), "output_tokens": call.body["max_output_tokens"]}
+        return Answer(code_reply(500), **tokens)
+
+    server.respond = dearest
+    new_session(folder, models=(OPENAI,), branches=8, rounds=0, budget_tokens=120_000)
+    session = await gpu_box.step(folder)
+    assert 90_000 < session.usage.tokens <= 120_000
+    assert session.status.state is State.DONE
+    assert "--budget-tokens" in session.status.reason
+
+    send(folder, commands.ChangeSettings(changes={"budget_tokens": 10**6}), wake=False)
+    session = await gpu_box.step(folder)
+    assert len(session.candidates) == len(server.calls) == 8
+
+
+async def test_no_call_starts_on_a_budget_of_nothing(folder, gpu_box, server):
+    session = await gpu_box.step(new_session(folder, models=(OPENAI,), budget_usd=0))
+    assert not server.calls
+    assert "--budget-usd" in session.status.reason
+
+
+@pytest.mark.parametrize("model", [OPENAI, GEMINI])
+async def test_a_bad_key_pauses_and_resume_goes_on(folder, gpu_box, server, model):
+    server.respond = lambda call: Refusal(401, {"message": f"bad key {OPENAI_KEY}"})
+    session = await gpu_box.step(new_session(folder, models=(model,), rounds=0))
+    assert session.status.state is State.PAUSED
+    assert "key" in session.status.reason
+    assert len(session.pending_calls) == 2
+    assert OPENAI_KEY.encode() not in (folder / "session.db").read_bytes()
+
+    competent(server)
+    send(folder, commands.Resume(), wake=False)
+    assert len((await gpu_box.step(folder)).candidates) == 2
+
+
+async def test_a_missing_key_pauses_with_its_name(folder, gpu_box):
+    session = await gpu_box.step(new_session(folder, models=(OPENAI,)))
+    assert session.status.state is State.PAUSED
+    assert "OPENAI_API_KEY" in session.status.reason
+
+
+@pytest.mark.parametrize("model", [OPENAI, GEMINI])
+async def test_a_cut_refused_empty_or_malformed_reply_costs_one_branch(
+    folder, gpu_box, server, model
+):
+    cut = Answer(code_reply(1), ending="length")
+    server.script(cut, Answer("", ending="refusal"), Answer(""), Answer("Prose alone."))
+    competent(server)
+    session = await gpu_box.step(new_session(folder, models=(model,), branches=5, rounds=0))
+    assert sorted(call.state for call in session.calls.values()) == ["answered"] + ["failed"] * 4
+    assert (len(session.candidates), session.status.state) == (1, State.DONE)
+
+
+async def test_after_a_stop_only_the_unanswered_call_is_made_again(folder, gpu_box, server):
+    server.script(Answer(code_reply(500)), Answer("```cuda\n// thinking", ending="hung"))
+    competent(server)
+    async with gpu_box.running(new_session(folder, models=(OPENAI,), rounds=0), STEP) as session:
+        await until(lambda: session.best)  # judged while the other is still being written
+        await until(lambda: Live(folder).partial_reply(next(iter(session.pending_calls))))
+    assert session.status.state is State.STOPPED
+
+    session = await gpu_box.step(folder)
+    assert (len(server.calls), gpu_box.asked.count("measure")) == (3, 2)
+    # The broken-off try may have been billed, so it still counts against the budget.
+    assert sorted(call.reserved.usd > 0 for call in session.calls.values()) == [False, True]
+
+
+async def test_cancel_abandons_the_calls_in_flight(folder, gpu_box, server):
+    gate = threading.Event()
+    server.respond = lambda call: Answer(code_reply(500), gate=gate)
+    new_session(folder, models=(OPENAI,))
+    async with gpu_box.running(folder, STEP) as session:
+        await until(lambda: len(server.calls) == 2)
+        Inbox(folder).post(commands.Cancel())
+        await until(lambda: session.status.state is State.PAUSED)
+        gate.set()
+    assert [call.state for call in session.calls.values()] == ["cancelled"] * 2
+    assert not session.candidates

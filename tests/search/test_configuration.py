@@ -1,0 +1,51 @@
+import pytest
+
+from kerneltui.records.errors import UserError
+from kerneltui.search.configuration import DEFAULT_CAP_USD, load_settings
+
+
+@pytest.fixture(autouse=True)
+def toml(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "kerneltui.toml"
+
+
+def test_flags_beat_the_environment_which_beats_the_file(toml, monkeypatch):
+    toml.write_text('rounds = 1\nideas = 1\ntune-seconds = 1\nmodels = ["mailbox"]')
+    monkeypatch.setenv("KERNELTUI_ROUNDS", "2")
+    monkeypatch.setenv("KERNELTUI_IDEAS", "2")
+    settings = load_settings({"rounds": 0, "ideas": None})
+    assert (settings.rounds, settings.ideas, settings.tune_seconds) == (0, 2, 1)
+    assert settings.models == ("mailbox",)
+
+
+def test_a_key_brings_its_provider_and_a_cap(monkeypatch):
+    assert load_settings().models == ("none",)
+    monkeypatch.setenv("GEMINI_API_KEY", "not-a-real-key")
+    settings = load_settings()
+    assert settings.models[0].startswith("gemini:")
+    assert settings.budget_usd == DEFAULT_CAP_USD
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("round = 3", "'round' in kerneltui.toml is not a setting. Did you mean 'rounds'"),
+        ("rounds = -1", "Bad value for rounds in kerneltui.toml"),
+        ("budget_usd = nan", "Bad value for budget_usd"),
+        ("budget_usd = inf", "Bad value for budget_usd"),
+        ("rounds =", "Cannot read the settings"),
+        ('device = "tpu"', "not a device"),
+        ('device = "cpu"', "consent"),
+        ('models = "none, mailbox"', "`none` alone"),
+        ('models = "openai:gpt"', "OPENAI_API_KEY"),
+        ('base_url = "http://me:secret@localhost/v1"', "no credentials"),
+        ('base_url = "http://localhost/v1?key=secret"', "no credentials"),
+        ('strategy = "sequential"', "needs a model"),
+    ],
+)
+def test_a_bad_setting_is_named(toml, text, message):
+    toml.write_text(text)
+    with pytest.raises(UserError, match=message) as raised:
+        load_settings()
+    assert "secret" not in str(raised.value)
