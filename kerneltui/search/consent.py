@@ -34,13 +34,15 @@ class Consent:
         return self._read().devices.get(socket.gethostname(), AUTO)
 
     def choose_device(self, device: str) -> None:
+        if device == self.device:
+            return
         choices = self._read()
         devices = {**choices.devices, socket.gethostname(): device}
         self._write(_Choices(devices=devices, sources=choices.sources))
 
     def trust(self, *sources: str) -> None:
         choices = self._read()
-        trusted = choices.sources | {digest(source) for source in sources}
+        trusted = choices.sources | ({digest(source) for source in sources} - _bundled())
         self._write(_Choices(devices=choices.devices, sources=trusted))
 
     def may_emulate(self, source: str) -> bool:

@@ -4,6 +4,7 @@ It remembers nothing that matters, so going on after a crash is the same as star
 """
 
 import asyncio
+import logging
 import signal
 import time
 from contextlib import suppress
@@ -44,7 +45,7 @@ WORKBENCH = Mode(unattended=False, waits_for_mail=True, linger_s=_FREE_DEVICE_AF
 class Engine:
     """The caller holds the session's lease."""
 
-    def __init__(self, session: Session, mode: Mode, make_judge: JudgeFactory = Judge) -> None:
+    def __init__(self, session: Session, mode: Mode, make_judge: JudgeFactory) -> None:
         self._session = session
         self._mode = mode
         self._live = Live(session.folder)
@@ -73,7 +74,10 @@ class Engine:
             self._live.clear()
         if self._stopping and self._session.status.state not in (State.DONE, State.FAILED):
             self._report(Status(state=State.STOPPED, reason="Stopped by the user."))
-        keep_winner(self._session)
+        try:
+            keep_winner(self._session)
+        except UserError as error:  # the session itself is whole
+            logging.getLogger(__name__).warning("The best was not added to the bank. %s", error)
         return self._session.status
 
     async def _loop(self) -> None:
@@ -179,7 +183,7 @@ def run_engine(session: Session, mode: Mode) -> Status:
     """Run an engine on the main thread. Ctrl-C or a polite signal stops it with nothing lost."""
 
     async def run() -> Status:
-        engine = Engine(session, mode)
+        engine = Engine(session, mode, Judge)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if (
                 number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN

@@ -10,13 +10,13 @@ import jinja2
 
 from kerneltui.candidate.names import name_lines
 from kerneltui.records.card import ASSUMED_GPU, Card
-from kerneltui.records.measurement import Measurement, Precision, Profile, TunedValues
+from kerneltui.records.measurement import Measurement, Precision, Profile
 from kerneltui.records.search import Candidate, Category, Idea
 from kerneltui.records.text import format_percent, format_time
 from kerneltui.search.bank import related_entry
 from kerneltui.search.consent import CPU, Consent
-from kerneltui.search.history import clipped, failure_line, recent_history
-from kerneltui.search.space import assignments
+from kerneltui.search.history import clipped, failure_line, one_line, recent_history
+from kerneltui.search.space import assignments, with_defaults
 from kerneltui.store.session import Session
 
 _MAX_BLOCK_CHARS = 60_000
@@ -28,16 +28,10 @@ class _Seen:
     """A candidate as a prompt shows it."""
 
     id: int
-    source: str
-    tuned: TunedValues
+    source: str  # with its tuned values as the defaults
+    faulty_line: str
     measurement: Measurement | None
     profile: Profile | None
-
-    @property
-    def faulty_line(self) -> str:
-        line = self.measurement.line if self.measurement else None
-        lines = self.source.split("\n")
-        return clipped(lines[line - 1].strip(), 200) if line and line <= len(lines) else ""
 
 
 def ideas_prompt(
@@ -114,11 +108,13 @@ def _render(kind: str, session: Session, seed: Candidate | None, **task: object)
 
 
 def _seen(session: Session, candidate: Candidate) -> _Seen:
+    source, measurement = session.text(candidate.source), session.measurement(candidate.id)
+    line = measurement.line if measurement else None
     return _Seen(
         candidate.id,
-        session.text(candidate.source),
-        candidate.tuned,
-        session.measurement(candidate.id),
+        with_defaults(source, candidate.tuned),
+        one_line("".join(source.split("\n")[line - 1 : line]), 200) if line else "",
+        measurement,
         session.profiles.get(candidate.id),
     )
 

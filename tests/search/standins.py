@@ -25,6 +25,7 @@ from kerneltui.search.creation import create_session
 from kerneltui.search.engine import Engine, Mode
 from kerneltui.store.lease import Lease
 from kerneltui.store.session import Session
+from tests.llm.server import Answer
 
 H100 = Card(name="H100", capability=90, sm_count=132, shared_max=232448, l2_bytes=50 * 2**20)
 A100 = Card(name="A100", capability=80, sm_count=108, shared_max=166912)
@@ -97,6 +98,14 @@ def answer(folder, *replies, kind=""):
         os.utime(answer_path(prompt), (0, 0))  # long settled
 
 
+def competent(call):
+    """A model server's `respond`: new ideas, and a right kernel that depends on the prompt."""
+    number = int(digest(call.prompt), 16)
+    if asks_for_ideas(call.prompt):
+        return Answer(ideas_reply(*(f"Idea {number % 10**6} {place}" for place in range(16))))
+    return Answer(code_reply(100 + number % 800, remark=number))
+
+
 async def until(condition):
     async with asyncio.timeout(30):
         while not condition():
@@ -112,7 +121,7 @@ class Machine:
     gate: asyncio.Event | None = None  # awaited by each measurement
     asked: list[str] = field(default_factory=list)
 
-    def __call__(self, problem, device, precision):
+    def __call__(self, problem, device="auto", precision=None):
         card = EMULATOR if device == "cpu" or not self.gpu else self.gpu
         return StandInJudge(
             self, card, precision or (Precision.FP32 if card.emulated else Precision.TF32)
@@ -157,6 +166,9 @@ class StandInJudge:
     async def __aexit__(self, *exception):
         pass
 
+    async def describe(self):
+        return INFO
+
     async def card(self):
         self._machine.asked.append("card")
         return self._setup.card
@@ -173,10 +185,11 @@ class StandInJudge:
 
     async def measure(self, source, tuned=None, *, best=None, known=None, on_stage=None):
         fingerprint = digest(source, json.dumps(tuned or {}))
-        if fingerprint in known:
+        if fingerprint in (known or {}):
             return known[fingerprint].model_copy(update={"repeat": True})
         self._machine.asked.append("measure")
-        on_stage("judging")
+        if on_stage:
+            on_stage("judging")
         if self._machine.gate:
             await self._machine.gate.wait()
         return self._verdict(source, tuned or {}).model_copy(update={"fingerprint": fingerprint})

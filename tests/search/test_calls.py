@@ -12,25 +12,15 @@ from kerneltui.store.inbox import Inbox
 from kerneltui.store.live import Live
 from kerneltui.store.session import Session
 from tests.llm.server import OPENAI_KEY, Answer, Refusal
-from tests.search.standins import STEP, asks_for_ideas, code_reply, ideas_reply, new_session, until
+from tests.search.standins import STEP, code_reply, competent, new_session, until
 
 OPENAI, GEMINI = "openai:gpt-6.2-sol", "gemini:gemini-4-hydrogen"
-
-
-def competent(server):
-    def respond(call):
-        number = len(server.calls)
-        if asks_for_ideas(call.prompt):
-            return Answer(ideas_reply(f"First {number}", f"Second {number}"))
-        return Answer(code_reply(900 - 10 * number))
-
-    server.respond = respond
 
 
 async def test_branches_are_spread_over_the_models_and_every_call_is_billed(
     folder, gpu_box, server
 ):
-    competent(server)
+    server.respond = competent
     session = await gpu_box.step(new_session(folder, models=(OPENAI, GEMINI)))
     assert session.status.state is State.DONE
     assert {c.author for c in session.candidates.values() if c.round == 1} == {OPENAI, GEMINI}
@@ -80,7 +70,7 @@ async def test_a_bad_key_pauses_and_resume_goes_on(folder, gpu_box, server, mode
     assert len(session.pending_calls) == 2
     assert OPENAI_KEY.encode() not in (folder / "session.db").read_bytes()
 
-    competent(server)
+    server.respond = competent
     send(folder, commands.Resume(), wake=False)
     assert len((await gpu_box.step(folder)).candidates) == 2
 
@@ -97,7 +87,7 @@ async def test_a_cut_refused_empty_or_malformed_reply_costs_one_branch(
 ):
     cut = Answer(code_reply(1), ending="length")
     server.script(cut, Answer("", ending="refusal"), Answer(""), Answer("Prose alone."))
-    competent(server)
+    server.respond = competent
     session = await gpu_box.step(new_session(folder, models=(model,), branches=5, rounds=0))
     assert sorted(call.state for call in session.calls.values()) == ["answered"] + ["failed"] * 4
     assert (len(session.candidates), session.status.state) == (1, State.DONE)
@@ -105,7 +95,7 @@ async def test_a_cut_refused_empty_or_malformed_reply_costs_one_branch(
 
 async def test_after_a_stop_only_the_unanswered_call_is_made_again(folder, gpu_box, server):
     server.script(Answer(code_reply(500)), Answer("```cuda\n// thinking", ending="hung"))
-    competent(server)
+    server.respond = competent
     async with gpu_box.running(new_session(folder, models=(OPENAI,), rounds=0), STEP) as session:
         await until(lambda: session.best)  # judged while the other is still being written
         await until(lambda: Live(folder).partial_reply(next(iter(session.pending_calls))))
@@ -128,3 +118,14 @@ async def test_cancel_abandons_the_calls_in_flight(folder, gpu_box, server):
         gate.set()
     assert [call.state for call in session.calls.values()] == ["cancelled"] * 2
     assert not session.candidates
+
+
+async def test_prompts_share_their_opening_and_stay_bounded_at_round_50(folder, gpu_box, server):
+    server.respond = competent
+    new_session(folder, models=(OPENAI,), rounds=50, ideas=1, branches=1, patience=0)
+    session = await gpu_box.step(folder)
+    assert max(session.rounds) == 50
+    asked = [call.prompt for call in server.calls]
+    assert len({prompt[: len(asked[0]) * 9 // 10] for prompt in asked}) == 1
+    halfway = max(map(len, asked[: len(asked) * 2 // 3]))
+    assert max(map(len, asked)) < 1.03 * halfway

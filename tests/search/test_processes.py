@@ -1,0 +1,131 @@
+"""Engines in processes of their own: detached, stopped and killed."""
+
+import os
+import random
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from kerneltui.records import commands
+from kerneltui.records.errors import UserError
+from kerneltui.records.search import State
+from kerneltui.search import catalog, control
+from kerneltui.search.remote import take_over
+from kerneltui.store.lease import Lease, holder
+from kerneltui.store.session import Session
+from tests.llm.server import Answer
+from tests.search.standins import (
+    REVIEW,
+    answer,
+    code_reply,
+    competent,
+    ideas_reply,
+    new_session,
+    prompts,
+    until,
+)
+
+# KILL_POINTS=50 pytest -k killed gives the long version.
+KILL_POINTS = int(os.environ.get("KILL_POINTS", 3))
+DOOMED_ENGINE = """
+import asyncio, os, pathlib, signal, sys
+from kerneltui.store.database import Database
+from tests.search.standins import Machine
+
+writes_left, append = int(sys.argv[2]), Database.append
+
+def append_and_perhaps_die(*arguments):
+    global writes_left
+    append(*arguments)
+    if (writes_left := writes_left - 1) == 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+Database.append = append_and_perhaps_die
+asyncio.run(Machine().step(pathlib.Path(sys.argv[1])))
+"""
+
+
+@pytest.fixture
+async def awaiting_ideas(folder, gpu_box):
+    """A search that a real engine can carry on without a judge."""
+    await gpu_box.step(new_session(folder, branches=1), REVIEW)
+    answer(folder, code_reply(500))
+    await gpu_box.step(folder, REVIEW)
+    with Session(folder) as session:
+        yield session
+    control.stop(folder)
+
+
+async def reaches(session, state):
+    await until(lambda: session.refresh() is not None and session.status.state is state)
+
+
+async def test_a_detached_engine_reads_mail_obeys_and_stops_clean(folder, awaiting_ideas):
+    control.start(folder)
+    pid = holder(folder).pid
+    assert os.getsid(pid) != os.getsid(0)
+    answer(folder, ideas_reply("Tile it"))
+    await reaches(awaiting_ideas, State.REVIEW)
+    assert "2 candidates" in control.send(folder, commands.Branch(count=2)).message
+    await reaches(awaiting_ideas, State.WAITING)
+    assert len(prompts(folder, "code")) == 2
+
+    assert control.stop(folder)
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)
+    await reaches(awaiting_ideas, State.STOPPED)
+    assert not control.stop(folder)
+    assert (folder / "engine.log").read_text() == ""
+
+
+async def test_only_a_command_that_makes_work_starts_an_engine(folder, awaiting_ideas):
+    control.send(folder, commands.SetNote(note="Quietly"))
+    assert not control.is_running(folder)
+    control.send(folder, commands.MoreIdeas())
+    assert control.is_running(folder)
+    with take_over(folder, on_wait=lambda: None):
+        assert len(prompts(folder, "ideas")) == 2  # it finished its work before it made way
+
+
+def test_an_engine_in_the_foreground_is_not_displaced(folder):
+    with Lease(new_session(folder)), pytest.raises(UserError, match="already running"):
+        take_over(folder, on_wait=lambda: None)
+
+
+def test_an_example_is_never_changed_but_its_copy_goes_on(tmp_path, monkeypatch):
+    example = new_session(tmp_path / "examples" / "demo")
+    monkeypatch.setattr(catalog, "bundled_examples", lambda: example.parent)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match="never changed"):
+        control.send(control.find_session("demo"), commands.Pause())
+    assert not control.send(control.copy_example(example), commands.Pause()).refused
+    assert [file.name for file in example.iterdir()] == ["session.db"]
+    assert [(s.folder.name, s.state) for s in control.list_sessions()] == [("demo-1", "paused")]
+
+
+@pytest.mark.parametrize("writes", random.Random(1).sample(range(1, 61), KILL_POINTS))
+async def test_a_killed_engine_loses_and_repeats_nothing(folder, gpu_box, server, writes):
+    def respond(call):
+        return competent(call) if len(server.calls) % 5 else Answer(code_reply(1, "wrong"))
+
+    server.respond = respond
+    new_session(folder, models=("local:any",), base_url=server.base_url, rounds=5, patience=0)
+    doomed = [sys.executable, "-c", DOOMED_ENGINE, folder, str(writes)]
+    assert subprocess.run(doomed, cwd=Path(__file__).parents[2]).returncode == -9
+    before = Session(folder)
+    assert control.current_status(before).state is not State.RUNNING
+    bought = Counter(call.prompt for call in server.calls)
+
+    after = await gpu_box.step(folder)
+    assert (after.status.state, max(after.rounds)) == (State.DONE, 5)
+    again = Counter(call.prompt for call in server.calls) - bought
+    for call in before.calls.values():
+        if call.state == "answered":
+            assert after.calls[call.id] == call
+            assert not again[before.text(call.prompt)]
+    assert all(len(after.measurements(number)) == 1 for number in after.candidates)
+    wrong = [number for number in after.candidates if not after.timing(number)]
+    assert sorted(call.parent for call in after.calls.values() if call.kind == "repair") == wrong
