@@ -36,8 +36,7 @@ class WorkbenchApp(App[None], inherit_bindings=False):
     NOTIFICATION_TIMEOUT = 4
 
     def __init__(self, folder: Path | None, *, readonly: bool = False) -> None:
-        first_theme = themes.first_theme()
-        self.view = View(folder) if folder else None
+        self.view = View(folder, readonly=readonly) if folder else None
         super().__init__(ansi_color=True if os.environ.get("NO_COLOR") else None)
         self.readonly = readonly
         self.animation_level = "none"  # every frame crosses the network
@@ -45,14 +44,14 @@ class WorkbenchApp(App[None], inherit_bindings=False):
         self.ansi_theme_light = themes.palette(dark=False)
         for theme in themes.themes():
             self.register_theme(theme)
-        self.theme = first_theme
+        self.theme = themes.first_theme()
 
     def on_mount(self) -> None:
         self.push_screen(self._screen_for(self.view))
 
     def open(self, folder: Path | None) -> None:
         """Go to a session, or with None to the picker."""
-        self.view = View(folder) if folder else None
+        self.view = View(folder, readonly=self.readonly) if folder else None
         self.switch_screen(self._screen_for(self.view))
 
     def tell(
@@ -68,7 +67,7 @@ class WorkbenchApp(App[None], inherit_bindings=False):
 
     def _screen_for(self, view: View | None) -> Screen[None]:
         if view:
-            return Workbench(view, readonly=self.readonly)
+            return Workbench(view)
         from kerneltui.tui.picker import Picker
 
         return Picker(readonly=self.readonly)

@@ -58,6 +58,12 @@ def _steering(*keys: Key) -> tuple[Key, ...]:
     return tuple(replace(key, steers=True) for key in keys)
 
 
+# The words of `when`. The footer has little room, and gives it to the earlier ones.
+_URGENCY = (
+    *("always", "example", "halted", "draft", "results", "source", "error", "faulty", "idea"),
+    *("candidate", "proposed", "review", "running", "waiting", "done", "right", "any"),
+    *("round", "tree"),
+)
 _FAR = 10**9
 MOVING = (
     Key("j down", "move.lines", "Down", argument=1),
@@ -84,13 +90,13 @@ LOOKING = (
     Key("/", "look.find", "Filter the tree, or find in the source pane", "find", "tree source"),
     Key("enter", "look.enter", "Open the row, or go to the next match"),
     Key("escape", "look.back", "Back: unzoom, clear the filter, hide the notice"),
-    Key("space", "look.fold", "Fold or unfold the row", "fold", "round idea"),
+    Key("space", "look.fold", "Fold or unfold the row", "fold", "round"),
     Key("-", "look.fold_all", "Fold or unfold every round"),
     Key("< comma", "look.step_round", "Previous round", argument=-1),
     Key("> .", "look.step_round", "Next round", argument=1),
     Key("u", "look.parent", "Jump to the parent candidate"),
     Key("f", "look.follow", "Follow the search as it works"),
-    Key("m", "look.mark", "Mark this candidate, to diff others against it", "mark", "candidate"),
+    Key("m", "look.mark", "Mark this candidate, to diff others against it", "mark", "right"),
     Key("v", "look.results", "Leaderboard, lineage or plot", "tables", "any"),
 )
 TABS = tuple(
@@ -121,8 +127,8 @@ KERNELS = (
     Key("x", "files.export", "Export this kernel as a torch op"),
 )
 SEARCH = _steering(
-    Key("p", "search.pause", "Pause or resume", "pause", "running halted"),
-    Key("r", "search.run", "Run rounds unattended", "run", "any"),
+    Key("p", "search.pause", "Pause or resume", "pause", "running waiting halted"),
+    Key("r", "search.run", "Run rounds unattended", "run", "review done running"),
     Key("n", "search.next_round", "Go on to the next round", "next round", "review done"),
     Key("X", "search.cancel", "Cancel the work in flight"),
     Key("$", "search.budget", "Change the budget"),
@@ -194,10 +200,10 @@ def key_for(action: str) -> str:
 
 def footer_keys(moment: Collection[str], *, readonly: bool) -> list[Key]:
     """Those that suit the moment, the more particular first."""
+    holding = {"always", "any", *moment}
     suited = [
         replace(key, label="resume") if key.action == "search.pause" and "halted" in moment else key
         for key in WORKBENCH_KEYS
-        if {"always", "any", *moment}.intersection(key.when.split())
-        and not (readonly and key.steers)
+        if holding.intersection(key.when.split()) and not (readonly and key.steers)
     ]
-    return sorted(suited, key=lambda key: (key.when != "example", key.when == "any"))
+    return sorted(suited, key=lambda key: min(map(_URGENCY.index, set(key.when.split()) & holding)))

@@ -1,7 +1,7 @@
 """The first screen: recent sessions, the examples, the bundled problems, and a file picker."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -33,7 +33,7 @@ class _Entry(NamedTuple):
 
 
 class Picker(BaseScreen):
-    BINDINGS = keymap.bindings(keymap.PICKER)
+    BINDINGS = keymap.bindings(keymap.PICKER, priority=True)
 
     def __init__(self, *, readonly: bool) -> None:
         super().__init__()
@@ -71,9 +71,13 @@ class Picker(BaseScreen):
     def action_step(self, direction: int) -> None:
         (self._options.action_cursor_down if direction > 0 else self._options.action_cursor_up)()
 
-    def action_browse(self) -> None:
+    async def action_browse(self) -> None:
+        await self._browse()
+
+    def _browse(self) -> Awaitable[object]:
         title = "A Python file with Model and get_inputs()"
-        self.app.push_screen(FileChooser(title, ".py", lambda path: self._start(str(path)), ()))
+        chooser = FileChooser(title, ".py", lambda path: self._start(str(path)), ())
+        return self.app.push_screen(chooser)
 
     def _sections(self) -> dict[str, list[_Entry]]:
         sections = {
@@ -100,7 +104,7 @@ class Picker(BaseScreen):
         preview = facts(
             ("folder", str(summary.folder)),
             ("problem", summary.problem),
-            ("state", f"{summary.state}. {summary.reason}"),
+            ("state", f"{summary.state}: {summary.reason}" if summary.reason else summary.state),
             ("device", summary.device),
             ("round", "" if summary.round is None else str(summary.round)),
             ("tried", wording.count(summary.candidates, "candidate")),
@@ -119,7 +123,7 @@ class Picker(BaseScreen):
                 _Entry(_line(name, Text()), partial(source, name), partial(self._start, name))
                 for name in bundled_names()
             ),
-            _Entry(_line("Your own file…", Text()), lambda: about, self.action_browse),
+            _Entry(_line("Your own file…", Text()), lambda: about, self._browse),
         ]
 
     def _start(self, name_or_path: str) -> None:

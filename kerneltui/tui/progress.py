@@ -17,7 +17,7 @@ class Progress(NamedTuple):
     def legend(self) -> Text:
         floor = f"  ⠒ floor {format_percent(self.floor / 100)}" if self.floor else ""
         return Text.assemble(
-            ("● best so far  ○ round's", "green"), ("  ⠒ torch", "cyan"), (floor, "magenta")
+            ("● best  ○ each round", "green"), ("  ⠒ torch", "cyan"), (floor, "magenta")
         )
 
 

@@ -22,8 +22,10 @@ class Item(NamedTuple):
 
 
 class View:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, readonly: bool = False) -> None:
         self.session = _load(folder)
+        self.is_example = control.is_example(folder)
+        self.readonly = readonly or self.is_example
         self.live = Live(folder)
         self.text = lru_cache(maxsize=64)(self.session.text)
         self.status = self.session.status
@@ -66,7 +68,7 @@ class View:
     @property
     def halted(self) -> bool:
         """It has work to do, and will do none until it is resumed."""
-        at_rest = self.status.state in (State.REVIEW, State.DONE)
+        at_rest = self.status.state in (State.REVIEW, State.DONE) and not self.unjudged
         stuck = self.status.state in (State.PAUSED, State.FAILED) or self.session.steering.paused
         return stuck or not (self.engine_running or at_rest)
 

@@ -35,11 +35,9 @@ class Workbench(BaseScreen):
     BINDINGS = keymap.bindings(keymap.WORKBENCH_KEYS, priority=True)
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (180, "-wide")]  # noqa: RUF012
 
-    def __init__(self, view: View, *, readonly: bool) -> None:
+    def __init__(self, view: View) -> None:
         super().__init__()
         self.view = view
-        self.is_example = control.is_example(view.session.folder)
-        self.readonly = readonly or self.is_example
         self.drafts = Drafts(view.session)
         self.selected: Item | None = None
         self.following = True  # the selection goes where the work is, until the user moves it
@@ -47,7 +45,7 @@ class Workbench(BaseScreen):
         self.source = SourcePane(view)
         self.results = ResultsPane(view, self.select)
         self.notices = Notices(view)
-        self._bars = (Headline(view, readonly=self.readonly), self.notices, StatusLine(view))
+        self._bars = (Headline(view), self.notices, StatusLine(view))
         self._footer = KeyBar()
         self._trouble = ""
 
@@ -63,13 +61,20 @@ class Workbench(BaseScreen):
         self.set_focus(self.outline)
         self.redraw()
         self.set_interval(POLL_S, self.poll)
-        if self.drafts.unsent and not self.readonly:
+        if self.drafts.unsent and not self.view.readonly:
             key = keymap.key_for("edit.resume_draft")
             self.shell.tell(f"You have an unsent draft. {key} reopens it.")
 
     def on_screen_resume(self) -> None:
         self.drafts.look_again()
         self.redraw()
+
+    def on_resize(self) -> None:
+        for bar in self._bars:
+            bar.redraw()
+
+    def on_unmount(self) -> None:
+        self.view.session.close()
 
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
         self._update_footer()
@@ -169,7 +174,7 @@ class Workbench(BaseScreen):
         module, _, name = action.partition(".")
         function = getattr(import_module(f"kerneltui.tui.actions.{module}"), name)
         try:
-            if self.readonly and action in _STEERING:
+            if self.view.readonly and action in _STEERING:
                 raise UserError(self._why_readonly())
             outcome = function(self) if argument is None else function(self, argument)
             if inspect.isawaitable(outcome):
@@ -179,7 +184,7 @@ class Workbench(BaseScreen):
         self._update_footer()
 
     def _why_readonly(self) -> str:
-        if self.is_example and not self.shell.readonly:
+        if self.view.is_example and not self.shell.readonly:
             key = keymap.key_for("general.copy_example")
             return f"An example is never changed. {key} goes on from a copy of it."
         return "This terminal only watches. Open the session without --readonly to steer it."
@@ -193,7 +198,7 @@ class Workbench(BaseScreen):
         self._update_footer()
 
     def _update_footer(self) -> None:
-        self._footer.show(keymap.footer_keys(self._moment(), readonly=self.readonly))
+        self._footer.show(keymap.footer_keys(self._moment(), readonly=self.view.readonly))
 
     def _moment(self) -> set[str]:
         """The words that the keymap's `when` looks for."""
@@ -204,7 +209,7 @@ class Workbench(BaseScreen):
             state: True,
             "halted": self.view.halted,
             "draft": bool(self.drafts.unsent),
-            "example": self.is_example and not self.shell.readonly,
+            "example": self.view.is_example and not self.shell.readonly,
         }
         if item:
             holds[item.kind] = True

@@ -2,6 +2,7 @@
 
 import json
 import random
+from contextlib import closing
 
 from kerneltui.problem.source import read_problem
 from kerneltui.records.base import digest
@@ -21,6 +22,7 @@ from kerneltui.records.search import (
     Usage,
 )
 from kerneltui.records.settings import Settings
+from kerneltui.store.database import FILE_NAME, Database
 from kerneltui.store.session import Session
 
 KERNEL = (bundled_kernels() / "softmax" / "online_two_pass.cu").read_text()
@@ -42,9 +44,9 @@ GPU = Setup(
 )
 COMPILE_ERRORS = Measurement(
     verdict=Verdict.COMPILE_ERROR,
-    reason='kernel.cu(33): error: identifier "al" is undefined\n'
-    'kernel.cu(40): warning #177-D: variable "at" was never used\n'
-    'kernel.cu(70): error: expected a ";"',
+    reason='candidate.cu(33): error: identifier "al" is undefined\n'
+    'candidate.cu(40): warning #177-D: variable "at" was never used\n'
+    'candidate.cu(70): error: expected a ";"',
     line=33,
     setup="gpu",
 )
@@ -94,8 +96,8 @@ class Sample:
         return self
 
     def flush(self):
-        with Session(self.folder, writable=True) as session:
-            session.write(*self._records, texts=self._texts)
+        with closing(Database(self.folder / FILE_NAME, writable=True)) as database:
+            database.append(self._records, self._texts)
         self._records, self._texts = [], []
         return self
 
@@ -130,7 +132,9 @@ class Sample:
 
     def candidate(self, measurement, idea=None, parent=None, source=None, **fields):
         number = self._number("candidate")
-        source = source or KERNEL.replace("// A finite start", f"// Version {number}. A start")
+        source = source or KERNEL.replace(
+            "// One block a row", f"// Version {number}. A row a block"
+        )
         if "author" not in fields and "call" not in fields:
             reply = f"Here it is.\n```cuda\n{source}```"
             fields["call"] = self.call("code", reply, idea=idea, parent=parent).id

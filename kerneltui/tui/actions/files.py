@@ -8,11 +8,15 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.search import Candidate
 from kerneltui.tui import terminal, wording
 from kerneltui.tui.dialogs.form import Field, Form
+from kerneltui.tui.safe import clean
+from kerneltui.tui.tuned_source import with_defaults
 from kerneltui.tui.workbench import Workbench
 
 
 def copy(bench: Workbench) -> None:
     text = bench.source.reader.page.text
+    if bench.source.tab == "CUDA" and bench.selected and bench.selected.kind == "candidate":
+        text = clean(_whole_file(bench, bench.candidate()))
     if not text:
         raise UserError("This tab has nothing to copy.")
     terminal.copy(bench.shell, text)
@@ -28,7 +32,7 @@ async def save(bench: Workbench) -> None:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("x", encoding="utf-8") as file:
-                file.write(bench.view.text(candidate.source))
+                file.write(_whole_file(bench, candidate))
         except FileExistsError as error:
             raise UserError(f"{error.filename} exists already. Choose another name.") from error
         except OSError as error:
@@ -41,6 +45,12 @@ async def save(bench: Workbench) -> None:
 
 async def export(bench: Workbench) -> None:
     raise UserError("Export is not wired yet.")
+
+
+def _whole_file(bench: Workbench, candidate: Candidate) -> str:
+    """With its tuned values as the defaults, so that it runs elsewhere as it did here."""
+    source, left = with_defaults(bench.view.text(candidate.source), candidate.tuned)
+    return f"{source}// Timed with {wording.tuned_values(candidate)}\n" if left else source
 
 
 def _stem(bench: Workbench, candidate: Candidate) -> str:

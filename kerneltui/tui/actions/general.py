@@ -26,7 +26,7 @@ def sessions(bench: Workbench) -> None:
 
 
 def copy_example(bench: Workbench) -> None:
-    if not bench.is_example or bench.shell.readonly:
+    if not bench.view.is_example or bench.shell.readonly:
         raise UserError("Only an example is copied, and not under --readonly.")
     copy = control.copy_example(bench.view.session.folder)
     bench.shell.open(copy)

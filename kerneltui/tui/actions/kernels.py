@@ -9,20 +9,24 @@ from kerneltui.search import control
 from kerneltui.tui.dialogs.chooser import Choice, FileChooser
 from kerneltui.tui.dialogs.editor import Writing
 from kerneltui.tui.dialogs.form import Form, model_field
+from kerneltui.tui.pages.verdict import fault_lines
+from kerneltui.tui.safe import clean
+from kerneltui.tui.tuned_source import with_defaults
 from kerneltui.tui.workbench import Workbench
 
 
 def revision(bench: Workbench, number: int) -> Writing:
     candidate, draft = bench.view.session.candidates[number], bench.drafts.of("kernel", number)
-    original = bench.view.text(candidate.source)
+    original, tuned = with_defaults(bench.view.text(candidate.source), candidate.tuned)
 
     def submit(text: str) -> None:
-        if text == original:
+        if text == clean(original):
             raise UserError("Nothing has changed yet.")
-        edit = commands.AddKernel(source=text, parent=number, tuned=candidate.tuned)
+        edit = commands.AddKernel(source=text, parent=number, tuned=tuned)
         bench.send(edit, draft=draft, then=bench.go_to_new)
 
-    return Writing(f"Edit #{number}: it is judged as a new child", draft, original, submit)
+    title = f"Edit #{number}, to be judged as its child"
+    return Writing(title, draft, original, submit, line=_line_in_view(bench, number))
 
 
 def tune(bench: Workbench) -> None:
@@ -71,3 +75,14 @@ async def seed(bench: Workbench) -> None:
     entries = sorted(control.bank_entries(), key=lambda entry: not entry.computes(info))
     bank = [from_bank(entry) for entry in entries]
     await bench.app.push_screen(FileChooser("Seed from the bank or a file", ".cu", from_file, bank))
+
+
+def _line_in_view(bench: Workbench, number: int) -> int:
+    """Where an edit is likely to start: the line jumped to, the first error, or the top one."""
+    source = bench.source
+    reading = source.item == ("candidate", number) and source.tab == "CUDA"
+    if reading and source.reader.spotlight is not None:
+        return source.reader.spotlight
+    if faults := fault_lines(bench.view.session.measurement(number)):
+        return max(faults[0] - 1, 0)
+    return source.reader.scroll_offset.y if reading else 0

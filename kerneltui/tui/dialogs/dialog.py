@@ -48,6 +48,7 @@ class Dialog(ModalScreen[None], inherit_bindings=False):
             self._complaint.update(Text(safe.clean(str(error))))
             self._complaint.display = True
             return False
+        self._complaint.display = False
         return True
 
     def action_close(self) -> None:

@@ -26,6 +26,7 @@ class Writing:
     original: str
     submit: Callable[[str], None]  # may raise UserError
     hint: str = ""
+    line: int = 0  # where a kernel's cursor starts
 
     def current(self) -> str:
         draft = self.draft.read()
@@ -143,7 +144,8 @@ class KernelEditor(Editor):
 
     def fill(self, text: str) -> None:
         super().fill(text)
-        self.area.move_cursor((0, 0))
+        self.area.move_cursor((self._writing.line, 0))
+        self.call_after_refresh(self.area.scroll_cursor_visible, center=True)
 
     def on_key(self, event: events.Key) -> None:
         if event.key == "tab":

@@ -9,8 +9,8 @@ from textual.containers import Horizontal
 from textual.suggester import SuggestFromList
 from textual.widgets import Input, Label, Static
 
-from kerneltui.records.commands import MAX_COUNT
 from kerneltui.records.errors import UserError
+from kerneltui.records.settings import MAX_COUNT
 from kerneltui.tui import keymap, safe
 from kerneltui.tui.dialogs.dialog import Dialog, line_input
 

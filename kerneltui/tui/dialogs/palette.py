@@ -13,6 +13,6 @@ def command_palette(bench: Workbench) -> Chooser:
     choices = [
         Choice(key.help, key.shown, partial(run, key.action, key.argument))
         for key in keymap.WORKBENCH_KEYS
-        if key not in keymap.MOVING and not (bench.readonly and key.steers)
+        if key not in keymap.MOVING and not (bench.view.readonly and key.steers)
     ]
     return Chooser("Commands", choices)

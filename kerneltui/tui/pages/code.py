@@ -36,7 +36,7 @@ def _streaming(view: View, call: Call) -> Page:
     code = code_so_far(reply_so_far(view, call)) if call.kind != "ideas" else ""
     if not code:
         return remark(silence(view, call))
-    listing = syntax.Cuda(code)
+    listing = syntax.cuda(code)
     growing = call.state == "pending"
     note = "being written" if growing else "unfinished"
     return Page(listing, listing.text, numbered=True, note=note, growing=growing)

@@ -33,6 +33,8 @@ def _idea(view: View, idea: Idea) -> list[Text]:
         f"{key_for('ideas.branch')} branches it, {key_for('edit.here')} edits it, "
         f"{key_for('ideas.drop')} drops it; {key_for('ideas.branch_all')} branches all that wait."
     )
+    if idea.state == "dropped":
+        offer = f"Dropped. To bring it back, edit it ({key_for('edit.here')}) and send it."
     return [
         safe.label(idea.title, "bold"),
         *([Text(), *safe.lines(idea.hypothesis)] if idea.hypothesis else []),
@@ -43,7 +45,11 @@ def _idea(view: View, idea: Idea) -> list[Text]:
             ("seed", _mention(view, idea.parent)),
         ),
         *section("Branches", results[:_MOST_LISTED]),
-        *([Text(), Text(offer, "magenta")] if idea.state == "proposed" else []),
+        *(
+            [Text(), Text(offer, "magenta")]
+            if idea.state != "branched" and not view.readonly
+            else []
+        ),
     ]
 
 

@@ -34,7 +34,7 @@ class ProgressPlot(PlotWidget, can_focus=False, inherit_bindings=False):
             self.scatter(list(progress.of_round), list(progress.of_round.values()), "○", "green")
             self.scatter(rounds, best, "●", "green")
         heights = [*(level for level, _ in levels), *best]
-        self.set_xlimits(*ends)
+        self.set_xlimits(-0.03 * ends[1], 1.03 * ends[1])
         self.set_ylimits(0, max(heights) * 1.08)
         self.set_xticks(range(0, ends[1] + 1, ends[1] // 14 + 1))
         # The reference lines are named by their own ticks, so the plot reads without colour.

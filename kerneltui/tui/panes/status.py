@@ -5,9 +5,10 @@ from collections.abc import Callable
 from rich.text import Text
 from textual.widget import Widget
 
-from kerneltui.llm.specs import NONE
+from kerneltui.llm.specs import MAILBOX, NONE
 from kerneltui.records.search import State
 from kerneltui.search import control
+from kerneltui.search.notices import device_notice
 from kerneltui.tui import safe, wording
 from kerneltui.tui.keymap import key_for
 from kerneltui.tui.view import Item, View
@@ -20,6 +21,8 @@ _STATE_STYLES = {
     State.DONE: "green",
     State.FAILED: "red",
 }
+_ROOMY = 100  # columns
+_FRAME, _ROOMY_FRAME = 40, 60  # what the headline needs beside the name and the reason
 _GAP = Text(" · ", "dim")
 
 
@@ -37,7 +40,7 @@ class Bar(Widget):
         raise NotImplementedError
 
     def redraw(self) -> None:
-        text = self.draw(self.size.width or self.app.size.width)
+        text = self.draw(self.app.size.width)
         if text != self._text:
             self._text = text
             self.refresh(layout=self.styles.height is not None and self.styles.height.is_auto)
@@ -45,16 +48,9 @@ class Bar(Widget):
     def render(self) -> Text:
         return self._text
 
-    def on_resize(self) -> None:
-        self.redraw()
-
 
 class Headline(Bar):
     """The problem, the state with what it waits for, and the best result."""
-
-    def __init__(self, view: View, *, readonly: bool) -> None:
-        super().__init__(view)
-        self._readonly = readonly
 
     def draw(self, width: int) -> Text:
         view, session = self.view, self.view.session
@@ -63,9 +59,9 @@ class Headline(Bar):
             (f" {state.upper()} ", f"bold reverse {_STATE_STYLES.get(state, '')}"),
             " ",
             safe.label(session.origin.problem.name, "bold"),
-            (" read-only" if self._readonly else "", "yellow"),
+            ((" example" if view.is_example else " read-only") * view.readonly, "yellow"),
             "  ",
-            self._doing(),
+            "" if _overflows(view, width) else _doing(view),
         )
         right = Text()
         if session.best:
@@ -73,35 +69,61 @@ class Headline(Bar):
             right = Text.assemble(
                 (f"{wording.BEST} ", "yellow"),
                 ("emulated " if view.emulated else "", "yellow"),
-                f"{time} · " if width >= 100 else "",
+                f"{time} · " if width >= _ROOMY else "",
                 wording.percent(view, session.best.id),
-                " of torch " if width >= 100 else " ",
+                " of torch " if width >= _ROOMY else " ",
             )
         return wording.spread(left, right, width)
 
-    def _doing(self) -> str:
-        if self.view.status.state is State.REVIEW:
-            return f"{wording.count(len(self.view.proposed), 'idea')} to review"
-        running = self.view.status.state is State.RUNNING
-        return safe.one_line(self.view.activity.phase if running else self.view.status.reason)
-
 
 class Notices(Bar):
-    """What a newcomer must know about this search, and in full any fault that halts it."""
+    """Why the search stands still, if the headline has no room, and what kind of search it is."""
 
     dismissed = False
 
     def draw(self, width: int) -> Text:
-        session, status = self.view.session, self.view.status
         lines = []
-        if status.state is State.FAILED or session.steering.fault:
-            fault = safe.one_line(status.reason or session.steering.fault)
-            lines.append(Text(f"{fault} ({key_for('search.pause')} resumes)", "red"))
-        if notices := not self.dismissed and control.mode_notices(session):
-            hide = (f"  ({key_for('look.back')} hides this)", "dim")
+        if _overflows(self.view, width):
+            faulty = self.view.status.state is State.FAILED or self.view.session.steering.fault
+            lines.append(Text(_doing(self.view), "red" if faulty else ""))
+        if notices := not self.dismissed and self._notices():
+            hide = (f"  {key_for('look.back')} hides this", "dim")
             lines.append(Text.assemble((safe.one_line(" ".join(notices)), "yellow"), hide))
         self.display = bool(lines)
         return Text("\n").join(lines)
+
+    def _notices(self) -> list[str]:
+        """Under way with a real model on a real card, the status line says all there is."""
+        session = self.view.session
+        if self.view.is_example:
+            return [notice] if (notice := device_notice(session)) else []
+        plain = not (self.view.emulated or {NONE, MAILBOX} & set(session.settings.models))
+        return [] if plain and len(session.rounds) > 1 else control.mode_notices(session)
+
+
+def _doing(view: View) -> str:
+    if view.status.state is State.REVIEW:
+        return f"{wording.count(len(view.proposed), 'idea')} to review"
+    if view.status.state is not State.RUNNING:
+        return safe.one_line(view.status.reason)
+    calls, activity = view.session.calls, view.activity
+    kinds = {calls[number].kind for number in activity.calls if number in calls}
+    phases = {
+        activity.phase: activity.phase,
+        "writing ideas": "ideas" in kinds,
+        "writing kernels": "code" in kinds,
+        "repairing": "repair" in kinds,
+        "judging": activity.compiling or activity.judging,
+        "tuning": activity.tuning,
+    }
+    return safe.one_line(", ".join(phase for phase, under_way in phases.items() if under_way))
+
+
+def _overflows(view: View, width: int) -> bool:
+    """Whether the reason for standing still is too long for the headline."""
+    taken = len(view.session.origin.problem.name) + (_FRAME if width < _ROOMY else _ROOMY_FRAME)
+    at_work = view.status.state in (State.RUNNING, State.REVIEW)
+    return not at_work and len(_doing(view)) > width - taken
 
 
 class StatusLine(Bar):
@@ -144,7 +166,8 @@ class StatusLine(Bar):
         activity = self.view.activity
         queued = self.view.unjudged.difference(activity.compiling, activity.judging)
         stages = {
-            "writing": len(self.view.session.pending_calls),
+            "writing": len(activity.calls),
+            "awaited": max(len(self.view.session.pending_calls) - len(activity.calls), 0),
             "compiling": len(activity.compiling),
             "judging": len(activity.judging),
             "tuning": len(activity.tuning),

@@ -30,9 +30,15 @@ class Column(NamedTuple):
     numeric: bool = False
 
 
-_TIME = Column("time", 9, numeric=True)
+_TIME = Column("time", 8, numeric=True)
 _PERCENT = Column("% torch", 8, numeric=True)
 _IDEA = Column("idea", 0)  # takes the width that is left
+_BASELINES = {
+    "floor": "the card's limit",
+    "eager": "eager torch",
+    "compile": "torch.compile",
+    "max-autotune": "torch.compile, max-autotune",
+}
 
 
 class CandidateTable(Rows[Entry]):
@@ -79,11 +85,11 @@ class CandidateTable(Rows[Entry]):
         name = one_line(row.name)
         line = self._lay_out(
             {
-                "id": Text("floor" if name == "floor" else "torch"),
+                "id": Text(name.removeprefix("max-")),
                 "time": Text(format_time(row.time_us)),
                 "% torch": Text(format_percent(eager / row.time_us) if eager else ""),
-                "verdict": Text("" if name == "floor" else name.removeprefix("max-")),
-                "idea": Text("the card's limit" if name == "floor" else f"torch {name}"),
+                "verdict": Text("limit" if name == "floor" else "torch"),
+                "idea": Text(_BASELINES.get(name, name)),
             }
         )
         line.stylize("cyan")
@@ -104,14 +110,14 @@ class CandidateTable(Rows[Entry]):
 
 class Leaderboard(CandidateTable):
     COLUMNS = (
-        Column("id", 7),
+        Column("id", 10),
         Column("round", 7, needs=76, numeric=True),
         _TIME,
         _PERCENT,
         Column("error", 8, numeric=True),
         Column("verdict", 9),
         Column("author", 14, needs=96),
-        _IDEA._replace(needs=56),
+        _IDEA._replace(needs=58),
     )
     ORDERS = ("time", "id", "error", "verdict", "author", "idea")
     order = "time"

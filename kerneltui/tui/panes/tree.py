@@ -12,7 +12,7 @@ from kerneltui.tui.panes.lines import Rows
 from kerneltui.tui.safe import label, one_line
 from kerneltui.tui.view import Item, View
 
-_ROOM_FOR_AUTHORS = 44
+_ROOMY = 40  # columns
 
 
 class TreePane(Rows[Item]):
@@ -101,11 +101,11 @@ class TreePane(Rows[Item]):
         return wording.spread(line, right, self.line_width)
 
     def _draw_round(self, row: Item) -> tuple[Text, Text]:
-        left = Text.assemble(self._arrow(row), (f"Round {row.id}", "bold"))
-        fastest = self.view.fastest.get(row)
-        if row in self._folded and fastest is not None:
-            winner = self.view.session.candidates[fastest]
-            left.append(f" {wording.title(self.view, winner)}", "dim")
+        fastest, name, winner = self.view.fastest.get(row), f"Round {row.id}", ""
+        if row in self._folded and fastest is not None and not self.filter:
+            name = name if self._roomy else f"R{row.id}"
+            winner = f" {wording.title(self.view, self.view.session.candidates[fastest])}"
+        left = Text.assemble(self._arrow(row), (name, "bold"), (winner, "dim"))
         return left, wording.percent(self.view, fastest)
 
     def _draw_idea(self, row: Item) -> tuple[Text, Text]:
@@ -120,7 +120,7 @@ class TreePane(Rows[Item]):
         if not proposed:
             return left, wording.percent(self.view, self.view.fastest.get(row))
         author = "edited" if idea.edited else wording.author(idea.author)
-        return left, Text(author if self.line_width >= _ROOM_FOR_AUTHORS else "", "dim")
+        return left, Text(author if self._roomy else "", "dim")
 
     def _draw_candidate(self, row: Item) -> tuple[Text, Text]:
         view = self.view
@@ -139,13 +139,17 @@ class TreePane(Rows[Item]):
             (f"{wording.author(candidate.author)} {one_line(detail)}".rstrip(), "dim"),
         )
         share = Text() if glyph == wording.BUSY else wording.percent(view, row.id)
-        return left, share or Text(word, style)
+        return left, share or Text(word if self._roomy else word.removesuffix(" error"), style)
 
     def _draw_call(self, row: Item) -> tuple[Text, Text]:
         call = self.view.session.calls[row.id]
         glyph, word, style = wording.call_standing(self.view, call)
         left = Text.assemble((glyph, style), f" {call.kind} ", (wording.author(call.model), "dim"))
         return left, Text(word, style)
+
+    @property
+    def _roomy(self) -> bool:
+        return self.line_width >= _ROOMY
 
     def _arrow(self, row: Item) -> Text:
         arrow = Text("▸ " if row in self._folded and not self.filter else "▾ ", "dim")

@@ -1,0 +1,186 @@
+"""Times the workbench from outside, through a pseudo-terminal, against its targets.
+
+    python benchmarks/workbench.py [--candidates 5000] [--size 200x60] [--keys 300]
+
+The sessions hold invented figures, and this script plays the engine. CPU time is the screen's
+own, and says more than wall time does on a busy machine. Exits 1 if a target is missed. Linux only.
+"""
+
+import argparse
+import fcntl
+import itertools
+import os
+import pty
+import random
+import select
+import statistics
+import struct
+import subprocess
+import sys
+import tempfile
+import termios
+import time
+from contextlib import contextmanager
+from multiprocessing import Event, Process
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from kerneltui.records.search import State, Status
+from kerneltui.store.lease import Lease
+from kerneltui.store.live import Activity, Live
+from tests.tui import sample
+
+RESULTS_A_SECOND = 5
+OPENINGS = 5
+IDLE_S = 10
+
+
+class Terminal:
+    """`kerneltui open` on the far side of a pseudo-terminal."""
+
+    def __init__(self, folder, size):
+        self._master, slave = pty.openpty()
+        fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", size[1], size[0], 0, 0))
+        environment = {**os.environ, "TERM": "xterm-256color", "COLORTERM": "truecolor"}
+        self.started = time.perf_counter()
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "kerneltui", "open", str(folder)],
+            stdin=slave,
+            stdout=slave,
+            stderr=slave,
+            env={k: v for k, v in environment.items() if k not in ("COLUMNS", "LINES")},
+            start_new_session=True,
+        )
+        os.close(slave)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self._process.kill()
+        self._process.wait()
+        os.close(self._master)
+
+    def press(self, keys):
+        os.write(self._master, keys.encode())
+
+    def wait_for(self, text):
+        seen = b""
+        while text.encode() not in seen:
+            if not select.select([self._master], [], [], 60)[0]:
+                raise SystemExit(f"The screen never showed {text!r}.")
+            seen = seen[-200:] + os.read(self._master, 1 << 16)
+
+    def read_for(self, seconds):
+        """The number of bytes that came."""
+        count, deadline = 0, time.perf_counter() + seconds
+        while (left := deadline - time.perf_counter()) > 0:
+            if select.select([self._master], [], [], left)[0]:
+                count += len(os.read(self._master, 1 << 16))
+        return count
+
+    def cpu_s(self):
+        tasks = Path(f"/proc/{self._process.pid}/task").glob("*/schedstat")
+        return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9
+
+    def peak_mb(self):
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def opening(folder, size):
+    """The median wall and CPU seconds until the panes hold their contents."""
+    runs = []
+    for _ in range(OPENINGS):
+        with Terminal(folder, size) as terminal:
+            terminal.wait_for("ranked of")
+            runs.append((time.perf_counter() - terminal.started, terminal.cpu_s()))
+    return [statistics.median(figures) for figures in zip(*runs, strict=True)]
+
+
+def play_engine(session, finished):
+    draw = random.Random(1)
+    with Lease(session.folder):
+        session.add(Status(state=State.RUNNING))
+        idea = session.idea("Results that stream in", 1)
+        while not finished.wait(1 / RESULTS_A_SECOND):
+            made = session.candidate(sample.timed(draw.uniform(480, 900)), idea, 1)
+            session.flush()
+            Live(session.folder).set_activity(Activity(judging=(made,)))
+        session.add(Status(state=State.DONE)).flush()
+
+
+@contextmanager
+def streaming(session):
+    finished = Event()
+    engine = Process(target=play_engine, args=(session, finished))
+    engine.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        engine.join()
+
+
+def key_times(terminal, keys):
+    """Walks the tree. A key is painted when the source pane shows the next candidate's code."""
+    draw, times = random.Random(2), []
+    terminal.press("--gjjjj")  # unfold everything, and go to candidate 2, the first of four
+    terminal.wait_for("Version 2.")
+    walk = itertools.cycle([*(("j", n) for n in (3, 4, 5)), *(("k", n) for n in (4, 3, 2))])
+    terminal.read_for(1)
+    for key, candidate in itertools.islice(walk, keys):
+        wall, cpu = time.perf_counter(), terminal.cpu_s()
+        terminal.press(key)
+        terminal.wait_for(f"Version {candidate}.")
+        times.append((time.perf_counter() - wall, terminal.cpu_s() - cpu))
+        terminal.read_for(draw.uniform(0.03, 0.12))
+    return [sorted(figures) for figures in zip(*times, strict=True)]
+
+
+def measure(root, candidates, size, keys):
+    """Yields a name, the figure, its CPU time if it has one, the unit and the target."""
+    yield "first paint", *opening(sample.small(root / "small").folder, size), "s", 1
+    session = sample.large(root / "large", candidates)
+    yield f"open {candidates:,} candidates", *opening(session.folder, size), "s", 2
+    with Terminal(session.folder, size) as terminal:
+        terminal.wait_for("ranked of")
+        with streaming(session):
+            terminal.wait_for("RUNNING")
+            wall, cpu = key_times(terminal, keys)
+        for name, share, target in (("median", 0.5, None), ("95th percentile", 0.95, 50)):
+            place = int(share * keys)
+            yield f"key to paint, {name}", wall[place] * 1e3, cpu[place] * 1e3, "ms", target
+        terminal.read_for(3)
+        before = terminal.cpu_s()
+        sent = terminal.read_for(IDLE_S)
+        yield "idle CPU", (terminal.cpu_s() - before) / IDLE_S * 100, None, "%", 2
+        yield "idle output", sent, None, "bytes", 1
+        yield "peak memory", terminal.peak_mb(), None, "MB", 250
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--candidates", type=int, default=5000)
+    parser.add_argument("--size", default="200x60")
+    parser.add_argument("--keys", type=int, default=300)
+    options = parser.parse_args()
+    size = tuple(map(int, options.size.split("x")))
+    print(f"{options.size}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
+    missed = False
+    with tempfile.TemporaryDirectory() as root:
+        os.environ["KERNELTUI_DATA_DIR"] = root
+        for name, figure, cpu, unit, target in measure(
+            Path(root), options.candidates, size, options.keys
+        ):
+            over = target is not None and figure >= target
+            missed |= over
+            spent = "" if cpu is None else f"CPU {cpu:.2f} {unit}"
+            goal = "" if target is None else f"{'MISSED' if over else 'met'}: under {target}"
+            print(f"{name:32}{figure:8.2f} {unit:6}{spent:16}{goal}", flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

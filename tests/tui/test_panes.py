@@ -1,0 +1,160 @@
+"""What the tree, the tables and the status line show, and how one moves about in them."""
+
+from kerneltui.records.card import EMULATOR
+from kerneltui.records.search import Judgement, State, Status
+from kerneltui.store.lease import Lease
+from kerneltui.store.live import Activity, Live
+from kerneltui.tui.progress import progress
+from kerneltui.tui.view import View
+from tests.tui import sample
+from tests.tui.sample import Sample, timed
+
+EMULATED = sample.GPU.model_copy(update={"key": "cpu", "card": EMULATOR, "floor_us": None})
+
+
+async def test_snapshot_of_the_tree_and_the_tables(opened, small):
+    async with opened(small.folder, (150, 36)) as user:
+        bench = user.bench
+        assert user.rows(bench.outline) == [
+            "┃▾ Round 0 80%",
+            "┃ ✓ #1 bank softmax/two_pass 80%",
+            "┃▾ Round 1 200%",
+            "┃ ▾ Load four floats at once 200%",
+            "┃ ✓ #2 writer 125%",
+            "┃ ★ #3 tuner THREADS=512 200%",
+            "▾ Keep the row on chip ≈200%",
+            "✗ #4 writer compile error",
+            "✗ #5 writer wrong",
+            "✓ #6 writer ≈200%",
+            "▾ Round 2",
+            "○ Use a cluster of eight blocks writer",
+            "○ Prefetch the next row writer",
+        ]
+        assert user.rows(bench.results)[1:] == [
+            "floor 400 µs 250% limit the card's limit",
+            "★ #3 1 500 µs 200% 1.2e-07 best Load four floats at once",
+            "✓ #6 1 501 µs ≈200% 1.2e-07 tie Keep the row on chip",
+            "compile 750 µs 133% torch torch.compile",
+            "✓ #2 1 800 µs 125% 1.2e-07 ok Load four floats at once",
+            "eager 1000 µs 100% torch eager torch",
+            "✓ #1 0 1250 µs 80% 1.2e-07 ok softmax/two_pass",
+            "✗ #5 1 nan wrong Keep the row on chip",
+            "✗ #4 1 compile Keep the row on chip",
+        ]
+        await user.press("v")
+        assert user.rows(bench.results)[1:] == [
+            "0 ✓ #1 softmax/two_pass 1250 µs 80%",
+            "1 ✓ #2 Load four floats at once 800 µs 125%",
+            "1 ★ #3 Load four floats at once 500 µs 200%",
+        ]
+        await user.press("v")
+        await user.until(lambda: all(f"{n}% " in user.reads(bench.results) for n in (100, 200)))
+
+
+async def test_thirteen_rounds_read_at_80_by_24(opened, tmp_path):
+    async with opened(sample.large(tmp_path / "s", 105).folder, (80, 24)) as user:
+        await user.press("-")
+        rows = user.rows(user.bench.outline)
+        assert [row.split()[1] for row in rows] == [f"R{number}" for number in range(14)]
+        assert all("Technique" in row and row.endswith("%") for row in rows[1:])
+        await user.press("*")
+        for part in ("Test", "round 13/13", "/$500.00", "? help", "% torch", "/* plan"):
+            assert part in user.reads()
+
+
+async def test_filter_fold_and_jump(opened, small):
+    async with opened(small.folder) as user:
+        bench = user.bench
+        await user.type("/chip wrong")
+        await user.press("enter")
+        assert bench.outline.rows == [("round", 1), ("idea", 2), ("candidate", 5)]
+        assert bench.selected == ("candidate", 5)
+        await user.press("*")
+        assert bench.outline.current == ("candidate", 3)
+        await user.press("h", "h")
+        assert bench.selected == ("round", 1)
+        assert "#3" not in user.reads(bench.outline)
+        await user.press("<")
+        assert bench.selected == ("candidate", 1)
+        await user.press(">", "u")
+        assert bench.selected == bench.outline.current == ("candidate", 2)
+
+
+async def test_sorting_and_the_mouse(opened, small):
+    async with opened(small.folder) as user:
+        bench, board = user.bench, user.bench.results.leaderboard
+        await user.press("s", "S")
+        assert [row for row in board.rows if isinstance(row, int)] == [6, 5, 4, 3, 2, 1]
+        await user.click_on("verdict", bench.results)
+        assert [row for row in board.rows if isinstance(row, int)] == [4, 1, 2, 3, 6, 5]
+        await user.click_on("#2", bench.results)
+        assert bench.outline.current == ("candidate", 2)
+        await user.click_on("Verdict", bench.source)
+        await user.sees("800 µs (798 µs to 802 µs, 20 samples)")
+        await user.click_on("▾ Round 1", bench.outline)
+        assert "#2" not in user.reads(bench.outline)
+        await user.click_on("? help")
+        await user.sees("Branch every idea that waits")
+
+
+async def test_each_pane_zooms(opened, small):
+    async with opened(small.folder, (80, 24)) as user:
+        await user.press("z")
+        for pane in user.bench.panes:
+            assert pane.region.width == 80
+            assert pane.region.height > 18
+            await user.press("tab")
+        await user.press("escape")
+        assert all(0 < pane.region.width < 80 for pane in user.bench.panes)
+
+
+async def test_results_arrive_without_moving_the_cursor(opened, small):
+    with Lease(small.folder):
+        async with opened(small.folder, (150, 36)) as user:
+            await user.select(6)
+            new = small.candidate(None, 1, 3)
+            small.add(Status(state=State.RUNNING)).flush()
+            Live(small.folder).set_activity(Activity(judging=(new,)))
+            await user.until(lambda: "◐ #7 writer judging" in user.rows(user.bench.outline))
+            await user.sees("1 judging")
+            small.add(Judgement(candidate=new, measurement=timed(300, under_floor=True))).flush()
+            Live(small.folder).set_activity(Activity())
+            await user.until(lambda: "┃ ★ #7 writer !333%" in user.rows(user.bench.outline))
+            assert user.bench.outline.current == ("candidate", 6)
+            assert user.bench.results.leaderboard.current == 6
+
+
+async def test_a_dead_engine_is_not_shown_as_running(opened, small):
+    Live(small.folder).set_activity(Activity(judging=(2,)))
+    async with opened(small.add(Status(state=State.RUNNING)).flush().folder) as user:
+        assert "STOPPED" in user.reads()
+        assert "p resume" in user.reads()
+        assert "judging" not in user.reads()
+
+
+async def test_emulated_times_are_labelled_and_never_ranked_with_a_gpu(opened, tmp_path):
+    session = Sample(tmp_path / "s", EMULATED, models=("none",))
+    session.candidate(timed(10, EMULATED), author="bank")
+    async with opened(session.flush().folder, (80, 24)) as user:
+        bench = user.bench
+        assert all("emulated" in user.reads(pane) for pane in bench.panes)
+        notices = " ".join(user.rows(bench.notices))
+        assert "OPENAI_API_KEY" in notices
+        assert "--device cuda" in notices
+        await user.press("escape")
+        assert "OPENAI_API_KEY" not in user.reads()
+        assert "tuning search" in user.reads()
+
+        session.add(sample.GPU).candidate(timed(500), author="bank")
+        session.flush()
+        await user.until(lambda: "┃ ★ #2 bank 200%" in user.rows(bench.outline))
+        assert "· #1 bank emulated" in user.rows(bench.outline)
+        assert "10.0 µs" not in user.reads()
+
+
+def test_best_so_far_holds_through_a_slower_round(small):
+    small.candidate(timed(625), 3, 3)
+    figures = progress(View(small.flush().folder))
+    assert figures.of_round == {0: 80, 1: 200, 2: 160}
+    assert figures.best_so_far == {0: 80, 1: 200, 2: 200}
+    assert figures.floor == 250
