@@ -1,6 +1,8 @@
 """Compiling a candidate with NVRTC, which needs no GPU."""
 
 import functools
+import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +30,8 @@ class Kernel:
     symbol: str
     parameters: tuple[Parameter, ...]
     resources: diagnostics.Resources
+    most_threads: int | None  # from __launch_bounds__
+    cluster: tuple[int, ...]  # from __cluster_dims__; empty without
 
 
 @dataclass(frozen=True)
@@ -68,10 +72,11 @@ def compile_source(
         if status:
             raise diagnostics.failure(log, source, kernels)
         diagnostics.refuse_redefinition(log, macros)
+        ptx = _read(program, "PTX").rstrip(b"\0").decode(errors="replace")
         return Binary(
             cubin=_read(program, "CUBIN"),
-            ptx=_read(program, "PTX").rstrip(b"\0").decode(errors="replace"),
-            kernels={kernel: _kernel(program, kernel, log) for kernel in kernels},
+            ptx=ptx,
+            kernels={kernel: _kernel(program, kernel, log, ptx) for kernel in kernels},
             notes=diagnostics.performance_notes(log),
         )
     finally:
@@ -120,10 +125,21 @@ def _read(program: Any, what: str) -> bytes:
     return buffer
 
 
-def _kernel(program: Any, name: str, log: str) -> Kernel:
+def _kernel(program: Any, name: str, log: str, ptx: str) -> Kernel:
     def lowered(expression: str) -> str:
         return str(_call(_library().nvrtcGetLoweredName, program, expression.encode()).decode())
 
     symbol = lowered(name)
-    probe = lowered(signature_probe(name))
-    return Kernel(symbol, parameters(probe), diagnostics.resources(log, symbol))
+    heading = ptx.partition(f".entry {symbol}(")[2].partition("{")[0]
+
+    def directive(name: str) -> tuple[int, ...]:
+        found = re.search(rf"\.{name} ([\d, ]+)", heading)
+        return tuple(map(int, found[1].split(","))) if found else ()
+
+    return Kernel(
+        symbol=symbol,
+        parameters=parameters(lowered(signature_probe(name))),
+        resources=diagnostics.resources(log, symbol),
+        most_threads=math.prod(bounds) if (bounds := directive("maxntid")) else None,
+        cluster=directive("reqnctapercluster"),
+    )

@@ -70,7 +70,7 @@ def allowed(plan: Plan, tuned: TunedValues, info: ProblemInfo, card: Card) -> bo
 
 
 def dim3(sizes: tuple[int, ...]) -> Dim3:
-    x, y, z = (*sizes, 1, 1)[:3]
+    x, y, z = (*sizes, 1, 1, 1)[:3]
     return x, y, z
 
 

@@ -1,0 +1,103 @@
+"""`check` and `describe`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kerneltui.cli.options import (
+    CompileOption,
+    DeviceOption,
+    EvalOption,
+    JsonOption,
+    PrecisionOption,
+    ProblemArgument,
+    SetOption,
+)
+from kerneltui.records.measurement import CompileMode
+from kerneltui.records.problem import ProblemInfo, ProblemSource
+from kerneltui.records.text import printable
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(check)
+    app.command()(describe)
+
+
+def check(
+    problem: ProblemArgument,
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="Kernels (.cu), or KernelBench solutions (.py)."),
+    ],
+    precision: PrecisionOption = None,
+    overrides: SetOption = None,
+    eval_mode: EvalOption = False,
+    device: DeviceOption = None,
+    compile_mode: CompileOption = CompileMode.DEFAULT,
+    define: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Choose a tunable's value.")
+    ] = None,
+    tune: Annotated[bool, typer.Option("--tune", help="Search each [tune] space first.")] = False,
+    tune_seconds: Annotated[float, typer.Option(min=0, help="--tune's time for a file.")] = 20,
+    sanitize: Annotated[
+        bool, typer.Option("--sanitize", help="Also run compute-sanitizer on right kernels.")
+    ] = False,
+    timeout: Annotated[
+        float | None,
+        typer.Option(
+            min=0.1, metavar="SECONDS", help="For one call. Default: 10, or more if torch is slow."
+        ),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Compile, check and time files. Exits 0 if all are ok, or else 1."""
+    import asyncio
+
+    from kerneltui.cli.checking import Check, read_defines
+    from kerneltui.judge.judge import Judge
+    from kerneltui.problem.source import read_problem
+
+    source = read_problem(problem, overrides or (), eval_mode)
+    run = Check(
+        Judge(source, device or "auto", precision, timeout),
+        files,
+        defined=read_defines(define or ()),
+        tune_seconds=tune_seconds if tune else None,
+        sanitize=sanitize,
+    )
+    all_ok = asyncio.run(run.report(compile_mode or CompileMode.DEFAULT, as_json))
+    raise typer.Exit(0 if all_ok else 1)
+
+
+def describe(
+    problem: ProblemArgument,
+    overrides: SetOption = None,
+    eval_mode: EvalOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a problem's shapes and work, and the names that a plan can use."""
+    import asyncio
+
+    from kerneltui.candidate.names import name_lines
+    from kerneltui.problem.source import read_problem
+
+    source = read_problem(problem, overrides or (), eval_mode)
+    info = asyncio.run(_described(source))
+    if as_json:
+        shown = {"inputs", "outputs", "parameters", "scalars", "updated_inputs", "bytes", "flops"}
+        # Strict JSON has no infinity, which a mask's constant can be.
+        fields = json.loads(info.model_dump_json(include=shown), parse_constant=str)
+        print(json.dumps({"name": source.name, **fields}))
+        return
+    ops = ", ".join(dict.fromkeys(info.ops)) or "none"
+    heading = f"{source.name}: {info.bytes:,} bytes moved, {info.flops:,} FLOPs in products"
+    print(printable("\n".join([heading, f"operators: {ops}", "", *name_lines(info)])))
+
+
+async def _described(source: ProblemSource) -> ProblemInfo:
+    from kerneltui.judge.judge import Judge
+
+    async with Judge(source) as judge:
+        return await judge.describe()

@@ -1,0 +1,53 @@
+"""The `kerneltui` command."""
+
+import os
+import sys
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from kerneltui.cli import bank, doctor, judging, searching, sessions, steering
+from kerneltui.records.errors import UserError
+from kerneltui.records.text import printable, redact
+
+EXIT_BAD_USAGE = 2
+
+app = typer.Typer(
+    name="kerneltui",
+    help="Find CUDA kernels faster than PyTorch's. With no command, opens the workbench.",
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # they would print local variables, keys among them
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for commands in (searching, sessions, judging, steering, bank, doctor):
+    commands.register(app)
+
+
+@app.callback(invoke_without_command=True)
+def _workbench(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        print(f"kerneltui {metadata.version('kerneltui')}")
+        raise typer.Exit
+    if context.invoked_subcommand:
+        return
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        print(context.get_help())
+        return
+    from kerneltui.tui.app import run_workbench
+
+    run_workbench(None)
+
+
+def main() -> None:
+    try:
+        app(prog_name="kerneltui")
+    except UserError as error:
+        print(f"kerneltui: {printable(redact(str(error)))}", file=sys.stderr)
+        sys.exit(EXIT_BAD_USAGE)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

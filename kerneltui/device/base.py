@@ -1,0 +1,54 @@
+"""What the judge needs of a device."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+from kerneltui.candidate.nvrtc import Binary
+from kerneltui.candidate.resolve import Resolved
+from kerneltui.records.card import Card
+from kerneltui.records.measurement import LaunchReport
+
+if TYPE_CHECKING:
+    import torch
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Build:
+    binary: Binary
+    host_library: bytes | None = None  # for the emulator
+
+
+class Program(Protocol):
+    """A candidate that is loaded, with its buffers' addresses bound."""
+
+    @property
+    def launches(self) -> Sequence[Callable[[], None]]: ...
+    @property
+    def reports(self) -> Sequence[LaunchReport]: ...
+    def close(self) -> None: ...
+
+
+class Device(Protocol):
+    card: Card
+    torch_device: "torch.device"
+
+    def load(self, resolved: Resolved, build: Build, addresses: Mapping[str, int]) -> Program: ...
+
+    def synchronize(self) -> None:
+        """Raises RuntimeError if the work so far has failed."""
+
+    def time(self, call: Callable[[], Result], all_streams: bool = False) -> tuple[float, Result]:
+        """The microseconds that one call takes with cold caches, and what it returns."""
+
+    def exclusive(self) -> AbstractContextManager[None]:
+        """No other kerneltui process uses the device meanwhile."""
+
+    def measure_rates(self) -> None:
+        """Fills in the card's copy and matrix rates."""
+
+    def is_shared(self) -> bool:
+        """Whether a process other than kerneltui's is on the device."""

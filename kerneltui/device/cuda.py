@@ -1,0 +1,122 @@
+"""A real card."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+
+import pynvml
+import torch
+
+from kerneltui.candidate.nvrtc import INSTALL_HINT
+from kerneltui.candidate.resolve import Resolved
+from kerneltui.device.base import Build, Program, Result
+from kerneltui.device.card_lock import CardLock
+from kerneltui.problem.rounding import EVERYWHERE, IEEE
+from kerneltui.records.card import Card
+from kerneltui.records.errors import UserError
+
+try:
+    from kerneltui.device import driver
+    from kerneltui.device.cuda_program import CudaProgram
+except ImportError as error:
+    cause = str(error).strip().split("\n")[0]
+    raise UserError(f"CuPy or cuda-bindings does not load ({cause}). {INSTALL_HINT}") from error
+
+# About 300 µs. It runs while Python queues the timed work, or small kernels would time that gap.
+_HEAD_START_CYCLES = 500_000
+_COPY_BYTES = 1 << 30
+
+
+class Gpu:
+    def __init__(self, index: int) -> None:
+        properties = torch.cuda.get_device_properties(index)
+        self.torch_device = torch.device("cuda", index)
+        self.card = Card(
+            name=properties.name,
+            capability=10 * properties.major + properties.minor,
+            sm_count=properties.multi_processor_count,
+            shared_max=properties.shared_memory_per_block_optin,
+            l2_bytes=properties.L2_cache_size,
+            memory_bytes=properties.total_memory,
+        )
+        self._uuid = f"GPU-{properties.uuid}"
+        self._lock = CardLock(self._uuid)
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        with self._lock.turn():
+            torch.cuda.set_device(self.torch_device)
+            yield
+            with suppress(RuntimeError):  # after a crash; this worker is about to be replaced
+                torch.cuda.synchronize()
+                if (
+                    torch.cuda.memory_reserved() > self.card.memory_bytes / 8
+                    and self._lock.seated() > 1
+                ):
+                    torch.cuda.empty_cache()  # whoever has the next turn may need it
+
+    def load(self, resolved: Resolved, build: Build, addresses: Mapping[str, int]) -> Program:
+        return CudaProgram(resolved, build.binary, addresses, self.card)
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
+
+    def time(self, call: Callable[[], Result], all_streams: bool = False) -> tuple[float, Result]:
+        start, end, joined = self._events
+        torch.cuda.synchronize()
+        self._cache_filler.zero_()
+        torch.cuda._sleep(_HEAD_START_CYCLES)  # type: ignore[no-untyped-call]
+        start.record()
+        if all_streams:
+            driver.hold_all_streams_until(start.cuda_event)
+        result = call()
+        if all_streams:
+            driver.record_after_all_streams(joined.cuda_event)
+            joined.wait()
+        end.record()
+        torch.cuda.synchronize()
+        return 1e3 * start.elapsed_time(end), result
+
+    def measure_rates(self) -> None:
+        """The best that torch reaches on zeros, which draw the least power."""
+        source, target = torch.zeros(2, _COPY_BYTES, dtype=torch.uint8, device=self.torch_device)
+        copy_gbps = 2 * _COPY_BYTES / self._fastest(partial(target.copy_, source)) / 1e3
+        with EVERYWHERE.applied():
+            tflops = {
+                "tf32": self._matmul_tflops(torch.float32, 8192),
+                "fp16": self._matmul_tflops(torch.float16, 8192),
+                "bf16": self._matmul_tflops(torch.bfloat16, 8192),
+            }
+        with IEEE.applied():
+            tflops["fp32"] = self._matmul_tflops(torch.float32, 4096)
+        self.card = self.card.model_copy(update={"copy_gbps": copy_gbps, "matmul_tflops": tflops})
+
+    def is_shared(self) -> bool:
+        try:
+            processes = pynvml.nvmlDeviceGetComputeRunningProcesses(self._nvml_handle)
+        except pynvml.NVMLError:
+            return False
+        return len(processes) > self._lock.seated()
+
+    @cached_property
+    def _nvml_handle(self) -> object:
+        pynvml.nvmlInit()
+        return pynvml.nvmlDeviceGetHandleByUUID(self._uuid)
+
+    @cached_property
+    def _cache_filler(self) -> torch.Tensor:
+        return torch.empty(self.card.l2_bytes, dtype=torch.int32, device=self.torch_device)
+
+    @cached_property
+    def _events(self) -> list[torch.cuda.Event]:
+        events = [torch.cuda.Event(enable_timing=timed) for timed in (True, True, False)]  # type: ignore[no-untyped-call]
+        for event in events:
+            event.record()  # torch makes the driver's event at its first use
+        return events
+
+    def _matmul_tflops(self, dtype: torch.dtype, size: int) -> float:
+        left, right, out = torch.zeros(3, size, size, dtype=dtype, device=self.torch_device)
+        return 2 * size**3 / self._fastest(partial(torch.mm, left, right.T, out=out)) / 1e6
+
+    def _fastest(self, call: Callable[[], object]) -> float:
+        return min(self.time(call)[0] for _ in range(5))

@@ -1,0 +1,78 @@
+"""The few CUDA driver calls that neither torch nor CuPy offers."""
+
+import ctypes
+import math
+from typing import Any
+
+from cuda.bindings import driver as cuda
+
+from kerneltui.candidate.errors import PlanError
+from kerneltui.candidate.names import TensorMap
+from kerneltui.candidate.nvrtc import Kernel
+from kerneltui.candidate.resolve import Step, dim3
+from kerneltui.records.problem import DTYPE_BYTES
+
+_PORTABLE_CLUSTER = 8
+_TMA_FLOATS = ("float16", "bfloat16", "float32", "float64")
+
+
+def allow_resources(function: int, kernel: Kernel, dynamic_shared: int) -> None:
+    attribute, handle = cuda.CUfunction_attribute, cuda.CUfunction(function)
+    limit = attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    if dynamic_shared > _call(cuda.cuFuncGetAttribute, limit, handle):
+        _call(cuda.cuFuncSetAttribute, handle, limit, dynamic_shared)
+    if math.prod(kernel.cluster) > _PORTABLE_CLUSTER:
+        large = attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+        _call(cuda.cuFuncSetAttribute, handle, large, 1)
+
+
+def blocks_per_sm(function: int, step: Step) -> int:
+    occupancy = cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor
+    return int(_call(occupancy, cuda.CUfunction(function), math.prod(step.block), step.shared))
+
+
+def clusters_at_once(function: int, step: Step, kernel: Kernel) -> int:
+    config = cuda.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = dim3(kernel.cluster)
+    config.blockDimX, config.blockDimY, config.blockDimZ = step.block
+    config.sharedMemBytes = step.shared
+    status, clusters = cuda.cuOccupancyMaxActiveClusters(cuda.CUfunction(function), config)
+    return 0 if status else int(clusters)
+
+
+def encode_tensor_map(view: TensorMap, address: int) -> bytes:
+    size = DTYPE_BYTES[view.dtype]
+    dtype = view.dtype.upper() if view.dtype in (*_TMA_FLOATS, "int32") else f"UINT{8 * size}"
+    swizzle = f"{view.swizzle}B" if view.swizzle else "NONE"
+    status, encoded = cuda.cuTensorMapEncodeTiled(
+        getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{dtype}"),
+        len(view.shape),
+        address + view.offset * size,
+        [cuda.cuuint64_t(extent) for extent in reversed(view.shape)],
+        # The innermost stride is implied, but the driver refuses an empty list.
+        [cuda.cuuint64_t(stride * size) for stride in reversed(view.strides[:-1] or (0,))],
+        [cuda.cuuint32_t(side) for side in reversed(view.box)],
+        [cuda.cuuint32_t(1) for _ in view.box],
+        cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(cuda.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+        cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+    if status:
+        raise PlanError(f"tensor_map: the driver refuses {view} ({status.name})")
+    return ctypes.string_at(encoded.getPtr(), 128)
+
+
+def hold_all_streams_until(event: int) -> None:
+    _call(cuda.cuCtxWaitEvent, _call(cuda.cuCtxGetCurrent), cuda.CUevent(event))
+
+
+def record_after_all_streams(event: int) -> None:
+    _call(cuda.cuCtxRecordEvent, _call(cuda.cuCtxGetCurrent), cuda.CUevent(event))
+
+
+def _call(function: Any, *arguments: object) -> Any:
+    status, *results = function(*arguments)
+    if status:
+        raise RuntimeError(f"{function.__name__}: {status.name}")
+    return results[0] if results else None

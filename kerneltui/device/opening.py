@@ -1,0 +1,34 @@
+"""Opening the device that `--device` names."""
+
+import torch
+
+from kerneltui.device.base import Device
+from kerneltui.device.cpu import Emulator
+from kerneltui.device.select import has_driver, is_emulator
+from kerneltui.records.errors import UserError
+
+
+def open_device(name: str) -> Device:
+    if is_emulator(name) or (name == "auto" and missing_gpu()):
+        return Emulator()
+    if cause := missing_gpu():
+        raise UserError(f"There is no GPU for --device {name}: {cause}. --device cpu emulates one.")
+    index, count = int(name.partition(":")[2] or 0), torch.cuda.device_count()
+    if index >= count:
+        raise UserError(f"There is no {name}. The cards are cuda:0 to cuda:{count - 1}.")
+    from kerneltui.device.cuda import Gpu
+
+    return Gpu(index)
+
+
+def missing_gpu() -> str | None:
+    if not has_driver():
+        return "this machine has no NVIDIA driver"
+    if torch.version.cuda is None:
+        return f"torch {torch.__version__} is a CPU build; install a CUDA build"
+    if not torch.cuda.is_available():
+        return (
+            f"torch (CUDA {torch.version.cuda}) sees no card; check nvidia-smi, "
+            "CUDA_VISIBLE_DEVICES and that the driver is new enough"
+        )
+    return None

@@ -1,0 +1,97 @@
+"""One problem's tensors on one device, with the reference that says what is right on them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from torch import Tensor
+
+from kerneltui.candidate.errors import KernelFault
+from kerneltui.device.base import Device
+from kerneltui.judge.buffers import Buffer
+from kerneltui.judge.deviation import has_nan
+from kerneltui.judge.messages import FatalDraw, Findings, Phase, Task
+from kerneltui.problem.kinds import Kind
+from kerneltui.problem.load import is_out_of_memory
+from kerneltui.problem.reference import Reference
+from kerneltui.problem.state import Tensors
+from kerneltui.records.errors import UserError
+from kerneltui.records.problem import TensorInfo
+
+_LEAST_TIMEOUT_S = 10
+_MOST_TIMEOUT_S = 120
+
+
+class Undefined(Exception):
+    """The reference has no answer on this draw."""
+
+
+class Arena:
+    def __init__(
+        self, task: Task, findings: Findings, device: Device, announce: Callable[[Phase], None]
+    ) -> None:
+        announce(Phase("building the problem"))
+        self.task, self.findings, self.device, self.announce = task, findings, device, announce
+        self.info = info = findings.setup.problem
+        self.reference = Reference(task.problem, info, device.torch_device)
+        self.reference.has_float64 = findings.has_float64
+        self.inputs = self.reference.inputs
+        self.inputs.domains = findings.domains  # type: ignore[assignment]
+        given = (*info.inputs, *info.parameters)
+        self.buffers = {tensor.name: Buffer(tensor, device.torch_device) for tensor in given}
+        self.data: Tensors = {name: buffer.tensor for name, buffer in self.buffers.items()}
+        self.checked: dict[str, TensorInfo] = {
+            tensor.name: tensor
+            for tensor in (*info.outputs, *info.inputs)
+            if tensor in info.outputs or tensor.name in info.updated_inputs
+        }
+
+    def fill(self, kind: Kind, seed: int) -> None:
+        self.inputs.fill(self.data, kind, seed)
+
+    def truth(self, kind: Kind, nudge: Callable[[Tensor], None] | None = None) -> Tensors:
+        """On the data that is there now. Raises Undefined."""
+        label = f"{kind.name} {sorted(self.inputs.domains.items())}"
+        if label in self.task.fatal:
+            raise Undefined("the reference fails an assertion there")
+        try:
+            truth = self.reference.truth(self.data, nudge)
+            self.device.synchronize()
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            try:
+                self.device.synchronize()
+            except RuntimeError:
+                raise FatalDraw(label) from error
+            cause = str(error).strip().split("\n")[0][:200]
+            raise Undefined(f"the reference raises {type(error).__name__}: {cause}") from error
+        if any(map(has_nan, truth.values())):
+            raise Undefined("the reference gives NaN")
+        shapes = {name: tuple(tensor.shape) for name, tensor in truth.items()}
+        if shapes != (expected := {name: tensor.shape for name, tensor in self.checked.items()}):
+            raise UserError(
+                f"The reference gave results of the shapes {shapes} after {expected}. Kernels "
+                "need shapes that do not depend on the data, and get_exact_output must keep them."
+            )
+        return truth
+
+    @contextmanager
+    def candidate_running(self, kind: Kind) -> Iterator[None]:
+        """A crash or a hang in here is the candidate's."""
+        self.device.synchronize()
+        self.announce(Phase(f"running on the input '{kind.name}'", self.timeout_s, True))
+        try:
+            yield
+            self.device.synchronize()
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+            cause = str(error).strip().split("\n")[0]
+            raise KernelFault(f"on the input '{kind.name}': {cause}") from None
+        self.announce(Phase("checking the result"))
+
+    @property
+    def timeout_s(self) -> float:
+        """For one call. A plain translation can be hundreds of times slower than torch."""
+        eager_s = self.findings.setup.baselines_us.get("eager", 0) / 1e6
+        return self.task.timeout_s or min(max(_LEAST_TIMEOUT_S, 1000 * eager_s), _MOST_TIMEOUT_S)

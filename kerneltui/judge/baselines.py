@@ -1,0 +1,45 @@
+"""Timing torch itself: eager, at a lower precision, and compiled."""
+
+import torch
+
+from kerneltui.judge import bounds, timing
+from kerneltui.judge.arena import Arena
+from kerneltui.judge.contenders import Torch
+from kerneltui.problem.load import is_out_of_memory
+from kerneltui.records.measurement import Precision
+
+# CUDA graphs would add a copy of every input to each call.
+_TORCH_MODES = {"compile": "default", "max-autotune": "max-autotune-no-cudagraphs"}
+
+
+def time_eager(arena: Arena, default: Precision) -> dict[str, float]:
+    """Also at the user's precision, if that is lower than torch's `default`."""
+    allowed = arena.findings.setup.precision
+    allowed = Precision.FP16 if allowed is Precision.PAPER else allowed
+    is_lower = bounds.CLASSES.index(allowed) > bounds.CLASSES.index(default)
+    if arena.device.card.emulated or not is_lower:
+        return {"eager": timing.race(arena, Torch(arena), timing.PROBE)[1].median_us}
+    try:
+        lower, eager = timing.race(arena, Torch(arena, precision=allowed), timing.USUAL)
+    except RuntimeError as error:  # some operators refuse autocast
+        if is_out_of_memory(error):
+            raise
+        return time_eager(arena, allowed)
+    return {"eager": eager.median_us, f"eager-{allowed}": lower.median_us}
+
+
+def load_compiler() -> None:
+    """The slow part of a first compile that needs no card."""
+    import torch._inductor.compile_fx
+
+    torch.compile(torch.neg, backend="aot_eager")(torch.zeros(1))
+
+
+def time_compiled(arena: Arena, name: str) -> float:
+    torch.compiler.reset()
+    model = arena.reference.native.model
+    compiled = Torch(arena, torch.compile(model, mode=_TORCH_MODES[name], dynamic=False))
+    arena.fill(timing.timing_kind(arena), 0)
+    for _ in range(2):  # the first call compiles, and the second would show a recompile
+        compiled.ready()()
+    return timing.race(arena, compiled, timing.CAREFUL)[0].median_us

@@ -1,0 +1,115 @@
+"""A problem on a device, as the parent sees it: a worker that is replaced whenever need be."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any
+
+from kerneltui.device.select import has_driver, is_emulator
+from kerneltui.judge.messages import FatalDraw, Findings, Task
+from kerneltui.judge.workers import ForkServer, Worker, WorkerLost
+from kerneltui.problem.constants import emulator_shapes
+from kerneltui.records.base import digest
+from kerneltui.records.card import EMULATOR, Card
+from kerneltui.records.errors import UserError
+from kerneltui.records.measurement import Precision, Setup, Verdict
+from kerneltui.records.problem import ProblemInfo, ProblemSource
+
+# Part of every measurement's key. Raise it when a verdict or a time could come out differently.
+JUDGE_VERSION = 1
+
+_EMULATOR_BYTES = 64 << 20
+_EMULATOR_FLOPS = 10**9
+
+
+class Bench:
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.turn = asyncio.Lock()  # callers hold it around `call`
+        self._server: ForkServer | None = None
+        self._worker: Worker | None = None
+        self._described: dict[str, ProblemInfo] = {}
+        self._no_gpu: str | None = None
+
+    async def card(self) -> Card:
+        if is_emulator(self.task.device):
+            return EMULATOR
+        card: Card
+        card, self._no_gpu = await (await self._current()).call("card", self.task.device)
+        return card
+
+    async def describe(self, problem: ProblemSource) -> ProblemInfo:
+        key = problem.model_dump_json()
+        if key not in self._described:
+            try:
+                self._described[key] = await (await self._current()).call("describe", problem)
+            except (WorkerLost, RuntimeError) as error:
+                raise UserError(f"{problem.main} cannot be loaded: {error}.") from error
+        return self._described[key]
+
+    async def vet(self, card: Card) -> Findings:
+        problem, notes = self.task.problem, []
+        if card.emulated:
+            if self.task.device == "auto" and has_driver():
+                notes.append(f"emulated, because {self._no_gpu}")
+            overrides = emulator_shapes(problem) | problem.overrides
+            problem = problem.model_copy(update={"overrides": overrides})
+            self.task = replace(self.task, problem=problem)
+        info = await self.describe(problem)
+        precision = self.task.precision or Precision.FP32
+        setup = Setup(key="", card=card, problem=info, precision=precision, notes=tuple(notes))
+        if card.emulated and (info.bytes > _EMULATOR_BYTES or info.flops > _EMULATOR_FLOPS):
+            reason = "the problem is too large to emulate; shrink it with --set NAME=VALUE"
+            findings = _with_fault(setup, Verdict.NEEDS_GPU, reason)
+        else:
+            try:
+                findings = await self.call("vet", Findings(setup))
+            except UserError:
+                raise
+            except Exception as error:
+                await self.replace_worker()
+                findings = _with_fault(setup, Verdict.UNJUDGED, str(error))
+        parts = (problem.model_dump_json(), card.name, findings.setup.precision, str(JUDGE_VERSION))
+        findings.setup = findings.setup.model_copy(update={"key": digest(*parts)})
+        return findings
+
+    async def call(self, method: str, findings: Findings, *arguments: object) -> Any:
+        while True:
+            try:
+                return await (await self._current()).call(method, self.task, findings, *arguments)
+            except FatalDraw as draw:
+                self.task = replace(self.task, fatal=self.task.fatal | {str(draw)})
+                await self.replace_worker()
+
+    @asynccontextmanager
+    async def spare_worker(self) -> AsyncIterator[Worker]:
+        worker = await self._spawn()
+        try:
+            yield worker
+        finally:
+            await worker.end()
+
+    async def replace_worker(self) -> None:
+        if self._worker:
+            await self._worker.end()
+
+    async def close(self) -> None:
+        if self._server:
+            await self._server.close()
+        self._server = None
+
+    async def _current(self) -> Worker:
+        if not (self._worker and self._worker.is_alive):
+            await self.replace_worker()
+            self._worker = await self._spawn()
+        return self._worker
+
+    async def _spawn(self) -> Worker:
+        if not (self._server and self._server.is_alive):
+            self._server = ForkServer("kerneltui.judge.device_worker")
+        return await self._server.spawn()
+
+
+def _with_fault(setup: Setup, verdict: Verdict, reason: str) -> Findings:
+    return Findings(setup.model_copy(update={"fault": verdict, "reason": reason}))

@@ -1,0 +1,79 @@
+"""The worker that compiles. It loads no torch, and its builds are cached by content."""
+
+import pickle
+import random
+import resource
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from kerneltui.candidate import limits, nvrtc
+from kerneltui.device.base import Build
+from kerneltui.device.emulator import build as emulator
+from kerneltui.judge.messages import Phase
+from kerneltui.records.base import digest
+from kerneltui.records.errors import UserError
+from kerneltui.records.files import write_atomically
+from kerneltui.records.paths import cache_dir
+from kerneltui.records.problem import Scalar
+
+_CACHE_FORMAT = "1"
+_CACHED_BUILDS = 5000
+_MOST_MEMORY = 8 << 30  # a macro or a template can expand without end
+
+
+class Handler:
+    def __init__(self, announce: Callable[[Phase], None]) -> None:
+        self._announce = announce
+        with suppress(ValueError):  # the limit is already lower
+            resource.setrlimit(resource.RLIMIT_DATA, (_MOST_MEMORY, _MOST_MEMORY))
+
+    def check_tools(self, capability: int, emulated: bool) -> None:
+        if capability not in nvrtc.architectures():
+            raise UserError(
+                f"NVRTC {nvrtc.version()} cannot compile for sm_{capability}. Install the CUDA "
+                "version that suits this card: kerneltui[cu12] or kerneltui[cu13]."
+            )
+        if emulated:
+            emulator.host_compiler()
+
+    def build(
+        self,
+        source: str,
+        macros: dict[str, Scalar],
+        kernels: Sequence[str],
+        arch: str,
+        line_info: bool,
+    ) -> Build:
+        key = digest(nvrtc.compiler_identity(), source, repr((macros, kernels, arch, line_info)))
+        binary = self._cached(
+            key,
+            lambda: pickle.dumps(nvrtc.compile_source(source, macros, kernels, arch, line_info)),
+        )
+        return Build(pickle.loads(binary))
+
+    def build_for_host(
+        self, source: str, macros: dict[str, Scalar], kernels: Sequence[str]
+    ) -> bytes:
+        key = digest(emulator.build_version(), source, repr((macros, kernels)))
+        seconds = limits.COMPILE_SECONDS - 1
+        return self._cached(key, lambda: emulator.build(source, macros, kernels, seconds))
+
+    def _cached(self, key: str, make: Callable[[], bytes]) -> bytes:
+        path = cache_dir() / "builds" / digest(_CACHE_FORMAT, key)
+        with suppress(OSError):
+            checksum, _, content = path.read_bytes().partition(b"\n")
+            if checksum.decode(errors="replace") == digest(content):
+                return content
+        self._announce(Phase("compiling", limits.COMPILE_SECONDS, candidate_runs=True))
+        content = make()
+        with suppress(UserError, OSError):  # a cache that cannot be written only costs time
+            write_atomically(path, f"{digest(content)}\n".encode() + content)
+            if random.random() < 0.01:
+                _prune(path.parent)
+        return content
+
+
+def _prune(folder: Path) -> None:
+    for path in sorted(folder.iterdir(), key=lambda path: -path.stat().st_mtime)[_CACHED_BUILDS:]:
+        path.unlink()

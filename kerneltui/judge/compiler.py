@@ -1,0 +1,114 @@
+"""From a candidate's source to a checked build, on a pool of workers."""
+
+import asyncio
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from kerneltui.candidate import limits
+from kerneltui.candidate.errors import CompileError, NeedsGpu
+from kerneltui.candidate.launches import make_launches
+from kerneltui.candidate.plan import Plan, parse_plan
+from kerneltui.candidate.resolve import Resolved, resolve
+from kerneltui.device.base import Build
+from kerneltui.judge.messages import KernelJob
+from kerneltui.judge.workers import ForkServer, Worker, WorkerLost
+from kerneltui.records.base import digest
+from kerneltui.records.card import Card
+from kerneltui.records.measurement import LaunchReport, TunedValues
+from kerneltui.records.problem import ProblemInfo
+
+_MOST_WORKERS = 16
+
+
+@dataclass(frozen=True)
+class Compiled:
+    job: KernelJob
+    resolved: Resolved
+    reports: tuple[LaunchReport, ...]
+    fingerprint: str
+    obstacle: str = ""  # why the card cannot run it
+
+
+class Compiler:
+    def __init__(self) -> None:
+        self._server: ForkServer | None = None
+        self._idle: list[Worker] = []
+        self._places = asyncio.Semaphore(min(len(os.sched_getaffinity(0)), _MOST_WORKERS))
+
+    async def check_tools(self, card: Card) -> None:
+        await self._call("check_tools", card.capability, card.emulated)
+
+    async def compile(
+        self,
+        source: str,
+        tuned: TunedValues,
+        info: ProblemInfo,
+        card: Card,
+        line_info: bool = False,
+    ) -> Compiled:
+        """Raises PlanError or CompileError."""
+        resolved = resolve(parse_plan(source), tuned, info, card)
+        arch, obstacle = _architecture(resolved.scope.plan, card)
+        arguments = (source, resolved.macros, resolved.kernels, arch, line_info)
+        try:
+            build: Build = await self._call("build", *arguments)
+        except WorkerLost as lost:
+            if not lost.candidates_fault:
+                raise
+            limit = f"it took longer than the limit of {limits.COMPILE_SECONDS} s to compile"
+            raise CompileError(
+                limit if lost.timed_out else f"the compiler failed: {lost}"
+            ) from None
+        launches = make_launches(resolved, build.binary, card)
+        # What depends on the card's capacity is not known yet, so its text stands in for it.
+        written = repr(resolved.scope.plan.launch)
+        open_ended = (written, resolved.macros) if "MAX_" in written else None
+        evaluated = repr((launches, resolved.scratch, resolved.zero, open_ended))
+        return Compiled(
+            job=KernelJob(source, tuned, build),
+            resolved=resolved,
+            reports=tuple(launch.report for launch in launches),
+            fingerprint=digest(build.binary.cubin, evaluated),
+            obstacle=obstacle,
+        )
+
+    async def for_emulator(self, compiled: Compiled) -> KernelJob:
+        """Raises NeedsGpu."""
+        job, resolved = compiled.job, compiled.resolved
+        if resolved.scope.plan.tensor_map or any(step.cooperative for step in resolved.steps):
+            raise NeedsGpu("the emulator has no tensor maps or cooperative launches")
+        library = await self._call("build_for_host", job.source, resolved.macros, resolved.kernels)
+        return KernelJob(job.source, job.tuned, Build(job.build.binary, library))
+
+    async def close(self) -> None:
+        if self._server:
+            await self._server.close()
+        self._server, self._idle = None, []
+
+    async def _call(self, method: str, *arguments: object) -> Any:
+        async with self._places:
+            if not (self._server and self._server.is_alive):
+                self._server = ForkServer("kerneltui.judge.compile_worker")
+            self._idle = [worker for worker in self._idle if worker.is_alive]
+            worker = self._idle.pop() if self._idle else await self._server.spawn()
+            try:
+                return await worker.call(method, *arguments)
+            finally:
+                self._idle.append(worker)
+
+
+def _architecture(plan: Plan, card: Card) -> tuple[str, str]:
+    """`sm_80` means that or newer; `sm_90a`, exactly that; `sm_100f`, that family."""
+    wanted = re.fullmatch(r"sm_(\d+)([af]?)", plan.arch or "sm_0")
+    assert wanted
+    least, suffix = int(wanted[1]), wanted[2]
+    fits = {
+        "": card.capability >= least,
+        "a": card.capability == least,
+        "f": card.capability >= least and card.capability // 10 == least // 10,
+    }[suffix]
+    if not fits:
+        return wanted[0], f"it needs {wanted[0]}, which {card.label} is not"
+    return wanted[0] if suffix else f"sm_{card.capability}", ""

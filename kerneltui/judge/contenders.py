@@ -1,0 +1,107 @@
+"""Whatever is run on the arena's data to be checked or timed: a kernel, or torch itself."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+
+from kerneltui.candidate.errors import PlanError
+from kerneltui.candidate.plan import parse_plan
+from kerneltui.candidate.resolve import resolve
+from kerneltui.judge.arena import Arena
+from kerneltui.judge.buffers import POISONS, Buffer
+from kerneltui.judge.messages import KernelJob
+from kerneltui.problem.rounding import EVERYWHERE, HALF_DTYPES
+from kerneltui.problem.state import Tensors
+from kerneltui.records.measurement import Precision
+
+_EMULATOR_SCRATCH_BYTES = 1 << 30
+
+
+class Contender(ABC):
+    all_streams = False  # whether it could put work on a stream other than ours
+
+    def __init__(self, arena: Arena) -> None:
+        self.arena = arena
+        self.written: dict[str, Buffer] = {}  # its own outputs and scratch
+
+    @abstractmethod
+    def ready(self) -> Callable[[], Any]:
+        """Prepares, untimed, for the data that is there now, and returns the call to time."""
+
+    @abstractmethod
+    def results(self, returned: Any) -> Tensors:
+        """The outputs and the updated inputs of the last call."""
+
+
+class Kernels(Contender):
+    def __init__(self, arena: Arena, job: KernelJob) -> None:
+        super().__init__(arena)
+        device, plan = arena.device, parse_plan(job.source)
+        resolved = resolve(plan, job.tuned, arena.info, device.card)
+        scratch_bytes = sum(tensor.nbytes for tensor in resolved.scratch)
+        if scratch_bytes > (device.card.memory_bytes or _EMULATOR_SCRATCH_BYTES):
+            raise PlanError(f"scratch: {scratch_bytes:,} bytes are more than the device has")
+        for tensor in (*arena.info.outputs, *resolved.scratch):
+            self.written[tensor.name] = Buffer(tensor, device.torch_device)
+        buffers = arena.buffers | self.written
+        addresses = {name: buffer.address for name, buffer in buffers.items()}
+        self.program = device.load(resolved, job.build, addresses)
+        self._zeroed = [self.written[name].bytes for name in resolved.zero]
+        self._results = {name: buffers[name].tensor for name in arena.checked}
+        self._poisons = itertools.cycle(POISONS)
+
+    def ready(self) -> Callable[[], None]:
+        pattern = next(self._poisons)
+        for buffer in self.written.values():
+            buffer.poison(pattern)
+        return self._run
+
+    def results(self, returned: None) -> Tensors:
+        return self._results
+
+    def clear(self) -> None:
+        for zeroed in self._zeroed:
+            zeroed.zero_()
+
+    def _run(self) -> None:
+        self.clear()
+        for launch in self.program.launches:
+            launch()
+
+
+class Torch(Contender):
+    """The reference as a baseline: as it is, compiled (`function`), or at a lower precision."""
+
+    def __init__(
+        self,
+        arena: Arena,
+        function: Callable[..., Any] | None = None,
+        precision: Precision | None = None,
+    ) -> None:
+        super().__init__(arena)
+        self._function, self._precision = function, precision
+        self._inputs: Tensors = {}
+
+    def ready(self) -> Callable[[], Any]:
+        reference = self.arena.reference
+        reference.native.state.load(self.arena.data)
+        self._inputs = reference.private_inputs(self.arena.data)
+        call = reference.native.bind(self._inputs, self._function)
+        flags = EVERYWHERE if self._precision else reference.default_tf32
+
+        def run() -> Any:
+            with flags.applied(), self._autocast():
+                return call()
+
+        return run
+
+    def results(self, returned: Any) -> Tensors:
+        return self.arena.reference.results(returned, self._inputs)
+
+    def _autocast(self) -> AbstractContextManager[Any]:
+        half = HALF_DTYPES.get(self._precision) if self._precision else None
+        return torch.autocast(self.arena.device.torch_device.type, half) if half else nullcontext()

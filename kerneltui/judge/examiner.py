@@ -1,0 +1,173 @@
+"""Deciding whether a contender is right, one kind of input at a time."""
+
+import secrets
+
+import torch
+from torch import Tensor
+
+from kerneltui.candidate.errors import CandidateError
+from kerneltui.judge import bounds, ties
+from kerneltui.judge.arena import Arena, Undefined
+from kerneltui.judge.bounds import Bound
+from kerneltui.judge.buffers import POISONS, first_broken, is_poison, place_in
+from kerneltui.judge.contenders import Contender
+from kerneltui.judge.deviation import Deviation
+from kerneltui.judge.evidence import Evidence, draws_needed, joined
+from kerneltui.problem.kinds import GIVEN, HUGE, Kind
+from kerneltui.problem.state import Tensors
+from kerneltui.records.measurement import Precision, Trial, Verdict
+
+
+class WrongResult(CandidateError):
+    verdict = Verdict.WRONG
+
+
+class StrayWrite(WrongResult):
+    """Other memory may be damaged too."""
+
+
+def fresh_seed() -> int:
+    return secrets.randbits(48)
+
+
+class Examiner:
+    def __init__(self, arena: Arena, contender: Contender) -> None:
+        self._arena, self._contender = arena, contender
+        self._allowed = arena.findings.setup.precision
+        self._is_paper = self._allowed is Precision.PAPER
+        self._calls = 0
+        self.reached = self._allowed if self._is_paper else arena.findings.strictest
+        self.trials: list[Trial] = []
+
+    def try_every_kind(self) -> None:
+        """Raises WrongResult at the first that fails."""
+        has_float16 = any(tensor.dtype == "float16" for tensor in self._arena.info.inputs)
+        for kind in (GIVEN,) if self._is_paper else self._arena.inputs.kinds:
+            if kind is HUGE and has_float16:
+                self.trials.append(Trial(kind=kind.name, skipped="it is beyond float16's range"))
+            else:
+                self._try(kind, kind.name, {})
+
+    def audit(self, kind: Kind, seed: int, got: Tensors) -> None:
+        """The full check, on what a timed call gave."""
+        label = f"{kind.name} (timed)"
+        self.trials = [trial for trial in self.trials if trial.kind != label]
+        self._try(kind, label, {seed: self._kept(got)})
+
+    def _try(self, kind: Kind, label: str, given: dict[int, Tensors]) -> None:
+        arena, truths, results, cause = self._arena, [], {}, ""
+        for seed in [*given, *(fresh_seed() for _ in range(draws_needed(arena) - len(given)))]:
+            arena.fill(kind, seed)
+            try:
+                truth = arena.reference.default(arena.data) if self._is_paper else arena.truth(kind)
+            except Undefined as undefined:
+                cause = str(undefined)
+                continue
+            truths.append(truth)
+            results[seed] = given.get(seed) or self._run(kind, seed)
+        if not results:
+            self.trials.append(Trial(kind=label, skipped=cause))
+            return
+        evidence = Evidence(arena, kind, list(results), joined(truths))
+        got = joined(list(results.values()))
+        del truths, results, truth
+        weigh = self._weigh_as_the_paper if self._is_paper else self._weigh
+        trials = [weigh(evidence, label, name, got[name]) for name in arena.checked]
+        self.trials.append(max(trials, key=lambda trial: (not trial.skipped, trial.error or 0)))
+
+    def _run(self, kind: Kind, seed: int) -> Tensors:
+        arena, contender = self._arena, self._contender
+        call = contender.ready()
+        self._calls += 1
+        changing = (*arena.info.updated_inputs, *arena.info.updated_buffers, *contender.written)
+        buffers = arena.buffers | contender.written
+        for name, buffer in buffers.items():
+            # Unlike patterns, or copying from past one end to past another would not show.
+            pattern = POISONS[(self._calls + (name in contender.written)) % len(POISONS)]
+            buffer.seal(pattern, read_only=name not in changing)
+        with arena.candidate_running(kind):
+            returned = call()
+        if broken := first_broken(buffers.values()):
+            if stray := broken.stray_write():
+                raise StrayWrite(f"on the input '{kind.name}', {stray}")
+            raise WrongResult(self._changed_input(kind, seed, broken.info.name))
+        return self._kept(contender.results(returned))
+
+    def _kept(self, results: Tensors) -> Tensors:
+        """Copies of those that the next draw would overwrite."""
+        arena = self._arena
+        overwritten = results if draws_needed(arena) > 1 else arena.data
+        return {n: tensor.clone() if n in overwritten else tensor for n, tensor in results.items()}
+
+    def _changed_input(self, kind: Kind, seed: int, name: str) -> str:
+        buffer = self._arena.buffers[name]
+        after = buffer.tensor.reshape(-1).clone()
+        self._arena.fill(kind, seed)
+        before = buffer.tensor.reshape(-1)
+        place = (
+            int((after.view(torch.uint8) != buffer.bytes).byte().argmax()) // after.element_size()
+        )
+        return (
+            f"on the input '{kind.name}', it changed {place_in(buffer.info, place)} from "
+            f"{_shown(before[place])} to {_shown(after[place])}; the reference leaves {name} as it is"
+        )
+
+    def _weigh(self, evidence: Evidence, label: str, name: str, got: Tensor) -> Trial:
+        error = evidence.deviation(name, got)
+        first, last = map(bounds.CLASSES.index, (self.reached, self._allowed))
+        for precision in bounds.CLASSES[first : last + 1]:
+            self.reached = precision
+            bound = evidence.bound(name, precision, error)
+            jumps = ties.can_jump(self._arena.info, self._arena.checked[name])
+            if jumps and not bound.holds(error.norm, error.worst) and not bound.is_loose:
+                evidence.settle_ties(name, got, precision, bound.worst)
+                error = evidence.deviation(name, got)
+            # However loose the bound, NaN is wrong where torch at this precision is finite.
+            if bound.is_loose and (error.is_finite or bound.holds(error.norm, error.worst)):
+                return Trial(kind=label, skipped=_why_loose(bound, precision))
+            if bound.holds(error.norm, error.worst):
+                return Trial(kind=label, error=error.norm, bound=bound.norm)
+        self.trials.append(Trial(kind=label, error=error.norm, bound=bound.norm))
+        raise WrongResult(
+            self._mismatch(evidence, label, name, got, error.place)
+            + _excess(error, bound, precision)
+        )
+
+    def _weigh_as_the_paper(self, evidence: Evidence, label: str, name: str, got: Tensor) -> Trial:
+        tolerance = bounds.PAPER_TOLERANCE
+        close = torch.isclose(got, evidence.truth[name].to(got.dtype), tolerance, tolerance)
+        trial = Trial(kind=label, error=evidence.deviation(name, got).norm)
+        if close.all():
+            return trial
+        self.trials.append(trial)
+        mismatch = self._mismatch(evidence, label, name, got, int(close.byte().argmin()))
+        raise WrongResult(f"{mismatch}; the bound is allclose at {tolerance}")
+
+    def _mismatch(self, evidence: Evidence, label: str, name: str, got: Tensor, place: int) -> str:
+        info, shown = self._arena.checked[name], _shown(got[place])
+        if is_poison(got[place]):
+            shown += " (the poison that it started with: never written, or not in `zero`)"
+        update = " (the reference updates it in place)" if name in self._arena.data else ""
+        expected = _shown(evidence.truth[name][place])
+        return f"on the input '{label}', {place_in(info, place)} is {shown}, expected {expected}{update}"
+
+
+def _shown(element: Tensor) -> str:
+    if element.dtype is torch.bool:
+        return str(element.view(torch.uint8).item())
+    return f"{element.item():.7g}" if element.is_floating_point() else str(element.item())
+
+
+def _excess(error: Deviation, bound: Bound, precision: Precision) -> str:
+    if not error.worst:
+        return f"; {error.norm:.2%} of the elements differ, and the bound is {bound.norm:.2%}"
+    return (
+        f"; the relative error is {error.norm:.1e} overall and {error.worst:.1e} at that element, "
+        f"and the {precision} bound is {bound.norm:.1e} and {bound.worst:.1e}"
+    )
+
+
+def _why_loose(bound: Bound, precision: Precision) -> str:
+    if bounds.UNBOUNDED.worst in bound:
+        return f"it is beyond the range of {precision}"
+    return f"torch's own error at {precision} would widen the bound to {bound.norm:.0%}"

@@ -1,0 +1,298 @@
+"""The judge: it compiles, checks and times candidates for one problem on one device."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Literal, Self
+
+from kerneltui.candidate.errors import CandidateError, NeedsGpu
+from kerneltui.device.select import check_spelling
+from kerneltui.judge import nvidia_tools, roofline
+from kerneltui.judge.bench import Bench
+from kerneltui.judge.compiler import Compiled, Compiler
+from kerneltui.judge.messages import Findings, Goal, Job, Outcome, Task
+from kerneltui.judge.workers import WorkerLost
+from kerneltui.records.card import Card
+from kerneltui.records.errors import UserError
+from kerneltui.records.measurement import (
+    CompileMode,
+    Measurement,
+    Precision,
+    Profile,
+    Setup,
+    Timing,
+    TunedValues,
+    Verdict,
+)
+from kerneltui.records.problem import ProblemInfo, ProblemSource, PythonSource
+
+Stage = Literal["compiling", "judging"]
+
+_COMPILED_BASELINES = {
+    CompileMode.OFF: (),
+    CompileMode.DEFAULT: ("compile",),
+    CompileMode.MAX_AUTOTUNE: ("compile", "max-autotune"),
+}
+
+
+class Judge:
+    """`async with Judge(...) as judge`. Workers start on first use, and leaving ends them all.
+
+    Call `measure` for many candidates at once: they compile in parallel and take turns on the
+    device. Cancelling a call abandons its work. A bad candidate never raises; bad input or a
+    missing tool raises UserError.
+    """
+
+    def __init__(
+        self,
+        problem: ProblemSource,
+        device: str = "auto",
+        precision: Precision | None = None,
+        timeout_s: float | None = None,
+    ) -> None:
+        check_spelling(device)
+        self._problem = problem
+        self._bench = Bench(Task(problem, device, precision, timeout_s))
+        self._compiler = Compiler()
+        self._card: Card | None = None
+        self._findings: Findings | None = None
+        self._in_flight = 0
+        self._lull = asyncio.Event()
+        self._lull.set()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await asyncio.gather(self._bench.close(), self._compiler.close())
+
+    async def card(self) -> Card:
+        """What the device resolves to, without vetting."""
+        if self._card is None:
+            async with self._bench.turn:
+                self._card = self._card or await self._bench.card()
+        return self._card
+
+    async def describe(self) -> ProblemInfo:
+        """At full size, with nothing allocated."""
+        async with self._bench.turn:
+            return await self._bench.describe(self._problem)
+
+    async def prepare(self) -> Setup:
+        """Vets the problem and times eager torch, once."""
+        return (await self._vetted()).setup
+
+    async def measure(
+        self,
+        source: str,
+        tuned: TunedValues | None = None,
+        *,
+        best: Callable[[], Timing | None] = lambda: None,
+        known: Mapping[str, Measurement] | None = None,
+        on_stage: Callable[[Stage], None] = lambda stage: None,
+    ) -> Measurement:
+        """Compiles, checks and times. On the emulator this runs the code on the host.
+
+        `best` gives the time to beat: a challenger is timed again, a hopeless one only briefly.
+        `known` maps fingerprints to measurements; a hit comes back with `repeat` set.
+        """
+        return await self._measure(source, tuned or {}, lambda: Goal(best()), known, on_stage)
+
+    async def probe(self, source: str, tuned: TunedValues) -> Measurement:
+        """For the tuner: a short timing with only a sampled check. It is not a verdict."""
+        return await self._measure(source, tuned, lambda: Goal(probe=True), None, lambda _: None)
+
+    async def measure_solution(self, solution: PythonSource) -> Measurement:
+        """A KernelBench solution, on the same inputs and clock."""
+        with self._busy():
+            setup = await self.prepare()
+            if setup.fault:
+                return _stamped(Measurement(verdict=setup.fault, reason=setup.reason), setup)
+            async with self._bench.turn:
+                return _stamped(await _verdict_of(self._run(solution, Goal())), setup)
+
+    async def compile_only(
+        self, source: str, tuned: TunedValues, info: ProblemInfo, card: Card
+    ) -> Measurement:
+        """Runs nothing and needs no torch. At best the verdict is `needs_gpu`."""
+
+        async def compile_it() -> Measurement:
+            compiled = await self._compiler.compile(source, tuned, info, card)
+            reason = compiled.obstacle or "it compiled, and waits for a GPU"
+            return _annotated(Measurement(verdict=Verdict.NEEDS_GPU, reason=reason), compiled)
+
+        return await _verdict_of(compile_it())
+
+    async def listing(
+        self, source: str, tuned: TunedValues, info: ProblemInfo, card: Card
+    ) -> tuple[str, str]:
+        """PTX and SASS or, in their place, why there is none. Runs nothing and needs no torch."""
+        try:
+            binary = (await self._compiler.compile(source, tuned, info, card)).job.build.binary
+        except (CandidateError, WorkerLost) as error:
+            return (f"// It does not compile: {error}",) * 2
+        return binary.ptx, await asyncio.to_thread(nvidia_tools.disassemble, binary.cubin)
+
+    async def baselines(self, mode: CompileMode) -> Setup:
+        """The setup with torch.compile's times. Start it beside `measure`: it waits for a lull."""
+        findings = await self._vetted()
+        setup = findings.setup
+        wanted = [name for name in _COMPILED_BASELINES[mode] if name not in setup.baselines_us]
+        if setup.fault or setup.card.emulated or not wanted:
+            return setup
+        async with self._bench.spare_worker() as worker:
+            try:
+                await worker.call("load_compiler")
+                for name in wanted:
+                    while self._in_flight:
+                        await self._lull.wait()
+                    async with self._bench.turn:
+                        time_us = await worker.call(
+                            "time_compiled", self._bench.task, findings, name
+                        )
+                    times = {**setup.baselines_us, name: time_us}
+                    setup = setup.model_copy(update={"baselines_us": times})
+            except Exception as error:
+                notes = (*setup.notes, f"torch.compile gave no baseline: {error}"[:400])
+                setup = setup.model_copy(update={"notes": notes})
+        findings.setup = setup
+        return setup
+
+    async def sanitize(self, source: str, tuned: TunedValues, passed: Measurement) -> Measurement:
+        """What compute-sanitizer makes of a kernel that has passed."""
+        findings = await self._vetted()
+        setup = findings.setup
+        found = nvidia_tools.Sanitized(notes=("not sanitized: compute-sanitizer needs a GPU",))
+        if not setup.card.emulated:
+            compiled = await self._compiler.compile(source, tuned, setup.problem, setup.card, True)
+            async with self._bench.turn:
+                found = await self._bench.call("sanitize", findings, compiled.job)
+                await self._bench.replace_worker()  # with any tool that outlived its time
+        if found.fault:
+            wrong = Measurement(verdict=Verdict.WRONG, reason=found.fault, launches=passed.launches)
+            return _stamped(wrong, setup)
+        return passed.model_copy(update={"warnings": (*passed.warnings, *found.notes)})
+
+    async def profile(self, source: str, tuned: TunedValues) -> Profile:
+        findings = await self._vetted()
+        setup = findings.setup
+        if setup.fault or setup.card.emulated:
+            return Profile(unavailable=setup.reason or "Nsight Compute needs a GPU")
+        try:
+            compiled = await self._compiler.compile(source, tuned, setup.problem, setup.card)
+            async with self._bench.turn:
+                profile: Profile = await self._bench.call("profile", findings, compiled.job)
+        except Exception as error:
+            return Profile(unavailable=str(error))
+        return profile
+
+    async def _vetted(self) -> Findings:
+        if self._findings is None:
+            card = await self.card()
+            async with self._bench.turn:
+                if self._findings is None:
+                    tools = asyncio.create_task(self._compiler.check_tools(card))
+                    try:
+                        findings = await self._bench.vet(card)
+                    finally:
+                        await tools
+                    self._findings = findings
+        return self._findings
+
+    async def _measure(
+        self,
+        source: str,
+        tuned: TunedValues,
+        goal: Callable[[], Goal],
+        known: Mapping[str, Measurement] | None,
+        on_stage: Callable[[Stage], None],
+    ) -> Measurement:
+        async def run(compiled: Compiled) -> Measurement:
+            if compiled.obstacle:
+                raise NeedsGpu(compiled.obstacle)
+            if setup.fault:
+                return Measurement(verdict=setup.fault, reason=setup.reason)
+            job = (
+                await self._compiler.for_emulator(compiled) if setup.card.emulated else compiled.job
+            )
+            async with self._bench.turn:
+                if known and (seen := known.get(compiled.fingerprint)) and seen.setup == setup.key:
+                    return seen.model_copy(update={"repeat": True})
+                on_stage("judging")
+                return await self._run(job, goal())
+
+        async def compile_and_run() -> Measurement:
+            on_stage("compiling")
+            compiled = await self._compiler.compile(source, tuned, setup.problem, setup.card)
+            return _annotated(await _verdict_of(run(compiled)), compiled)
+
+        with self._busy():
+            setup = await self.prepare()
+            if setup.fault is Verdict.BAD_PROBLEM:
+                return _stamped(Measurement(verdict=setup.fault, reason=setup.reason), setup)
+            measurement = await _verdict_of(compile_and_run())
+            return _stamped(measurement, await self.prepare())
+
+    async def _run(self, job: Job, goal: Goal) -> Measurement:
+        """The caller holds the bench's turn."""
+        try:
+            outcome: Outcome = await self._bench.call("judge", await self._vetted(), job, goal)
+        except Exception:
+            await self._bench.replace_worker()
+            raise
+        if outcome.tainted:
+            await self._bench.replace_worker()
+        return outcome.measurement
+
+    @contextmanager
+    def _busy(self) -> Iterator[None]:
+        self._in_flight += 1
+        self._lull.clear()
+        try:
+            yield
+        finally:
+            self._in_flight -= 1
+            if not self._in_flight:
+                self._lull.set()
+
+
+async def _verdict_of(work: Awaitable[Measurement]) -> Measurement:
+    try:
+        return await work
+    except CandidateError as error:
+        return Measurement(verdict=error.verdict, reason=error.reason, line=error.line)
+    except WorkerLost as lost:
+        fault = Verdict.TIMEOUT if lost.timed_out else Verdict.CRASH
+        return Measurement(
+            verdict=fault if lost.candidates_fault else Verdict.UNJUDGED, reason=str(lost)
+        )
+    except UserError:
+        raise
+    except Exception as error:
+        return Measurement(verdict=Verdict.UNJUDGED, reason=str(error) or repr(error))
+
+
+def _annotated(measurement: Measurement, compiled: Compiled) -> Measurement:
+    warnings = dict.fromkeys((*measurement.warnings, *compiled.job.build.binary.notes))
+    return measurement.model_copy(
+        update={
+            "fingerprint": compiled.fingerprint,
+            "launches": measurement.launches or compiled.reports,
+            "warnings": tuple(warnings),
+        }
+    )
+
+
+def _stamped(measurement: Measurement, setup: Setup) -> Measurement:
+    if measurement.repeat:
+        return measurement
+    baselines = setup.baselines_us | measurement.baselines_us if measurement.timing else {}
+    return roofline.with_rates(measurement, setup).model_copy(
+        update={
+            "setup": setup.key,
+            "device": setup.card.label,
+            "emulated": setup.card.emulated,
+            "precision": setup.precision,
+            "baselines_us": baselines,
+        }
+    )

@@ -1,0 +1,79 @@
+"""What passes between the judge and its workers."""
+
+import pickle
+import struct
+from dataclasses import dataclass, field
+
+from kerneltui.device.base import Build
+from kerneltui.records.measurement import Measurement, Precision, Setup, Timing, TunedValues
+from kerneltui.records.problem import ProblemSource, PythonSource
+
+HEADER = struct.Struct("<Q")  # the length of the pickle that follows
+
+
+def framed(message: object) -> bytes:
+    body = pickle.dumps(message)
+    return HEADER.pack(len(body)) + body
+
+
+@dataclass(frozen=True)
+class Phase:
+    """What a worker is about to do, so that its death or silence is blamed on the right party."""
+
+    doing: str
+    seconds: float | None = 900
+    candidate_runs: bool = False
+
+
+@dataclass(frozen=True)
+class Task:
+    """A problem to be judged on a device."""
+
+    problem: ProblemSource
+    device: str
+    precision: Precision | None
+    timeout_s: float | None
+    fatal: frozenset[str] = frozenset()  # draws on which the reference ruined an earlier worker
+
+
+@dataclass
+class Findings:
+    """What vetting found, so that a replacement worker need not look again."""
+
+    setup: Setup
+    strictest: Precision = Precision.FP32  # the class of the problem's own dtypes
+    has_float64: bool = True
+    domains: dict[str, str] = field(default_factory=dict)
+    sentinels: dict[str, float] = field(default_factory=dict)  # by output: a mask's "infinity"
+    timing_kind: str = ""
+    eager_error: float = 0.0
+
+
+@dataclass(frozen=True)
+class KernelJob:
+    source: str
+    tuned: TunedValues
+    build: Build
+
+
+Job = KernelJob | PythonSource  # a kernel, or a KernelBench solution
+
+
+@dataclass(frozen=True)
+class Outcome:
+    measurement: Measurement
+    tainted: bool = False  # the worker's memory or context can no longer be trusted
+
+
+@dataclass(frozen=True)
+class Goal:
+    best: Timing | None = None
+    probe: bool = False  # only a short timing, for the tuner
+
+
+class FatalDraw(Exception):
+    """The reference failed on this draw, such as by a device assertion, and ruined the context."""
+
+
+class OutOfMemory(Exception):
+    pass

@@ -1,0 +1,126 @@
+"""compute-sanitizer, Nsight Compute and the disassembler, where they are installed."""
+
+import csv
+import os
+import pickle
+import re
+import signal
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from kerneltui.candidate.headers import toolkit_program
+from kerneltui.judge.messages import Findings, KernelJob, Task
+from kerneltui.judge.workers import python_module
+from kerneltui.records.measurement import Profile
+
+_SECONDS = 240
+_PROFILED_LAUNCHES = 16
+_COUNTERS = {
+    "gpu__time_duration.sum": "time",
+    "gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed": "DRAM throughput",
+    "lts__throughput.avg.pct_of_peak_sustained_elapsed": "L2 throughput",
+    "l1tex__throughput.avg.pct_of_peak_sustained_elapsed": "L1 and shared throughput",
+    "sm__throughput.avg.pct_of_peak_sustained_elapsed": "SM throughput",
+    "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed": "tensor cores active",
+    "sm__warps_active.avg.pct_of_peak_sustained_active": "achieved occupancy",
+    "lts__t_sector_hit_rate.pct": "L2 hit rate",
+    "l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum": "shared bank conflicts",
+    **{
+        f"smsp__warp_issue_stalled_{cause}_per_warp_active.pct": f"stalled on {label}"
+        for cause, label in (
+            ("long_scoreboard", "global memory"),
+            ("short_scoreboard", "shared memory"),
+            ("barrier", "barriers"),
+            ("math_pipe_throttle", "the math pipes"),
+        )
+    },
+}
+
+
+@dataclass(frozen=True)
+class Sanitized:
+    fault: str = ""
+    notes: tuple[str, ...] = ()
+
+
+def sanitize(task: Task, findings: Findings, job: KernelJob) -> Sanitized:
+    program = toolkit_program("compute-sanitizer")
+    if program is None:
+        return Sanitized(
+            notes=("not sanitized: compute-sanitizer (CUDA toolkit) is not installed",)
+        )
+    only = [f"--kernel-name=kns={kernel.symbol}" for kernel in job.build.binary.kernels.values()]
+    notes = []
+    for tool in ("memcheck", "racecheck"):
+        options = [f"--tool={tool}", "--print-limit=1", "--show-backtrace=no"]
+        options += ["--report-api-errors=no", "--padding=256"] if tool == "memcheck" else []
+        status, output = _replay([program, *options, *only], task, findings, job)
+        report = [line.lstrip("= ") for line in output.splitlines() if line.startswith("=====")]
+        errors = re.search(r"(?:ERROR SUMMARY: |displayed \()(\d+) error", output)
+        if errors and int(errors[1]) and "candidate.cu" in output:
+            found = " ".join(line for line in report[1:6] if line and "SUMMARY" not in line)
+            return Sanitized(fault=f"compute-sanitizer's {tool}: {found[:600]}")
+        outcome = "is clean" if status == 0 and errors else f"did not finish: {_last_words(output)}"
+        notes.append(f"compute-sanitizer's {tool} {outcome}")
+    return Sanitized(notes=tuple(notes))
+
+
+def profile(task: Task, findings: Findings, job: KernelJob) -> Profile:
+    program = toolkit_program("ncu")
+    if program is None:
+        return Profile(unavailable="Nsight Compute (ncu) is not installed")
+    symbols = "|".join(kernel.symbol for kernel in job.build.binary.kernels.values())
+    command = [program, "--csv", "--clock-control=none", f"--metrics={','.join(_COUNTERS)}"]
+    command += ["--kernel-name-base=mangled", f"--kernel-name=regex:^({symbols})$"]
+    _, output = _replay([*command, f"--launch-count={_PROFILED_LAUNCHES}"], task, findings, job)
+    return read_profile(output)
+
+
+def read_profile(output: str) -> Profile:
+    if "ERR_NVGPUCTRPERM" in output:
+        return Profile(unavailable="the driver lets only administrators read the counters")
+    launches: dict[str, tuple[str, dict[str, str]]] = {}
+    for row in csv.DictReader(line for line in output.splitlines() if line.startswith('"')):
+        _, counters = launches.setdefault(row["ID"], (row["Kernel Name"].partition("(")[0], {}))
+        if row["Metric Name"] in _COUNTERS and row["Metric Value"] != "n/a":
+            value = f"{row['Metric Value']} {row['Metric Unit']}".strip()
+            counters[_COUNTERS[row["Metric Name"]]] = value
+    if not launches:
+        return Profile(unavailable=f"Nsight Compute gave no counters: {_last_words(output)}")
+    return Profile(counters=tuple(launches.values()))
+
+
+def disassemble(cubin: bytes) -> str:
+    program = toolkit_program("nvdisasm")
+    if program is None:
+        return "// SASS needs nvdisasm, from the CUDA toolkit."
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        Path(file.name).write_bytes(cubin)
+        return _run([program, "--print-code", file.name])[1]
+
+
+def _replay(tool: list[str], task: Task, findings: Findings, job: KernelJob) -> tuple[int, str]:
+    with tempfile.NamedTemporaryFile(suffix=".pickle") as file:
+        Path(file.name).write_bytes(pickle.dumps((task, findings, job)))
+        return _run([*tool, *python_module("kerneltui.judge.replay"), file.name])
+
+
+def _run(command: list[str]) -> tuple[int, str]:
+    # Without torch's cache, each tensor is an allocation of its own, whose ends the tools know.
+    environment = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        try:
+            done = subprocess.run(
+                command, stdout=log, stderr=log, env=environment, timeout=_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            return -signal.SIGKILL, f"it took over {_SECONDS} s; shrink the problem with --set"
+        log.seek(0)
+        return done.returncode, log.read()
+
+
+def _last_words(output: str) -> str:
+    lines = output.strip().splitlines() or ["no output"]
+    return next((line for line in lines if "rror" in line or "ERROR" in line), lines[-1])[:300]

@@ -1,0 +1,134 @@
+"""An existing KernelBench solution (`ModelNew`) as a contender. It is the user's trusted code."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kerneltui.candidate.errors import CompileError, KernelFault, NeedsGpu
+from kerneltui.judge.arena import Arena
+from kerneltui.judge.buffers import POISONS
+from kerneltui.judge.contenders import Contender
+from kerneltui.judge.examiner import WrongResult
+from kerneltui.judge.messages import Phase
+from kerneltui.problem.constants import constants
+from kerneltui.problem.describe import dtype_name
+from kerneltui.problem.instance import Instance
+from kerneltui.problem.load import blamed_on, load_module
+from kerneltui.problem.rounding import Tf32
+from kerneltui.problem.state import Tensors
+from kerneltui.problem.tracing import storage_of
+from kerneltui.records.errors import UserError
+from kerneltui.records.problem import PythonSource
+
+TRUSTED = "a Python solution is your own trusted code: it could tamper with the clock or the check"
+
+_NEEDS_A_CARD = ("triton", "cuda_sources", "cupy", "is_cuda", "torch.cuda.")
+
+Arrange = Callable[[Tensor], Tensor]
+
+
+class Solution(Contender):
+    all_streams = True
+
+    def __init__(self, arena: Arena, source: PythonSource) -> None:
+        super().__init__(arena)
+        self._source = source
+        reference = arena.reference
+        texts = source.files.values()
+        if arena.device.card.emulated and any(w in text for w in _NEEDS_A_CARD for text in texts):
+            raise NeedsGpu("the emulator cannot run a Python solution's GPU code")
+        arena.announce(Phase("loading the solution", candidate_runs=True))
+        overrides = reference.problem.source.overrides
+        try:
+            module = load_module(
+                source, {n: overrides[n] for n in constants(source) if n in overrides}
+            )
+            if not hasattr(module, "ModelNew"):
+                raise UserError(
+                    f"{source.main} has no ModelNew, the class of a KernelBench solution."
+                )
+            model = reference.problem.build(module.ModelNew, source)
+        except UserError as error:
+            raise CompileError(str(error)) from None
+        self._tf32 = Tf32.current()  # its choice must not reach the baseline
+        reference.default_tf32.apply()
+        self._instance = Instance(model, reference.arguments, arena.device.torch_device)
+        self._weights = match_weights(arena.inputs.as_built, self._instance.state.tensors)
+        followed = {name for name, _ in self._weights.values()}
+        self.unmatched = [
+            name
+            for name in arena.inputs.as_built
+            if name not in {*followed, *arena.info.updated_buffers}
+        ]
+
+    def warm_up(self) -> None:
+        """Its first call may compile, so that has no kernel's time limit."""
+        self.ready()()
+        self.arena.device.synchronize()
+
+    def ready(self) -> Callable[[], Any]:
+        arena = self.arena
+        weights = {own: arrange(arena.data[name]) for own, (name, arrange) in self._weights.items()}
+        self._instance.state.load(weights)
+        # torch.empty would hand it the memory that held torch's own result.
+        device = arena.device.torch_device
+        freed = [
+            torch.full((t.nbytes,), POISONS[0], dtype=torch.uint8, device=device)
+            for t in arena.info.outputs
+        ]
+        del freed
+        call = self._instance.bind({t.name: arena.data[t.name] for t in arena.info.inputs})
+
+        def run() -> Any:
+            try:
+                with blamed_on(self._source), self._tf32.applied():
+                    return call()
+            except UserError as error:
+                raise KernelFault(str(error)) from None
+
+        return run
+
+    def results(self, returned: Any) -> Tensors:
+        arena = self.arena
+        results = arena.reference.results(returned, arena.data)
+        got = {n: (dtype_name(t.dtype), list(t.shape), t.device.type) for n, t in results.items()}
+        device = arena.device.torch_device.type
+        expected = {name: (t.dtype, list(t.shape), device) for name, t in arena.checked.items()}
+        if got != expected:
+            raise WrongResult(f"it returns {got}, expected {expected}")
+        inputs = set(map(storage_of, arena.data.values()))
+        return {n: t.clone() if storage_of(t) in inputs else t for n, t in results.items()}
+
+
+def match_weights(reference: Tensors, own: Tensors) -> dict[str, tuple[str, Arrange]]:
+    """For each of the solution's tensors, the reference's that it must follow.
+
+    Both modules are built from one seed, so equal values identify a weight that was renamed,
+    reshaped or transposed. What neither its name nor its values identify goes by order.
+    """
+    matches: dict[str, tuple[str, Arrange]] = {}
+    unused = dict(reference)
+    for evidence in ("name", "values", "order"):
+        for own_name, tensor in own.items():
+            if own_name in matches:
+                continue
+            for name, built in unused.items():
+                if arrange := next(_fits(evidence, name == own_name, built, tensor), None):
+                    matches[own_name] = (name, arrange)
+                    del unused[name]
+                    break
+    return matches
+
+
+def _fits(evidence: str, same_name: bool, built: Tensor, own: Tensor) -> Iterator[Arrange]:
+    if built.numel() != own.numel() or built.is_floating_point() != own.is_floating_point():
+        return
+    arrangements: list[Arrange] = [lambda tensor: tensor.reshape(own.shape)]
+    if built.dim() == 2 and built.T.shape == own.shape:
+        arrangements.append(torch.t)
+    if evidence == "values" or same_name:
+        yield from (a for a in arrangements if torch.equal(a(built).to(own.dtype), own))
+    if (evidence == "order" or same_name) and built.squeeze().shape == own.squeeze().shape:
+        yield arrangements[0]

@@ -1,0 +1,128 @@
+"""Timing a contender in turns with eager torch, on data that changes and results that are checked."""
+
+import math
+import statistics
+import time
+from dataclasses import dataclass
+
+import torch
+
+from kerneltui.judge import bounds
+from kerneltui.judge.arena import Arena
+from kerneltui.judge.contenders import Contender, Kernels, Torch
+from kerneltui.judge.deviation import deviation
+from kerneltui.judge.examiner import Examiner, fresh_seed
+from kerneltui.problem.kinds import REDRAWN, Kind
+from kerneltui.problem.state import Tensors
+from kerneltui.records.measurement import Precision, Timing
+
+_SAMPLE = 1 << 16
+_HOPELESS = 1.5  # times the best
+_FEWEST = 3
+
+
+@dataclass(frozen=True)
+class Effort:
+    least: int  # pairs, unless they are very slow
+    most: int
+    seconds: float
+    settled: float  # the interval's width, over the median, at which more pairs add nothing
+    audited: bool = True
+
+
+PROBE = Effort(least=3, most=7, seconds=0.03, settled=0.02, audited=False)
+USUAL = Effort(least=11, most=100, seconds=0.15, settled=0.005)
+CAREFUL = Effort(least=21, most=300, seconds=0.4, settled=0.003)
+EMULATED = Effort(least=5, most=9, seconds=0.05, settled=0.05)
+
+
+def summarise(times: list[float]) -> Timing:
+    """The interval is from order statistics, so it assumes nothing about the noise."""
+    ordered, count = sorted(times), len(times)
+    margin = max(0, math.floor(count / 2 - 0.98 * math.sqrt(count)))
+    return Timing(
+        median_us=statistics.median(ordered),
+        low_us=ordered[margin],
+        high_us=ordered[-1 - margin],
+        samples=count,
+    )
+
+
+def race(
+    arena: Arena,
+    contender: Contender,
+    effort: Effort,
+    examiner: Examiner | None = None,
+    best: Timing | None = None,
+) -> tuple[Timing, Timing]:
+    """The contender's time and eager torch's. With an examiner, it may raise WrongResult."""
+    kind, eager = timing_kind(arena), Torch(arena)
+    times: dict[Contender, list[float]] = {contender: [], eager: []}
+    start = time.monotonic()
+    for turn in range(effort.most + 1):
+        arena.fill(kind, seed := fresh_seed())
+        calls = {each: each.ready() for each in (eager, contender)}
+        results = {}
+        for each in (eager, contender)[:: 1 if turn % 2 else -1]:
+            if examiner and each is contender:
+                with arena.candidate_running(kind):
+                    time_us, returned = arena.device.time(calls[each], each.all_streams)
+            else:
+                time_us, returned = arena.device.time(calls[each], contender.all_streams)
+            results[each] = each.results(returned)
+            if turn:  # the first turn warms up
+                times[each].append(time_us)
+        is_last = turn == effort.most or _is_enough(times, effort, time.monotonic() - start, best)
+        if examiner:
+            agrees = _agree(arena, examiner, results[contender], results.pop(eager))
+            del returned
+            if not agrees or (is_last and effort.audited):
+                examiner.audit(kind, seed, results[contender])
+        if is_last:
+            break
+    return summarise(times[contender]), summarise(times[eager])
+
+
+def time_each_launch(arena: Arena, kernels: Kernels) -> list[float]:
+    """Each with a cold cache, so together they can exceed the whole."""
+    kind, runs = timing_kind(arena), []
+    for _ in range(_FEWEST):
+        arena.fill(kind, fresh_seed())
+        kernels.ready()
+        with arena.candidate_running(kind):
+            kernels.clear()
+            runs.append([arena.device.time(launch)[0] for launch in kernels.program.launches])
+    return [statistics.median(times) for times in zip(*runs, strict=True)]
+
+
+def timing_kind(arena: Arena) -> Kind:
+    if arena.findings.setup.precision is Precision.PAPER:
+        return arena.inputs.kinds[0]
+    return next(k for k in (*arena.inputs.kinds, REDRAWN) if k.name == arena.findings.timing_kind)
+
+
+def _is_enough(
+    times: dict[Contender, list[float]], effort: Effort, elapsed: float, best: Timing | None
+) -> bool:
+    own = next(iter(times.values()))
+    if len(own) < _FEWEST:
+        return False
+    if (best and min(own) > _HOPELESS * best.high_us) or elapsed > 20 * effort.seconds + 1:
+        return True
+    widths = ((t.high_us - t.low_us) / t.median_us for t in map(summarise, times.values()))
+    return len(own) >= effort.least and (elapsed > effort.seconds or max(widths) < effort.settled)
+
+
+def _agree(arena: Arena, examiner: Examiner, got: Tensors, eager: Tensors) -> bool:
+    """A quick look at random places. It only decides whether the full check is run."""
+    reached = Precision.BF16 if examiner.reached is Precision.PAPER else examiner.reached
+    floor = bounds.floor(reached, arena.info.longest_reduction, shifted=False)
+    tolerance = floor.norm + 4 * arena.findings.eager_error
+    for name, tensor in got.items():
+        mine, theirs = tensor.reshape(-1), eager[name]
+        if len(mine) > _SAMPLE:
+            places = torch.randint(len(mine), (_SAMPLE,), device=mine.device)
+            mine, theirs = mine[places], theirs[torch.unravel_index(places, theirs.shape)]
+        if deviation(mine, theirs, arena.findings.sentinels.get(name)).norm > tolerance:
+            return False
+    return True

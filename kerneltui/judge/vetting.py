@@ -1,0 +1,197 @@
+"""Finding out, once for a problem, whether and how a kernel for it can be judged."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from kerneltui.judge import bounds
+from kerneltui.judge.arena import Arena, Undefined
+from kerneltui.judge.deviation import deviation, has_nan
+from kerneltui.judge.evidence import Evidence, draws_needed, joined
+from kerneltui.problem.inputs import PARAMETERS, Domain
+from kerneltui.problem.kinds import GIVEN, NORMAL, REDRAWN, Kind
+from kerneltui.problem.load import blamed_on
+from kerneltui.problem.placement import seed_everything
+from kerneltui.problem.state import Tensors
+from kerneltui.records.measurement import Precision
+
+_DOMAINS: tuple[Domain, ...] = ("positive", "between 0 and 1", "as given")
+_SAMPLE = 1 << 20
+_LEAST_SENTINEL = 1e4
+
+
+class BadProblem(Exception):
+    pass
+
+
+def vet(arena: Arena) -> tuple[Precision, list[str]]:
+    """Fills in the arena's findings. Returns the class of torch's default run, and notes."""
+    findings, dtypes = arena.findings, arena.info.float_dtypes
+    if "bfloat16" in dtypes or "float16" in dtypes:
+        findings.strictest = Precision.BF16 if "bfloat16" in dtypes else Precision.FP16
+    notes = list(_check_it_runs(arena))
+    notes += _find_domains(arena)
+    _check_it_repeats(arena)
+    _check_it_varies(arena)
+    notes += [
+        f"{name} is kept {structure.name} in every kind of input"
+        for name, structure in arena.inputs.structures.items()
+        if structure.name and name in (tensor.name for tensor in arena.info.inputs)
+    ]
+    return _choose_timing_kind(arena), notes
+
+
+def _check_it_runs(arena: Arena) -> Iterator[str]:
+    reference = arena.reference
+    arena.fill(GIVEN, 0)
+    with blamed_on(arena.task.problem):
+        is_defined = not any(map(has_nan, reference.default(arena.data).values()))
+        arena.device.synchronize()
+    try:
+        arena.truth(GIVEN)
+    except Undefined as undefined:
+        if is_defined and undefined.__cause__:
+            if hasattr(reference.problem.module, "get_exact_output"):
+                raise BadProblem(f"get_exact_output fails: {undefined}") from None
+            arena.findings.has_float64 = reference.has_float64 = False
+            yield f"the truth is torch's IEEE run, because in float64 {undefined}"
+
+
+def _find_domains(arena: Arena) -> list[str]:
+    """A normal draw may lie outside the op's domain. Narrows as few tensors as will mend that."""
+    domains = arena.inputs.domains
+    if NORMAL not in arena.inputs.kinds or _answer(arena, NORMAL) is not None:
+        return []
+    names = [tensor.name for tensor in arena.info.inputs if arena.inputs.is_free(tensor.name)]
+    names += [PARAMETERS] if arena.info.parameters else []
+    for domain in _DOMAINS:
+        domains.update(dict.fromkeys(names, domain))
+        if _answer(arena, NORMAL) is not None:
+            break
+    else:
+        domains.clear()
+        return []
+    for name in names:
+        del domains[name]
+        if _answer(arena, NORMAL) is None:
+            domains[name] = domain
+    return [f"the reference is defined only with {name} {domain}" for name in domains]
+
+
+def _check_it_repeats(arena: Arena) -> None:
+    for kind in arena.inputs.kinds[:2]:
+        first, second = (_answer(arena, kind, luck=luck) for luck in (1, 2))
+        if first is not None and second is not None and _differ(arena, first, second):
+            modules = ", ".join(arena.info.random_modules[:3])
+            can_switch = "ropout" in modules or "RReLU" in modules
+            if can_switch and not arena.task.problem.eval_mode:
+                fix = "pass --eval to switch that off"
+            else:
+                fix = "make the random values inputs of forward"
+            raise BadProblem(
+                "the reference is random: it gives different outputs for the same input"
+                f"{f', because of {modules}' if modules else ''}; {fix}"
+            )
+
+
+def _check_it_varies(arena: Arena) -> None:
+    """Holds the parameters still: an output that follows only them is constant to a kernel."""
+    answers: list[Tensors] = []
+    kinds = arena.inputs.kinds
+    for seed, kind in enumerate((*kinds, GIVEN)):
+        answer = _answer(
+            arena, kind, seed=10 * seed, parameters=(NORMAL if arena.info.inputs else kind)
+        )
+        if answer is None or not all(
+            t.double().isfinite().any() for t in answer.values() if t.numel()
+        ):
+            continue
+        answers.append(answer)
+        if _differ(arena, answers[0], answer):
+            arena.findings.sentinels = _sentinels(answers[0], answer)
+            return
+    if not answers:
+        raise BadProblem("the reference is never finite: each input gives NaN or only infinities")
+    if len(answers) > 1:
+        raise BadProblem(
+            "the reference's output is constant, whatever the input, so a kernel that computes "
+            "nothing would pass"
+        )
+
+
+def _choose_timing_kind(arena: Arena) -> Precision:
+    """Timed data must change from call to call, and be fit to check a result on."""
+    findings, inputs = arena.findings, arena.inputs
+    as_given = ([REDRAWN] if arena.info.parameters else []) + [GIVEN]
+    preferred = as_given if inputs.varies else inputs.kinds[1:]
+    for kind in itertools.chain(preferred, inputs.kinds):
+        with suppress(Undefined):
+            seeds = list(range(0, 10 * draws_needed(arena), 10))
+            evidence = Evidence(arena, kind, seeds, {})
+            evidence.truth = evidence.rerun(lambda kind=kind: arena.truth(kind))  # type: ignore[misc]
+            usable = [
+                n for n in arena.checked if not evidence.bound(n, findings.strictest).is_loose
+            ]
+            if usable:
+                findings.timing_kind = kind.name
+                return _default_class(arena, evidence, usable)
+    raise BadProblem(
+        "the reference's output is mostly rounding error: on every kind of input, torch itself is "
+        "too far from float64 for a kernel to be checked"
+    )
+
+
+def _default_class(arena: Arena, evidence: Evidence, names: list[str]) -> Precision:
+    """Measured, because cuDNN uses TF32 for some convolutions and not for others."""
+    strictest = arena.findings.strictest
+    default = evidence.rerun(lambda: arena.reference.default(arena.data))
+    errors = {name: evidence.deviation(name, default[name]).norm for name in names}
+    arena.findings.eager_error = max(errors.values())
+    floor = bounds.floor(Precision.FP32, 1, shifted=False).norm / 4
+    rounds_more = any(
+        error > max(floor, 4 * evidence.torch_error(name, strictest).norm)
+        for name, error in errors.items()
+    )
+    return Precision.TF32 if rounds_more and strictest is Precision.FP32 else strictest
+
+
+def _answer(
+    arena: Arena, kind: Kind, seed: int = 0, luck: int = 0, parameters: Kind | None = None
+) -> Tensors | None:
+    """A sample of the truth. `luck` seeds whatever `forward` itself draws."""
+    arena.inputs.fill_inputs(arena.data, kind, seed)
+    arena.inputs.fill_parameters(arena.data, parameters or kind, 1 if arena.info.inputs else seed)
+    seed_everything(luck)
+    try:
+        truth = joined([arena.truth(kind)])
+    except Undefined:
+        return None
+    return {name: t[:: len(t) // _SAMPLE | 1].clone() for name, t in truth.items()}
+
+
+def _differ(arena: Arena, first: Tensors, second: Tensors) -> bool:
+    noise = 1e-10 if arena.findings.has_float64 else 1e-4
+    errors = (deviation(_comparable(second[name]), _comparable(first[name])) for name in first)
+    return any(error.worst > noise and error.scale * error.worst > 1e-13 for error in errors)
+
+
+def _comparable(tensor: Tensor) -> Tensor:
+    return tensor.double().clamp(-1e30, 1e30).asinh()  # a mask's huge values must not hide the rest
+
+
+def _sentinels(first: Tensors, second: Tensors) -> dict[str, float]:
+    """A huge value that two draws share, such as a mask's -1e9, beside far smaller ones."""
+    found = {}
+    for name in first:
+        if first[name].is_floating_point() and first[name].numel():
+            sizes = [
+                torch.nan_to_num(draw[name].double(), 0, 0, 0).abs() for draw in (first, second)
+            ]
+            peak, again = (float(size.max()) for size in sizes)
+            is_apart = not ((sizes[0] > 0.01 * peak) & (sizes[0] < 0.99 * peak)).any()
+            if peak >= _LEAST_SENTINEL and abs(peak - again) < 0.01 * peak and is_apart:
+                found[name] = peak
+    return found

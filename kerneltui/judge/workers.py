@@ -1,0 +1,163 @@
+"""Killable workers, as their parent sees them."""
+
+import asyncio
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import kerneltui
+from kerneltui.judge.messages import HEADER, Phase, framed
+from kerneltui.records.errors import UserError
+from kerneltui.records.text import without_secrets
+
+
+class WorkerLost(Exception):
+    def __init__(self, phase: Phase, exit_code: int | None) -> None:
+        self.phase = phase
+        self.timed_out = exit_code is None
+        # SIGKILL comes from outside: from the system when memory runs out, or from a person.
+        self.candidates_fault = phase.candidate_runs and exit_code != -signal.SIGKILL
+        if exit_code is None:
+            super().__init__(f"no answer within {phase.seconds:.3g} s while {phase.doing}")
+        else:
+            how = signal.strsignal(-exit_code) if exit_code < 0 else f"exit code {exit_code}"
+            super().__init__(f"the worker died while {phase.doing} ({how})")
+
+
+class ForkServer:
+    """Makes workers that serve `Handler` of one module. They never get API keys."""
+
+    def __init__(self, module: str) -> None:
+        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed in `close`
+        self._asking = threading.Lock()
+        self._workers: set[Worker] = set()
+        with theirs:
+            self._process = subprocess.Popen(
+                [*python_module("kerneltui.judge.fork_server"), module, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                env=_environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=self._log,
+                start_new_session=True,
+            )
+
+    async def spawn(self) -> "Worker":
+        ours, theirs = socket.socketpair()
+        try:
+            pid = await asyncio.to_thread(self._ask, "fork", [theirs])
+            if pid is None:
+                self._log.seek(0)
+                cause = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+                raise UserError(f"A worker cannot start: {cause}. `kerneltui doctor` says more.")
+            worker = Worker(self, pid, *await asyncio.open_connection(sock=ours))
+        except BaseException:
+            ours.close()
+            raise
+        self._workers.add(worker)
+        return worker
+
+    async def end(self, worker: "Worker") -> int:
+        """Returns its exit code once it is gone, and its memory on the card with it."""
+        self._workers.discard(worker)
+        code = await asyncio.shield(asyncio.to_thread(self._ask, str(worker.pid)))
+        return -signal.SIGKILL if code is None else code
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    async def close(self) -> None:
+        try:
+            await asyncio.gather(*(worker.end() for worker in list(self._workers)))
+        finally:
+            self._process.kill()
+            self._process.wait()
+            with self._asking:
+                self._control.close()
+            self._log.close()
+
+    def _ask(self, request: str, channels: Sequence[socket.socket] = ()) -> int | None:
+        try:
+            with self._asking:
+                socket.send_fds(self._control, [request.encode()], [c.fileno() for c in channels])
+                return int(self._control.recv(32))
+        except (OSError, ValueError):
+            return None
+        finally:
+            for channel in channels:
+                channel.close()
+
+
+class Worker:
+    def __init__(
+        self,
+        server: ForkServer,
+        pid: int,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+    ) -> None:
+        self.pid = pid
+        self._server, self._reader, self._writer = server, reader, writer
+        self._exit_code: int | None = None
+
+    @property
+    def is_alive(self) -> bool:
+        return self._exit_code is None and not self._reader.at_eof()
+
+    async def call(self, method: str, *arguments: object) -> Any:
+        """Raises what the method raises, or WorkerLost. Cancelling it ends the worker."""
+        phase = Phase("starting")
+        try:
+            self._writer.write(framed((method, arguments)))
+            while isinstance(message := await asyncio.wait_for(self._next(), phase.seconds), Phase):
+                phase = message
+        except TimeoutError:
+            await self.end()
+            raise WorkerLost(phase, None) from None
+        except (EOFError, ConnectionError):
+            raise WorkerLost(phase, await self.end()) from None
+        except asyncio.CancelledError:
+            await self.end()
+            raise
+        result, error = message
+        if error:
+            raise error
+        return result
+
+    async def end(self) -> int:
+        if self._exit_code is None:
+            self._exit_code = -signal.SIGKILL
+            try:
+                self._exit_code = await self._server.end(self)
+            finally:
+                self._writer.close()
+        return self._exit_code
+
+    async def _next(self) -> Any:
+        (size,) = HEADER.unpack(await self._reader.readexactly(HEADER.size))
+        return pickle.loads(await self._reader.readexactly(size))
+
+
+def python_module(name: str) -> list[str]:
+    """The command that runs a module, unshadowed by files in the working directory."""
+    return [sys.executable, "-P", "-m", name]
+
+
+def _environment() -> dict[str, str]:
+    environment = without_secrets(os.environ)
+    package_root = Path(kerneltui.__file__).parent.parent
+    if package_root.name not in ("site-packages", "dist-packages"):
+        paths = filter(None, (str(package_root), environment.get("PYTHONPATH")))
+        environment["PYTHONPATH"] = os.pathsep.join(paths)
+    environment.setdefault("OPENBLAS_NUM_THREADS", "1")  # a parent with threads cannot fork safely
+    return environment

@@ -1,0 +1,54 @@
+"""Running a reference in float64 throughout, which `.double()` alone does not achieve."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+_NARROW = (torch.float32, torch.float16, torch.bfloat16)
+_CASTS = (torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16)
+_RMS_NORMS = (torch.nn.functional.rms_norm, torch.rms_norm)
+
+
+@contextmanager
+def in_float64(native: torch.dtype) -> Iterator[None]:
+    """Constants that depend on the dtype keep the values that they have in `native`."""
+    default, finfo = torch.get_default_dtype(), torch.finfo
+    torch.set_default_dtype(torch.float64)
+    torch.finfo = lambda dtype=default: finfo(native if dtype is torch.float64 else dtype)  # type: ignore[assignment,misc]
+    try:
+        with _Promote(finfo(torch.float64 if native is torch.float64 else torch.float32).eps):
+            yield
+    finally:
+        torch.finfo = finfo  # type: ignore[misc]
+        torch.set_default_dtype(default)
+
+
+class _Promote(TorchFunctionMode):
+    def __init__(self, rms_eps: float) -> None:
+        super().__init__()
+        self._rms_eps = rms_eps
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in _CASTS:
+            return args[0].double()
+        if func in _RMS_NORMS:
+            eps = args[3] if len(args) > 3 else kwargs.get("eps")
+            args, kwargs = args[:3], {**kwargs, "eps": self._rms_eps if eps is None else eps}
+        if func is not torch.Tensor.view:  # there a dtype reinterprets bits
+            args = [_promoted(argument) for argument in args]
+            kwargs = {name: _promoted(argument) for name, argument in kwargs.items()}
+        return func(*args, **kwargs)
+
+
+def _promoted(argument: object) -> object:
+    if isinstance(argument, torch.dtype) and argument in _NARROW:
+        return torch.float64
+    if isinstance(argument, torch.Tensor) and argument.dtype in _NARROW:
+        return argument.double()  # a global, say, which converting the module did not reach
+    return argument

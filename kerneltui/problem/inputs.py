@@ -1,0 +1,142 @@
+"""Drawing a problem's inputs and parameters: of any kind, and the same again for a seed."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from kerneltui.problem.instance import Problem
+from kerneltui.problem.kinds import BUILT_IN, GIVEN, Kind
+from kerneltui.problem.load import blamed_on
+from kerneltui.problem.placement import seed_everything
+from kerneltui.problem.state import State, Tensors
+from kerneltui.problem.structure import Structure, find_structure, is_constant
+from kerneltui.records.errors import UserError
+from kerneltui.records.problem import ProblemInfo
+
+# Where a tensor must lie for the reference to be defined. All the parameters share one entry.
+Domain = Literal["positive", "between 0 and 1", "as given"]
+PARAMETERS = "the parameters"
+MOST_DRAWS = 8  # of one kind
+
+
+class Inputs:
+    def __init__(self, problem: Problem, model: nn.Module, state: State, info: ProblemInfo) -> None:
+        self._problem, self._model, self._info = problem, model, info
+        self.as_built = {name: tensor.detach().clone() for name, tensor in state.tensors.items()}
+        self._trainable = {n for n, t in state.tensors.items() if isinstance(t, nn.Parameter)}
+        self._spreads = {n: _spread(t) for n, t in self.as_built.items() if t.is_floating_point()}
+        self.domains: dict[str, Domain] = {}
+        self.kinds = _kinds(problem)
+        first, second = self._make(None, 1), self._make(None, 2)
+        self.structures = {name: find_structure(first[name], second[name]) for name in first}
+        self.structures |= {name: self._state_structure(name) for name in self.as_built}
+        self.varies = any(not _same(first[name], second[name]) for name in first)
+        del second
+        if not all(map(_same, first.values(), self._make(None, 1).values())):
+            # It has a generator of its own, and a draw must come out the same when asked again.
+            self._make = functools.lru_cache(MOST_DRAWS)(self._make)  # type: ignore[method-assign]
+
+    def fill(self, data: Mapping[str, Tensor], kind: Kind, seed: int) -> None:
+        self.fill_inputs(data, kind, seed)
+        self.fill_parameters(data, kind, seed + 1)
+
+    def fill_inputs(self, data: Mapping[str, Tensor], kind: Kind, seed: int) -> None:
+        names = [tensor.name for tensor in self._info.inputs]
+        drawn = [] if kind.given or kind.maker else [n for n in names if self.is_free(n)]
+        if len(drawn) < len(names):
+            for name, tensor in self._make(kind.maker, seed).items():
+                data[name].copy_(tensor)
+        seed_everything(seed + 2)
+        for name in drawn:
+            kind.fill(data[name])
+            self._constrain(data[name], self.domains.get(name), self.structures[name])
+
+    def fill_parameters(self, data: Mapping[str, Tensor], kind: Kind, seed: int) -> None:
+        seed_everything(seed)
+        domain = self.domains.get(PARAMETERS)
+        for name, built in self.as_built.items():
+            tensor, structure = data[name], self.structures[name]
+            if kind is GIVEN or structure.as_given or domain == "as given":
+                tensor.copy_(built)
+                continue
+            mean, deviation = self._spreads[name]
+            if name not in self._trainable and mean > 0:  # a variance, say, must stay valid
+                tensor.uniform_(0.5 * mean, 1.5 * mean)
+            elif deviation == 0:
+                tensor.normal_(0, max(1.0, abs(mean)) if name in self._trainable else 0.5)
+            elif kind.ramps and tensor.dim() > 1:
+                # As initialised, a deep net barely depends on its input. This gain carries it.
+                tensor.normal_(mean, max(deviation, math.sqrt(2 / tensor[0].numel())))
+            else:
+                tensor.normal_(mean, deviation)
+            self._constrain(tensor, domain, structure)
+
+    def is_free(self, name: str) -> bool:
+        return not self.structures[name].as_given and self.domains.get(name) != "as given"
+
+    def _state_structure(self, name: str) -> Structure:
+        built = self.as_built[name]
+        if name not in self._trainable and not is_constant(built):
+            return Structure(as_given=True)  # a table or a mask
+        if built.is_floating_point() and built.dim() > 1 and (built == 0).float().mean() < 0.01:
+            return Structure()
+        return find_structure(built, built) if built.dim() > 1 else _plain_or_discrete(built)
+
+    def _constrain(self, tensor: Tensor, domain: Domain | None, structure: Structure) -> None:
+        if domain == "positive":
+            tensor.abs_().clamp_(min=torch.finfo(tensor.dtype).tiny)
+        elif domain == "between 0 and 1":
+            tensor.sigmoid_().clamp_(0.01, 0.99)
+        if structure.impose:
+            tensor.copy_(structure.impose(tensor))
+
+    def _make(self, maker: Callable[[], Any] | None, seed: int) -> Tensors:
+        tensors = self._problem.draw(self._model, seed, maker).tensors
+        shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+        expected = {tensor.name: tensor.shape for tensor in self._info.inputs}
+        if shapes != expected:
+            raise UserError(
+                f"{self._problem.source.main} made inputs of the shapes {shapes} after {expected}. "
+                "Every draw and every input kind must have the same shapes."
+            )
+        return {name: tensor.detach().to(self._problem.device) for name, tensor in tensors.items()}
+
+
+def _kinds(problem: Problem) -> tuple[Kind, ...]:
+    if not hasattr(problem.module, "get_input_kinds"):
+        return BUILT_IN
+    with blamed_on(problem.source):
+        stated = dict(problem.module.get_input_kinds())
+    built_in = {kind.name: kind for kind in BUILT_IN}
+    for name, maker in stated.items():
+        if not callable(maker) and not (maker is None and name in built_in):
+            raise UserError(
+                f"In get_input_kinds(), {name!r} must map to a function like get_inputs, or be a "
+                f"built-in kind mapped to None: {', '.join(built_in)}."
+            )
+    kinds = [Kind(name, maker=maker) if maker else built_in[name] for name, maker in stated.items()]
+    return (GIVEN, *(kind for kind in kinds if kind is not GIVEN))
+
+
+def _spread(tensor: Tensor) -> tuple[float, float]:
+    sample = tensor.flatten()[: 1 << 20].double().nan_to_num(0, 0, 0)
+    if is_constant(sample):
+        return (sample[0].item() if sample.numel() else 0.0), 0.0
+    return sample.mean().item(), sample.std().item()
+
+
+def _plain_or_discrete(tensor: Tensor) -> Structure:
+    return Structure(as_given=not tensor.is_floating_point() or tensor.element_size() == 1)
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    head = slice(1 << 16)
+    return bool(
+        torch.isclose(
+            first.flatten()[head].double(), second.flatten()[head].double(), 0, 0, True
+        ).all()
+    )

@@ -1,0 +1,126 @@
+"""A problem's module, built on one device, and called on named tensors."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from types import ModuleType
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from kerneltui.problem.load import blamed_on, is_out_of_memory, load_module
+from kerneltui.problem.placement import placed_on, seed_everything
+from kerneltui.problem.state import Tensors, move
+from kerneltui.records.errors import UserError
+from kerneltui.records.problem import ProblemSource, PythonSource, Scalar
+
+Made = TypeVar("Made")
+CPU = torch.device("cpu")
+BUILD_SEED = 0
+
+
+class Arguments:
+    """One result of `get_inputs()`, with its tensors and numbers named by `forward`."""
+
+    def __init__(self, model: nn.Module, values: Any) -> None:
+        signature = inspect.signature(model.forward)
+        try:
+            bound = signature.bind(*(values if isinstance(values, list | tuple) else [values]))
+        except TypeError as error:
+            raise UserError(f"The inputs do not suit forward{signature}: {error}.") from error
+        bound.apply_defaults()
+        paths, self._layout = pytree.tree_flatten_with_path(dict(bound.arguments))
+        named = {f"{path[0].key}{pytree.keystr(path[1:])}": leaf for path, leaf in paths}  # type: ignore[attr-defined]
+        if any(name.partition("[")[0] == "out" for name in named):
+            raise UserError("forward has a parameter named out, a plan's name for the result.")
+        self._signature = signature
+        # Tensors are not held here, so that they can be freed.
+        self._others = {n: None if isinstance(v, Tensor) else v for n, v in named.items()}
+        self.tensors: Tensors = {n: v for n, v in named.items() if isinstance(v, Tensor)}
+        self.scalars: dict[str, Scalar | None] = {
+            n: v for n, v in named.items() if v is None or isinstance(v, int | float)
+        }
+
+    def with_tensors(self, tensors: Mapping[str, Tensor]) -> inspect.BoundArguments:
+        leaves = [tensors.get(name, other) for name, other in self._others.items()]
+        return inspect.BoundArguments(self._signature, pytree.tree_unflatten(leaves, self._layout))
+
+
+class Problem:
+    """The loaded file."""
+
+    def __init__(self, source: ProblemSource, device: torch.device) -> None:
+        self.source = source
+        self.device = device
+        with placed_on(CPU):
+            self.module: ModuleType = load_module(source, source.overrides)
+        for name, what in (("Model", "class Model(nn.Module)"), ("get_inputs", "get_inputs()")):
+            if not callable(getattr(self.module, name, None)):
+                raise UserError(f"{source.main} has no {name}. Define {what}, as KernelBench does.")
+
+    def make(
+        self, maker: Callable[[], Made], seed: int, author: PythonSource | None = None
+    ) -> Made:
+        """On the device, which is far quicker, unless the user's code only works on the CPU."""
+        with blamed_on(author or self.source):
+            try:
+                seed_everything(seed)
+                with placed_on(self.device):
+                    return maker()
+            except Exception as error:
+                if self.device == CPU or is_out_of_memory(error):
+                    raise
+            seed_everything(seed)
+            with placed_on(CPU):
+                return maker()
+
+    def build(
+        self, model_class: Callable[..., Any] | None = None, author: PythonSource | None = None
+    ) -> nn.Module:
+        """The reference or, given its class and file, another solution."""
+
+        def construct() -> Any:
+            arguments = getattr(self.module, "get_init_inputs", list)() or []
+            return (model_class or self.module.Model)(*arguments)
+
+        model = self.make(construct, BUILD_SEED, author)
+        if not isinstance(model, nn.Module):
+            raise UserError(f"In {self.source.main}, the model must derive from torch.nn.Module.")
+        return model.eval() if self.source.eval_mode else model
+
+    def draw(
+        self, model: nn.Module, seed: int, maker: Callable[[], Any] | None = None
+    ) -> Arguments:
+        return Arguments(model, self.make(maker or self.module.get_inputs, seed))
+
+
+class Instance:
+    def __init__(
+        self, model: nn.Module, arguments: Arguments, device: torch.device, widen: bool = False
+    ) -> None:
+        self.model = model
+        self.state = move(model, device, widen)
+        self._arguments = arguments
+        self._device = device
+
+    def bind(
+        self, inputs: Mapping[str, Tensor], function: Callable[..., Any] | None = None
+    ) -> Callable[[], Any]:
+        """All the preparation is done here, so that the call can be timed."""
+        bound = self._arguments.with_tensors(inputs)
+        positional, keywords, function = bound.args, bound.kwargs, function or self.model
+
+        def call() -> Any:
+            with nullcontext() if self._device.type == "cuda" else placed_on(self._device):
+                return function(*positional, **keywords)
+
+        return call
+
+
+def named_outputs(result: Any) -> Tensors:
+    tensors = [leaf for leaf in pytree.tree_leaves(result) if isinstance(leaf, Tensor)]
+    if len(tensors) == 1:
+        return {"out": tensors[0]}
+    return {f"out[{index}]": tensor for index, tensor in enumerate(tensors)}

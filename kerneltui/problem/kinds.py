@@ -1,0 +1,45 @@
+"""The kinds of input that every candidate is given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    scale: float = 1.0
+    shift: float = 0.0
+    ramps: bool = False
+    given: bool = False  # from get_inputs()
+    maker: Callable[[], Any] | None = None  # the problem's own, in place of a normal draw
+
+    def fill(self, tensor: Tensor) -> None:
+        tensor.normal_(self.shift, self.scale)
+        if self.ramps:
+            # Identically distributed data hides mixed-up axes and statistics merged wrongly.
+            tensor += 3 * torch.randn(()).item()
+            for axis, size in enumerate(tensor.shape):
+                height = (2 + 4 * torch.rand(()).item()) * (-1) ** int(torch.randint(2, ()))
+                ramp = torch.linspace(-height, height, size, device=tensor.device)
+                tensor += ramp.to(tensor.dtype).view(size, *[1] * (tensor.dim() - axis - 1))
+
+
+GIVEN = Kind("as given", given=True)  # the one kind whose parameters are as they were built
+REDRAWN = Kind("as given, with new parameters", given=True)
+NORMAL = Kind("normal")
+RAMPS = Kind("offset and ramps", ramps=True)
+HUGE = Kind("normal * 1e5", scale=1e5)
+BUILT_IN = (
+    GIVEN,
+    NORMAL,
+    RAMPS,
+    Kind("normal * 100", scale=100),
+    Kind("normal * 1e-3", scale=1e-3),
+    Kind("normal + 1000", shift=1000),
+    Kind("normal - 1000", shift=-1000),
+    HUGE,
+)

@@ -1,0 +1,95 @@
+"""Running a user's Python file, with `--set` applied."""
+
+import ast
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+from kerneltui.problem.constants import assigned, constants
+from kerneltui.problem.source import parse_python
+from kerneltui.records.base import digest
+from kerneltui.records.errors import UserError
+from kerneltui.records.files import write_atomically
+from kerneltui.records.paths import cache_dir
+from kerneltui.records.problem import PythonSource
+
+_OVERRIDE = "__kerneltui_override__"
+
+
+def load_module(source: PythonSource, overrides: Mapping[str, str]) -> ModuleType:
+    tree = parse_python(source.text, source.main)
+    if unknown := [name for name in overrides if name not in constants(source)]:
+        known = ", ".join(constants(source)) or "none"
+        raise UserError(f"{source.main} has no constant {unknown[0]} to set. It has: {known}.")
+    tree.body = list(_with_overrides(tree.body, overrides))
+    folder = _folder(source)
+    for name, text in source.files.items():
+        if not (folder / name).resolve().is_relative_to(folder.resolve()):
+            raise UserError(f"{source.main} comes with a file outside its folder: {name}.")
+        # Triton and tracebacks need real files. A coding line would misdescribe UTF-8 text.
+        write_atomically(folder / name, _without_coding_line(text).encode())
+    module = ModuleType(f"kerneltui_user_{folder.name}")
+    module.__file__ = str(folder / source.main)
+    vars(module)[_OVERRIDE] = lambda name: _override(name, overrides[name], vars(module))
+    sys.modules[module.__name__] = module
+    sys.path.insert(0, str(folder))
+    with blamed_on(source):
+        exec(compile(tree, module.__file__, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+@contextmanager
+def blamed_on(source: PythonSource) -> Iterator[None]:
+    """Turns what the user's code raises into one message with its line."""
+    try:
+        yield
+    except UserError:
+        raise
+    except (Exception, SystemExit) as error:
+        if is_out_of_memory(error):
+            raise
+        folder, place = _folder(source), source.main
+        for frame in traceback.extract_tb(error.__traceback__):
+            if Path(frame.filename).is_relative_to(folder):
+                place = f"{Path(frame.filename).relative_to(folder)}, line {frame.lineno},"
+        fix = "Install it" if isinstance(error, ModuleNotFoundError) else "Mend the file"
+        cause = str(error).strip()[:1500].rstrip(".")
+        raise UserError(f"{place} raised {type(error).__name__}: {cause}. {fix}.") from error
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    signs = ("out of memory", "can't allocate memory", "alloc_failed", "out_of_memory")
+    return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)
+
+
+def _folder(source: PythonSource) -> Path:
+    parts = [part for name_and_text in source.files.items() for part in name_and_text]
+    return cache_dir().absolute() / "sources" / digest(*parts)
+
+
+def _without_coding_line(text: str) -> str:
+    lines = text.split("\n")
+    opening = ["#" if line.lstrip().startswith("#") else line for line in lines[:2]]
+    return "\n".join([*opening, *lines[2:]])
+
+
+def _with_overrides(body: list[ast.stmt], overrides: Mapping[str, str]) -> Iterator[ast.stmt]:
+    """Setting a constant right after each assignment lets those derived from it follow."""
+    for statement in body:
+        yield statement
+        for name in set(assigned(statement)) & overrides.keys():
+            yield ast.parse(f"{name} = {_OVERRIDE}({name!r})").body[0]
+
+
+def _override(name: str, text: str, namespace: dict[str, object]) -> object:
+    old = namespace.get(name)
+    if isinstance(old, str) and text[0] not in "'\"":
+        return text
+    try:
+        new = eval(text, dict(namespace))  # the user's own flag, such as dtype=torch.float16
+    except Exception as error:
+        raise UserError(f"--set {name}={text} is not a Python value: {error}.") from error
+    return int(new) if type(old) is int and isinstance(new, float) and new.is_integer() else new

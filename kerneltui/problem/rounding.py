@@ -1,0 +1,81 @@
+"""Running a reference as an honest kernel of a lower precision class would round."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kerneltui.records.measurement import Precision
+
+HALF_DTYPES = {Precision.FP16: torch.float16, Precision.BF16: torch.bfloat16}
+
+_PRODUCT_WORDS = (
+    "mm",
+    "mv",
+    "dot",
+    "conv",
+    "scaled_dot_product",
+    "rnn",
+    "lstm",
+    "gru",
+    "attention",
+)
+
+
+class Tf32(NamedTuple):
+    """Where torch may use TF32."""
+
+    matmul: bool
+    cudnn: bool
+
+    @classmethod
+    def current(cls) -> "Tf32":
+        backends: Any = torch.backends
+        settings = (backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision)
+        return cls(*(setting == "tf32" for setting in settings))
+
+    def apply(self) -> None:
+        torch.backends.cuda.matmul.allow_tf32 = self.matmul
+        torch.backends.cudnn.allow_tf32 = self.cudnn
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        before = Tf32.current()
+        self.apply()
+        try:
+            yield
+        finally:
+            before.apply()
+
+
+IEEE = Tf32(matmul=False, cudnn=False)
+EVERYWHERE = Tf32(matmul=True, cudnn=True)
+
+
+class Rounding(TorchDispatchMode):
+    """`tf32` rounds the operands of products; `fp16` and `bf16`, every operand and result."""
+
+    def __init__(self, precision: Precision) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._half = HALF_DTYPES.get(precision)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        is_product = any(word in func.overloadpacket.__name__ for word in _PRODUCT_WORDS)
+        if func.is_view or func._schema.is_mutable or not (self._half or is_product):
+            return func(*args, **kwargs)
+        result = func(*pytree.tree_map_only(Tensor, self._rounded, args), **kwargs)
+        return pytree.tree_map_only(Tensor, self._rounded, result) if self._half else result
+
+    def _rounded(self, tensor: Tensor) -> Tensor:
+        if tensor.dtype not in (torch.float32, torch.float64, torch.float16):
+            return tensor
+        if self._half:
+            return tensor.to(self._half).to(tensor.dtype)
+        if tensor.dtype is not torch.float32:
+            return tensor
+        return (tensor.view(torch.int32) + 0x1000).bitwise_and_(-0x2000).view(torch.float32)

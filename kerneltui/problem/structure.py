@@ -1,0 +1,108 @@
+"""What a problem's own draws of a tensor have in common, which other inputs must keep."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+_SAMPLE = 1 << 16
+_MOST_LEVELS = 16
+_LARGEST_FACTORISED = 4096
+
+
+@dataclass(frozen=True)
+class Structure:
+    name: str = ""
+    impose: Callable[[Tensor], Tensor] | None = None  # on a draw of any kind
+    as_given: bool = False  # we cannot make such a tensor; only the problem can
+
+
+def find_structure(tensor: Tensor, again: Tensor) -> Structure:
+    """`again` is another draw of the same tensor, to tell patterns from chance."""
+    if not tensor.is_floating_point() or tensor.element_size() == 1:
+        return Structure("discrete", as_given=True)
+    if tensor.numel() < 2 or is_constant(tensor):
+        return Structure()
+    if _is_discrete(tensor):
+        return Structure("discrete", as_given=True)
+    found = [*_along_an_axis(tensor), *_as_a_matrix(tensor), *_fixed_entries(tensor, again)]
+    if any(structure.as_given for structure in found) or len(found) > 1:
+        if {structure.name for structure in found} != {"symmetric", "patterned"}:
+            return Structure(" and ".join(structure.name for structure in found), as_given=True)
+        first, second = (structure.impose for structure in found)
+        assert first and second
+        return Structure("symmetric and patterned", lambda draw: second(first(draw)))
+    return found[0] if found else Structure()
+
+
+def is_constant(tensor: Tensor) -> bool:
+    return tensor.numel() == 0 or bool(tensor.amin() == tensor.amax())
+
+
+def _is_discrete(tensor: Tensor) -> bool:
+    """Labels, signs or a mask, stored as floats."""
+    sample = tensor.flatten()[:: max(1, tensor.numel() // _SAMPLE) | 1].double()
+    is_coarse = tensor.element_size() == 2 and bool(sample.abs().median() > 100)
+    if bool((sample == sample.round()).all()) and not is_coarse:
+        return bool((tensor == tensor.round()).all())
+    return sample.unique().numel() <= min(_MOST_LEVELS, sample.numel() // 16)
+
+
+def _along_an_axis(tensor: Tensor) -> list[Structure]:
+    tolerance = max(1e-4, 2 * torch.finfo(tensor.dtype).eps)
+
+    def all_one(values: Tensor) -> bool:
+        return bool(((values - 1).abs() < tolerance).all())
+
+    for axis in reversed(range(tensor.dim())):
+        if tensor.shape[axis] < 2:
+            continue
+        lines = tensor.movedim(axis, -1)
+        while lines.dim() > 1 and lines.numel() > _SAMPLE:
+            lines = lines[:: len(lines) // 2] if lines.dim() == 2 else lines[-1]
+            if lines.dim() == 2 and len(lines) <= 3:
+                break
+        lines = lines.double()
+        if all_one(lines.sum(-1)) and bool((lines >= 0).all()):
+            return [Structure("probabilities", partial(_fresh, torch.softmax, axis))]
+        if all_one(lines.exp().sum(-1)):
+            return [Structure("log-probabilities", partial(_fresh, torch.log_softmax, axis))]
+        if all_one(lines.square().sum(-1)):
+            return [Structure("of unit length", as_given=True)]
+        steps = lines.diff()
+        if steps.numel() >= 16 and bool((steps >= 0).all() | (steps <= 0).all()):
+            if bool(steps.any()):
+                descending = bool((steps < 0).any())
+                return [Structure("sorted", lambda d, a=axis, s=descending: d.sort(a, s).values)]  # type: ignore[misc]
+            return [Structure("repeated", lambda d, a=axis: d.narrow(a, 0, 1).expand_as(d).clone())]  # type: ignore[misc]
+    return []
+
+
+def _fresh(normalise: Callable[[Tensor, int], Tensor], axis: int, draw: Tensor) -> Tensor:
+    return normalise(torch.randn_like(draw).mul_(2), axis)
+
+
+def _as_a_matrix(tensor: Tensor) -> list[Structure]:
+    if tensor.dim() < 2 or not tensor.shape[-1] == tensor.shape[-2] > 1:
+        return []
+    matrix = tensor[(0,) * (tensor.dim() - 2)][:_LARGEST_FACTORISED, :_LARGEST_FACTORISED].float()
+    if torch.allclose(matrix, -matrix.mT):
+        return [Structure("skew-symmetric", lambda draw: draw / 2 - draw.mT / 2)]
+    is_diagonal = torch.equal(matrix, matrix.diagonal().diag())
+    if is_diagonal or not torch.allclose(matrix, matrix.mT, rtol=1e-4, atol=1e-6):
+        return []
+    if not torch.linalg.cholesky_ex(matrix[:256, :256].cpu()).info:
+        return [Structure("positive definite", as_given=True)]
+    return [Structure("symmetric", lambda draw: draw / 2 + draw.mT / 2)]
+
+
+def _fixed_entries(tensor: Tensor, again: Tensor) -> list[Structure]:
+    """The zeros of a triangular, banded or padded tensor, a unit diagonal, a mask's infinities."""
+    special = (tensor == 0).logical_or_(tensor == 1).logical_or_(tensor == torch.inf)
+    fixed = special.logical_or_(tensor == -torch.inf).logical_and_(tensor == again)
+    if fixed.count_nonzero() <= 1e-5 * tensor.numel():  # as many coincide by chance
+        return []
+    values = tensor.to(torch.float16)
+    return [Structure("patterned", lambda draw: torch.where(fixed, values, draw))]

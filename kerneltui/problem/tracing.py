@@ -1,0 +1,131 @@
+"""Watching one call of `forward`: its operators, its work, and what it reads and writes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
+
+_BOOKKEEPING = ("empty", "_unsafe_view", "clone", "lift_fresh", "_local_scalar_dense", "new_empty")
+_ALONG_ONE_AXIS = ("_softmax", "_log_softmax", "_safe_softmax", "cumsum", "cumprod", "logcumsumexp")
+_SUMMING = ("sum", "mean", "var", "std", "norm", "loss", "avg_pool", "prod", "dot", "mv", "entropy")
+_PRODUCTS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1}  # -> the left operand's place
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+
+
+def storage_of(tensor: Tensor) -> int:
+    return tensor.untyped_storage()._cdata
+
+
+class Trace(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.ops: list[str] = []
+        self.flops = 0
+        self.longest_reduction = 1
+        self.float_dtypes: set[torch.dtype] = set()
+        self.read: set[int] = set()  # storages
+        self.written: set[int] = set()
+        self.random: list[str] = []
+        self.module = ""  # the one that is running
+        self.muted = False
+
+    def note(self, name: str, operands: Any, flops: int, reduction: int) -> None:
+        tensors = _tensors(operands)
+        self.ops.append(name)
+        self.flops += flops
+        self.longest_reduction = max(self.longest_reduction, reduction)
+        self.read.update(map(storage_of, tensors))
+        self.float_dtypes.update(t.dtype for t in tensors if t.is_floating_point())
+
+    def note_random(self, name: str) -> None:
+        self.random.append(self.module or name)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
+        name = func.overloadpacket.__name__
+        if self.muted or func.is_view:
+            return result
+        self.read.update(map(storage_of, _tensors((args, kwargs))))
+        if name.startswith(_BOOKKEEPING):
+            return result
+        count: Any = flop_registry.get(func.overloadpacket)
+        flops = count(*args, **kwargs, out_val=result) if count else 0
+        self.note(name.removesuffix("_"), (args, result), flops, _reduction(name, args, result))
+        given = {
+            **dict(zip((a.name for a in func._schema.arguments), args, strict=False)),
+            **kwargs,
+        }
+        for argument in func._schema.arguments:
+            is_statistic = argument.name.startswith("running_") and given.get("training")
+            if is_statistic or (argument.alias_info and argument.alias_info.is_write):
+                self.written.update(map(storage_of, _tensors(given.get(argument.name))))
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            self.note_random(name)
+        return result
+
+
+class WholeLayers(TorchFunctionMode):
+    """Counts attention and recurrent layers whole: in pieces they vary by device, and are slow."""
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self._trace = trace
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if name in _RECURRENT and len(args) == 9 and isinstance(args[3], bool) and args[0].is_meta:
+            return self._recurrent(name, *args)
+        if name != "scaled_dot_product_attention":
+            return func(*args, **kwargs)
+        self._trace.muted = True
+        try:
+            result = func(*args, **kwargs)
+        finally:
+            self._trace.muted = False
+        order = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
+        given = {**dict(zip(order, args, strict=False)), **kwargs}
+        length = given["key"].shape[-2]
+        flops = 2 * length * (given["query"].numel() + result.numel())
+        self._trace.note(name, given, flops // 2 if given.get("is_causal") else flops, length)
+        if given.get("dropout_p"):
+            self._trace.note_random("attention's Dropout")
+        return result
+
+    def _recurrent(self, name: str, x: Tensor, hidden: Any, weights: Any, *options: Any) -> Any:
+        _, layers, dropout, training, both_ways, _ = options
+        states = _tensors(hidden)
+        matrices = [weight for weight in weights if weight.dim() == 2]
+        flops = 2 * x.shape[0] * x.shape[1] * sum(matrix.numel() for matrix in matrices)
+        self._trace.note(name, (x, hidden, weights), flops, max(m.shape[1] for m in matrices))
+        if dropout and training and layers > 1:
+            self._trace.random.append(f"the Dropout in {self._trace.module or name}")
+        width = states[0].shape[-1] * (2 if both_ways else 1)
+        return x.new_empty(*x.shape[:2], width), *map(torch.empty_like, states)
+
+
+def _tensors(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def _reduction(name: str, args: Any, result: Any) -> int:
+    """How many terms this operator adds up for one result."""
+    if name in _PRODUCTS:
+        return int(args[_PRODUCTS[name]].shape[-1])
+    if name == "convolution":
+        return math.prod(args[1].shape[2:]) * int(args[1].shape[0 if args[6] else 1])
+    if name.startswith(_ALONG_ONE_AXIS):
+        return int(args[0].shape[args[1]]) if args[0].dim() else 1
+    sizes_in = [tensor.numel() for tensor in _tensors(args)]
+    sizes_out = [tensor.numel() for tensor in _tensors(result) if tensor.numel()]
+    if sizes_in and sizes_out and any(word in name for word in _SUMMING):
+        return max(sizes_in) // min(sizes_out) if "nll" not in name else int(args[1].numel())
+    return 1
