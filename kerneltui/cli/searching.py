@@ -9,6 +9,7 @@ import typer
 from kerneltui.cli.options import DeviceOption, EvalOption, JsonOption, ProblemArgument, SetOption
 from kerneltui.cli.search_options import Flags, SessionArgument, with_setting_flags
 from kerneltui.records.errors import UserError
+from kerneltui.records.text import printable
 
 SessionOption = Annotated[
     Path | None,
@@ -144,7 +145,10 @@ def _create(
 
     source = read_problem(problem, overrides or [], eval_mode)
     seeds = [(path.name, read_candidate(path)) for path in seed_files or []]
-    return create_session(source, load_settings(flags), folder, seeds)
+    settings = load_settings(flags)
+    if _has_terminal():
+        print(f"Tracing {printable(source.name)}...", file=sys.stderr)
+    return create_session(source, settings, folder, seeds)
 
 
 def _prepare(session: str, flags: Flags) -> Path:

@@ -55,6 +55,8 @@ def run_suite(
     if exit_code:
         say("Nothing is lost. Run the same command to go on.", as_json)
         raise typer.Exit(exit_code)
+    if all(outcome.state is State.FAILED for outcome in outcomes):
+        raise typer.Exit(1)
 
 
 def _search(session: Path, as_json: bool) -> int:

@@ -120,8 +120,8 @@ class Compared(Record):
 class Steering(Record):
     """The user's standing orders."""
 
-    unattended_through: int = 0  # ideas of rounds up to this one branch without being asked
-    reviewed_through: int = 0  # rounds up to this one do not wait for their proposed ideas
+    unattended_through: int = -1  # ideas of rounds up to this one branch without being asked
+    reviewed_through: int = -1  # rounds up to this one do not wait for their proposed ideas
     insist_through: int = 0  # up to this round, a target, the floor or a plateau stops nothing
     paused: bool = False
     fault: str = ""  # why the engine paused itself

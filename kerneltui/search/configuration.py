@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from kerneltui.device.select import check_spelling
 from kerneltui.llm.specs import NONE, check_spec, default_specs, is_paid, price_is_known
 from kerneltui.records.errors import UserError
 from kerneltui.records.settings import Settings
@@ -55,12 +56,6 @@ def capped(settings: Settings, *more_models: str) -> Settings:
     return settings
 
 
-def check_device(device: str) -> str:
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
-        raise UserError(f"'{device}' is not a device. Use auto, cuda, cuda:N or cpu.")
-    return device
-
-
 def _usable(settings: Settings) -> Settings:
     if not settings.models or (NONE in settings.models and len(set(settings.models)) > 1):
         raise UserError("Give one or more models, or `none` alone.")
@@ -92,7 +87,7 @@ def _merged(settings: Settings, changes: Mapping[str, Any], where: str) -> Setti
     except ValidationError as error:
         fault = error.errors()[0]
         raise UserError(f"Bad value for {fault['loc'][0]}{where}: {fault['msg']}.") from None
-    check_device(merged.device)
+    check_spelling(merged.device)
     return merged
 
 

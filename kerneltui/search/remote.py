@@ -12,13 +12,13 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from kerneltui.device.select import check_spelling
 from kerneltui.records import commands
 from kerneltui.records.commands import Command
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import Receipt
 from kerneltui.records.text import printable
 from kerneltui.search.catalog import is_example, is_running
-from kerneltui.search.configuration import check_device
 from kerneltui.search.consent import Consent
 from kerneltui.store.database import FILE_NAME, Database
 from kerneltui.store.inbox import Inbox
@@ -136,8 +136,9 @@ def take_over(folder: Path, on_wait: Callable[[], None]) -> Lease:
 def choose_device(folder: Path, device: str) -> None:
     """For this session on this machine. A detached engine on another device is stopped."""
     check_changeable(folder)
+    check_spelling(device)
     consent = _consent(folder)
-    if consent.device == check_device(device):
+    if consent.device == device:
         return
     if (engine := holder(folder)) and not engine.background:
         raise LeaseHeld(folder, engine)

@@ -43,7 +43,7 @@ def _next_step(draft: Draft, unattended: bool, busy: bool) -> Status | None:
             _translate(draft, "Translate the torch code to CUDA")
         return None
     round = session.rounds[number]
-    is_open = not round.finished and number > session.steering.reviewed_through
+    is_open = number > session.steering.reviewed_through
     unattended = unattended or number <= session.steering.unattended_through
     proposed = proposed_ideas(session) if is_open else []
     if proposed and unattended:
@@ -51,10 +51,10 @@ def _next_step(draft: Draft, unattended: bool, busy: bool) -> Status | None:
         return None
     if busy:
         return None
+    if is_open and not unattended and (review := _review(session, round, proposed)):
+        return review
     if round.finished:
         return _start_round(draft, number + 1)
-    if is_open and not unattended and (review := _review(session, number, proposed)):
-        return review
     if number == 0 and not session.best:
         return _try_again(draft)
     _queue_tuning(draft, number)
@@ -114,11 +114,15 @@ def _branch_all(draft: Draft, ideas: list[Idea]) -> None:
             draft.revise(idea, state="dropped")
 
 
-def _review(session: Session, number: int, proposed: list[Idea]) -> Status | None:
+def _review(session: Session, round: Round, proposed: list[Idea]) -> Status | None:
+    number = round.number
+    branched = (
+        idea.round == number and idea.state == "branched" for idea in session.ideas.values()
+    )
     if proposed:
         ideas = ", ".join(str(idea.id) for idea in proposed)
         reason = f"Round {number} has ideas to review ({ideas}): edit, drop or branch them."
-    elif any(idea.round == number and idea.state == "branched" for idea in session.ideas.values()):
+    elif number == 0 or round.finished or any(branched):
         return None
     else:
         reason = f"Round {number} has no ideas left: add one, ask for more, or go to the next."

@@ -117,7 +117,9 @@ def _run_rounds(command: commands.RunRounds, draft: Draft) -> str:
     if command.count is None:
         _unpause(draft, unattended_through=session.settings.rounds)
         return f"Running unattended through round {session.settings.rounds}."
-    under_way = number > session.steering.reviewed_through and not session.rounds[number].finished
+    under_way = (
+        number > max(session.steering.reviewed_through, 0) and not session.rounds[number].finished
+    )
     last = number + command.count - under_way
     _reach(draft, last, unattended_through=last)
     return f"Running unattended through round {last}."

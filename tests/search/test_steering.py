@@ -155,3 +155,14 @@ async def test_cancel_abandons_the_judging_until_resume(folder, gpu_box):
         await asyncio.to_thread(send, folder, commands.Resume())
         await until(lambda: session.status.state is State.DONE)
     assert session.best.id == 1
+
+
+async def test_an_idea_added_before_the_start_or_after_the_end_is_branched(folder, gpu_box):
+    send(new_session(folder, branches=1, rounds=0), commands.AddIdea(title="Early"))
+    await gpu_box.step(folder)
+    answer(folder, code_reply(500), code_reply(400))
+    assert (await gpu_box.step(folder)).status.state is State.DONE
+    send(folder, commands.AddIdea(title="Late"))
+    assert (await gpu_box.step(folder, REVIEW)).status.state is State.REVIEW
+    await gpu_box.step(folder)
+    assert "Late" in prompts(folder)[0].read_text()
