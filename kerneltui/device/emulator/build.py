@@ -85,7 +85,7 @@ def _build_unit(workshop: Workshop, text: str, runtime: Path) -> bytes:
 
 
 def _runtime(compiler: str) -> Path:
-    """Compiled on first use. Processes that race each compile their own, and rename it into place."""
+    """Compiled on first use. Processes that race each make one, and rename it into place."""
     path = cache_dir() / "emulator" / f"runtime-{build_version()}.o"
     if path.is_file():
         return path.absolute()

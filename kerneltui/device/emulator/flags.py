@@ -20,7 +20,7 @@ _CODE = (
     "-fno-strict-aliasing",  # kernels cast pointers freely
     "-fwrapv",
 )
-_LENIENT = ("-w", "-Wno-narrowing", "-Wno-register")  # NVRTC has already passed judgement
+_LENIENT = ("-w", "-Wno-narrowing")  # NVRTC has already passed judgement
 
 RUNTIME = (*_CODE, "-c", str(RUNTIME_FOLDER / "runtime.cpp"))
 PREPROCESS = (*_CODE, "-w", "-nostdinc", "-iquote", str(INCLUDE_FOLDER), "-E", "-x", "c++", "-")

@@ -6,6 +6,10 @@
 #undef linux
 #undef unix
 
+// Or a candidate could learn which files exist.
+#undef __has_include
+#define __has_include(...) 0
+
 #define __CUDACC__ 1
 #define __CUDACC_RTC__ 1
 #define __CUDACC_VER_MAJOR__ 13
@@ -25,6 +29,7 @@
 #define __launch_bounds__(...)
 #define __maxnreg__(...)
 #define __align__(...) __attribute__((__aligned__(__VA_ARGS__)))
+#define __builtin_align__ __align__
 #define __builtin_assume(...) ((void)0)
 #define __assume(...) ((void)0)
 // To the host compiler these would promise that no other thread writes the memory across a barrier.
@@ -56,5 +61,21 @@ inline long long clock64() {
   return ticks += 16;
 }
 inline long clock() { return clock64(); }
+
+// The compiler looks for this when a loop ranges over a braced list.
+namespace std {
+template <class T>
+class initializer_list {
+  const T* first;
+  size_t count;
+  constexpr initializer_list(const T* first, size_t count) : first(first), count(count) {}
+
+ public:
+  constexpr initializer_list() : first(nullptr), count(0) {}
+  constexpr const T* begin() const { return first; }
+  constexpr const T* end() const { return first + count; }
+  constexpr size_t size() const { return count; }
+};
+}  // namespace std
 
 inline void* operator new(size_t, void* place) noexcept { return place; }

@@ -69,6 +69,10 @@ inline double nan(const char*) { return __builtin_nan(""); }
   inline bool signbit(T x) { return __builtin_signbit(x); }                                        \
   inline T fmax##f(T x, T y) { return x > y ? x : x < y || x != x || (x == y && signbit(x)) ? y : x; } \
   inline T fmin##f(T x, T y) { return x < y ? x : x > y || x != x || (x == y && signbit(y)) ? y : x; } \
+  inline int __isnan##f(T x) { return isnan(x); }                                                  \
+  inline int __isinf##f(T x) { return isinf(x); }                                                  \
+  inline int __finite##f(T x) { return isfinite(x); }                                              \
+  inline int __signbit##f(T x) { return signbit(x); }                                              \
   inline T abs(T x) { return fabs##f(x); }                                                         \
   inline T max(T x, T y) { return fmax##f(x, y); }                                                 \
   inline T min(T x, T y) { return fmin##f(x, y); }

@@ -138,6 +138,10 @@ struct alignas(4) NarrowPair {
 
 }  // namespace __kt
 
+// `::__hadd` does not find friends, and would silently take the overload for integers.
+template <int ExponentBits>
+inline auto __hadd(__kt::Narrow<ExponentBits> a, __kt::Narrow<ExponentBits> b) { return a + b; }
+
 // The conversions carry the type in their names: `one` is half or bfloat16, `two` half2 or bfloat162.
 #define __KT_NARROW_INTEGER(mode, one, One, name, T)                                                     \
   inline T __##one##2##name##_##mode(One a) { return __kt::to_integer<T>(float(a), __kt::Round::mode); } \

@@ -13,6 +13,7 @@ struct Kernel {
 };
 
 [[noreturn]] void fault(const char* what, int line);
+void misaligned(const void* address, u64 alignment, int line);
 
 // Waits for the block's live threads, and counts their votes.
 struct Votes {

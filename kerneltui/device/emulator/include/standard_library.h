@@ -3,6 +3,10 @@
 #include "c_library.h"
 #include "type_traits.h"
 
+namespace __kt {
+template <int ExponentBits> struct Narrow;
+}
+
 namespace std {
 
 using ::size_t, ::ptrdiff_t, ::fmax, ::fmin, ::isnan, ::isinf, ::isfinite, ::signbit, ::ldexp, ::frexp;
@@ -62,7 +66,7 @@ __KT_FUNCTOR(plus, +) __KT_FUNCTOR(minus, -) __KT_FUNCTOR(multiplies, *)
 
 template <class T>
 struct numeric_limits {
-  static_assert(is_integral_v<T>, "numeric_limits is emulated for built-in types only");
+  static_assert(is_integral_v<T>, "numeric_limits of this type");
   static constexpr bool is_integer = true, is_signed = is_signed_v<T>, has_infinity = false;
   static constexpr int digits = is_same_v<remove_cv_t<T>, bool> ? 1 : 8 * sizeof(T) - is_signed;
   static constexpr T max() { return ~0ull >> (64 - digits); }
@@ -86,6 +90,20 @@ template <class T> struct numeric_limits<const T> : numeric_limits<T> {};
   };
 __KT_REAL_LIMITS(float, FLT)
 __KT_REAL_LIMITS(double, DBL)
+
+template <int ExponentBits>
+struct numeric_limits<__kt::Narrow<ExponentBits>> {
+  using T = __kt::Narrow<ExponentBits>;
+  static constexpr bool is_integer = false, is_signed = true, has_infinity = true;
+  static constexpr int digits = 16 - ExponentBits;
+  static constexpr T with_bits(int bits) { return typename T::Bits{(unsigned short)bits}; }
+  static constexpr T min() { return with_bits(1 << (digits - 1)); }
+  static constexpr T infinity() { return with_bits(0x8000 - min().__x); }
+  static constexpr T max() { return with_bits(infinity().__x - 1); }
+  static constexpr T lowest() { return with_bits(0x8000 | max().__x); }
+  static constexpr T epsilon() { return with_bits(((1 << (ExponentBits - 1)) - digits) * min().__x); }
+  static constexpr T quiet_NaN() { return with_bits(0x7fff); }
+};
 
 }  // namespace std
 

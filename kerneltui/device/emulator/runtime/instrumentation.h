@@ -11,15 +11,18 @@ struct AccessCheck {
   unsigned char log_alignment;
 };
 
+void misaligned(const void* address, u64 alignment, int line) {
+  if (is_local(address)) return;  // On a GPU a small local array is registers, which need no alignment.
+  char what[120];
+  snprintf(what, sizeof what, "misaligned address: an access that needs %llu-byte alignment is off by %llu",
+           alignment, size_t(address) % alignment);
+  fault(what, line);
+}
+
 extern "C" {
 
 void __ubsan_handle_type_mismatch_v1(const AccessCheck* check, const void* address) {
-  if (is_local(address)) return;  // On a GPU a small local array is registers, which need no alignment.
-  char what[120];
-  size_t alignment = size_t(1) << check->log_alignment;
-  snprintf(what, sizeof what, "misaligned address: an access that needs %zu-byte alignment is off by %zu",
-           alignment, size_t(address) % alignment);
-  fault(what, strcmp(check->file, "candidate.cu") ? 0 : check->line);
+  misaligned(address, 1ull << check->log_alignment, strcmp(check->file, "candidate.cu") ? 0 : check->line);
 }
 
 // Lanes take turns at each volatile access. That keeps them in step, as warp-synchronous code expects.
