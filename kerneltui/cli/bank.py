@@ -24,7 +24,7 @@ def register(app: typer.Typer) -> None:
     bank.command("list")(list_entries)
     for command in (show, add, remove):
         bank.command()(command)
-    app.add_typer(bank, name="bank", rich_help_panel="Sessions")
+    app.add_typer(bank, name="bank")
 
 
 def _list_by_default(context: typer.Context, as_json: JsonOption = False) -> None:
@@ -49,10 +49,10 @@ def list_entries(as_json: JsonOption = False) -> None:
 def show(name: NameArgument) -> None:
     """Print a kernel's file."""
     from kerneltui.search.bank import find_entry
-    from kerneltui.search.space import with_defaults
+    from kerneltui.search.tuned_source import with_defaults
 
     entry = find_entry(name)
-    print(printable(with_defaults(entry.source, entry.tuned)).rstrip("\n"))
+    print(printable(with_defaults(entry.source, entry.tuned)[0]).rstrip("\n"))
 
 
 def add(

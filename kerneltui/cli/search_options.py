@@ -16,14 +16,12 @@ SessionArgument = Annotated[
     str, typer.Argument(metavar="SESSION", help="A session's folder, or its name in `ls`.")
 ]
 
-_MODELS, _SEARCH, _STOPPING = "Models", "The search", "When to stop"
 
-
-def _flag(name: str, kind: Any, panel: str, text: str, metavar: str | None = None) -> Any:
+def _flag(name: str, kind: Any, text: str, metavar: str | None = None) -> Any:
     default = Settings.model_fields.get(name.removeprefix("--").replace("-", "_"))
     if default and default.default is not None:
         text += f" Default: {default.default}."
-    option = typer.Option(name, help=text, metavar=metavar, rich_help_panel=panel)
+    option = typer.Option(name, help=text, metavar=metavar)
     return Annotated[kind | None, option]
 
 
@@ -34,30 +32,29 @@ _FLAGS = {
     "models": _flag(
         "--model",
         list[str],
-        _MODELS,
         "openai:NAME, gemini:NAME, local:NAME, mailbox or none; may be repeated. "
         "Default: each provider whose key is set, else none.",
         "SPEC",
     ),
-    "base_url": _flag("--base-url", str, _MODELS, "The server of local:NAME.", "URL"),
-    "effort": _flag("--effort", Effort, _MODELS, "How hard a reasoning model thinks."),
-    "max_output_tokens": _flag("--max-output-tokens", int, _MODELS, "For one call."),
-    "concurrency": _flag("--concurrency", int, _MODELS, "Calls at once to each model."),
-    "deadline_seconds": _flag("--deadline-seconds", float, _MODELS, "For one call."),
-    "ideas": _flag("--ideas", int, _SEARCH, "Ideas a round."),
-    "branches": _flag("--branches", int, _SEARCH, "Candidates an idea."),
-    "seeds": _flag("--seeds", int, _SEARCH, "Kernels that a round starts from."),
-    "repairs": _flag("--repairs", int, _SEARCH, "For each branch that fails."),
-    "strategy": _flag("--strategy", Strategy, _SEARCH, "sequential revises one kernel."),
-    "tune_seconds": _flag("--tune-seconds", float, _SEARCH, "For each idea's best; 0: never."),
-    "bank": _flag("--bank/--no-bank", bool, _SEARCH, "Use the bank, and keep the winner in it."),
-    "profile": _flag("--profile/--no-profile", bool, _SEARCH, "Profile seeds, where permitted."),
-    "rounds": _flag("--rounds", int, _STOPPING, "Rounds after round 0."),
-    "budget_usd": _flag("--budget-usd", float, _STOPPING, "A hard cap. Paid models default to 5."),
-    "budget_tokens": _flag("--budget-tokens", int, _STOPPING, "A hard cap, input plus output."),
-    "target": _flag("--target", float, _STOPPING, "A speed-up over eager torch, such as 1.5."),
-    "near_floor": _flag("--near-floor", float, _STOPPING, "A share of the floor; 0: never."),
-    "patience": _flag("--patience", int, _STOPPING, "Rounds with no new best; 0: never."),
+    "base_url": _flag("--base-url", str, "The server of local:NAME.", "URL"),
+    "effort": _flag("--effort", Effort, "How hard a reasoning model thinks."),
+    "max_output_tokens": _flag("--max-output-tokens", int, "For one call."),
+    "concurrency": _flag("--concurrency", int, "Calls at once to each model."),
+    "deadline_seconds": _flag("--deadline-seconds", float, "For one call."),
+    "ideas": _flag("--ideas", int, "Ideas a round."),
+    "branches": _flag("--branches", int, "Candidates an idea."),
+    "seeds": _flag("--seeds", int, "Kernels that a round starts from."),
+    "repairs": _flag("--repairs", int, "For each branch that fails."),
+    "strategy": _flag("--strategy", Strategy, "sequential revises one kernel."),
+    "tune_seconds": _flag("--tune-seconds", float, "For each idea's best; 0: never."),
+    "bank": _flag("--bank/--no-bank", bool, "Use the bank, and keep the winner in it."),
+    "profile": _flag("--profile/--no-profile", bool, "Profile seeds, where permitted."),
+    "rounds": _flag("--rounds", int, "Rounds after round 0."),
+    "budget_usd": _flag("--budget-usd", float, "A hard cap. Paid models default to 5."),
+    "budget_tokens": _flag("--budget-tokens", int, "A hard cap, input plus output."),
+    "target": _flag("--target", float, "A speed-up over eager torch, such as 1.5."),
+    "near_floor": _flag("--near-floor", float, "A share of the floor; 0: never."),
+    "patience": _flag("--patience", int, "Rounds with no new best; 0: never."),
 }
 
 

@@ -33,8 +33,8 @@ ReviewOption = Annotated[
 
 def register(app: typer.Typer) -> None:
     for command in (run, new, step, resume):
-        app.command(rich_help_panel="Searching")(with_setting_flags(command))
-    app.command("open", rich_help_panel="Searching")(open_session)
+        app.command()(with_setting_flags(command))
+    app.command("open")(open_session)
 
 
 def run(

@@ -14,7 +14,7 @@ from kerneltui.records.text import format_percent, printable
 
 def register(app: typer.Typer) -> None:
     for command in (ls, show, stop):
-        app.command(rich_help_panel="Sessions")(command)
+        app.command()(command)
 
 
 def ls(
@@ -81,7 +81,7 @@ def stop(session: SessionArgument) -> None:
 
 def _show_candidate(folder: Path, name: str, as_json: bool) -> None:
     from kerneltui.cli.tables import candidate_fields, print_json
-    from kerneltui.search.space import with_defaults
+    from kerneltui.search.tuned_source import with_defaults
     from kerneltui.store.session import Session
 
     with Session(folder) as session:
@@ -89,7 +89,7 @@ def _show_candidate(folder: Path, name: str, as_json: bool) -> None:
         candidate = session.best if name == "best" else session.candidates.get(number)
         if candidate is None:
             raise UserError(f"{folder} has no candidate '{name}'. `kerneltui show` lists them.")
-        source = with_defaults(session.text(candidate.source), candidate.tuned)
+        source, _ = with_defaults(session.text(candidate.source), candidate.tuned)
         if as_json:
             print_json({**candidate_fields(session, candidate), "source": source})
         else:

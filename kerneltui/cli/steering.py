@@ -34,9 +34,9 @@ def register(app: typer.Typer) -> None:
     ideas = typer.Typer(help="Add, edit or drop an idea, or ask for more.", no_args_is_help=True)
     for name, command in _IDEA_COMMANDS.items():
         ideas.command(name)(command)
-    app.add_typer(ideas, name="idea", rich_help_panel="Steering")
+    app.add_typer(ideas, name="idea")
     for name, command in _COMMANDS.items():
-        app.command(name, rich_help_panel="Steering")(command)
+        app.command(name)(command)
 
 
 def add_idea(

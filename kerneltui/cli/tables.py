@@ -150,6 +150,8 @@ def _closing_lines(session: Session) -> list[str]:
         lines.append(f"Torch on {setup.card.label}: {times}")
     if session.best and (measurement := session.measurement(session.best.id)):
         lines.append(f"Best: #{session.best.id}, {describe_result(measurement)}")
+        if ties := [f"#{c.id}" for c in session.ranking()[1:] if session.ties_with_best(c.id)]:
+            lines.append(f"Within the noise of it: {', '.join(ties[:_BRIEF_ROWS])}")
     if usage.tokens:
         cost = "price unknown" if usage.usd is None else f"${usage.usd:.2f}"
         lines.append(f"Used: {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {cost}")

@@ -16,7 +16,8 @@ from kerneltui.records.text import format_percent, format_time
 from kerneltui.search.bank import related_entry
 from kerneltui.search.consent import CPU, Consent
 from kerneltui.search.history import clipped, failure_line, one_line, recent_history
-from kerneltui.search.space import assignments, with_defaults
+from kerneltui.search.space import assignments
+from kerneltui.search.tuned_source import with_defaults
 from kerneltui.store.session import Session
 
 _MAX_BLOCK_CHARS = 60_000
@@ -112,7 +113,7 @@ def _seen(session: Session, candidate: Candidate) -> _Seen:
     line = measurement.line if measurement else None
     return _Seen(
         candidate.id,
-        with_defaults(source, candidate.tuned),
+        with_defaults(source, candidate.tuned)[0],
         one_line("".join(source.split("\n")[line - 1 : line]), 200) if line else "",
         measurement,
         session.profiles.get(candidate.id),

@@ -1,6 +1,5 @@
 """A kernel's [tune] space, and which point of it to try next given the timings so far."""
 
-import json
 import math
 import re
 from collections import defaultdict
@@ -107,22 +106,6 @@ class Space:
 
     def _point(self, tuned: TunedValues) -> Point:
         return tuple(self.complete(tuned).values())
-
-
-def with_defaults(source: str, tuned: TunedValues) -> str:
-    """The file with these values first in its [tune] lists, so that it stands on its own."""
-    if not tuned:
-        return source
-    try:
-        lists = parse_plan(source).tune
-    except PlanError:
-        return source
-    head, table, rest = source.partition("[tune]")
-    for name in tuned.keys() & lists.keys():
-        values = [tuned[name], *(value for value in lists[name] if value != tuned[name])]
-        entry = rf"""(?<!\w)({name}["']?\s*=\s*)\[[^\]]*\]"""
-        rest = re.sub(entry, rf"\g<1>{json.dumps(values)}", rest, count=1)
-    return head + table + rest
 
 
 def assignments(values: Mapping[str, object]) -> str:

@@ -155,6 +155,10 @@ class Session:
         ]
         return [self.candidates[number] for *_, number in sorted(timed)]
 
+    def ties_with_best(self, candidate: int) -> bool:
+        timing, best = self.timing(candidate), self.timing(self.best.id) if self.best else None
+        return bool(timing and best and not best.beats(timing))
+
     def lineage(self, candidate: int) -> list[Candidate]:
         """Its ancestors, oldest first, and then itself."""
         line = [self.candidates[candidate]]

@@ -1,5 +1,6 @@
 from kerneltui.candidate.plan import parse_plan
-from kerneltui.search.space import Space, parse_assignments, with_defaults
+from kerneltui.search.space import Space, parse_assignments
+from kerneltui.search.tuned_source import with_defaults
 from kerneltui.search.tuner import tune
 from tests.search.standins import H100, INFO, PROBLEM, TUNABLE, kernel
 
@@ -27,7 +28,7 @@ def test_assignments_are_read_from_prose():
 
 
 def test_a_saved_file_defaults_to_its_tuned_values():
-    plan = parse_plan(with_defaults(kernel(plan=TUNABLE), {"THREADS": 256}))
+    plan = parse_plan(with_defaults(kernel(plan=TUNABLE), {"THREADS": 256})[0])
     assert plan.tune == {"THREADS": [256, 64, 128], "STEP": [1, 2, 8]}
 
 

@@ -61,8 +61,10 @@ def test_a_tie_does_not_unseat_the_best_and_cards_are_not_ranked_together(folder
         session.write(setup(A100), *timed(1, A100, 1))
         session.write(setup(H100), *timed(2, H100, 100, noise=5), *timed(3, H100, 98, noise=5))
         assert [candidate.id for candidate in session.ranking()] == [2, 3]
+        assert session.ties_with_best(3)
         session.write(*timed(4, H100, 80))
         assert [candidate.id for candidate in session.ranking()] == [4, 3, 2]
+        assert not session.ties_with_best(3)
 
 
 def test_a_key_never_reaches_the_file(folder, monkeypatch):
