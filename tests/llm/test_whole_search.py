@@ -1,0 +1,67 @@
+"""A search from the command line to the verdicts, through each hosted SDK."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from kerneltui.llm.prices import Tokens, usage_of
+from tests.llm.conftest import SPECS
+from tests.llm.server import GEMINI_KEY, OPENAI_KEY, Answer, Refusal
+
+PROBLEM = """
+import torch
+
+class Model(torch.nn.Module):
+    def forward(self, x):
+        return x * 2
+
+def get_inputs():
+    return [torch.randn(256)]
+"""
+KERNEL = """Here it is.
+```cuda
+/* plan
+[[launch]]
+kernel = "twice"
+grid = [1]
+block = [256]
+args = ["x", "out"]
+*/
+__global__ void twice(const float* x, float* out) { out[threadIdx.x] = x[threadIdx.x] * %s; }
+```
+"""
+IDEAS = '[{"title": "Use a float factor", "category": "compute", "hypothesis": "No conversion."}]'
+
+
+@pytest.mark.parametrize("provider", ["openai", "gemini"])
+def test_a_search_runs_to_the_end(provider, server, tmp_path):
+    (tmp_path / "twice.py").write_text(PROBLEM)
+    server.script(
+        Refusal(429, headers={"Retry-After": "0"}),
+        Answer(KERNEL % "3"),
+        Answer(KERNEL % "2"),  # the repair
+        Answer(IDEAS),
+        Answer(f"Your keys are {OPENAI_KEY} and {GEMINI_KEY}", ending="length"),
+    )
+    command = f"run twice.py --model {SPECS[provider]} --session s --json --device cpu --no-bank"
+    command += " --rounds 1 --ideas 1 --branches 1"
+    done = subprocess.run(
+        [sys.executable, "-m", "kerneltui", *command.split()],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    shown = json.loads(done.stdout)
+    assert (shown["state"], len(server.calls)) == ("done", 5)
+    assert [candidate["verdict"] for candidate in shown["candidates"]] == ["wrong", "ok"]
+    assert shown["best"] == shown["candidates"][1]["id"]
+    assert "Use a float factor" in server.calls[4].prompt
+    assert "cut at the output limit" in done.stderr
+    four_calls = usage_of(SPECS[provider], Tokens(400, 80))
+    assert (shown["usage"]["input_tokens"], shown["usage"]["output_tokens"]) == (400, 80)
+    assert shown["usage"]["usd"] == pytest.approx(four_calls.usd)
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "s").rglob("*") if path.is_file())
+    assert OPENAI_KEY.encode() not in stored and GEMINI_KEY.encode() not in stored
