@@ -7,7 +7,7 @@ import typer
 
 from kerneltui.cli.tables import describe_result, print_session
 from kerneltui.records.base import Record
-from kerneltui.records.measurement import Setup
+from kerneltui.records.measurement import Setup, Verdict
 from kerneltui.records.search import Call, Idea, Job, Judgement, Round, State, Status
 from kerneltui.records.text import format_time, printable, redact
 from kerneltui.search.history import one_line
@@ -71,7 +71,9 @@ class _Progress:
     def show(self, record: Record) -> None:
         session = self._session
         match record:
-            case Setup(fault=None):
+            case Setup(fault=Verdict()):
+                self._say_once(*mode_notices(session))
+            case Setup():
                 times = ", ".join(f"{n} {format_time(t)}" for n, t in record.baselines_us.items())
                 summary = f"On {record.card.label}, at {record.precision}: {times}"
                 self._say_once(*mode_notices(session), summary, *record.notes)

@@ -153,8 +153,6 @@ class Bench:
             )
         finally:
             self._stages.pop(candidate.id, None)
-        if session.setup and not measurement.setup:  # it will get no further on this device
-            measurement = measurement.model_copy(update={"setup": session.setup.key})
         draft = Draft(session)
         draft.add(Judgement(candidate=candidate.id, measurement=measurement))
         unjudged = measurement.verdict is Verdict.UNJUDGED

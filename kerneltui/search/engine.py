@@ -28,7 +28,7 @@ from kerneltui.store.live import Activity, Live
 from kerneltui.store.session import Session
 
 _INBOX_POLL_S = 0.1
-_FREE_DEVICE_AFTER_S = 45.0
+FREE_DEVICE_AFTER_S = 45.0
 _RUNNING = Status(state=State.RUNNING)
 
 
@@ -39,7 +39,7 @@ class Mode:
     linger_s: float = 0.0  # how long it stays for commands when it has nothing to do
 
 
-WORKBENCH = Mode(unattended=False, waits_for_mail=True, linger_s=_FREE_DEVICE_AFTER_S)
+WORKBENCH = Mode(unattended=False, waits_for_mail=True, linger_s=FREE_DEVICE_AFTER_S)
 
 
 class Engine:
@@ -96,7 +96,7 @@ class Engine:
                 expects_mail = self._mode.waits_for_mail and self._caller.awaited
                 if not (expects_mail or self._caller.writing) and idle_s >= self._mode.linger_s:
                     return
-                if idle_s >= _FREE_DEVICE_AFTER_S:
+                if idle_s >= FREE_DEVICE_AFTER_S:
                     await self._bench.release()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), _INBOX_POLL_S)
@@ -157,21 +157,23 @@ class Engine:
         caller, bench = self._caller, self._bench
         if caller.writing or bench.is_working:
             return _RUNNING
-        if caller.over_budget and not caller.awaited:
-            return Status(state=State.DONE, reason=caller.over_budget)
         waits = []
         if caller.awaited:
             waits.append(f"Waiting for {', '.join(caller.awaited)}.")
         if waiting := bench.waiting_for_gpu:
             waits.append(self._gpu_wait(waiting))
-        return Status(state=State.WAITING, reason=" ".join(waits)) if waits else _RUNNING
+        if waits:
+            return Status(state=State.WAITING, reason=" ".join(waits))
+        return (
+            Status(state=State.DONE, reason=caller.over_budget) if caller.over_budget else _RUNNING
+        )
 
     def _gpu_wait(self, candidates: list[int]) -> str:
         setup = self._session.setup
         numbers = ", ".join(map(str, candidates))
         wait = f"Waiting for a GPU to judge candidate{'s' if candidates[1:] else ''} {numbers}."
         if setup and setup.fault:
-            return f"{wait} {setup.reason.rstrip('.')}. {GO_TO_A_GPU}"
+            return f"{wait} Nothing can run here: {setup.reason.rstrip('.')}. {GO_TO_A_GPU}"
         return f"{wait} {GO_TO_A_GPU} Or pass --device cpu to run such code on the emulator."
 
     def _report(self, status: Status) -> None:

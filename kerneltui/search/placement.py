@@ -5,10 +5,11 @@ from contextlib import AsyncExitStack
 
 from kerneltui.judge.judge import Judge
 from kerneltui.records.card import Card
+from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Precision, Verdict
 from kerneltui.records.problem import ProblemSource
 from kerneltui.records.search import Candidate
-from kerneltui.search.consent import CPU, Consent
+from kerneltui.search.consent import AUTO, CPU, Consent
 from kerneltui.search.draft import Draft
 from kerneltui.store.session import Session
 
@@ -38,11 +39,18 @@ class Placement:
         return self._judge
 
     async def release(self) -> None:
-        self._judge = None
+        """The next judge may find another card, or none."""
+        self._judge, self.card, self.vetted = None, None, False
         await self._stack.aclose()
 
     async def find_card(self) -> None:
-        self.card = await (await self.judge()).card()
+        try:
+            self.card = await (await self.judge()).card()
+        except UserError as error:
+            if self._device == AUTO:
+                raise
+            chosen = f"This session keeps --device {self._device} here until you pass another."
+            raise UserError(f"{error} {chosen}") from error
 
     async def vet(self) -> None:
         setup = await (await self.judge()).prepare()

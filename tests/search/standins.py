@@ -164,7 +164,7 @@ class StandInJudge:
         return self
 
     async def __aexit__(self, *exception):
-        pass
+        self._machine.asked.append("closed")
 
     async def describe(self):
         return INFO

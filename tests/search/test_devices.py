@@ -1,13 +1,28 @@
 """Sessions that move between machines, and what the emulator is allowed to run."""
 
+import re
 import shutil
 
+from kerneltui.judge.judge import Judge
 from kerneltui.records import commands
 from kerneltui.records.measurement import Precision, Verdict
 from kerneltui.records.search import State
+from kerneltui.search import engine
 from kerneltui.search.control import choose_device, send
 from kerneltui.store.inbox import Inbox
-from tests.search.standins import A100, Machine, answer, code_reply, kernel, new_session, prompts
+from tests.search.standins import (
+    A100,
+    H100,
+    INFO,
+    PROBLEM,
+    Machine,
+    answer,
+    code_reply,
+    kernel,
+    new_session,
+    prompts,
+    until,
+)
 
 
 def copied(folder, name="copy"):
@@ -35,7 +50,7 @@ async def test_the_emulator_never_displaces_a_gpus_results_by_default(folder, la
     await gpu_box.step(new_session(folder, [kernel(500)], branches=1))
     answer(folder, code_reply(100))
     session = await laptop.step(folder)
-    assert laptop.asked == ["card", "compile for H100"]
+    assert laptop.asked == ["card", "compile for H100", "closed"]
     assert (session.setup.card.name, session.best.id) == ("H100", 1)
     assert session.status.state is State.WAITING
 
@@ -93,3 +108,29 @@ async def test_a_failing_machine_pauses_the_search_and_blames_no_kernel(folder, 
     assert session.status.state is State.PAUSED
     assert "reason for unjudged" in session.status.reason
     assert all(call.kind != "repair" for call in session.calls.values())
+
+
+async def test_an_idle_engine_frees_its_card_and_does_not_assume_it_back(folder, monkeypatch):
+    monkeypatch.setattr(engine, "FREE_DEVICE_AFTER_S", 0)
+    machine = Machine()
+    async with machine.running(new_session(folder, branches=1), engine.WORKBENCH) as session:
+        await until(lambda: "closed" in machine.asked)
+        machine.gpu = None
+        answer(folder, code_reply(500))
+        await until(lambda: session.measurement(1))
+    assert "measure" not in machine.asked
+
+
+async def test_all_that_the_prompt_offers_compiles(folder, gpu_box):
+    await gpu_box.step(new_session(folder))
+    offer = re.search("You can include (.*)Inline PTX", prompts(folder)[0].read_text())[1]
+    headers = [*re.findall(r"`([\w./]+)`", offer), "cub/block/block_reduce.cuh", "cuda/std/limits"]
+    assert "mma.h" in headers
+    plan = (
+        'zero = ["sums", "out"]\narch = "sm_90a"\n[define]\nSMS = "SM_COUNT"\n'
+        '[scratch]\nsums = { dtype = "float32", shape = ["x.shape[0]", 2] }'
+    )
+    source = kernel(plan=plan) + "".join(f"#include <{header}>\n" for header in headers)
+    async with Judge(PROBLEM) as judge:
+        measurement = await judge.compile_only(source, {}, INFO, H100)
+    assert measurement.verdict is Verdict.NEEDS_GPU, measurement.reason
