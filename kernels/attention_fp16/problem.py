@@ -8,7 +8,7 @@ heads = 32
 length = 4096
 head_dim = 128
 
-EMULATOR_SHAPES = {"batch_size": 1, "heads": 2, "length": 64, "head_dim": 32}
+EMULATOR_SHAPES = {"batch_size": 1, "heads": 2, "length": 128}
 
 
 class Model(nn.Module):

@@ -11,7 +11,7 @@ requires = [
 [tune]
 TILE_M = [128, 64]
 TILE_N = [128, 64, 256]
-TILE_K = [16, 8]
+TILE_K = [16, 32, 8]
 THREAD_M = [8, 4]
 THREAD_N = [8, 4]
 

@@ -7,7 +7,7 @@ rows = 262144
 features = 128
 hidden = 512
 
-EMULATOR_SHAPES = {"rows": 48, "features": 32, "hidden": 128}
+EMULATOR_SHAPES = {"rows": 48, "hidden": 128}
 
 
 class Model(nn.Module):
