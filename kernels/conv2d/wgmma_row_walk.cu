@@ -1,0 +1,228 @@
+// A TF32 implicit GEMM for a network's first layer: few channels, up to 96 filters, rows of up to 64
+// outputs. All the weights stay in shared memory. Each warpgroup walks down its own run of output
+// rows; TMA brings only the input rows that are new, with the padding, and threads gather their
+// operands straight into registers while the tensor cores serve the other warpgroup.
+/* plan
+arch = "sm_90a"
+requires = [
+  "x.dim() == 4 and x.shape[3] % 4 == 0",
+  "self.conv.groups == 1 and self.conv.dilation == (1, 1)",
+  "OUT_C <= 96 and OUT_W <= 64 and PITCH <= 256 and STEPS <= 24 and CHANNELS <= 8",
+  "SHARED_BYTES <= SHARED_MAX",
+]
+
+[define]
+CHANNELS = "self.conv.weight.shape[1]"
+TAPS_H = "self.conv.weight.shape[2]"
+TAPS_W = "self.conv.weight.shape[3]"
+OUT_C = "out.shape[1]"
+OUT_H = "out.shape[2]"
+OUT_W = "out.shape[3]"
+STRIDE_H = "self.conv.stride[0]"
+STRIDE_W = "self.conv.stride[1]"
+PAD_H = "self.conv.padding[0]"
+PAD_W = "self.conv.padding[1]"
+CONV_W = "OUT_W"
+QUADS = "cdiv(TAPS_W, 4)"
+STEPS = "cdiv(TAPS_H * QUADS, 2)"
+BANDS = "cdiv(TAPS_H, STRIDE_H)"
+MARGIN = "cdiv(PAD_W, 4) * 4"
+PITCH = "cdiv(MARGIN - PAD_W + (CONV_W - 1) * STRIDE_W + 4 * QUADS, 4) * 4"
+BAND_BYTES = "cdiv(STRIDE_H * PITCH * 4, 128) * 128"
+SHARED_BYTES = "CHANNELS * (STEPS * 3072 + 2 * BANDS * BAND_BYTES + 24) + 384 + 128"
+ALL_ROWS = "out.shape[0] * OUT_H"
+
+[scratch]
+packed = { dtype = "float32", shape = ["CHANNELS", "2 * STEPS", 96, 4] }
+
+[tensor_map]
+x_bands = { tensor = "x", box = [1, 1, "STRIDE_H", "PITCH"] }
+
+[[launch]]
+kernel = "pack_weights"
+grid = ["CHANNELS * 2 * STEPS"]
+block = [384]
+args = ["self.conv.weight", "packed"]
+
+[[launch]]
+kernel = "convolve"
+grid = ["min(SM_COUNT, cdiv(ALL_ROWS, 2))"]
+block = [256]
+shared = "SHARED_BYTES"
+args = ["x_bands", "packed", "self.conv.bias", "out"]
+*/
+#include <stdint.h>
+
+__device__ uint32_t address(const void* shared) { return __cvta_generic_to_shared(shared); }
+
+struct Barrier {
+  uint64_t state;
+
+  __device__ void init(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\n"
+                 "fence.mbarrier_init.release.cluster;" ::"r"(address(this)), "r"(arrivals) : "memory");
+  }
+  __device__ void expect(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                 ::"r"(address(this)), "r"(bytes) : "memory");
+  }
+  // Returns once phase number `phase` is over. Phase -1 is over from the start.
+  __device__ void wait(int phase) {
+    asm volatile("{ .reg .pred over;\n"
+                 "again: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;\n"
+                 "@!over bra again; }" ::"r"(address(this)), "r"(phase & 1) : "memory");
+  }
+};
+
+__device__ void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
+__device__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int PENDING>
+__device__ void await_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// Keeps the compiler from moving uses of an accumulator across this point.
+template <int COUNT>
+__device__ void pin(float (&sums)[COUNT]) {
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+#define SUMS4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define SUMS16(i) SUMS4(i), SUMS4(i + 4), SUMS4(i + 8), SUMS4(i + 12)
+
+__device__ uint32_t to_tf32(float v) {
+  uint32_t rounded;
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(v));
+  return rounded;
+}
+
+// d (64 × 96) = a (64 × 8, in registers) × b, plus d if `add`.
+__device__ void multiply(float (&d)[48], const uint32_t* a, uint64_t b, bool add) {
+  asm volatile(
+      "{ .reg .pred add; setp.ne.b32 add, %53, 0;\n"
+      "wgmma.mma_async.sync.aligned.m64n96k8.f32.tf32.tf32 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
+      "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
+      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47}, "
+      "{%48, %49, %50, %51}, %52, add, 1, 1; }"
+      : SUMS16(0), SUMS16(16), SUMS16(32)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(add)));
+}
+
+// A quad is four adjacent taps of a filter's row; each wgmma takes two. Missing taps are zeros.
+extern "C" __global__ void pack_weights(const float* __restrict__ weight, uint32_t* __restrict__ packed) {
+  const int channel = blockIdx.x / (2 * STEPS), quad = blockIdx.x % (2 * STEPS);
+  const int filter = threadIdx.x / 4, dy = quad / QUADS, dx = quad % QUADS * 4 + threadIdx.x % 4;
+  const bool real = filter < OUT_C && dy < TAPS_H && dx < TAPS_W;
+  packed[blockIdx.x * 384 + threadIdx.x] =
+      real ? to_tf32(weight[((filter * CHANNELS + channel) * TAPS_H + dy) * TAPS_W + dx]) : 0;
+}
+
+struct Shared {
+  float weights[CHANNELS][2 * STEPS][96][4];
+  float bands[2][CHANNELS][BANDS][BAND_BYTES / 4];  // a band is STRIDE_H rows of the input
+  float bias[96];
+  Barrier weights_full[CHANNELS], bands_full[2][CHANNELS];
+
+  __device__ void prepare(const float* packed, const float* shifts) {
+    if (threadIdx.x == 0)
+      for (int c = 0; c < CHANNELS; ++c) {
+        weights_full[c].init(1), bands_full[0][c].init(1), bands_full[1][c].init(1);
+        weights_full[c].expect(sizeof(weights[c]));
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                     ::"r"(address(weights[c])), "l"(packed + c * STEPS * 768), "n"(STEPS * 3072),
+                       "r"(address(&weights_full[c])) : "memory");
+      }
+    if (threadIdx.x < 96) bias[threadIdx.x] = shifts && threadIdx.x < OUT_C ? shifts[threadIdx.x] : 0.f;
+    __syncthreads();
+  }
+};
+
+// A row of the convolution. One that is `fresh` does not follow on from the row before it.
+struct Row {
+  int image, y;
+  bool fresh;
+};
+
+// A warpgroup's walk down rows of the convolution.
+struct Walk {
+  Shared& shared;
+  const CUtensorMap& x_bands;
+  int group;
+  int count = 0;
+
+  __device__ void request(Row row, int channel) {
+    if (threadIdx.x % 128 != 0 || row.image < 0) return;
+    Barrier& full = shared.bands_full[group][channel];
+    full.expect((row.fresh ? BANDS : 1) * STRIDE_H * PITCH * 4);
+    for (int band = row.y + (row.fresh ? 0 : BANDS - 1); band < row.y + BANDS; ++band)
+      asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                   " [%0], [%1, {%2, %3, %4, %5}], [%6];"
+                   ::"r"(address(shared.bands[group][channel][band % BANDS])), "l"(&x_bands),
+                     "r"(-MARGIN), "r"(band * STRIDE_H - PAD_H), "r"(channel), "r"(row.image),
+                     "r"(address(&full)) : "memory");
+  }
+
+  // Element i of `sums` is for pixels[i / 2 % 2] and filter i / 4 × 8 + lane % 4 × 2 + i % 2.
+  __device__ void convolve(float (&sums)[48], const int (&pixels)[2], Row row, Row next) {
+    const int tap = threadIdx.x % 4;
+#pragma unroll
+    for (int channel = 0; channel < CHANNELS; ++channel) {
+      uint32_t inputs[4 * STEPS];
+      shared.bands_full[group][channel].wait(count);
+#pragma unroll
+      for (int i = 0; i < 4 * STEPS; ++i) {
+        const int dy = i / 2 / QUADS, dx = i / 2 % QUADS * 4 + tap;
+        const float* band = shared.bands[group][channel][unsigned(row.y + dy / STRIDE_H) % BANDS];
+        const int column = MARGIN - PAD_W + min(pixels[i % 2], CONV_W - 1) * STRIDE_W + dx;
+        inputs[i] = dy < TAPS_H && dx < TAPS_W ? to_tf32(band[dy % STRIDE_H * PITCH + column]) : 0;
+      }
+      if (count == 0) shared.weights_full[channel].wait(0);
+      // Unswizzled: a step's two quads are 1536 bytes apart, and groups of 8 filters 128.
+      const uint64_t weights = address(shared.weights[channel]) % (1 << 18) / 16 | 96ull << 16 | 8ull << 32;
+      begin_products();
+#pragma unroll
+      for (int step = 0; step < STEPS; ++step)
+        multiply(sums, inputs + 4 * step, weights + 192 * step, channel > 0 || step > 0);
+      commit_products();
+      asm volatile("bar.sync %0, 128;" ::"r"(1 + group) : "memory");
+      request(next, channel);
+      await_products<0>();
+      pin(sums);
+    }
+    ++count;
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(256, 1)
+    convolve(const __grid_constant__ CUtensorMap x_bands, const float* __restrict__ packed,
+             const float* __restrict__ bias, float* __restrict__ out) {
+  extern __shared__ __align__(128) char memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  shared.prepare(packed, bias);
+  Walk walk{shared, x_bands, int(__shfl_sync(~0u, threadIdx.x / 128, 0))};
+  const int walker = 2 * blockIdx.x + walk.group, lane = threadIdx.x % 32;
+  const int begin = (int64_t)ALL_ROWS * walker / (2 * gridDim.x);
+  const int end = (int64_t)ALL_ROWS * (walker + 1) / (2 * gridDim.x);
+  auto row_at = [&](int index) {
+    return Row{index < end ? index / OUT_H : -1, index % OUT_H, index == begin || index % OUT_H == 0};
+  };
+  const int pixel = threadIdx.x / 32 % 4 * 16 + lane / 4, pixels[2] = {pixel, pixel + 8};
+
+  for (int channel = 0; channel < CHANNELS; ++channel) walk.request(row_at(begin), channel);
+  for (int index = begin; index < end; ++index) {
+    const Row row = row_at(index);
+    float sums[48];
+    walk.convolve(sums, pixels, row, row_at(index + 1));
+    float* to = out + (((size_t)row.image * OUT_C + lane % 4 * 2) * OUT_H + row.y) * OUT_W + pixel;
+#pragma unroll
+    for (int i = 0; i < 48; ++i) {
+      const int plane = i / 4 * 8 + i % 2, filter = plane + lane % 4 * 2;
+      const float v = sums[i] + shared.bias[filter];
+      if (pixels[i / 2 % 2] < OUT_W && filter < OUT_C) to[(size_t)plane * OUT_H * OUT_W + i / 2 % 2 * 8] = v;
+    }
+  }
+}

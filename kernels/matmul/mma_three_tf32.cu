@@ -1,0 +1,144 @@
+// For sm_80 and later: float32 accuracy from three TF32 products. cp.async keeps a ring of padded
+// slabs filled, and a warp splits its fragments into high and low parts in registers. Tensor cores
+// round their sums toward zero, so they sum only one slab, and ordinary additions sum the slabs. An
+// infinite input gives NaN.
+/* plan
+requires = ["B.dim() == 2 and DEPTH % 4 == 0 and COLS % 4 == 0", "SHARED_BYTES <= SHARED_MAX"]
+
+[tune]
+TILE_M = [128, 64]
+TILE_N = [64, 128]
+TILE_K = [32, 16]
+STAGES = [3, 2, 4]
+
+[define]
+DEPTH = "A.shape[-1]"
+ROWS = "A.numel() // DEPTH"
+COLS = "B.shape[-1]"
+THREADS = "TILE_M * TILE_N // 64"
+TILES_M = "cdiv(ROWS, TILE_M)"
+TILES_N = "cdiv(COLS, TILE_N)"
+SHARED_BYTES = "4 * STAGES * (TILE_M * (TILE_K + 4) + TILE_K * (TILE_N + 8))"
+
+[[launch]]
+kernel = "matmul"
+grid = ["TILES_M * TILES_N"]
+block = ["THREADS"]
+shared = "SHARED_BYTES"
+args = ["A", "B", "out"]
+*/
+#include <stdint.h>
+
+constexpr int BAND = 8, SLABS = (DEPTH + TILE_K - 1) / TILE_K;
+constexpr bool WHOLE = ROWS % TILE_M == 0 && COLS % TILE_N == 0 && DEPTH % TILE_K == 0;
+
+__device__ uint32_t address(const void* shared) { return __cvta_generic_to_shared(shared); }
+
+// Copies 16 bytes, or writes zeros if not `inside`.
+__device__ void copy_async(void* to, const void* from, bool inside = true) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               ::"r"(address(to)), "l"(from), "r"(inside ? 16 : 0) : "memory");
+}
+
+__device__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int PENDING>
+__device__ void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+__device__ void load_fragment(uint32_t* to, const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address(row)) : "memory");
+}
+
+// d (16 × 8) += a (16 × 8) × b (8 × 8)
+__device__ void multiply(float* d, const uint32_t* a, const uint32_t* b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
+// Tiles are numbered down bands of BAND rows, so that those in flight share operands in L2.
+__device__ int2 tile_at(int index) {
+  const int first = index / (BAND * TILES_N) * BAND, height = min(BAND, TILES_M - first);
+  index %= BAND * TILES_N;
+  return make_int2(index / height, first + index % height);
+}
+
+__device__ void split(uint32_t bits, uint32_t& high, uint32_t& low) {
+  high = (bits + 0x1000) & ~0x1fff;
+  low = __float_as_uint(__uint_as_float(bits) - __uint_as_float(high));
+}
+
+// Starts to copy WIDTH columns into each row of `tile`, with zeros beyond the matrix's edges.
+template <int WIDTH, int HEIGHT, int PITCH>
+__device__ void stage(uint32_t (&tile)[HEIGHT][PITCH], const float* matrix, int rows, int cols,
+                      int row0, int col0) {
+#pragma unroll
+  for (int first = 0; first < HEIGHT * WIDTH / 4; first += THREADS) {
+    const int row = (first + threadIdx.x) / (WIDTH / 4), col = (first + threadIdx.x) % (WIDTH / 4) * 4;
+    const bool inside = WHOLE || (row0 + row < rows && col0 + col < cols);
+    copy_async(&tile[row][col], matrix + (inside ? (size_t)(row0 + row) * cols + col0 + col : 0), inside);
+  }
+}
+
+struct Slab {
+  uint32_t a[TILE_M][TILE_K + 4];
+  uint32_t b[TILE_K][TILE_N + 8];
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+    matmul(const float* __restrict__ A, const float* __restrict__ B, float2* __restrict__ out) {
+  extern __shared__ uint4 memory[];
+  Slab* slabs = reinterpret_cast<Slab*>(memory);
+  const int2 tile = tile_at(blockIdx.x);
+  const int row0 = tile.y * TILE_M, col0 = tile.x * TILE_N;
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const int warp_row = warp / (TILE_N / 32) * 64, warp_col = warp % (TILE_N / 32) * 32;
+
+  auto fetch = [&](unsigned k) {
+    if (k < SLABS) {
+      stage<TILE_K>(slabs[k % STAGES].a, A, ROWS, DEPTH, row0, k * TILE_K);
+      stage<TILE_N>(slabs[k % STAGES].b, B, DEPTH, COLS, k * TILE_K, col0);
+    }
+    commit_copies();
+  };
+
+  float sums[64] = {};
+  for (int k = 0; k < STAGES - 1; ++k) fetch(k);
+#pragma unroll 1
+  for (unsigned k = 0; k < SLABS; ++k) {
+    await_copies<STAGES - 2>();
+    __syncthreads();
+    fetch(k + STAGES - 1);
+    const Slab& slab = slabs[k % STAGES];
+    float part[64] = {};
+#pragma unroll
+    for (int step = 0; step < TILE_K; step += 8) {
+      uint32_t b_high[8], b_low[8];
+#pragma unroll
+      for (int j = 0; j < 8; ++j)
+        split(slab.b[step + j % 2 * 4 + lane % 4][warp_col + j / 2 * 8 + lane / 4], b_high[j], b_low[j]);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        uint32_t high[4], low[4];
+        load_fragment(high, &slab.a[warp_row + 16 * i + lane % 16][step + lane / 16 * 4]);
+        for (int j = 0; j < 4; ++j) split(high[j], high[j], low[j]);
+        for (int j = 0; j < 4; ++j) multiply(part + 16 * i + 4 * j, low, b_high + 2 * j);
+        for (int j = 0; j < 4; ++j) multiply(part + 16 * i + 4 * j, high, b_low + 2 * j);
+        for (int j = 0; j < 4; ++j) multiply(part + 16 * i + 4 * j, high, b_high + 2 * j);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 64; ++i) sums[i] += part[i];
+  }
+
+#pragma unroll
+  for (int i = 0; i < 32; ++i) {
+    const size_t row = row0 + warp_row + i / 8 * 16 + i % 2 * 8 + lane / 4;
+    const int col = col0 + warp_col + i / 2 % 4 * 8 + lane % 4 * 2;
+    if (row < ROWS && col < COLS) out[(row * COLS + col) / 2] = make_float2(sums[2 * i], sums[2 * i + 1]);
+  }
+}

@@ -1,0 +1,63 @@
+"""The bundled kernels before the judge."""
+
+import pytest
+
+from kerneltui.candidate.plan import parse_plan
+from kerneltui.candidate.resolve import allowed
+from kerneltui.judge.judge import Judge
+from kerneltui.problem.source import bundled_names, read_problem
+from kerneltui.records.measurement import Verdict
+from kerneltui.records.paths import bundled_kernels
+
+# No size here is a multiple of a tile.
+RAGGED_IMAGES = ["batch_size=2", "in_channels=2", "height=23", "width=41", "out_channels=13"]
+RAGGED = {
+    "conv2d": [*RAGGED_IMAGES, "kernel_size=5", "stride=3", "padding=1"],
+    "conv_relu_pool": [*RAGGED_IMAGES, "kernel_size=3", "stride=1", "padding=1", "pool_size=2"],
+    "layernorm": ["batch_size=5", "features=3", "height=37", "width=44"],
+    "matmul": ["M=70", "K=37", "N=131"],
+    "softmax": ["rows=3", "cols=20012"],
+}
+
+
+def sources(problem):
+    return {path.stem: path.read_text() for path in (bundled_kernels() / problem).glob("*.cu")}
+
+
+def portable(problem):
+    found = {name: source for name, source in sources(problem).items() if "asm" not in source}
+    assert found, f"{problem} has no kernel in plain CUDA C"
+    return found
+
+
+@pytest.mark.parametrize("problem", bundled_names())
+async def test_portable_kernels_are_right_on_the_emulator(problem):
+    async with Judge(read_problem(problem), device="cpu") as judge:
+        for name, source in portable(problem).items():
+            measured = await judge.measure(source)
+            assert measured.verdict is Verdict.OK, f"{name}: {measured.reason}"
+
+
+@pytest.mark.parametrize("problem", RAGGED)
+async def test_portable_kernels_are_right_at_ragged_shapes_and_other_tuned_values(problem):
+    async with Judge(read_problem(problem, RAGGED[problem]), device="cpu") as judge:
+        for name, source in portable(problem).items():
+            tuned = {macro: values[1] for macro, values in parse_plan(source).tune.items()}
+            assert len(tuned) >= 2, f"{name} gives a tuning search too little to move"
+            measured = await judge.measure(source, tuned)
+            assert measured.verdict is Verdict.OK, f"{name} at {tuned}: {measured.reason}"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("problem", bundled_names())
+async def test_every_kernel_that_suits_the_card_is_right_at_full_size(problem):
+    async with Judge(read_problem(problem), device="cuda") as judge:
+        setup = await judge.prepare()
+        verdicts = {}
+        for name, source in sources(problem).items():
+            plan = parse_plan(source)
+            built_for_card = plan.arch in (None, f"sm_{setup.card.capability}a")
+            if built_for_card and allowed(plan, {}, setup.problem, setup.card):
+                verdicts[name] = await judge.measure(source)
+    assert verdicts
+    assert {name: m.reason for name, m in verdicts.items() if m.verdict is not Verdict.OK} == {}
