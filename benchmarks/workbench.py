@@ -26,6 +26,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+from kerneltui.records.paths import bundled_kernels
 from kerneltui.records.search import State, Status
 from kerneltui.store.lease import Lease
 from kerneltui.store.live import Activity, Live
@@ -34,6 +35,9 @@ from tests.tui import sample
 RESULTS_A_SECOND = 5
 OPENINGS = 5
 IDLE_S = 10
+# An installed package has its bytecode, so the first opening may write it.
+UNSET = ("COLUMNS", "LINES", "PYTHONDONTWRITEBYTECODE")
+SOURCES = [path.read_text() for path in sorted(bundled_kernels().glob("*/*.cu"))]
 
 
 class Terminal:
@@ -49,7 +53,7 @@ class Terminal:
             stdin=slave,
             stdout=slave,
             stderr=slave,
-            env={k: v for k, v in environment.items() if k not in ("COLUMNS", "LINES")},
+            env={k: v for k, v in environment.items() if k not in UNSET},
             start_new_session=True,
         )
         os.close(slave)
@@ -123,17 +127,22 @@ def streaming(session):
         engine.join()
 
 
+def rows_of_round_one():
+    """What the source pane shows at each row of the tree: an idea, and then its four kernels."""
+    for idea in itertools.count(1):
+        yield f"Idea {idea}"
+        yield from (f"Version {4 * idea + offset}." for offset in range(-2, 2))
+
+
 def key_times(terminal, keys):
-    """Walks the tree. A key is painted when the source pane shows the next candidate's code."""
+    """Walks down the unfolded tree, so that each key brings up something not seen before."""
     draw, times = random.Random(2), []
-    terminal.press("--gjjjj")  # unfold everything, and go to candidate 2, the first of four
-    terminal.wait_for("Version 2.")
-    walk = itertools.cycle([*(("j", n) for n in (3, 4, 5)), *(("k", n) for n in (4, 3, 2))])
-    terminal.read_for(1)
-    for key, candidate in itertools.islice(walk, keys):
+    terminal.press("--gjj")
+    terminal.read_for(2)
+    for expected in itertools.islice(rows_of_round_one(), keys):
         wall, cpu = time.perf_counter(), terminal.cpu_s()
-        terminal.press(key)
-        terminal.wait_for(f"Version {candidate}.")
+        terminal.press("j")
+        terminal.wait_for(expected)
         times.append((time.perf_counter() - wall, terminal.cpu_s() - cpu))
         terminal.read_for(draw.uniform(0.03, 0.12))
     return [sorted(figures) for figures in zip(*times, strict=True)]
@@ -142,7 +151,7 @@ def key_times(terminal, keys):
 def measure(root, candidates, size, keys):
     """Yields a name, the figure, its CPU time if it has one, the unit and the target."""
     yield "first paint", *opening(sample.small(root / "small").folder, size), "s", 1
-    session = sample.large(root / "large", candidates)
+    session = sample.large(root / "large", candidates, sources=SOURCES)
     yield f"open {candidates:,} candidates", *opening(session.folder, size), "s", 2
     with Terminal(session.folder, size) as terminal:
         terminal.wait_for("ranked of")
@@ -166,6 +175,8 @@ def main():
     parser.add_argument("--size", default="200x60")
     parser.add_argument("--keys", type=int, default=300)
     options = parser.parse_args()
+    if not 20 <= options.keys <= options.candidates // 13:
+        parser.error("--keys must be from 20 to a thirteenth of --candidates: it walks one round")
     size = tuple(map(int, options.size.split("x")))
     print(f"{options.size}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
     missed = False

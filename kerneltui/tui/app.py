@@ -1,5 +1,6 @@
 """The application: it holds the colours, and moves between the picker and a workbench."""
 
+import gc
 import os
 import shlex
 import traceback
@@ -20,6 +21,8 @@ from kerneltui.tui.workbench import Workbench
 def run_workbench(folder: Path | None, *, readonly: bool = False) -> None:
     """Open a session, or with None the picker. Quitting leaves a running search running."""
     app = WorkbenchApp(folder, readonly=readonly)
+    # Painting makes many short-lived objects: by default, a third of its time goes on collecting.
+    gc.set_threshold(50_000)
     app.run()
     if app.return_code:
         raise SystemExit(app.return_code)

@@ -25,7 +25,7 @@ def progress(view: View) -> Progress:
     of_round: dict[int, float] = {}
     best_so_far: dict[int, float] = {}
     for number in view.rounds:
-        if speedup := view.speedup(view.fastest.get(Item("round", number))):
+        if speedup := view.speedup(view.fastest(Item("round", number))):
             of_round[number] = speedup * 100
         if of_round:
             best_so_far[number] = max(of_round.values())

@@ -12,6 +12,7 @@ from kerneltui.records.search import Call, Candidate, Idea, Judgement, State, Us
 from kerneltui.search import control
 from kerneltui.store.live import Activity, Live
 from kerneltui.store.session import Session
+from kerneltui.tui.ranking import Ranking
 
 
 class Item(NamedTuple):
@@ -34,12 +35,14 @@ class View:
         self.activity = Activity()
         self.marked: int | None = None  # the candidate that diffs compare with
         self.parents: dict[Item, Item] = {}
-        self.children: dict[Item, list[Item]] = defaultdict(list)
-        self.candidate_of_call: dict[int, int] = {}
-        self.ranking: list[int] = []
+        self.ranking = Ranking(self.session)
         self.lineage: set[Item] = set()  # the best candidate's ancestors, their ideas and rounds
-        self.fastest: dict[Item, int] = {}  # of each idea and round
         self.unjudged: set[int] = set()
+        self._children: dict[Item, list[Item]] = defaultdict(list)
+        self._candidate_of_call: dict[int, int] = {}
+        self._fastest: dict[Item, int | None] = {}
+        self._leader: object = None
+        self._counted: dict[int, Usage] = {}  # each call's part in `usage`
         session = self.session
         self._take([*session.ideas.values(), *session.candidates.values(), *session.calls.values()])
         self.poll()
@@ -58,7 +61,7 @@ class View:
 
     @property
     def rounds(self) -> list[int]:
-        with_items = (item.id for item in self.children if item.kind == "round")
+        with_items = (item.id for item in self._children if item.kind == "round")
         return sorted({*self.session.rounds, *with_items})
 
     @property
@@ -76,21 +79,26 @@ class View:
     def proposed(self) -> list[Idea]:
         return [idea for idea in self.session.ideas.values() if idea.state == "proposed"]
 
-    def under(self, item: Item) -> list[Item]:
-        """Its rows in the tree. A call has one only while it has nothing else to show."""
-        children = self.children.get(item, ())
-        return [child for child in children if child.kind != "call" or self.is_shown(child.id)]
+    def under(self, item: Item) -> Sequence[Item]:
+        return self._children.get(item, ())
 
-    def is_shown(self, call: int) -> bool:
-        record = self.session.calls[call]
-        if record.kind == "ideas":
-            return record.state != "answered"
-        return call not in self.candidate_of_call
+    def ancestors(self, item: Item) -> list[Item]:
+        parent = self.parents.get(item)
+        return [parent, *self.ancestors(parent)] if parent else []
+
+    def candidates_under(self, item: Item) -> list[int]:
+        rows = self.under(item)
+        below = [row for idea in rows if idea.kind == "idea" for row in self.under(idea)]
+        return [row.id for row in (*rows, *below) if row.kind == "candidate"]
+
+    def fastest(self, item: Item) -> int | None:
+        """Of an idea or a round."""
+        if item not in self._fastest:
+            self._fastest[item] = self.ranking.first_of(self.candidates_under(item))
+        return self._fastest[item]
 
     def round_of(self, item: Item) -> int:
-        while item.kind != "round":
-            item = self.parents[item]
-        return item.id
+        return [item, *self.ancestors(item)][-1].id
 
     def idea_of(self, item: Item) -> Idea | None:
         holder = item if item.kind == "idea" else self.parents.get(item)
@@ -100,7 +108,7 @@ class View:
         """The kernel that a row is about: itself, an idea's or a call's seed, a round's fastest."""
         session = self.session
         if item.kind == "round":
-            number = self.fastest.get(item)
+            number = self.fastest(item)
         elif item.kind == "candidate":
             number = item.id
         else:
@@ -109,9 +117,9 @@ class View:
 
     def successor(self, item: Item) -> Item:
         """A call that has been answered gives way to what it wrote."""
-        if item.kind != "call" or self.is_shown(item.id):
+        if item.kind != "call" or self._is_shown(item.id):
             return item
-        if (candidate := self.candidate_of_call.get(item.id)) is not None:
+        if (candidate := self._candidate_of_call.get(item.id)) is not None:
             return Item("candidate", candidate)
         ideas = (Item("idea", idea.id) for idea in self.proposed)
         return next(ideas, self.parents[item])
@@ -133,7 +141,7 @@ class View:
     def centre_of_action(self, current: Item | None) -> Item | None:
         """Where someone who is only watching would look."""
         writing = [call for call in self.activity.calls if call in self.session.calls]
-        calls = [Item("call", call) for call in writing if self.is_shown(call)]
+        calls = [Item("call", call) for call in writing if self._is_shown(call)]
         if calls:
             return current if current in calls else calls[0]
         if self.status.state is State.REVIEW and self.proposed:
@@ -145,46 +153,67 @@ class View:
         return Item("round", self.rounds[-1]) if self.rounds else None
 
     def _take(self, records: Sequence[Record]) -> None:
+        judged = [record.candidate for record in records if isinstance(record, Judgement)]
         for record in records:
             match record:
                 case Idea():
                     self._place(Item("idea", record.id), record.round, None)
                 case Call():
-                    self._place(Item("call", record.id), record.round, record.idea)
+                    self._take_call(record)
                 case Candidate():
                     self._take_candidate(record)
-                case Judgement():
-                    self.unjudged.discard(record.candidate)
-        if any(isinstance(record, Call) for record in records):
-            self.usage = self.session.usage
-        self._rank()
+        self.unjudged.difference_update(judged)
+        self._rank(judged)
+
+    def _take_call(self, call: Call) -> None:
+        item = Item("call", call.id)
+        if self._is_shown(call.id):
+            self._place(item, call.round, call.idea)
+        else:
+            self._hide(item)
+        before, self._counted[call.id] = self._counted.get(call.id), call.usage
+        if before is None or before == Usage():
+            self.usage += call.usage
+        elif before != call.usage:  # rare, and a sum cannot be taken back
+            self.usage = sum(self._counted.values(), Usage())
 
     def _take_candidate(self, candidate: Candidate) -> None:
         self._place(Item("candidate", candidate.id), candidate.round, candidate.idea)
         if candidate.call is not None:
-            self.candidate_of_call[candidate.call] = candidate.id
+            self._candidate_of_call[candidate.call] = candidate.id
+            self._hide(Item("call", candidate.call))
         if not self.session.measurements(candidate.id):
             self.unjudged.add(candidate.id)
+
+    def _is_shown(self, call: int) -> bool:
+        """A call has a row only while it has nothing else to show for itself."""
+        record = self.session.calls[call]
+        if record.kind == "ideas":
+            return record.state != "answered"
+        return call not in self._candidate_of_call
 
     def _place(self, item: Item, round_number: int, idea: int | None) -> None:
         if item not in self.parents:
             parent = Item("round", round_number) if idea is None else Item("idea", idea)
             self.parents[item] = parent
-            self.children[parent].append(item)
+            self._children[parent].append(item)
 
-    def _rank(self) -> None:
-        ranking = self.session.ranking()
-        self.ranking = [candidate.id for candidate in ranking]
-        of_ideas = {candidate.idea: candidate.id for candidate in reversed(ranking)}
-        of_rounds = {candidate.round: candidate.id for candidate in reversed(ranking)}
-        self.fastest = {Item("round", number): best for number, best in of_rounds.items()}
-        self.fastest |= {Item("idea", i): best for i, best in of_ideas.items() if i is not None}
-        self.lineage = set()
-        for ancestor in self.session.lineage(ranking[0].id) if ranking else ():
-            item: Item | None = Item("candidate", ancestor.id)
-            while item:
-                self.lineage.add(item)
-                item = self.parents.get(item)
+    def _hide(self, item: Item) -> None:
+        if item in self.parents and item in (siblings := self._children[self.parents[item]]):
+            siblings.remove(item)
+
+    def _rank(self, judged: list[int]) -> None:
+        session = self.session
+        self.ranking.update(judged)
+        for number in judged:
+            for item in self.ancestors(Item("candidate", number)):
+                self._fastest.pop(item, None)
+        if (leader := (session.setup, session.best)) != self._leader:
+            self._leader = leader
+            self._fastest.clear()
+            line = session.lineage(session.best.id) if session.best else ()
+            steps = [Item("candidate", step.id) for step in line]
+            self.lineage = {item for step in steps for item in (step, *self.ancestors(step))}
 
 
 def _load(folder: Path) -> Session:

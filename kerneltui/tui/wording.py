@@ -60,7 +60,7 @@ def standing(view: View, candidate: int) -> Standing:
 def _standing_when_right(view: View, candidate: int, measurement: Measurement) -> Standing:
     if not view.session.timing(candidate):
         return Standing(WAITING, "emulated" if measurement.emulated else "unranked", "dim")
-    best = view.ranking[0] == candidate
+    best = view.ranking.order[0] == candidate
     if measurement.under_floor:
         return Standing(BEST if best else RIGHT, "under floor", "yellow")
     if best:

@@ -1,6 +1,7 @@
 """The three panes over one session. It holds the selection; what the keys do is in `actions/`."""
 
 import inspect
+import time
 from collections.abc import Callable
 from importlib import import_module
 
@@ -25,7 +26,9 @@ from kerneltui.tui.panes.tree import TreePane
 from kerneltui.tui.screen import BaseScreen
 from kerneltui.tui.view import Item, View
 
-POLL_S = 0.2
+_POLL_S = 0.2
+# While keys are coming, they go first: results wait for a pause, but never for long.
+_TYPING_PAUSE_S, _STALEST_S = 0.25, 1.5
 _STEERING = {key.action for key in keymap.WORKBENCH_KEYS if key.steers}
 
 
@@ -48,6 +51,7 @@ class Workbench(BaseScreen):
         self._bars = (Headline(view), self.notices, StatusLine(view))
         self._footer = KeyBar()
         self._trouble = ""
+        self._last_key = self._last_poll = 0.0
 
     def compose(self) -> ComposeResult:
         headline, notices, status_line = self._bars
@@ -60,7 +64,7 @@ class Workbench(BaseScreen):
     def on_mount(self) -> None:
         self.set_focus(self.outline)
         self.redraw()
-        self.set_interval(POLL_S, self.poll)
+        self.set_interval(_POLL_S, self.poll)
         if self.drafts.unsent and not self.view.readonly:
             key = keymap.key_for("edit.resume_draft")
             self.shell.tell(f"You have an unsent draft. {key} reopens it.")
@@ -122,6 +126,10 @@ class Workbench(BaseScreen):
             self.select(made[-1])
 
     def poll(self) -> None:
+        now = time.monotonic()
+        if now - self._last_key < _TYPING_PAUSE_S and now - self._last_poll < _STALEST_S:
+            return
+        self._last_poll = now
         try:
             changed = self.view.poll()
         except UserError as error:
@@ -171,6 +179,7 @@ class Workbench(BaseScreen):
         self.in_background(lambda: control.send(folder, command), answered, in_order=True)
 
     async def action_do(self, action: str, argument: int | str | None = None) -> None:
+        self._last_key = time.monotonic()
         module, _, name = action.partition(".")
         function = getattr(import_module(f"kerneltui.tui.actions.{module}"), name)
         try:

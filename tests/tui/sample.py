@@ -171,9 +171,10 @@ def small(folder, **settings):
     return sample.add(Status(state=State.REVIEW)).flush()
 
 
-def large(folder, candidates, rounds=13):
+def large(folder, candidates, rounds=13, sources=(KERNEL,)):
     sample, draw = Sample(folder, rounds=rounds, budget_usd=500), random.Random(0)
     best, best_us = sample.candidate(timed(2000), author="bank", name="softmax/two_pass"), 2000
+    made = best
     for number in range(1, rounds + 1):
         sample.next_round(best)
         seed, share = (
@@ -185,7 +186,8 @@ def large(folder, candidates, rounds=13):
                 idea = sample.idea(f"Technique {branch // 4} of round {number}, at length", seed)
             time_us = 450 + 1500 * 0.8**number * draw.uniform(0.6, 3)
             measurement = draw.choice([COMPILE_ERRORS, WRONG, *[timed(time_us)] * 6])
-            made = sample.candidate(measurement, idea, seed)
+            source = f"// Version {made + 1}.\n{draw.choice(sources)}"
+            made = sample.candidate(measurement, idea, seed, source)
             if measurement.timing and time_us < best_us:
                 best, best_us = made, time_us
     return sample.add(Status(state=State.DONE, reason="All rounds have run.")).flush()

@@ -85,4 +85,4 @@ def _line_in_view(bench: Workbench, number: int) -> int:
         return source.reader.spotlight
     if faults := fault_lines(bench.view.session.measurement(number)):
         return max(faults[0] - 1, 0)
-    return source.reader.scroll_offset.y if reading else 0
+    return source.reader.top if reading else 0

@@ -46,7 +46,7 @@ def step_round(bench: Workbench, direction: int) -> None:
     place = view.rounds.index(view.round_of(bench.selected)) + direction
     if 0 <= place < len(view.rounds):
         target = Item("round", view.rounds[place])
-        fastest = view.fastest.get(target)
+        fastest = view.fastest(target)
         _jump(bench, target if fastest is None else Item("candidate", fastest))
 
 

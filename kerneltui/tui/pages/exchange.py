@@ -72,15 +72,13 @@ def _call_behind(view: View, item: Item) -> Call | None:
     if item.kind == "candidate":
         number = session.candidates[item.id].call
         return None if number is None else session.calls[number]
-    siblings = view.children.get(Item("round", view.round_of(item)), ())
-    calls = [session.calls[other.id] for other in siblings if other.kind == "call"]
-    calls = [call for call in calls if call.kind == "ideas"]
+    place = ("ideas", view.round_of(item))
+    calls = [call for call in session.calls.values() if (call.kind, call.round) == place]
     if item.kind == "round":
         return calls[-1] if calls else None
     idea = session.ideas[item.id]
     calls = [call for call in calls if call.model == idea.author and call.reply]
-    return max(
-        calls,
-        key=lambda call: (idea.title in reply_so_far(view, call), call.parent == idea.parent),
-        default=None,
-    )
+    # The store does not link the two, and an edit may have changed the title.
+    calls.sort(key=lambda call: call.parent != idea.parent)
+    quoting = (call for call in calls if idea.title in reply_so_far(view, call))
+    return next(quoting, calls[0] if calls else None)

@@ -27,8 +27,7 @@ def idea_page(view: View, item: Item) -> Page:
 
 
 def _idea(view: View, idea: Idea) -> list[Text]:
-    children = view.children.get(Item("idea", idea.id), ())
-    results = [_mention(view, child.id) for child in children if child.kind == "candidate"]
+    branches = view.candidates_under(Item("idea", idea.id))[:_MOST_LISTED]
     offer = (
         f"{key_for('ideas.branch')} branches it, {key_for('edit.here')} edits it, "
         f"{key_for('ideas.drop')} drops it; {key_for('ideas.branch_all')} branches all that wait."
@@ -44,7 +43,7 @@ def _idea(view: View, idea: Idea) -> list[Text]:
             ("author", idea.author + (", edited by you" if idea.edited else "")),
             ("seed", _mention(view, idea.parent)),
         ),
-        *section("Branches", results[:_MOST_LISTED]),
+        *section("Branches", (_mention(view, number) for number in branches)),
         *(
             [Text(), Text(offer, "magenta")]
             if idea.state != "branched" and not view.readonly
@@ -61,17 +60,17 @@ def _round(view: View, number: int) -> list[Text]:
         Text.assemble(
             safe.label(session.ideas[child.id].title),
             "  ",
-            wording.percent(view, view.fastest.get(child)),
+            wording.percent(view, view.fastest(child)),
         )
-        for child in view.children.get(here, ())
+        for child in view.under(here)[:_MOST_LISTED]
         if child.kind == "idea"
     ]
     return [
         *facts(
-            ("fastest", _mention(view, view.fastest.get(here)) or "nothing ranked yet"),
+            ("fastest", _mention(view, view.fastest(here)) or "nothing ranked yet"),
             *(("seed", _mention(view, seed)) for seed in (record.seeds if record else ())),
         ),
-        *section("Ideas", ideas[:_MOST_LISTED]),
+        *section("Ideas", ideas),
         *section("Standing note", safe.lines(session.steering.note) * bool(session.steering.note)),
     ]
 

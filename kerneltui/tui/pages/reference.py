@@ -2,7 +2,6 @@
 
 from functools import lru_cache
 
-from rich.syntax import Syntax
 from rich.text import Text
 
 from kerneltui.tui import safe
@@ -27,5 +26,7 @@ def reference_page(view: View) -> Page:
 
 @lru_cache(maxsize=2)
 def python_lines(text: str) -> list[Text]:
+    from rich.syntax import Syntax  # Pygments would delay the first paint
+
     coloured = Syntax("", "python", theme="ansi_dark").highlight(text.expandtabs(4))
     return list(coloured.split("\n"))

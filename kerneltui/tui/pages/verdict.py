@@ -75,7 +75,7 @@ def _speed(view: View, candidate: int) -> list[Text]:
     noise = f"{format_time(timing.low_us)} to {format_time(timing.high_us)}"
     rank = "none: it was not `ok` on this session's present device"
     if best and view.session.timing(candidate):
-        rank = f"{view.ranking.index(candidate) + 1} of {len(view.ranking)}"
+        rank = f"{view.ranking.order.index(candidate) + 1} of {len(view.ranking.order)}"
         rank += f"; ties with #{best.id}, within the noise" * view.ties_with_best(candidate)
     baselines = (
         (f"torch {name}", f"{format_time(time)}  ({format_percent(time / timing.median_us)})")

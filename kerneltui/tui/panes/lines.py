@@ -1,138 +1,153 @@
-"""Scrolling widgets that draw only the lines on show, so that their size costs nothing."""
+"""Scrolling widgets that draw only the lines on show, and repaint only those that changed.
 
-from collections.abc import Callable, Sequence
-from typing import ClassVar, Generic, TypeVar
+Textual's own scrolling widgets lay the screen out and repaint in full whenever their content grows.
+While results stream in, that would hold up the keys and flood a slow link.
+"""
 
+from collections.abc import Hashable
+from typing import ClassVar
+
+from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
 from textual import events
-from textual.geometry import Size
-from textual.scroll_view import ScrollView
+from textual.geometry import Region
 from textual.strip import Strip
+from textual.widget import Widget
 
-Row = TypeVar("Row")
+_WHEEL_LINES = 3
 
 
-class Lines(ScrollView, can_focus=True, inherit_bindings=False):
-    """Lines under a heading that stays put."""
+class Lines(Widget, can_focus=True):
+    """Lines under a heading that stays put, with a scroll bar in the last column."""
 
     ALLOW_SELECT = False
-    COMPONENT_CLASSES: ClassVar[set[str]] = {"lines--heading", "lines--cursor"}
+    COMPONENT_CLASSES: ClassVar[set[str]] = {"lines--heading", "lines--cursor", "lines--thumb"}
     HEADING_HEIGHT = 1
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.top = 0
+        self.line_count = 0
+        self.line_width = 1
+        self._height = 0
+        self._stale = True
+        self._strips: list[Strip] = []
+        self._drawn: dict[Hashable, Strip] = {}  # the last frame's strips, by what they show
 
     @property
     def page_height(self) -> int:
-        return max(self.size.height - self.HEADING_HEIGHT, 1)
+        return max(self._height - self.HEADING_HEIGHT, 1)
 
     @property
-    def line_width(self) -> int:
-        return max(self.size.width - self.styles.scrollbar_size_vertical, 1)
+    def last_top(self) -> int:
+        return max(self.line_count - self.page_height, 0)
 
     def draw_heading(self) -> Text:
         raise NotImplementedError
 
-    def draw_line(self, index: int) -> Strip:
+    def draw_line(self, index: int) -> tuple[Text, bool]:
+        """The line, and whether the cursor is on it."""
         raise NotImplementedError
 
+    def fit(self) -> None:
+        """The size has changed."""
+
     def move(self, lines: int) -> None:
-        self.scroll_to_line(self.scroll_offset.y + lines)
+        self.scroll_to_line(self.top + lines)
 
     def move_sideways(self, direction: int) -> None:
         """Nothing lies to the side, unless a subclass says so."""
 
-    def set_line_count(self, count: int) -> None:
-        self.virtual_size = Size(0, count + self.HEADING_HEIGHT)
-        self.refresh()
-
     def scroll_to_line(self, index: int) -> None:
-        self.scroll_to(y=index, animate=False, force=True)
+        self.top = min(max(index, 0), self.last_top)
+        self.changed()
+
+    def changed(self) -> None:
+        self._stale = True
+        self.check_idle()
+
+    def line_at(self, event: events.MouseEvent) -> int | None:
+        offset = event.get_content_offset(self)
+        if offset is None or offset.y < self.HEADING_HEIGHT or offset.x >= self.line_width:
+            return None
+        index = self.top + offset.y - self.HEADING_HEIGHT
+        return index if index < self.line_count else None
+
+    def on_idle(self) -> None:
+        self._catch_up()
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._stale = True
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._catch_up()
+        return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
-        if y < self.HEADING_HEIGHT:
-            return self.strip(self.draw_heading(), self.get_component_rich_style("lines--heading"))
-        return self.draw_line(self.scroll_offset.y + y - self.HEADING_HEIGHT)
+        return self._strips[y] if y < len(self._strips) else Strip.blank(self.line_width + 1)
 
-    def strip(self, text: Text, style: Style | None = None) -> Strip:
-        base = style or self.rich_style
-        segments = Text.assemble(text).render(self.app.console)
-        return Strip(segments).adjust_cell_length(self.line_width).apply_style(base)
+    def on_mouse_scroll_down(self) -> None:
+        self.scroll_to_line(self.top + _WHEEL_LINES)
 
+    def on_mouse_scroll_up(self) -> None:
+        self.scroll_to_line(self.top - _WHEEL_LINES)
 
-class Rows(Lines, Generic[Row]):
-    """Lines with a cursor, which stays on its row while others come and go."""
-
-    def __init__(self, on_pick: Callable[[Row], None]) -> None:
-        super().__init__()
-        self.rows: Sequence[Row] = ()
-        self.cursor: int | None = None
-        self._on_pick = on_pick
-
-    @property
-    def current(self) -> Row | None:
-        return None if self.cursor is None else self.rows[self.cursor]
-
-    def draw_row(self, row: Row) -> Text:
-        raise NotImplementedError
-
-    def draw_empty(self) -> Text:
-        raise NotImplementedError
-
-    def draw_line(self, index: int) -> Strip:
-        if index >= len(self.rows):
-            return self.strip(Text() if index else self.draw_empty())
-        text = self.draw_row(self.rows[index])
-        if index != self.cursor:
-            return self.strip(text)
-        style = self.get_component_rich_style("lines--cursor")
-        # Reversed, each colour of the row would become a block of its own.
-        return self.strip(Text(text.plain) if style.reverse else text, style)
-
-    def set_rows(self, rows: Sequence[Row]) -> None:
-        current, before = self.current, self.cursor
-        self.rows = rows
-        self.cursor = self._index(current)
-        self.set_line_count(len(rows))
-        top = self.scroll_offset.y
-        if before is not None and self.cursor is not None and top:
-            top += self.cursor - before
-        self.scroll_to_line(top)
-
-    def show_cursor_on(self, row: Row | None) -> None:
-        if row == self.current:
-            return
-        for index in (self.cursor, cursor := self._index(row)):
-            if index is not None:
-                self.refresh_line(index + self.HEADING_HEIGHT)
-        self.cursor = cursor
-        self._scroll_to_cursor()
-
-    def move(self, lines: int) -> None:
-        if self.rows:
-            start = self.scroll_offset.y - (lines > 0) if self.cursor is None else self.cursor
-            self.pick(self.rows[min(max(start + lines, 0), len(self.rows) - 1)])
-
-    def pick(self, row: Row) -> None:
-        self.show_cursor_on(row)
-        self._on_pick(row)
-
-    def on_resize(self) -> None:
-        self._scroll_to_cursor()
-
-    def on_click(self, event: events.Click) -> None:
+    def on_mouse_down(self, event: events.MouseDown) -> None:
         offset = event.get_content_offset(self)
-        if offset is not None and offset.y >= self.HEADING_HEIGHT:
-            index = self.scroll_offset.y + offset.y - self.HEADING_HEIGHT
-            if index < len(self.rows):
-                self.pick(self.rows[index])
+        if offset is not None and offset.x == self.line_width:
+            self.capture_mouse()
+            self._drag_to(offset.y)
 
-    def _index(self, row: Row | None) -> int | None:
-        try:
-            return self.rows.index(row)
-        except ValueError:
-            return None
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if self.app.mouse_captured is self:
+            self._drag_to(event.get_content_offset_capture(self).y)
 
-    def _scroll_to_cursor(self) -> None:
-        if self.cursor is not None and self.size.height:
-            margin = min(2, (self.page_height - 1) // 3)
-            lowest = self.cursor + margin + 1 - self.page_height
-            self.scroll_to_line(max(min(self.scroll_offset.y, self.cursor - margin), lowest))
+    def on_mouse_up(self) -> None:
+        self.release_mouse()
+
+    def _drag_to(self, y: int) -> None:
+        self.scroll_to_line(round(y / max(self._height - 1, 1) * self.last_top))
+
+    def _catch_up(self) -> None:
+        width, height = self.size
+        if width and (width - 1, height) != (self.line_width, self._height):
+            self.line_width, self._height = width - 1, height
+            self.fit()
+            self.scroll_to_line(self.top)
+        if not (self._stale and width):
+            return
+        self._stale = False
+        before, self._strips = self._strips, self._frame()
+        changed = [y for y, strip in enumerate(self._strips) if before[y : y + 1] != [strip]]
+        if changed:
+            self.refresh(*(Region(0, y, width, 1) for y in changed))
+
+    def _frame(self) -> list[Strip]:
+        plain = self.rich_style
+        heading, cursor, thumb = (
+            self.get_component_rich_style(f"lines--{part}")
+            for part in ("heading", "cursor", "thumb")
+        )
+        length = max(self._height * self.page_height // max(self.line_count, 1), 1)
+        start = round((self._height - length) * self.top / max(self.last_top, 1))
+        drawn, self._drawn, strips = self._drawn, {}, []
+        for y in range(self._height):
+            text, style = self.draw_heading() if y < self.HEADING_HEIGHT else None, heading
+            if text is None:
+                text, lit = self.draw_line(self.top + y - self.HEADING_HEIGHT)
+                style = cursor if lit else plain
+            on_thumb = self.last_top and start <= y < start + length
+            edge = Segment("▐", thumb) if on_thumb else Segment(" ", plain)
+            look = (text.plain, text.style, tuple(text.spans), style, edge, self.line_width)
+            strips.append(drawn.get(look) or self._strip(text, style, edge))
+            self._drawn[look] = strips[-1]
+        return strips
+
+    def _strip(self, text: Text, style: Style, edge: Segment) -> Strip:
+        # Reversed, each colour of a line would become a block of its own.
+        line = Text(text.plain) if style.reverse else Text.assemble(text)
+        segments = list(Segment.apply_style(line.render(self.app.console), style))
+        fitted = Segment.adjust_line_length(segments, self.line_width, style)
+        return Strip([*fitted, edge], self.line_width + 1)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from rich.text import Text
 from textual import events
-from textual.strip import Strip
 
 from kerneltui.tui.pages.page import Page, remark
 from kerneltui.tui.panes.lines import Lines
@@ -29,29 +28,28 @@ class Reader(Lines):
         """A page that grows is followed, unless the reader has scrolled back."""
         if same_subject and page == self.page:
             return
-        at_end = not same_subject or self.scroll_offset.y >= self.max_scroll_y
+        at_end = not same_subject or self.top >= self.last_top
         self.page = page
         if not same_subject:
             self._column, self.spotlight = 0, None
-        self._lay_out()
+        self.fit()
         if page.growing and at_end:
             self.scroll_to_line(len(self._lines))
         else:
-            self.scroll_to_line(self.scroll_offset.y if same_subject else 0)
+            self.scroll_to_line(self.top if same_subject else 0)
 
     def set_heading(self, heading: Text) -> None:
         if heading != self.heading:
             self.heading = heading
-            self.refresh()
+            self.changed()
 
     def go_to(self, index: int) -> None:
         self.spotlight = min(index, len(self._starts) - 1)
         self.scroll_to_line(self._starts[self.spotlight] - self.page_height // 3)
-        self.refresh()
 
     def find(self, words: str) -> None:
         self.sought, self.spotlight = words, None
-        self.refresh()
+        self.changed()
         self.find_next()
 
     def find_next(self) -> bool:
@@ -66,7 +64,7 @@ class Reader(Lines):
         longest = 0 if self.page.wrap else max(map(len, self.page.text.expandtabs(4).split("\n")))
         most = max(longest + self._gutter_width - self.line_width, 0)
         self._column = min(max(self._column + direction * _SIDEWAYS_STEP, 0), most)
-        self.refresh()
+        self.changed()
 
     def on_mouse_scroll_right(self, event: events.MouseScrollRight) -> None:
         self.move_sideways(1)
@@ -74,17 +72,14 @@ class Reader(Lines):
     def on_mouse_scroll_left(self, event: events.MouseScrollLeft) -> None:
         self.move_sideways(-1)
 
-    def on_resize(self) -> None:
-        self._lay_out()
-
     def draw_heading(self) -> Text:
         heading = self.heading.copy()
         heading.truncate(self.line_width, overflow="ellipsis")
         return heading
 
-    def draw_line(self, index: int) -> Strip:
+    def draw_line(self, index: int) -> tuple[Text, bool]:
         if index >= len(self._lines):
-            return self.strip(Text())
+            return Text(), False
         line = self._lines[index][self._column :] if self._column else self._lines[index]
         line = Text.assemble(self._gutter(index + 1), line)
         if self.sought:
@@ -92,8 +87,7 @@ class Reader(Lines):
         if line.cell_len > self.line_width:
             line.truncate(self.line_width - 1)
             line.append("›", "dim")
-        lit = self.page.numbered and index == self.spotlight
-        return self.strip(line, self.get_component_rich_style("lines--cursor") if lit else None)
+        return line, self.page.numbered and index == self.spotlight
 
     @property
     def _gutter_width(self) -> int:
@@ -107,16 +101,16 @@ class Reader(Lines):
             return Text(f"{figure}✗ ", "bold red")
         return Text(f"{figure}  ", "dim")
 
-    def _lay_out(self) -> None:
+    def fit(self) -> None:
         self._lines, self._starts = self.page.lines, range(len(self.page.lines))
-        if self.page.wrap and self.size.width:
+        if self.page.wrap and self.line_width > 1:
             lines: list[Text] = []
             starts = []
             for line in self.page.lines:
                 starts.append(len(lines))
                 lines += self._wrapped(line) if line.cell_len > self.line_width else (line,)
             self._lines, self._starts = lines, starts
-        self.set_line_count(len(self._lines))
+        self.line_count = len(self._lines)
 
     def _wrapped(self, line: Text) -> list[Text]:
         label = _LABEL.match(line.plain)

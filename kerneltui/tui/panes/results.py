@@ -11,7 +11,7 @@ from textual.widgets import Static
 
 from kerneltui.tui import wording
 from kerneltui.tui.panes.tabbed import TabbedPane
-from kerneltui.tui.panes.table import CandidateTable, Entry, Leaderboard, Lineage
+from kerneltui.tui.panes.table import Baseline, CandidateTable, Entry, Leaderboard, Lineage
 from kerneltui.tui.progress import progress
 from kerneltui.tui.view import Item, View
 
@@ -89,15 +89,20 @@ class ResultsPane(TabbedPane):
             self.table.redraw()
         if self.chart.display:
             self.chart.redraw()
-        tally = f"{len(self.view.ranking):,} ranked of {len(self.view.session.candidates):,}"
+        tally = f"{len(self.view.ranking.order):,} ranked of {len(self.view.session.candidates):,}"
         if self.table is self.lineage:
             tally = wording.count(len(self.lineage.rows), "step")
         self.set_note(f"emulated times · {tally}" if self.view.emulated else tally)
 
     def show(self, item: Item | None) -> None:
-        self._selected = item.id if item and item.kind == "candidate" else None
-        if self.table:
-            self.table.show_cursor_on(self._selected)
+        before, self._selected = (
+            self._selected,
+            item.id if item and item.kind == "candidate" else None,
+        )
+        if self.table and not (
+            self._selected == before and isinstance(self.table.current, Baseline)
+        ):
+            self.table.show_cursor_on(self._selected, scroll=False)
 
     def on_resize(self) -> None:
         self._arrange()

@@ -154,9 +154,7 @@ class StatusLine(Bar):
         number = view.rounds[-1]
         line = Text(f"round {number}/{max(view.session.settings.rounds, number)}")
         if not brief and view.status.state in (State.RUNNING, State.WAITING):
-            rows = view.under(Item("round", number))
-            rows += [row for idea in rows if idea.kind == "idea" for row in view.under(idea)]
-            made = [row.id for row in rows if row.kind == "candidate"]
+            made = view.candidates_under(Item("round", number))
             due = sum(call.kind != "ideas" for call in view.session.pending_calls.values())
             judged = len(made) - len(view.unjudged.intersection(made))
             line.append(f", {judged}/{len(made) + due} judged")

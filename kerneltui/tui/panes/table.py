@@ -10,7 +10,7 @@ from textual import events
 
 from kerneltui.records.text import format_percent, format_time
 from kerneltui.tui import wording
-from kerneltui.tui.panes.lines import Rows
+from kerneltui.tui.panes.rows import Rows
 from kerneltui.tui.safe import one_line
 from kerneltui.tui.view import View
 
@@ -42,7 +42,10 @@ _BASELINES = {
 
 
 class CandidateTable(Rows[Entry]):
+    """It stays where it was scrolled to, and lights the selection only if that is in view."""
+
     COLUMNS: Sequence[Column] = ()
+    KEEPS_CURSOR_IN_VIEW = False
 
     def __init__(self, view: View, on_pick: Callable[[Entry], None]) -> None:
         super().__init__(on_pick)
@@ -154,18 +157,14 @@ class Leaderboard(CandidateTable):
         return sorted(found, key=lambda baseline: baseline.time_us)
 
     def _by_time(self) -> list[Entry]:
-        ranking = self.view.ranking
+        ranking, times = self.view.ranking.order, self.view.ranking.times
         rows: list[Entry] = list(ranking)
         for baseline in reversed(self._baselines()):
-            rows.insert(bisect_left(ranking, baseline.time_us, key=self._time), baseline)
-        return rows + sorted(self.view.session.candidates.keys() - set(ranking), reverse=True)
+            rows.insert(bisect_left(ranking, baseline.time_us, key=times.__getitem__), baseline)
+        return rows + sorted(self.view.session.candidates.keys() - times.keys(), reverse=True)
 
     def _by_column(self) -> list[Entry]:
         return [*self._baselines(), *sorted(self.view.session.candidates, key=self._sort_key)]
-
-    def _time(self, candidate: int) -> float:
-        timing = self.view.session.timing(candidate)
-        return timing.median_us if timing else math.inf
 
     def _sort_key(self, number: int) -> tuple[float, str]:
         candidate = self.view.session.candidates[number]

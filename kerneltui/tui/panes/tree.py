@@ -1,6 +1,6 @@
 """The tree: rounds, their ideas, and each idea's candidates. It never nests deeper than that."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from rich.text import Text
 from textual import events
@@ -8,7 +8,7 @@ from textual import events
 from kerneltui.records.search import TUNER
 from kerneltui.tui import wording
 from kerneltui.tui.drafts import Drafts
-from kerneltui.tui.panes.lines import Rows
+from kerneltui.tui.panes.rows import Rows
 from kerneltui.tui.safe import label, one_line
 from kerneltui.tui.view import Item, View
 
@@ -24,10 +24,11 @@ class TreePane(Rows[Item]):
         self.view = view
         self.drafts = drafts
         self.filter = ""
+        self._titles = ("", "")
         self._folded: set[Item] = set()
 
     def on_mount(self) -> None:
-        if len(self.view.parents) > self.app.size.height:
+        if len(self.view.session.candidates) + len(self.view.session.ideas) > self.app.size.height:
             self._folded = {Item("round", number) for number in self.view.rounds[:-1]}
 
     def redraw(self) -> None:
@@ -35,8 +36,10 @@ class TreePane(Rows[Item]):
         rounds = (Item("round", number) for number in self.view.rounds)
         walk = (self._matches(item, words) if words else self._walk(item) for item in rounds)
         self.set_rows([row for rows in walk for row in rows])
-        self.border_title = label(f"Ideas /{self.filter}" if words else "Ideas")
-        self.border_subtitle = "emulated % of torch" if self.view.emulated else "% of torch"
+        unit = "emulated % of torch" if self.view.emulated else "% of torch"
+        if (titles := (f"Ideas /{self.filter}" if words else "Ideas", unit)) != self._titles:
+            self._titles = titles  # setting one repaints the whole pane
+            self.border_title, self.border_subtitle = map(label, titles)
 
     def set_filter(self, words: str) -> None:
         self.filter = words.strip()
@@ -45,7 +48,7 @@ class TreePane(Rows[Item]):
             self.pick(next((row for row in self.rows if row.kind == "candidate"), self.rows[-1]))
 
     def reveal(self, item: Item) -> None:
-        above = set(self._ancestors(item))
+        above = set(self.view.ancestors(item))
         if above & self._folded:
             self._folded -= above
             self.redraw()
@@ -96,12 +99,12 @@ class TreePane(Rows[Item]):
         }[row.kind]
         left, right = draw(row)
         edge = wording.LINEAGE if row in self.view.lineage else " "
-        indent = " " * (0, 1, 3)[len(list(self._ancestors(row)))]
+        indent = " " * (0, 1, 3)[len(self.view.ancestors(row))]
         line = Text.assemble((edge, "yellow"), indent, left)
         return wording.spread(line, right, self.line_width)
 
     def _draw_round(self, row: Item) -> tuple[Text, Text]:
-        fastest, name, winner = self.view.fastest.get(row), f"Round {row.id}", ""
+        fastest, name, winner = self.view.fastest(row), f"Round {row.id}", ""
         if row in self._folded and fastest is not None and not self.filter:
             name = name if self._roomy else f"R{row.id}"
             winner = f" {wording.title(self.view, self.view.session.candidates[fastest])}"
@@ -118,7 +121,7 @@ class TreePane(Rows[Item]):
         glyph = Text(f"{wording.PROPOSED} ", "bold magenta") if proposed else self._arrow(row)
         left = Text.assemble(glyph, (draft, "yellow"), label(idea.title))
         if not proposed:
-            return left, wording.percent(self.view, self.view.fastest.get(row))
+            return left, wording.percent(self.view, self.view.fastest(row))
         author = "edited" if idea.edited else wording.author(idea.author)
         return left, Text(author if self._roomy else "", "dim")
 
@@ -156,16 +159,12 @@ class TreePane(Rows[Item]):
         arrow.apply_meta({"fold": True})
         return arrow
 
-    def _ancestors(self, item: Item) -> Iterator[Item]:
-        while parent := self.view.parents.get(item):
-            yield parent
-            item = parent
-
     def _walk(self, item: Item) -> list[Item]:
         rows = [item]
-        if item not in self._folded:
-            for child in self.view.under(item):
-                rows += self._walk(child) if child.kind == "idea" else (child,)
+        for child in () if item in self._folded else self.view.under(item):
+            rows.append(child)
+            if child not in self._folded:
+                rows += self.view.under(child)
         return rows
 
     def _matches(self, item: Item, words: list[str]) -> list[Item]:
