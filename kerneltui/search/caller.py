@@ -141,7 +141,9 @@ class Caller:
         mailbox.post(request)
         while (reply := await mailbox.collect(request)) is None:
             if request.id not in self._awaited:
-                self._awaited[request.id] = f"{MAILBOX_FOLDER}/{mailbox.answer_path(request).name}"
+                path = mailbox.answer_path(request)
+                flaw = " (it is empty or breaks off)" if path.exists() else ""
+                self._awaited[request.id] = f"{MAILBOX_FOLDER}/{path.name}{flaw}"
                 self._on_change()
             await asyncio.sleep(_MAILBOX_POLL_S)
         return reply

@@ -96,5 +96,5 @@ def _propose(draft: Draft, round: int, seed: Candidate, space: Space) -> bool:
         f"In #{seed.id}, {before}. Going by the timings so far, this is the most promising of "
         "the nearest untried points. Further branches change one more value."
     )
-    draft.idea(round, seed.id, TUNER, assignments(move), hypothesis)
+    draft.idea(round, seed.id, TUNER, f"{assignments(move)} in #{seed.id}", hypothesis)
     return True

@@ -50,6 +50,12 @@ async def test_a_step_with_nothing_to_judge_leaves_the_judge_alone(folder, gpu_b
     assert gpu_box.asked == []
 
 
+async def test_an_answer_that_is_still_being_written_is_named_as_such(folder, gpu_box):
+    await gpu_box.step(new_session(folder, branches=1))
+    (folder / "mailbox" / "0001-code.answer.md").write_text("```cuda\n/* plan")
+    assert "breaks off" in (await gpu_box.step(folder)).status.reason
+
+
 async def test_repairs_are_bounded_and_round_0_then_tries_again(folder, gpu_box):
     await gpu_box.step(new_session(folder, branches=1, repairs=2))
     for attempt, kind in enumerate(("code", "repair", "repair")):
