@@ -1,0 +1,103 @@
+"""A problem's files as the subpackage `reference`, changed no more than that takes."""
+
+import ast
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
+
+from kerneltui.problem.constants import assigned
+from kerneltui.problem.source import parse_python
+from kerneltui.records.errors import UserError
+from kerneltui.records.problem import ProblemSource
+
+Edit = tuple[tuple[int, int], tuple[int, int], str]  # from and to (line, byte), and the new text
+
+_CODING_LINE = re.compile(r"\A((?:[ \t]*(?:#.*)?\n)??)[ \t]*#.*coding[:=].*")
+
+
+def reference_files(problem: ProblemSource) -> dict[str, str]:
+    paths = {name: PurePosixPath(name) for name in problem.files}
+    for name, path in paths.items():
+        if path.is_absolute() or ".." in path.parts:
+            raise UserError(f"{problem.main} comes with a file outside its folder: {name}.")
+    trees = {name: parse_python(text, name) for name, text in problem.files.items()}
+    local = {path.parts[0].removesuffix(".py") for path in paths.values()}
+    files = {}
+    for name, path in paths.items():
+        edits = list(_relative_imports(trees[name], local, level=len(path.parts)))
+        if name == problem.main:
+            overrides = list(_overrides(trees[name], problem.overrides))
+            files["reference/__init__.py"] = _edited(problem.text, edits + overrides)
+        if name != problem.main or any(path.stem in _imported(t) for t in trees.values()):
+            files.setdefault(f"reference/{path}", _edited(problem.files[name], edits))
+    return files
+
+
+def _imported(tree: ast.Module) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            yield node.module
+
+
+def _relative_imports(tree: ast.Module, local: set[str], level: int) -> Iterator[Edit]:
+    """So that a neighbour called `utils` is never mistaken for another of that name."""
+
+    def is_local(module: str | None) -> bool:
+        return (module or "").partition(".")[0] in local
+
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and not node.level and is_local(node.module):
+            yield (
+                _start(node),
+                _end(node),
+                ast.unparse(ast.ImportFrom(node.module, node.names, level)),
+            )
+        elif isinstance(node, ast.Import) and any(is_local(alias.name) for alias in node.names):
+            statements = (
+                _relative(alias, "." * level)
+                if is_local(alias.name)
+                else f"import {ast.unparse(alias)}"
+                for alias in node.names
+            )
+            yield _start(node), _end(node), "; ".join(statements)
+
+
+def _relative(alias: ast.alias, dots: str) -> str:
+    package, _, module = alias.name.rpartition(".")
+    if alias.asname:
+        return f"from {dots}{package} import {module} as {alias.asname}"
+    top = alias.name.partition(".")[0]
+    # `import a.b` loads b and binds a.
+    load = f"from {dots}{package} import {module} as {top}; " if package else ""
+    return f"{load}from {dots} import {top}"
+
+
+def _overrides(tree: ast.Module, overrides: Mapping[str, str]) -> Iterator[Edit]:
+    """Setting a constant right after each assignment lets those derived from it follow."""
+    opening = "\nfrom ..runtime.overrides import overridden"
+    for statement in tree.body:
+        names = [name for name in dict.fromkeys(assigned(statement)) if name in overrides]
+        if names:
+            lines = (f"\n{n} = overridden({n!r}, {overrides[n]!r}, globals())" for n in names)
+            yield _end(statement), _end(statement), opening + "".join(lines)
+            opening = ""
+
+
+def _edited(text: str, edits: list[Edit]) -> str:
+    data = text.encode(errors="replace")
+    offsets = [0, 0, *(found.end() for found in re.finditer(b"\n", data))]  # by line, from 1
+    for (line, column), (last_line, last_column), new in sorted(edits, reverse=True):
+        start, end = offsets[line] + column, offsets[last_line] + last_column
+        data = data[:start] + new.encode(errors="replace") + data[end:]
+    return _CODING_LINE.sub(r"\1", data.decode())  # the files are written as UTF-8
+
+
+def _start(node: ast.stmt) -> tuple[int, int]:
+    return node.lineno, node.col_offset
+
+
+def _end(node: ast.stmt) -> tuple[int, int]:
+    assert node.end_lineno and node.end_col_offset
+    return node.end_lineno, node.end_col_offset

@@ -1,0 +1,173 @@
+"""Decides, for each call of ModelNew, whether it is one that the kernel was verified for.
+
+torch.compile traces all of this, and keeps each comparison as a guard of its graph.
+"""
+
+import ast
+import warnings
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from .kernel import Kernel, needs_gradients
+from .program import shares_memory
+from .records import Plan
+from .rehearsal import Layer, by_name, construction, rehearse
+
+Steps = tuple[str, ...]
+
+
+class FallbackWarning(UserWarning):
+    """ModelNew ran the reference in place of the kernel. Given once for each cause."""
+
+
+class Gate:
+    def __init__(self, plan: Plan, kernel: Kernel, reference: ModuleType) -> None:
+        self._plan, self._kernel, self._model_class = plan, kernel, reference.Model
+        self._verified = rehearse(reference, plan.eval_mode)
+        self._parameters = [_steps(operand.name) for operand in plan.parameters]
+        names = [operand.name for operand in (*plan.inputs, *plan.parameters)]
+        self._aliases = [(n, _steps(n), names.index(first)) for n, first in plan.aliases.items()]
+        self._updated = [(name, names.index(name)) for name in plan.updated_inputs]
+        self._returns_one_tensor = self._verified.result.layout.is_leaf() and bool(plan.outputs)
+        warned: set[str] = set()
+
+        # torch.compile runs these two while it traces, and leaves them out of the graph.
+        @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+        def warn_once(cause: str) -> bool:
+            if cause not in warned:
+                message = f"{plan.op_name} falls back to the reference: {cause}."
+                warnings.warn(message, FallbackWarning, stacklevel=3)
+                warned.add(cause)
+            return True
+
+        @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+        def obstacle(device: torch.device) -> str:
+            return kernel.obstacle(device) or ""
+
+        self._warn_once, self._obstacle = warn_once, obstacle
+
+    def is_built_as_verified(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        return construction(self._model_class, args, kwargs) == self._verified.construction
+
+    def admit(
+        self, model: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> list[Tensor] | None:
+        """The operator's arguments, or None if the reference must run."""
+        tensors: list[Any] = []
+        cause = self._model_differs(model) or self._collect_inputs(args, kwargs, tensors)
+        if not cause:
+            tensors += [_follow(model, steps) for steps in self._parameters]
+            cause = (
+                self._kernel.mismatch(tensors)
+                or self._obstacle(tensors[0].device)
+                or needs_gradients(tensors)
+                or self._sharing_differs(model, tensors)
+                or _context_differs()
+            )
+        if cause:
+            self._warn_once(cause)
+            return None
+        return tensors
+
+    def result(self, returned: Any) -> Any:
+        """The operator's outputs, nested as the reference nests them."""
+        if self._returns_one_tensor:
+            return returned
+        outputs = [returned] if isinstance(returned, Tensor) else list(returned or ())
+        result = self._verified.result
+        leaves = [outputs.pop(0) if leaf is Tensor else leaf for leaf in result.leaves]
+        return pytree.tree_unflatten(leaves, result.layout)
+
+    def _model_differs(self, model: nn.Module) -> str | None:
+        if not model._is_built_as_verified:
+            return "the model was built with other arguments than get_init_inputs() gives"
+        if not self._verified.has_fixed_result:
+            return "forward returns more than tensors"
+        if cause := _layer_differs(model, self._verified.model):
+            return cause
+        if self._plan.updated_buffers and not model.skip_buffer_updates:
+            return (
+                f"the kernel does not update {self._plan.updated_buffers[0]}; if that does not "
+                "matter, set model.skip_buffer_updates = True"
+            )
+        return None
+
+    def _collect_inputs(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], tensors: list[Any]
+    ) -> str | None:
+        verified, leaves = self._verified.arguments, args
+        if kwargs or len(args) != self._verified.flat_call:
+            leaves, layout = pytree.tree_flatten(by_name(self._verified.signature, args, kwargs))
+            if layout != verified.layout:
+                return "the arguments are not nested as get_inputs() nests them"
+        for leaf, expected in zip(leaves, verified.leaves, strict=False):
+            if expected is Tensor:
+                tensors.append(leaf)
+            elif type(leaf) is not type(expected) or leaf != expected:
+                return f"an argument is not {expected!r}"
+        return None
+
+    def _sharing_differs(self, model: nn.Module, tensors: Sequence[Tensor]) -> str | None:
+        for name, steps, index in self._aliases:
+            if _follow(model, steps) is not tensors[index]:
+                return f"{name} is no longer the same tensor as {self._plan.aliases[name]}"
+        for name, index in self._updated:
+            if shares_memory(tensors, index):
+                return f"{name} is updated in place, and shares its memory with another tensor"
+        return None
+
+
+def _context_differs() -> str | None:
+    if torch._C._is_any_autocast_enabled():
+        return "autocast is on"
+    if torch._C._are_functorch_transforms_active():
+        return "it is called within a torch.func transform"
+    return None
+
+
+def _layer_differs(module: nn.Module, layer: Layer) -> str | None:
+    for name, expected in layer.settings:
+        value = getattr(module, name, None)
+        if type(value) is not type(expected) or value != expected:
+            return f"{layer.name}.{name} is not {expected!r}"
+    children = module._modules
+    for name, inner in layer.children:
+        child = children.get(name)
+        if child is None or type(child) is not inner.kind:
+            return f"{inner.name} is not a {inner.kind.__name__}"
+        if child._forward_hooks or child._forward_pre_hooks:
+            return f"{inner.name} has a hook, which the kernel would pass by"
+        if cause := _layer_differs(child, inner):
+            return cause
+    if len(children) != layer.child_count:
+        return f"{layer.name} has gained a submodule"
+    return None
+
+
+def _follow(value: Any, steps: Steps) -> object:
+    for step in steps:
+        if not isinstance(value, nn.Module):
+            value = value[int(step)]
+        elif step in value._modules:  # the tables are far quicker than Module.__getattr__
+            value = value._modules[step]
+        elif step in value._parameters:
+            value = value._parameters[step]
+        elif step.isdigit() and isinstance(value, nn.Sequential):  # a named child, by its place
+            value = value[int(step)]
+        else:
+            value = getattr(value, step, None)
+    return value
+
+
+def _steps(name: str) -> Steps:
+    """`self.net[0].weight` is ("net", "0", "weight")."""
+    node, steps = ast.parse(name, mode="eval").body, []
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        steps.append(node.attr if isinstance(node, ast.Attribute) else ast.literal_eval(node.slice))
+        node = node.value
+    return tuple(map(str, reversed(steps)))

@@ -1,0 +1,118 @@
+"""The kernel as a torch operator."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+
+from .gpu import Unusable
+from .program import Program
+from .records import Plan
+
+NAMESPACE = "kerneltui"
+
+_PLAIN_TENSORS = (Tensor, torch.nn.Parameter, FakeTensor)
+
+
+class Kernel:
+    """`op` takes the plan's inputs and then its parameters, and refuses any that differ."""
+
+    def __init__(self, plan: Plan, folder: Path) -> None:
+        self._plan = plan
+        self._operands = (*plan.inputs, *plan.parameters)
+        self._cubin = (folder / "kernel.cubin").read_bytes()
+        self._edited = [name for name, sha in plan.sha256.items() if _sha256(folder / name) != sha]
+        self._programs: dict[torch.device, Program | str] = {}
+        # The name holds a digest, so one that is taken is from another copy of this package.
+        if not hasattr(getattr(torch.ops, NAMESPACE), plan.op_name):
+            self._register()
+        self.op = getattr(getattr(torch.ops, NAMESPACE), plan.op_name).default
+
+    def mismatch(self, tensors: Sequence[Any]) -> str | None:
+        """How these differ from the tensors that the kernel was verified on."""
+        device = None
+        for tensor, operand in zip(tensors, self._operands, strict=True):
+            if type(tensor) not in _PLAIN_TENSORS or tensor.layout is not torch.strided:
+                return f"{operand.name} is not a plain, dense tensor"
+            if tensor.dtype is not operand.dtype or tensor.shape != operand.shape:
+                return f"{operand.name} is not {operand.dtype} of shape {operand.shape}"
+            if device is None:
+                device = tensor.device
+            elif tensor.device != device:
+                return f"{operand.name} is not on the same device as {self._operands[0].name}"
+        return None
+
+    def obstacle(self, device: torch.device) -> str | None:
+        """Why the kernel cannot run on this device. The first question loads it there."""
+        program = self._programs.get(device) or self._load(device)
+        return program if isinstance(program, str) else None
+
+    def _load(self, device: torch.device) -> Program | str:
+        try:
+            if self._edited:
+                raise Unusable(f"{self._edited[0]} has changed since the export; export it again")
+            self._programs[device] = Program(self._plan, self._cubin, device)
+        except Unusable as cause:
+            self._programs[device] = str(cause)
+        return self._programs[device]
+
+    def _register(self) -> None:
+        # `torch.library.custom_op` would add a layer of Python, for autograd, to every call.
+        name = self._plan.op_name
+        self._library = torch.library.Library(NAMESPACE, "FRAGMENT")  # type: ignore[no-untyped-call]
+        self._library.define(name + self._schema(), tags=[torch.Tag.pt2_compliant_tag])  # type: ignore[no-untyped-call]
+        self._library.impl(name, self._run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+        torch.library.register_fake(f"{NAMESPACE}::{name}", self._fake, lib=self._library)
+
+    def _schema(self) -> str:
+        names = [re.sub(r"\W+", "_", o.name, flags=re.ASCII).rstrip("_") for o in self._operands]
+        if len(set(names)) < len(names) or not all(names):
+            names = [f"{name}_{index}" for index, name in enumerate(names)]
+        kinds = [
+            f"Tensor(a{index}!)" if operand.name in self._plan.updated_inputs else "Tensor"
+            for index, operand in enumerate(self._operands)
+        ]
+        parameters = ", ".join(f"{kind} {name}" for kind, name in zip(kinds, names, strict=True))
+        return f"({parameters}) -> ({', '.join(['Tensor'] * len(self._plan.outputs))})"
+
+    def _run(self, *tensors: Tensor) -> object:
+        self._check(tensors)
+        device = tensors[0].device
+        program = self._programs.get(device) or self._load(device)
+        if isinstance(program, str):
+            raise ValueError(self._refusal(program))
+        return _returned(program.run(tensors))
+
+    def _fake(self, *tensors: Tensor) -> object:
+        self._check(tensors)
+        return _returned([tensors[0].new_empty(o.shape, dtype=o.dtype) for o in self._plan.outputs])
+
+    def _check(self, tensors: Sequence[Tensor]) -> None:
+        if cause := self.mismatch(tensors) or needs_gradients(tensors):
+            raise ValueError(self._refusal(cause))
+
+    def _refusal(self, cause: str) -> str:
+        return f"{self._plan.op_name} cannot run: {cause}. ModelNew would use the reference."
+
+
+def needs_gradients(tensors: Sequence[Tensor]) -> str | None:
+    is_recorded = torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors])  # noqa: C419 - quicker than a generator
+    if is_recorded or torch.autograd.forward_ad._current_level >= 0:
+        return "gradients are needed, and the kernel has none; for inference, use torch.no_grad()"
+    return None
+
+
+def _returned(outputs: list[Tensor]) -> object:
+    return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
+
+
+def _sha256(path: Path) -> str:
+    data = path.read_bytes()
+    # git may change a text's line ends.
+    plain = data if path.suffix == ".cubin" else data.replace(b"\r\n", b"\n")
+    return hashlib.sha256(plain).hexdigest()

@@ -1,0 +1,1 @@
+../../problem/placement.py
