@@ -32,6 +32,8 @@ template <class T> constexpr const T& clamp(const T& v, const T& low, const T& h
 }
 }
 """
+# NVRTC refuses the annotation, and makes every lambda device code anyway.
+_DEVICE_LAMBDA = re.compile(r"(\]\s*)(?:__host__ +)?__device__(?=\s*[({])")
 _OWN_TENSOR_MAP = re.compile(r"\bstruct\b[^;{]{0,80}\bCUtensorMap\w*\s*\{|\}\s*CUtensorMap\s*;")
 
 
@@ -53,7 +55,7 @@ def translation_unit(source: str, macros: Mapping[str, Scalar]) -> Unit:
         headers[wrapper] = f"{hidden}#include <{name}>\n{definitions(macros)}"
         return f"#include <{wrapper}>"
 
-    body = rewrite_includes(source, wrap)
+    body = rewrite_includes(_DEVICE_LAMBDA.sub(r"\1", source), wrap)
     opening = "#include <prelude.h>\n"
     if not _OWN_TENSOR_MAP.search(source):
         opening += "#include <cuda.h>\n"

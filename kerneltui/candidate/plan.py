@@ -75,6 +75,13 @@ class Plan(_Table):
         return _fault(self._text, key, complaint)
 
 
+_TABLES: dict[str, type[_Table]] = {
+    "launch": LaunchPlan,
+    "scratch": ScratchPlan,
+    "tensor_map": TensorMapPlan,
+}
+
+
 def parse_plan(source: str) -> Plan:
     text = _plan_text(source)
     table = _parse_toml(text)
@@ -146,8 +153,7 @@ def _explained(text: str, details: ErrorDetails) -> PlanError:
     key = tuple(part for part in details["loc"] if part not in ("bool", "int", "float", "str"))
     match details["type"]:
         case "extra_forbidden":
-            tables = {"launch": LaunchPlan, "scratch": ScratchPlan, "tensor_map": TensorMapPlan}
-            known = list((tables[str(key[0])] if len(key) > 1 else Plan).model_fields)
+            known = list((_TABLES[str(key[0])] if len(key) > 1 else Plan).model_fields)
             near = difflib.get_close_matches(str(key[-1]), known, n=1)
             hint = f"did you mean {near[0]}?" if near else f"the keys here are {', '.join(known)}"
             complaint = f"is an unknown key; {hint}"

@@ -86,7 +86,7 @@ class Check:
         if self._tune_seconds and tunables and not setup.fault:
             async with self._tuning:
                 tuned = await tune(
-                    judge, source, setup.problem, setup.card, self._tune_seconds, tuned
+                    judge, source, setup.problem, setup.card, self._tune_seconds, fixed=tuned
                 )
         measurement = await judge.measure(source, tuned, best=lambda: self._best)
         if measurement.timing and (not self._best or measurement.timing.beats(self._best)):
@@ -154,7 +154,8 @@ def _lines(file: Path, measurement: Measurement, tuned: TunedValues) -> Iterator
         tried = [trial.kind for trial in measurement.trials if not trial.skipped]
         details += [
             ", ".join(figure for figure in figures if figure),
-            f"reached {measurement.reached}, error {measurement.error or 0:.1e}; tried {'; '.join(tried)}",
+            f"reached {measurement.reached}, error {measurement.error or 0:.1e}",
+            f"tried: {'; '.join(tried)}",
             *(f"skipped {t.kind}: {t.skipped}" for t in measurement.trials if t.skipped),
         ]
     yield from (f"{'':<14}{line}" for line in (*details, *measurement.warnings))
@@ -170,4 +171,5 @@ def _summary(files: Sequence[Path], results: Sequence[Measurement], setup: Setup
     yield f"fastest: {file.name}" + (f", tied with {', '.join(tied)}" if tied else "")
     eager = next(m.baselines_us["eager"] for m in results if m.timing is best)
     for name, time_us in (setup.baselines_us | {"eager": eager}).items():
-        yield f"{format_percent(time_us / best.median_us):>7} of torch {name} ({format_time(time_us)})"
+        share = format_percent(time_us / best.median_us)
+        yield f"{share:>7} of torch {name} ({format_time(time_us)})"

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from kerneltui.cli import bank, doctor, judging, searching, sessions, steering
+from kerneltui.cli import bank, bench, doctor, exporting, judging, searching, sessions, steering
 from kerneltui.records.errors import UserError
 from kerneltui.records.text import printable, redact
 
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, keys among them
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (searching, sessions, judging, steering, bank, doctor):
+for commands in (searching, sessions, judging, bench, steering, exporting, bank, doctor):
     commands.register(app)
 
 

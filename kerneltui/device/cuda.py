@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from typing import Any
 
 import pynvml
 import torch
@@ -25,11 +26,12 @@ except ImportError as error:
 # About 300 µs. It runs while Python queues the timed work, or small kernels would time that gap.
 _HEAD_START_CYCLES = 500_000
 _COPY_BYTES = 1 << 30
+_KEPT_BYTES = 1 << 30
 
 
 class Gpu:
     def __init__(self, index: int) -> None:
-        properties = torch.cuda.get_device_properties(index)
+        properties: Any = torch.cuda.get_device_properties(index)
         self.torch_device = torch.device("cuda", index)
         self.card = Card(
             name=properties.name,
@@ -49,10 +51,8 @@ class Gpu:
             yield
             with suppress(RuntimeError):  # after a crash; this worker is about to be replaced
                 torch.cuda.synchronize()
-                if (
-                    torch.cuda.memory_reserved() > self.card.memory_bytes / 8
-                    and self._lock.seated() > 1
-                ):
+                spare = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+                if spare > _KEPT_BYTES and self._lock.seated() > 1:
                     torch.cuda.empty_cache()  # whoever has the next turn may need it
 
     def load(self, resolved: Resolved, build: Build, addresses: Mapping[str, int]) -> Program:

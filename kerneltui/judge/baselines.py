@@ -18,7 +18,7 @@ def time_eager(arena: Arena, default: Precision) -> dict[str, float]:
     allowed = Precision.FP16 if allowed is Precision.PAPER else allowed
     is_lower = bounds.CLASSES.index(allowed) > bounds.CLASSES.index(default)
     if arena.device.card.emulated or not is_lower:
-        return {"eager": timing.race(arena, Torch(arena), timing.PROBE)[1].median_us}
+        return {"eager": timing.race(arena, Torch(arena), timing.USUAL)[1].median_us}
     try:
         lower, eager = timing.race(arena, Torch(arena, precision=allowed), timing.USUAL)
     except RuntimeError as error:  # some operators refuse autocast

@@ -35,10 +35,10 @@ def deviation(got: Tensor, truth: Tensor, sentinel: float | None = None) -> Devi
     size = _norm(truth)
     is_plain = sentinel is None and size <= largest
     if not is_plain:
-        size = math.hypot(*(_norm(t[_ordinary(t, largest, sentinel)]) for t in truth.split(_CHUNK)))
+        size = math.hypot(*(_norm(t[_ordinary(t, largest, sentinel)]) for t in _chunks(truth)))
     scale = max(size / math.sqrt(len(truth)), _LEAST_SCALE)
     norms, peaks, places = [], [], []
-    for got_part, truth_part in zip(got.split(_CHUNK), truth.split(_CHUNK), strict=True):
+    for got_part, truth_part in zip(_chunks(got), _chunks(truth), strict=True):
         exact = truth_part.double()
         if is_plain:
             difference = exact - (got_part if got.element_size() > 1 else got_part.double())
@@ -63,10 +63,14 @@ def has_nan(tensor: Tensor) -> bool:
     return tensor.is_floating_point() and bool(tensor.numel()) and math.isnan(_norm(tensor))
 
 
+def _chunks(tensor: Tensor) -> tuple[Tensor, ...]:
+    return torch.split(tensor.reshape(-1), _CHUNK)
+
+
 def _norm(tensor: Tensor) -> float:
     if tensor.dtype is torch.float64:
         return float(torch.linalg.vector_norm(tensor))
-    return math.hypot(*(_norm(part.double()) for part in tensor.reshape(-1).split(_CHUNK)))
+    return math.hypot(*(_norm(part.double()) for part in _chunks(tensor)))
 
 
 def _or_infinite(error: float) -> float:

@@ -109,24 +109,26 @@ class Examiner:
         )
         return (
             f"on the input '{kind.name}', it changed {place_in(buffer.info, place)} from "
-            f"{_shown(before[place])} to {_shown(after[place])}; the reference leaves {name} as it is"
+            f"{_shown(before[place])} to {_shown(after[place])}; the reference leaves {name} alone"
         )
 
     def _weigh(self, evidence: Evidence, label: str, name: str, got: Tensor) -> Trial:
         error = evidence.deviation(name, got)
+        jumps = ties.can_jump(self._arena.info, self._arena.checked[name])
         first, last = map(bounds.CLASSES.index, (self.reached, self._allowed))
-        for precision in bounds.CLASSES[first : last + 1]:
-            self.reached = precision
+        for place, precision in enumerate(bounds.CLASSES[first : last + 1], first):
             bound = evidence.bound(name, precision, error)
-            jumps = ties.can_jump(self._arena.info, self._arena.checked[name])
-            if jumps and not bound.holds(error.norm, error.worst) and not bound.is_loose:
+            if bound.is_loose:
+                continue
+            if jumps and not bound.holds(error.norm, error.worst):
                 evidence.settle_ties(name, got, precision, bound.worst)
                 error = evidence.deviation(name, got)
-            # However loose the bound, NaN is wrong where torch at this precision is finite.
-            if bound.is_loose and (error.is_finite or bound.holds(error.norm, error.worst)):
-                return Trial(kind=label, skipped=_why_loose(bound, precision))
             if bound.holds(error.norm, error.worst):
                 return Trial(kind=label, error=error.norm, bound=bound.norm)
+            self.reached = bounds.CLASSES[min(place + 1, last)]
+        # However loose the bound, NaN is wrong where torch at this precision is finite.
+        if bound.is_loose and (error.is_finite or bounds.UNBOUNDED.worst in bound):
+            return Trial(kind=label, skipped=_why_loose(bound, precision))
         self.trials.append(Trial(kind=label, error=error.norm, bound=bound.norm))
         raise WrongResult(
             self._mismatch(evidence, label, name, got, error.place)
@@ -149,7 +151,8 @@ class Examiner:
             shown += " (the poison that it started with: never written, or not in `zero`)"
         update = " (the reference updates it in place)" if name in self._arena.data else ""
         expected = _shown(evidence.truth[name][place])
-        return f"on the input '{label}', {place_in(info, place)} is {shown}, expected {expected}{update}"
+        element = place_in(info, place)
+        return f"on the input '{label}', {element} is {shown}, expected {expected}{update}"
 
 
 def _shown(element: Tensor) -> str:

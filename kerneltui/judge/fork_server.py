@@ -43,14 +43,14 @@ def main(module_name: str, descriptor: int) -> None:
 
 
 def _fork(control: socket.socket, descriptor: int, handler_type: Callable[..., Any]) -> int:
-    if pid := os.fork():
-        os.close(descriptor)
-        os.setpgid(pid, pid)
-        return pid
-    control.close()
-    os.set_inheritable(descriptor, False)
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    _serve(socket.socket(fileno=descriptor), handler_type)
+    if not (pid := os.fork()):
+        control.close()
+        os.set_inheritable(descriptor, False)
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        _serve(socket.socket(fileno=descriptor), handler_type)
+    os.close(descriptor)
+    os.setpgid(pid, pid)
+    return pid
 
 
 def _end(pid: int) -> int:
@@ -68,7 +68,10 @@ def _serve(channel: socket.socket, handler_type: Callable[..., Any]) -> NoReturn
         while header := requests.read(HEADER.size):
             method, arguments = pickle.loads(requests.read(*HEADER.unpack(header)))
             try:
-                reply = (getattr(handler, method)(*arguments), None)
+                reply: tuple[object, Exception | None] = (
+                    getattr(handler, method)(*arguments),
+                    None,
+                )
             except Exception as error:
                 reply = (None, _portable(error))
             channel.sendall(framed(reply))

@@ -8,9 +8,9 @@ from typing import Literal, Self
 from kerneltui.candidate.errors import CandidateError, NeedsGpu
 from kerneltui.device.select import check_spelling
 from kerneltui.judge import nvidia_tools, roofline
-from kerneltui.judge.bench import Bench
 from kerneltui.judge.compiler import Compiled, Compiler
 from kerneltui.judge.messages import Findings, Goal, Job, Outcome, Task
+from kerneltui.judge.station import Station
 from kerneltui.judge.workers import WorkerLost
 from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError
@@ -52,7 +52,7 @@ class Judge:
     ) -> None:
         check_spelling(device)
         self._problem = problem
-        self._bench = Bench(Task(problem, device, precision, timeout_s))
+        self._station = Station(Task(problem, device, precision, timeout_s))
         self._compiler = Compiler()
         self._card: Card | None = None
         self._findings: Findings | None = None
@@ -64,19 +64,19 @@ class Judge:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await asyncio.gather(self._bench.close(), self._compiler.close())
+        await asyncio.gather(self._station.close(), self._compiler.close())
 
     async def card(self) -> Card:
         """What the device resolves to, without vetting."""
         if self._card is None:
-            async with self._bench.turn:
-                self._card = self._card or await self._bench.card()
+            async with self._station.turn:
+                self._card = self._card or await self._station.card()
         return self._card
 
     async def describe(self) -> ProblemInfo:
         """At full size, with nothing allocated."""
-        async with self._bench.turn:
-            return await self._bench.describe(self._problem)
+        async with self._station.turn:
+            return await self._station.describe(self._problem)
 
     async def prepare(self) -> Setup:
         """Vets the problem and times eager torch, once."""
@@ -108,7 +108,7 @@ class Judge:
             setup = await self.prepare()
             if setup.fault:
                 return _stamped(Measurement(verdict=setup.fault, reason=setup.reason), setup)
-            async with self._bench.turn:
+            async with self._station.turn:
                 return _stamped(await _verdict_of(self._run(solution, Goal())), setup)
 
     async def compile_only(
@@ -140,15 +140,15 @@ class Judge:
         wanted = [name for name in _COMPILED_BASELINES[mode] if name not in setup.baselines_us]
         if setup.fault or setup.card.emulated or not wanted:
             return setup
-        async with self._bench.spare_worker() as worker:
+        async with self._station.spare_worker() as worker:
             try:
                 await worker.call("load_compiler")
                 for name in wanted:
                     while self._in_flight:
                         await self._lull.wait()
-                    async with self._bench.turn:
+                    async with self._station.turn:
                         time_us = await worker.call(
-                            "time_compiled", self._bench.task, findings, name
+                            "time_compiled", self._station.task, findings, name
                         )
                     times = {**setup.baselines_us, name: time_us}
                     setup = setup.model_copy(update={"baselines_us": times})
@@ -165,9 +165,9 @@ class Judge:
         found = nvidia_tools.Sanitized(notes=("not sanitized: compute-sanitizer needs a GPU",))
         if not setup.card.emulated:
             compiled = await self._compiler.compile(source, tuned, setup.problem, setup.card, True)
-            async with self._bench.turn:
-                found = await self._bench.call("sanitize", findings, compiled.job)
-                await self._bench.replace_worker()  # with any tool that outlived its time
+            async with self._station.turn:
+                found = await self._station.call("sanitize", findings, compiled.job)
+                await self._station.replace_worker()  # with any tool that outlived its time
         if found.fault:
             wrong = Measurement(verdict=Verdict.WRONG, reason=found.fault, launches=passed.launches)
             return _stamped(wrong, setup)
@@ -180,8 +180,8 @@ class Judge:
             return Profile(unavailable=setup.reason or "Nsight Compute needs a GPU")
         try:
             compiled = await self._compiler.compile(source, tuned, setup.problem, setup.card)
-            async with self._bench.turn:
-                profile: Profile = await self._bench.call("profile", findings, compiled.job)
+            async with self._station.turn:
+                profile: Profile = await self._station.call("profile", findings, compiled.job)
         except Exception as error:
             return Profile(unavailable=str(error))
         return profile
@@ -189,11 +189,11 @@ class Judge:
     async def _vetted(self) -> Findings:
         if self._findings is None:
             card = await self.card()
-            async with self._bench.turn:
+            async with self._station.turn:
                 if self._findings is None:
                     tools = asyncio.create_task(self._compiler.check_tools(card))
                     try:
-                        findings = await self._bench.vet(card)
+                        findings = await self._station.vet(card)
                     finally:
                         await tools
                     self._findings = findings
@@ -215,7 +215,7 @@ class Judge:
             job = (
                 await self._compiler.for_emulator(compiled) if setup.card.emulated else compiled.job
             )
-            async with self._bench.turn:
+            async with self._station.turn:
                 if known and (seen := known.get(compiled.fingerprint)) and seen.setup == setup.key:
                     return seen.model_copy(update={"repeat": True})
                 on_stage("judging")
@@ -234,14 +234,14 @@ class Judge:
             return _stamped(measurement, await self.prepare())
 
     async def _run(self, job: Job, goal: Goal) -> Measurement:
-        """The caller holds the bench's turn."""
+        """The caller holds the station's turn."""
         try:
-            outcome: Outcome = await self._bench.call("judge", await self._vetted(), job, goal)
+            outcome: Outcome = await self._station.call("judge", await self._vetted(), job, goal)
         except Exception:
-            await self._bench.replace_worker()
+            await self._station.replace_worker()
             raise
         if outcome.tainted:
-            await self._bench.replace_worker()
+            await self._station.replace_worker()
         return outcome.measurement
 
     @contextmanager

@@ -10,7 +10,9 @@ def floor_us(info: ProblemInfo, card: Card, precision: Precision) -> float | Non
         return None
     rates = card.matmul_tflops
     if precision is Precision.FP32:
-        tflops = max(rates["fp32"], rates["tf32"] / 3)  # three TF32 products are as exact
+        # Three products of split operands, TF32 or scaled float16, are as exact.
+        tflops = max(rates["fp32"], rates["tf32"] / 3, rates["fp16"] / 3)
+
     else:
         tflops = rates.get(precision.value, rates["fp16"])
     return max(info.bytes / card.copy_gbps / 1e3, info.flops / tflops / 1e6)

@@ -1,4 +1,4 @@
-"""Timing a contender in turns with eager torch, on data that changes and results that are checked."""
+"""Timing a contender in turns with eager torch, on changing data, with its results checked."""
 
 import math
 import statistics

@@ -87,6 +87,7 @@ def _timed(arena: Arena, contender: Contender, examiner: Examiner, goal: Goal) -
         trials=tuple(examiner.trials),
         timing=own,
         retimed=retimed,
-        baselines_us={"eager": eager.median_us},
+        # Beside emulated kernels torch's time wanders, which would scramble their percentages.
+        baselines_us={} if is_emulated else {"eager": eager.median_us},
         warnings=(*warnings, *([_PAPER] if examiner.reached is Precision.PAPER else [])),
     )

@@ -40,10 +40,11 @@ class _Promote(TorchFunctionMode):
         if func in _RMS_NORMS:
             eps = args[3] if len(args) > 3 else kwargs.get("eps")
             args, kwargs = args[:3], {**kwargs, "eps": self._rms_eps if eps is None else eps}
-        if func is not torch.Tensor.view:  # there a dtype reinterprets bits
-            args = [_promoted(argument) for argument in args]
-            kwargs = {name: _promoted(argument) for name, argument in kwargs.items()}
-        return func(*args, **kwargs)
+        reinterprets = func is torch.Tensor.view and isinstance(args[-1], torch.dtype)
+        if reinterprets and (args[0].is_floating_point() or args[-1].is_floating_point):
+            raise TypeError("it reinterprets the bits of floats")
+        args = [_promoted(argument) for argument in args]
+        return func(*args, **{name: _promoted(argument) for name, argument in kwargs.items()})
 
 
 def _promoted(argument: object) -> object:

@@ -82,7 +82,7 @@ class Problem:
         """The reference or, given its class and file, another solution."""
 
         def construct() -> Any:
-            arguments = getattr(self.module, "get_init_inputs", list)() or []
+            arguments: Any = getattr(self.module, "get_init_inputs", list)() or []
             return (model_class or self.module.Model)(*arguments)
 
         model = self.make(construct, BUILD_SEED, author)

@@ -45,7 +45,7 @@ class Reference:
             if tensor.is_floating_point() and tensor.element_size() > 1:
                 dtype = torch.float64 if self.has_float64 else tensor.dtype
                 inputs[name] = tensor.to(dtype, copy=nudge is not None)
-                if nudge and not self.inputs.structures[name].name == "discrete":
+                if nudge and self.inputs.structures[name].name != "discrete":
                     nudge(inputs[name])
         exact = getattr(self.problem.module, "get_exact_output", None)
         with IEEE.applied(), in_float64(self._dtype) if self.has_float64 else nullcontext():

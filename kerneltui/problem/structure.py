@@ -28,13 +28,13 @@ def find_structure(tensor: Tensor, again: Tensor) -> Structure:
     if _is_discrete(tensor):
         return Structure("discrete", as_given=True)
     found = [*_along_an_axis(tensor), *_as_a_matrix(tensor), *_fixed_entries(tensor, again)]
-    if any(structure.as_given for structure in found) or len(found) > 1:
-        if {structure.name for structure in found} != {"symmetric", "patterned"}:
-            return Structure(" and ".join(structure.name for structure in found), as_given=True)
-        first, second = (structure.impose for structure in found)
-        assert first and second
-        return Structure("symmetric and patterned", lambda draw: second(first(draw)))
-    return found[0] if found else Structure()
+    if len(found) < 2:
+        return found[0] if found else Structure()
+    name = " and ".join(structure.name for structure in found)
+    first, last = found[0].impose, found[-1].impose
+    if first and last and name in ("symmetric and patterned", "skew-symmetric and patterned"):
+        return Structure(name, lambda draw: last(first(draw)))
+    return Structure(name, as_given=True)  # imposing one would undo another
 
 
 def is_constant(tensor: Tensor) -> bool:
@@ -47,7 +47,7 @@ def _is_discrete(tensor: Tensor) -> bool:
     is_coarse = tensor.element_size() == 2 and bool(sample.abs().median() > 100)
     if bool((sample == sample.round()).all()) and not is_coarse:
         return bool((tensor == tensor.round()).all())
-    return sample.unique().numel() <= min(_MOST_LEVELS, sample.numel() // 16)
+    return len(torch.unique(sample)) <= min(_MOST_LEVELS, sample.numel() // 16)
 
 
 def _along_an_axis(tensor: Tensor) -> list[Structure]:
@@ -59,12 +59,7 @@ def _along_an_axis(tensor: Tensor) -> list[Structure]:
     for axis in reversed(range(tensor.dim())):
         if tensor.shape[axis] < 2:
             continue
-        lines = tensor.movedim(axis, -1)
-        while lines.dim() > 1 and lines.numel() > _SAMPLE:
-            lines = lines[:: len(lines) // 2] if lines.dim() == 2 else lines[-1]
-            if lines.dim() == 2 and len(lines) <= 3:
-                break
-        lines = lines.double()
+        lines = _some_lines(tensor, axis)
         if all_one(lines.sum(-1)) and bool((lines >= 0).all()):
             return [Structure("probabilities", partial(_fresh, torch.softmax, axis))]
         if all_one(lines.exp().sum(-1)):
@@ -72,12 +67,23 @@ def _along_an_axis(tensor: Tensor) -> list[Structure]:
         if all_one(lines.square().sum(-1)):
             return [Structure("of unit length", as_given=True)]
         steps = lines.diff()
-        if steps.numel() >= 16 and bool((steps >= 0).all() | (steps <= 0).all()):
-            if bool(steps.any()):
-                descending = bool((steps < 0).any())
-                return [Structure("sorted", lambda d, a=axis, s=descending: d.sort(a, s).values)]  # type: ignore[misc]
-            return [Structure("repeated", lambda d, a=axis: d.narrow(a, 0, 1).expand_as(d).clone())]  # type: ignore[misc]
+        rises, falls = bool((steps > 0).any()), bool((steps < 0).any())
+        if steps.count_nonzero() >= 16 and rises != falls:
+            return [Structure("sorted", partial(_sorted, axis, falls))]
     return []
+
+
+def _some_lines(tensor: Tensor, axis: int) -> Tensor:
+    lines = tensor.movedim(axis, -1)
+    while lines.dim() > 2 and lines.numel() > _SAMPLE:
+        lines = lines[0]
+    if lines.dim() == 2 and lines.numel() > _SAMPLE:
+        lines = lines[:: max(1, len(lines) // 2)]
+    return lines.double()
+
+
+def _sorted(axis: int, descending: bool, draw: Tensor) -> Tensor:
+    return draw.sort(axis, descending).values
 
 
 def _fresh(normalise: Callable[[Tensor, int], Tensor], axis: int, draw: Tensor) -> Tensor:

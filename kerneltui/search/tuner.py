@@ -23,6 +23,7 @@ async def tune(
     card: Card,
     budget_s: float,
     start: TunedValues | None = None,
+    fixed: TunedValues | None = None,
 ) -> TunedValues:
     """The fastest point found, as its differences from the plan's defaults.
 
@@ -30,14 +31,14 @@ async def tune(
     the winner the full check.
     """
     space = Space(source, info, card)
-    best = space.complete(start or {})
+    best = space.complete({**(start or {}), **(fixed or {})})
     best_timing: Timing | None = None
     deadline = time.monotonic() + budget_s
     width = min(_MOST_AT_ONCE, os.cpu_count() or 1)
     points = [best] if space.values else []
     space.take(best)
     while time.monotonic() < deadline:
-        while len(points) < width and (move := space.next_move(best)):
+        while len(points) < width and (move := space.next_move(best, fixed)):
             points.append(best | move)
             space.take(points[-1])
         if not points:

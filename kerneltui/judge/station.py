@@ -23,7 +23,7 @@ _EMULATOR_BYTES = 64 << 20
 _EMULATOR_FLOPS = 10**9
 
 
-class Bench:
+class Station:
     def __init__(self, task: Task) -> None:
         self.task = task
         self.turn = asyncio.Lock()  # callers hold it around `call`
@@ -35,8 +35,10 @@ class Bench:
     async def card(self) -> Card:
         if is_emulator(self.task.device):
             return EMULATOR
-        card: Card
-        card, self._no_gpu = await (await self._current()).call("card", self.task.device)
+        found: tuple[Card, str | None] = await (await self._current()).call(
+            "card", self.task.device
+        )
+        card, self._no_gpu = found
         return card
 
     async def describe(self, problem: ProblemSource) -> ProblemInfo:

@@ -1,0 +1,91 @@
+import asyncio
+import importlib
+import resource
+import textwrap
+
+import pytest
+
+from kerneltui.judge import compiler, station
+from kerneltui.judge.judge import Judge
+from kerneltui.records.problem import ProblemSource, PythonSource
+
+
+class InProcess:
+    """Stands in for a fork server and its workers, which would import torch for each test."""
+
+    is_alive = True
+
+    def __init__(self, module):
+        self.module = module
+
+    async def spawn(self):
+        worker = InProcess(self.module)
+        worker.handler = importlib.import_module(self.module).Handler(lambda phase: None)
+        return worker
+
+    async def call(self, method, *arguments):
+        return getattr(self.handler, method)(*arguments)
+
+    async def end(self):
+        self.is_alive = False
+
+    close = end
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    import torch
+
+    monkeypatch.setattr(station, "ForkServer", InProcess)
+    monkeypatch.setattr(compiler, "ForkServer", InProcess)
+    monkeypatch.setattr(resource, "setrlimit", lambda *_: None)
+    with torch.no_grad():  # restores what the worker switches off
+        yield
+
+
+def module_text(name, forward, init):
+    *steps, result = forward.split("; ")
+    body = "".join(f"        {step}\n" for step in steps)
+    return (
+        "import torch\nfrom torch import nn\nimport torch.nn.functional as F\n"
+        f"class {name}(nn.Module):\n"
+        f"    def __init__(self):\n        super().__init__()\n        {init or 'pass'}\n"
+        f"    def forward(self, x, y=None):\n{body}        return {result}\n"
+    )
+
+
+@pytest.fixture
+def problem():
+    """`forward` is statements and then a result, joined by semicolons."""
+
+    def make(forward, inputs="torch.rand(16, 64)", init="", extra="", **fields):
+        text = module_text("Model", forward, init) + f"def get_inputs():\n    return [{inputs}]\n"
+        return ProblemSource(
+            name="op", main="op.py", files={"op.py": text + textwrap.dedent(extra)}, **fields
+        )
+
+    return make
+
+
+@pytest.fixture
+def solution():
+    def make(forward, init="", extra=""):
+        text = module_text("ModelNew", forward, init) + textwrap.dedent(extra)
+        return PythonSource(main="mine.py", files={"mine.py": text})
+
+    return make
+
+
+@pytest.fixture
+def judged(in_process):
+    """The setup, and then a measurement of each kernel or solution, on the emulator."""
+
+    async def judge_all(problem, *candidates, precision=None):
+        async with Judge(problem, "cpu", precision) as judge:
+            results = [await judge.prepare()]
+            for candidate in candidates:
+                measure = judge.measure if isinstance(candidate, str) else judge.measure_solution
+                results.append(await measure(candidate))
+            return results
+
+    return lambda *arguments, **options: asyncio.run(judge_all(*arguments, **options))

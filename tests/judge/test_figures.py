@@ -1,0 +1,58 @@
+import pytest
+
+from kerneltui.judge.nvidia_tools import read_profile
+from kerneltui.judge.roofline import floor_us, with_rates
+from kerneltui.judge.timing import summarise
+from kerneltui.records.card import ASSUMED_GPU, EMULATOR
+from kerneltui.records.measurement import Measurement, Precision, Setup, Verdict
+from kerneltui.records.problem import ProblemInfo
+
+RATES = {"fp32": 50.0, "tf32": 400.0, "fp16": 900.0, "bf16": 800.0}
+CARD = ASSUMED_GPU.model_copy(update={"copy_gbps": 3000.0, "matmul_tflops": RATES})
+
+
+def work(bytes=0, flops=0):
+    return ProblemInfo(inputs=(), outputs=(), bytes=bytes, flops=flops)
+
+
+def test_the_interval_ignores_outliers():
+    timing = summarise([*range(100, 120), 5000])
+    assert (timing.median_us, timing.low_us, timing.high_us, timing.samples) == (110, 106, 114, 21)
+
+
+def test_a_difference_within_the_noise_is_a_tie():
+    slow, near, fast = (summarise([t + step for step in range(11)]) for t in (1000, 997, 900))
+    assert not near.beats(slow) and not slow.beats(near)
+    assert fast.beats(slow)
+
+
+@pytest.mark.parametrize(
+    ("info", "precision", "expected"),
+    [
+        (work(bytes=3 * 10**9, flops=10**9), Precision.FP32, 1000),
+        (work(bytes=10**6, flops=9 * 10**10), Precision.FP32, 300),
+        (work(bytes=10**6, flops=9 * 10**10), Precision.TF32, 225),
+        (work(bytes=10**6, flops=9 * 10**10), Precision.FP16, 100),
+    ],
+)
+def test_the_floor_is_the_slower_of_bytes_and_products(info, precision, expected):
+    assert floor_us(info, CARD, precision) == pytest.approx(expected)
+    assert floor_us(info, EMULATOR, precision) is None
+
+
+@pytest.mark.parametrize(("time_us", "flagged"), [(2000, False), (900, True)])
+def test_a_time_under_the_floor_is_flagged(time_us, flagged):
+    info = work(bytes=3 * 10**9)
+    setup = Setup(key="", card=CARD, problem=info, precision=Precision.FP32, floor_us=1000)
+    result = with_rates(Measurement(verdict=Verdict.OK, timing=summarise([time_us])), setup)
+    assert (result.under_floor, bool(result.warnings)) == (flagged, flagged)
+    assert (result.gbps, result.floor_share) == pytest.approx((3e6 / time_us, 1000 / time_us))
+
+
+def test_the_profilers_table_is_read_and_its_refusal_explained():
+    table = (
+        '==PROF== Connected\n"ID","Kernel Name","Metric Name","Metric Unit","Metric Value"\n'
+        '"0","run(float *, int)","lts__t_sector_hit_rate.pct","%","48.2"\n'
+    )
+    assert read_profile(table).counters == (("run", {"L2 hit rate": "48.2 %"}),)
+    assert "administrators" in read_profile("==ERROR== ERR_NVGPUCTRPERM").unavailable
