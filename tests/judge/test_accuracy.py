@@ -103,7 +103,8 @@ def verdicts(results):
         ),
         pytest.param(
             {"forward": "self.bn(x)", "init": BATCH_NORM},
-            "b = self.bn; (x - b.running_mean) * (b.running_var + b.eps).rsqrt() * b.weight + b.bias",
+            "b = self.bn; "
+            "(x - b.running_mean) / (b.running_var + b.eps).sqrt() * b.weight + b.bias",
             "b = self.bn; x * (1 + b.eps) ** -0.5 * b.weight + b.bias",
             id="buffers are redrawn and stay valid",
         ),
@@ -122,7 +123,8 @@ def verdicts(results):
         pytest.param(
             {
                 "forward": "x.relu()",
-                "inputs": "torch.from_numpy(__import__('numpy').random.default_rng().random(99)).float()",
+                "inputs": "torch.from_numpy(default_rng().random(99)).float()",
+                "extra": "from numpy.random import default_rng",
             },
             "x.clamp(min=0)",
             "x.abs()",

@@ -67,7 +67,7 @@ FAULTS = {
     "writes before the output": {"afterwards": "if (!blockIdx.x) out[-1] = 0;"},
     "writes past a parameter": {"afterwards": "if (!blockIdx.x) bias[n] = bias[n + 1] = 0;"},
     "swaps two inputs": {
-        "afterwards": "__syncthreads(); if (!threadIdx.x) { float a = x[0]; x[0] = x[2]; x[2] = a; }"
+        "afterwards": "__syncthreads();if (!threadIdx.x) { float a = x[0]; x[0] = x[2]; x[2] = a; }"
     },
 }
 

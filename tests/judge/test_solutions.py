@@ -19,7 +19,8 @@ TWO_LAYERS = "self.a, self.b, self.ln = nn.Linear(64, 64), nn.Linear(64, 64), nn
         (
             "p, q = nn.Linear(64, 64), nn.Linear(64, 64); self.second = q; self.c = p.bias; "
             "self.w = nn.Parameter(p.weight.T.contiguous()); "
-            "self.beta, self.gamma = nn.Parameter(torch.zeros(64)), nn.Parameter(torch.ones(1, 64))",
+            "self.beta = nn.Parameter(torch.zeros(64)); "
+            "self.gamma = nn.Parameter(torch.ones(1, 64))",
             "F.layer_norm(self.second(x @ self.w + self.c), [64]) * self.gamma + self.beta",
         ),
     ],
