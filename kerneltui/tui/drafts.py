@@ -4,6 +4,7 @@ Drafts are plain files, which $EDITOR works on directly. They are kept with the 
 session that is copied from elsewhere cannot bring any.
 """
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, cast, get_args
 
@@ -32,12 +33,14 @@ class Draft(NamedTuple):
         write_whole(self.path, redact(text))
 
     def discard(self) -> None:
-        self.path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.unlink()
 
 
 class Drafts:
     def __init__(self, session: Session) -> None:
         name = digest(session.origin.id, bytes(session.folder.resolve()))
+        self._session = session
         self._folder = data_dir() / "drafts" / name
         self.unsent: list[Draft] = []  # oldest first
         self.look_again()
@@ -55,5 +58,8 @@ class Drafts:
             kind, _, number = path.stem.partition("-")
             if kind in get_args(Kind) and number.isdecimal():
                 draft = self.of(cast(Kind, kind), int(number))
-                found += [draft] if draft.path == path else []  # not an editor's backup
+                # Not an editor's backup, nor one about something that a restored session lacks.
+                about = self._session.ideas if kind == "idea" else self._session.candidates
+                if draft.path == path and (draft.number in about or not draft.number):
+                    found.append(draft)
         self.unsent = sorted(found, key=lambda draft: draft.path.stat().st_mtime)

@@ -175,8 +175,8 @@ CHOOSER = (
 FIND = (Key("escape", "clear", "Clear"),)
 PICKER = (
     Key("enter", "choose", "Open", "open"),
-    Key("j", "step(1)", "Down", "down"),
-    Key("k", "step(-1)", "Up", "up"),
+    Key("j down", "step(1)", "Down", "down"),
+    Key("k up", "step(-1)", "Up", "up"),
     Key("f /", "browse", "Pick a Python file", "pick a file"),
     Key("T", "app.next_theme", "Change the colours", "theme"),
     Key("q ctrl+c", "app.quit", "Quit", "quit", "always"),

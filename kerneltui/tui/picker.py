@@ -18,16 +18,18 @@ from kerneltui.records.text import format_percent
 from kerneltui.search import control
 from kerneltui.tui import keymap, safe, wording
 from kerneltui.tui.dialogs.chooser import FileChooser
-from kerneltui.tui.pages.page import facts
+from kerneltui.tui.pages.page import facts, prose
 from kerneltui.tui.pages.reference import python_lines
 from kerneltui.tui.panes.footer import KeyBar
+from kerneltui.tui.panes.reader import Reader
 from kerneltui.tui.screen import BaseScreen
 
-_NAME_WIDTH = 22
+_NAME_WIDTH = 15
 
 
 class _Entry(NamedTuple):
-    line: Text
+    name: str
+    detail: str
     preview: Callable[[], list[Text]]
     choose: Callable[[], object]
 
@@ -41,7 +43,9 @@ class Picker(BaseScreen):
         self._starting = False
         self._entries: list[_Entry | None] = []
         self._options = OptionList(classes="pane", markup=False)
-        self._preview = Static(id="preview", classes="pane", markup=False)
+        self._options.can_focus = False  # the keymap moves it
+        self._preview = Reader()
+        self._preview.add_class("pane").can_focus = False
         self._headline = Static(_headline("finds CUDA kernels faster than PyTorch's"), id="title")
 
     def compose(self) -> ComposeResult:
@@ -55,7 +59,8 @@ class Picker(BaseScreen):
 
     def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
         if event.option_index < len(self._entries) and (entry := self._entries[event.option_index]):
-            self._preview.update(Text("\n").join(entry.preview()))
+            self._preview.set_heading(safe.label(entry.name, "bold"))
+            self._preview.show(prose(entry.preview()), same_subject=False)
 
     def on_option_list_option_selected(self) -> None:
         self.action_choose()
@@ -91,8 +96,11 @@ class Picker(BaseScreen):
         options: list[Option] = []
         self._entries = []
         for title, entries in (sections or {"There are no sessions here.": []}).items():
-            heading = Text(("\n" if options else "") + title, "bold blue")
-            options += [Option(heading, disabled=True), *(Option(entry.line) for entry in entries)]
+            heading = Text.assemble("\n" if options else "", (title, "bold blue"))
+            options += [
+                Option(heading, disabled=True),
+                *(Option(_line(entry)) for entry in entries),
+            ]
             self._entries += [None, *entries]
         self._options.set_options(options)
         self._options.action_first()
@@ -100,7 +108,6 @@ class Picker(BaseScreen):
     def _session(self, summary: control.Summary) -> _Entry:
         emulated = " emulated" if "emulated" in summary.device else ""
         best = f"{format_percent(summary.speedup)}{emulated}" if summary.speedup else ""
-        line = _line(summary.folder.name, Text.assemble((f"{summary.state:8}", "dim"), best))
         preview = facts(
             ("folder", str(summary.folder)),
             ("problem", summary.problem),
@@ -111,7 +118,12 @@ class Picker(BaseScreen):
             ("% of torch", best),
             ("changed", time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.modified))),
         )
-        return _Entry(line, lambda: preview, partial(self.shell.open, summary.folder))
+        return _Entry(
+            summary.folder.name,
+            f"{summary.state:8}{best}",
+            lambda: preview,
+            partial(self.shell.open, summary.folder),
+        )
 
     def _problems(self) -> list[_Entry]:
         def source(name: str) -> list[Text]:
@@ -120,10 +132,10 @@ class Picker(BaseScreen):
         about = [Text("A file in KernelBench's format: Model, get_inputs() and get_init_inputs().")]
         return [
             *(
-                _Entry(_line(name, Text()), partial(source, name), partial(self._start, name))
+                _Entry(name, "", partial(source, name), partial(self._start, name))
                 for name in bundled_names()
             ),
-            _Entry(_line("Your own file…", Text()), lambda: about, self._browse),
+            _Entry("Your own file…", "", lambda: about, self._browse),
         ]
 
     def _start(self, name_or_path: str) -> None:
@@ -150,7 +162,7 @@ def _headline(text: str) -> Text:
     return Text.assemble((" kerneltui ", "bold reverse blue"), " ", safe.label(text))
 
 
-def _line(name: str, detail: Text) -> Text:
-    label = safe.label(name)
-    label.truncate(_NAME_WIDTH, overflow="ellipsis", pad=True)
-    return Text.assemble("  ", label, " ", detail, no_wrap=True)
+def _line(entry: _Entry) -> Text:
+    label = safe.label(entry.name)
+    label.pad_right(max(_NAME_WIDTH - label.cell_len, 0))
+    return Text.assemble(" ", label, " ", (entry.detail, "dim"), no_wrap=True)

@@ -24,11 +24,14 @@ class Progress(NamedTuple):
 def progress(view: View) -> Progress:
     of_round: dict[int, float] = {}
     best_so_far: dict[int, float] = {}
+    winners: list[int] = []
     for number in view.rounds:
-        if speedup := view.speedup(view.fastest(Item("round", number))):
+        winner = view.fastest(Item("round", number))
+        if winner is not None and (speedup := view.speedup(winner)):
+            winners.append(winner)
             of_round[number] = speedup * 100
-        if of_round:
-            best_so_far[number] = max(of_round.values())
+        if so_far := view.speedup(view.ranking.first_of(winners)):
+            best_so_far[number] = so_far * 100
     setup = view.session.setup
     eager = setup.baselines_us.get("eager") if setup else None
     floor = eager / setup.floor_us * 100 if eager and setup and setup.floor_us else None

@@ -141,6 +141,8 @@ class View:
     def centre_of_action(self, current: Item | None) -> Item | None:
         """Where someone who is only watching would look."""
         writing = [call for call in self.activity.calls if call in self.session.calls]
+        if self.status.state is State.WAITING:
+            writing = list(self.session.pending_calls)
         calls = [Item("call", call) for call in writing if self._is_shown(call)]
         if calls:
             return current if current in calls else calls[0]

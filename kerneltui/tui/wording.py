@@ -5,8 +5,8 @@ from typing import NamedTuple
 from rich.text import Text
 
 from kerneltui.llm.specs import MAILBOX
-from kerneltui.records.measurement import Measurement, Verdict
-from kerneltui.records.search import Call, Candidate
+from kerneltui.records.measurement import Measurement, TunedValues, Verdict
+from kerneltui.records.search import TUNER, USER, Call, Candidate
 from kerneltui.records.text import format_percent, format_time
 from kerneltui.tui.safe import one_line
 from kerneltui.tui.view import View
@@ -113,14 +113,26 @@ def author(spec: str) -> str:
     return one_line(spec.partition(":")[2] or spec)
 
 
-def tuned_values(candidate: Candidate) -> str:
-    return one_line(" ".join(f"{name}={value}" for name, value in candidate.tuned.items()))
+def tuned_values(tuned: TunedValues) -> str:
+    return one_line(" ".join(f"{name}={value}" for name, value in tuned.items()))
+
+
+def retuned(view: View, candidate: Candidate) -> str:
+    """The tuned values in which it differs from its parent."""
+    before = {} if candidate.parent is None else view.session.candidates[candidate.parent].tuned
+    return tuned_values({k: v for k, v in candidate.tuned.items() if before.get(k) != v})
 
 
 def title(view: View, candidate: Candidate) -> str:
     """What tells this candidate from its parent."""
-    if candidate.name or candidate.idea is None:
-        return one_line(candidate.name) or tuned_values(candidate) or "edited"
+    if candidate.name:
+        return one_line(candidate.name)
+    if candidate.author == USER:
+        return f"your edit of #{candidate.parent}" if candidate.parent else "your own kernel"
+    if candidate.author == TUNER and (change := retuned(view, candidate)):
+        return change
+    if candidate.idea is None:
+        return "from the torch code"
     return one_line(view.session.ideas[candidate.idea].title)
 
 

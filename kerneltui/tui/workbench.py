@@ -36,7 +36,7 @@ class Workbench(BaseScreen):
     # With priority, each key is dealt with before the next is read. Otherwise text that is typed
     # ahead of a dialog, as over a slow link, would be taken for commands.
     BINDINGS = keymap.bindings(keymap.WORKBENCH_KEYS, priority=True)
-    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (180, "-wide")]  # noqa: RUF012
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (180, "-wide")]
 
     def __init__(self, view: View) -> None:
         super().__init__()
@@ -161,6 +161,7 @@ class Workbench(BaseScreen):
     ) -> None:
         """Steer. The draft is kept until the engine has accepted what it says."""
         sent = draft and draft.read()
+        self.notices.dismissed = True  # whoever steers has read them, and needs the room
 
         def answered(receipt: Receipt) -> None:
             if receipt.refused:

@@ -44,9 +44,7 @@ GPU = Setup(
 )
 COMPILE_ERRORS = Measurement(
     verdict=Verdict.COMPILE_ERROR,
-    reason='candidate.cu(33): error: identifier "al" is undefined\n'
-    'candidate.cu(40): warning #177-D: variable "at" was never used\n'
-    'candidate.cu(70): error: expected a ";"',
+    reason='line 33: identifier "al" is undefined\n    al = top;\nline 70: expected a ";"\n    }',
     line=33,
     setup="gpu",
 )

@@ -1,11 +1,13 @@
 """What the tree, the tables and the status line show, and how one moves about in them."""
 
+from textual.events import MouseScrollDown
+
 from kerneltui.records.card import EMULATOR
-from kerneltui.records.search import Judgement, State, Status
+from kerneltui.records.search import Judgement, State, Status, Usage
 from kerneltui.store.lease import Lease
 from kerneltui.store.live import Activity, Live
 from kerneltui.tui.progress import progress
-from kerneltui.tui.view import View
+from kerneltui.tui.view import Item, View
 from tests.tui import sample
 from tests.tui.sample import Sample, timed
 
@@ -32,7 +34,7 @@ async def test_snapshot_of_the_tree_and_the_tables(opened, small):
         ]
         assert user.rows(bench.results)[1:] == [
             "floor 400 µs 250% limit the card's limit",
-            "★ #3 1 500 µs 200% 1.2e-07 best Load four floats at once",
+            "★ #3 1 500 µs 200% 1.2e-07 best THREADS=512",
             "✓ #6 1 501 µs ≈200% 1.2e-07 tie Keep the row on chip",
             "compile 750 µs 133% torch torch.compile",
             "✓ #2 1 800 µs 125% 1.2e-07 ok Load four floats at once",
@@ -45,7 +47,7 @@ async def test_snapshot_of_the_tree_and_the_tables(opened, small):
         assert user.rows(bench.results)[1:] == [
             "0 ✓ #1 softmax/two_pass 1250 µs 80%",
             "1 ✓ #2 Load four floats at once 800 µs 125%",
-            "1 ★ #3 Load four floats at once 500 µs 200%",
+            "1 ★ #3 THREADS=512 500 µs 200%",
         ]
         await user.press("v")
         await user.until(lambda: all(f"{n}% " in user.reads(bench.results) for n in (100, 200)))
@@ -158,3 +160,36 @@ def test_best_so_far_holds_through_a_slower_round(small):
     assert figures.of_round == {0: 80, 1: 200, 2: 160}
     assert figures.best_so_far == {0: 80, 1: 200, 2: 200}
     assert figures.floor == 250
+
+
+def test_the_running_order_and_sums_match_the_stores(tmp_path):
+    session = sample.large(tmp_path / "s", 40)
+    view = View(session.folder)
+    call = session.call("code", "paid for")
+    repriced = call.model_copy(update={"usage": Usage(input_tokens=7, usd=None)})
+    for record in (
+        Judgement(candidate=view.ranking.order[3], measurement=sample.WRONG),
+        Judgement(candidate=view.ranking.order[5], measurement=timed(410)),
+        Judgement(candidate=view.ranking.order[7], measurement=timed(409)),
+        repriced,
+        EMULATED,
+        sample.GPU,
+    ):
+        session.add(record).flush()
+        assert view.poll()
+        ranking = view.session.ranking()
+        assert view.ranking.order == [candidate.id for candidate in ranking]
+        assert view.usage == view.session.usage
+        for number in view.rounds:
+            fastest = next((c.id for c in ranking if c.round == number), None)
+            assert view.fastest(Item("round", number)) == fastest
+
+
+async def test_the_wheel_and_the_scroll_bar(opened, small):
+    async with opened(small.folder) as user:
+        reader = user.bench.source.reader
+        await user.press("*")
+        await user.pilot._post_mouse_events([MouseScrollDown], reader, (5, 5))
+        await user.until(lambda: user.rows(reader)[1].startswith("4 requires"))
+        await user.pilot.click(reader, (reader.size.width - 1, reader.size.height - 1))
+        await user.sees("result[at] = packs[u];")

@@ -1,16 +1,17 @@
 """The tabs of the source pane."""
 
-import pytest
-
 from kerneltui.candidate.plan import parse_plan
-from kerneltui.records.measurement import Measurement, Profile
+from kerneltui.judge.judge import Judge
+from kerneltui.problem.source import read_problem
+from kerneltui.records.card import ASSUMED_GPU
+from kerneltui.records.measurement import Profile
 from kerneltui.records.search import Profiled, State, Status
 from kerneltui.store.lease import Lease
 from kerneltui.store.live import Activity, Live
 from kerneltui.tui.pages import syntax
 from kerneltui.tui.pages.verdict import fault_lines
 from kerneltui.tui.tuned_source import with_defaults
-from tests.tui.sample import KERNEL, timed
+from tests.tui.sample import INFO, KERNEL, timed
 
 
 async def test_every_tab_of_a_candidate(opened, small):
@@ -74,20 +75,16 @@ async def test_compile_errors_jump_to_their_lines(opened, small):
         await user.press("!")
         await user.sees("70✗")
         await user.press("4")
-        await user.click_on("candidate.cu(33)", user.bench.source)
+        await user.click_on("line 33:", user.bench.source)
         await user.sees("33✗")
 
 
-@pytest.mark.parametrize(
-    ("reason", "lines"),
-    [
-        ("candidate.cu(7): error: a\ncandidate.cu(9): catastrophic error: b", [7, 9]),
-        ("candidate.cu:12:5: error: a", [12]),
-        ("candidate.cu(3): warning #1-D: unused\ncuda_fp16.h(80): error: a", []),
-    ],
-)
-def test_only_errors_in_the_candidate_are_places_to_jump_to(reason, lines):
-    assert fault_lines(Measurement(verdict="compile_error", reason=reason)) == lines
+async def test_the_real_compilers_errors_are_places_to_jump_to():
+    lines = KERNEL.split("\n")
+    lines[32], lines[49] = "  undefined_name;  // line 5: not this", "static_assert(false);"
+    async with Judge(read_problem("softmax")) as judge:
+        measurement = await judge.compile_only("\n".join(lines), {}, INFO, ASSUMED_GPU)
+    assert fault_lines(measurement) == [33, 50]
 
 
 async def test_code_streams_in_and_becomes_its_candidate(opened, small):

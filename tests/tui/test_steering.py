@@ -154,6 +154,17 @@ async def test_copy_and_save(opened, small):
         assert Path("softmax_3.cu").read_text() == saved
 
 
+async def test_export(opened, small):
+    async with opened(small.folder) as user:
+        await user.select(5)
+        await user.press("x", "enter")
+        await user.until(lambda: any(toast.severity == "error" for toast in user.toasts))
+        assert not Path("softmax_5").exists()
+        await user.press("*", "x", "enter")
+        await user.is_told("Exported to softmax_3")
+    assert any("// Version 3." in path.read_text() for path in Path("softmax_3").rglob("*.cu"))
+
+
 async def test_the_palette_runs_commands(opened, small):
     async with opened(small.folder) as user:
         await user.type(":standing note")

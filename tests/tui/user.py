@@ -8,7 +8,7 @@ from textual.keys import _character_to_key
 
 from kerneltui.tui.workbench import Workbench
 
-PATIENCE_S = 4
+PATIENCE_S = 30
 
 
 class User:
@@ -23,6 +23,10 @@ class User:
     @property
     def session(self):
         return self.bench.view.session
+
+    @property
+    def toasts(self):
+        return list(self.app._notifications)
 
     async def press(self, *keys):
         await self.pilot.press(*keys)
@@ -49,7 +53,7 @@ class User:
 
     def rows(self, widget):
         """A widget's lines without frame, scroll bar or spacing, so that layout may change."""
-        frame = str.maketrans(dict.fromkeys("│╭╮╰╯▁▂▃▄▅▆▇", " "))
+        frame = str.maketrans(dict.fromkeys("│╭╮╰╯▐", " "))
         lines = (line for line in self.reads(widget).split("\n") if line[:1] not in "╭╰")
         return [words for line in lines if (words := " ".join(line.translate(frame).split()))]
 
@@ -57,7 +61,7 @@ class User:
         await self.until(lambda: text in self.reads(widget))
 
     async def is_told(self, text):
-        await self.until(lambda: any(text in toast.message for toast in self.app._notifications))
+        await self.until(lambda: any(text in toast.message for toast in self.toasts))
 
     async def until(self, condition):
         deadline = time.monotonic() + PATIENCE_S

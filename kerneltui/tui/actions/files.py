@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import Candidate
+from kerneltui.store.session import Session
 from kerneltui.tui import terminal, wording
 from kerneltui.tui.dialogs.form import Field, Form
 from kerneltui.tui.safe import clean
@@ -44,13 +45,29 @@ async def save(bench: Workbench) -> None:
 
 
 async def export(bench: Workbench) -> None:
-    raise UserError("Export is not wired yet.")
+    candidate, origin = bench.candidate(), bench.view.session.folder
+
+    def submit(values: dict[str, str]) -> None:
+        folder = _path_from(values["folder"])
+
+        def work() -> None:
+            from kerneltui.export.package import export_candidate
+
+            with Session(origin) as session:  # the screen's own keeps changing
+                export_candidate(session, candidate.id, folder)
+
+        bench.shell.tell(f"Exporting #{candidate.id}…")
+        done = f"Exported to {folder}. Its README says how to use it, and its limits."
+        bench.in_background(work, lambda _: bench.shell.tell(done))
+
+    fields = [Field("folder", _stem(bench, candidate))]
+    await bench.app.push_screen(Form(f"Export #{candidate.id} as a torch op", fields, submit))
 
 
 def _whole_file(bench: Workbench, candidate: Candidate) -> str:
     """With its tuned values as the defaults, so that it runs elsewhere as it did here."""
     source, left = with_defaults(bench.view.text(candidate.source), candidate.tuned)
-    return f"{source}// Timed with {wording.tuned_values(candidate)}\n" if left else source
+    return f"{source}// Timed with {wording.tuned_values(left)}\n" if left else source
 
 
 def _stem(bench: Workbench, candidate: Candidate) -> str:

@@ -39,6 +39,7 @@ class Dialog(ModalScreen[None], inherit_bindings=False):
         # Now, not after the first paint, so that keys which are typed ahead find their field.
         first: Widget | None = next(iter(self.query("Input, TextArea")), None)
         self.set_focus(first)
+        self.app.clear_notifications()  # they would cover the dialog's keys
 
     def attempt(self, work: Callable[[], object]) -> bool:
         """A UserError is shown in the dialog, which keeps what was typed."""

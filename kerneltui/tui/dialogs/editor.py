@@ -82,7 +82,8 @@ class Editor(Dialog):
         self._keep()
 
     def action_submit(self) -> None:
-        if self.is_active and self._keep() and self.attempt(self._submit):
+        self._keep()
+        if self.is_active and self.attempt(self._submit):
             self._sent = True
             self.dismiss()
 
@@ -100,8 +101,9 @@ class Editor(Dialog):
     def _submit(self) -> None:
         self._writing.submit(self.text)
 
-    def _keep(self) -> bool:
-        return not self._sent and self.attempt(lambda: self._writing.keep(self.text))
+    def _keep(self) -> None:
+        if not self._sent:
+            self.attempt(lambda: self._writing.keep(self.text))
 
 
 class IdeaEditor(Editor):

@@ -36,7 +36,7 @@ class Help(Dialog):
             min(columns, key=len).extend(block)
         with self._scroller:
             yield Horizontal(*(Static(Text("\n").join(column)) for column in columns))
-            yield Static(Text(safe.one_line(" ".join(self._notices)), "yellow"))
+            yield Static(Text.assemble(safe.label(" ".join(self._notices), "yellow")))
 
     def action_scroll(self, lines: int) -> None:
         self._scroller.scroll_relative(y=lines, animate=False)

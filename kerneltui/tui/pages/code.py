@@ -25,7 +25,7 @@ def source_page(view: View, item: Item) -> Page:
     if candidate is None:
         return remark("No kernel yet. Round 0 starts from the torch code: press 0 to read it.")
     listing = syntax.cuda(view.text(candidate.source))
-    note = wording.tuned_values(candidate)
+    note = wording.tuned_values(candidate.tuned)
     if item.kind != "candidate":
         note = f"{'its seed' if item.kind == 'idea' else 'its fastest'}, #{candidate.id}"
     faults = frozenset(fault_lines(view.session.measurement(candidate.id)))
@@ -65,8 +65,8 @@ def _tuning_changes(old: Candidate, new: Candidate) -> list[Text]:
         return []
     return [
         Text("@@ tuned values @@", "cyan"),
-        Text(f"-{wording.tuned_values(old) or 'the defaults'}", "red"),
-        Text(f"+{wording.tuned_values(new) or 'the defaults'}", "green"),
+        Text(f"-{wording.tuned_values(old.tuned) or 'the defaults'}", "red"),
+        Text(f"+{wording.tuned_values(new.tuned) or 'the defaults'}", "green"),
     ]
 
 

@@ -8,11 +8,11 @@ from kerneltui.records.measurement import Measurement, Trial
 from kerneltui.records.text import format_percent, format_time
 from kerneltui.tui import safe, wording
 from kerneltui.tui.keymap import key_for
+from kerneltui.tui.pages.exchange import silence
 from kerneltui.tui.pages.page import Page, facts, prose, remark, section
 from kerneltui.tui.view import Item, View
 
-# As NVRTC and the host compiler place an error: `x.cu(12): error` and `x.cu:12:5: error`.
-_ERROR_PLACE = re.compile(r"\.cu(?:\(|:)(\d{1,7})[\d:)]*\s*(?:\w+ )?error")
+_ERROR_PLACE = re.compile(r"^line (\d{1,7}):", re.M)  # as the judge begins each error
 
 
 def fault_lines(measurement: Measurement | None) -> list[int]:
@@ -23,6 +23,8 @@ def fault_lines(measurement: Measurement | None) -> list[int]:
 
 
 def verdict_page(view: View, item: Item) -> Page:
+    if item.kind == "call":
+        return prose(safe.lines(silence(view, view.session.calls[item.id])))
     if item.kind != "candidate":
         return remark("Select a candidate to see its verdict.")
     measurement = view.session.measurement(item.id)

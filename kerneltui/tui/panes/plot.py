@@ -33,10 +33,10 @@ class ProgressPlot(PlotWidget, can_focus=False, inherit_bindings=False):
             self.plot(rounds, best, "green", HiResMode.BRAILLE)
             self.scatter(list(progress.of_round), list(progress.of_round.values()), "○", "green")
             self.scatter(rounds, best, "●", "green")
-        heights = [*(level for level, _ in levels), *best]
+        heights = [*(level for level, _ in levels), *progress.of_round.values()]
         self.set_xlimits(-0.03 * ends[1], 1.03 * ends[1])
         self.set_ylimits(0, max(heights) * 1.08)
-        self.set_xticks(range(0, ends[1] + 1, ends[1] // 14 + 1))
+        self.set_xticks(range(0, ends[1] + 1, ends[1] // 10 + 1))
         # The reference lines are named by their own ticks, so the plot reads without colour.
         self.set_yticks(sorted({0, *(level for level, _ in levels), *best[-1:]}))
         self.set_y_formatter(_Percents())

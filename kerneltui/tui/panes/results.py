@@ -111,6 +111,7 @@ class ResultsPane(TabbedPane):
         for table in (self.leaderboard, self.lineage):
             table.display = table is self.table
         self.chart.display = self.table is None or self.size.height >= _ROOM_FOR_BOTH
+        self.set_class(self.table is None, "plotting")
         self.chart.set_class(self.table is not None, "beneath")
         self.redraw()
 

@@ -121,7 +121,7 @@ class SourcePane(TabbedPane):
             call = session.calls[item.id]
             glyph, word, style = wording.call_standing(self.view, call)
             about = f"  {call.kind} from {wording.author(call.model)}"
-            return Text.assemble((f"{glyph} {word}", style), about)
+            return Text.assemble((f"{glyph} {word}", style), about, "  ", safe.label(call.error))
         if item.kind == "idea":
             record = session.ideas[item.id]
             about = f"  round {record.round} · {record.state}"

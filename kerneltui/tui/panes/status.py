@@ -23,7 +23,7 @@ _STATE_STYLES = {
 }
 _ROOMY = 100  # columns
 _FRAME, _ROOMY_FRAME = 40, 60  # what the headline needs beside the name and the reason
-_GAP = Text(" · ", "dim")
+_GAP = Text.assemble((" · ", "dim"))
 
 
 class Bar(Widget):
@@ -145,7 +145,8 @@ class StatusLine(Bar):
         if setup.card.emulated:
             return Text("emulated" if brief else "emulated on the CPU", "yellow")
         name = setup.card.name.removeprefix("NVIDIA ")
-        return safe.label(name.split(" ")[0] if brief else f"{name}, {setup.precision}")
+        model = next((word for word in name.split() if not word.isalpha()), name)  # H100, 4090
+        return safe.label(model if brief else f"{name}, {setup.precision}")
 
     def _round(self, brief: bool) -> Text:
         view = self.view

@@ -134,7 +134,9 @@ class TreePane(Rows[Item]):
             + wording.MARKED * (row.id == view.marked)
             + wording.DRAFT * self.drafts.has("kernel", row.id)
         )
-        detail = wording.tuned_values(candidate) if candidate.author == TUNER else candidate.name
+        detail = candidate.name if self._roomy else candidate.name.rpartition("/")[2]
+        if candidate.author == TUNER:
+            detail = wording.retuned(view, candidate)
         left = Text.assemble(
             (glyph, style),
             f" #{row.id} ",
