@@ -82,7 +82,11 @@ def _stored(name: str, candidate: str) -> "Verified":
     from kerneltui.search.control import find_session
     from kerneltui.store.session import Session
 
-    with Session(find_session(name)) as session:
+    try:
+        folder = find_session(name)
+    except UserError as error:
+        raise UserError(f"{error} A problem needs a kernel: `export PROBLEM FILE.cu`.") from error
+    with Session(folder) as session:
         return from_session(
             session, best_on_a_gpu(session) if candidate == "best" else int(candidate)
         )

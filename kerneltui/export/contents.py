@@ -12,7 +12,7 @@ from pathlib import Path
 import jinja2
 
 from kerneltui.export.launches import Written, written_launches
-from kerneltui.export.reference import reference_files
+from kerneltui.export.reference import main_module, reference_files
 from kerneltui.export.verified import Verified
 from kerneltui.judge import bounds
 from kerneltui.judge.compiler import Compiled
@@ -58,6 +58,7 @@ def package_files(contents: Contents) -> dict[str, bytes]:
         "resolved": compiled.resolved,
         "launches": contents.launches,
         "package": contents.package,
+        "main_module": main_module(verified.problem),
         "op_name": f"{_identifier(verified.problem.name)}_{identity[:8]}",
         "sha256": sha256,
         "caveats": list(caveats(contents)),
@@ -90,8 +91,8 @@ def caveats(contents: Contents) -> Iterator[str]:
         yield "It was only checked by allclose at 1e-2 on the given inputs, which proves little."
     if measurement.fingerprint != contents.compiled.fingerprint:
         yield (
-            "This machine's compiler made another binary than the one that was judged. Run the "
-            "package's test before you rely on it."
+            "This is another build than the one that was judged, as happens with another version "
+            "of NVRTC or kerneltui. Run the package's test first."
         )
 
 

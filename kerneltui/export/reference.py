@@ -1,6 +1,7 @@
-"""A problem's files as the subpackage `reference`, changed no more than that takes."""
+"""A problem's files as the subpackage `original`, changed no more than that takes."""
 
 import ast
+import keyword
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
@@ -15,30 +16,27 @@ Edit = tuple[tuple[int, int], tuple[int, int], str]  # from and to (line, byte),
 _CODING_LINE = re.compile(r"\A((?:[ \t]*(?:#.*)?\n)??)[ \t]*#.*coding[:=].*")
 
 
+def main_module(problem: ProblemSource) -> str:
+    """A file such as `1_Square_matrix.py` cannot be imported by its own name."""
+    stem = PurePosixPath(problem.main).stem
+    is_usable = stem.isidentifier() and not keyword.iskeyword(stem) and stem != "__init__"
+    return stem if is_usable else "_problem"
+
+
 def reference_files(problem: ProblemSource) -> dict[str, str]:
     paths = {name: PurePosixPath(name) for name in problem.files}
+    local = {path.parts[0].removesuffix(".py") for path in paths.values() if path.parts}
+    files = {"original/__init__.py": ""}
     for name, path in paths.items():
-        if path.is_absolute() or ".." in path.parts:
+        if path.is_absolute() or ".." in path.parts or not path.parts:
             raise UserError(f"{problem.main} comes with a file outside its folder: {name}.")
-    trees = {name: parse_python(text, name) for name, text in problem.files.items()}
-    local = {path.parts[0].removesuffix(".py") for path in paths.values()}
-    files = {}
-    for name, path in paths.items():
-        edits = list(_relative_imports(trees[name], local, level=len(path.parts)))
+        tree = parse_python(problem.files[name], name)
+        edits = list(_relative_imports(tree, local, level=len(path.parts)))
         if name == problem.main:
-            overrides = list(_overrides(trees[name], problem.overrides))
-            files["reference/__init__.py"] = _edited(problem.text, edits + overrides)
-        if name != problem.main or any(path.stem in _imported(t) for t in trees.values()):
-            files.setdefault(f"reference/{path}", _edited(problem.files[name], edits))
+            edits += _overrides(tree, problem.overrides)
+            path = PurePosixPath(f"{main_module(problem)}.py")
+        files[f"original/{path}"] = _edited(problem.files[name], edits)
     return files
-
-
-def _imported(tree: ast.Module) -> Iterator[str]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            yield node.module
 
 
 def _relative_imports(tree: ast.Module, local: set[str], level: int) -> Iterator[Edit]:

@@ -33,16 +33,17 @@ class Gate:
         names = [operand.name for operand in (*plan.inputs, *plan.parameters)]
         self._aliases = [(n, _steps(n), names.index(first)) for n, first in plan.aliases.items()]
         self._updated = [(name, names.index(name)) for name in plan.updated_inputs]
+        self._side_effects = (*plan.updated_buffers, *self._verified.side_effects)
         self._returns_one_tensor = self._verified.result.layout.is_leaf() and bool(plan.outputs)
-        warned: set[str] = set()
+        self._warned: set[str] = set()
 
         # torch.compile runs these two while it traces, and leaves them out of the graph.
         @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
         def warn_once(cause: str) -> bool:
-            if cause not in warned:
+            if cause not in self._warned:
                 message = f"{plan.op_name} falls back to the reference: {cause}."
                 warnings.warn(message, FallbackWarning, stacklevel=3)
-                warned.add(cause)
+                self._warned.add(cause)
             return True
 
         @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -88,14 +89,14 @@ class Gate:
             return "the model was built with other arguments than get_init_inputs() gives"
         if not self._verified.has_fixed_result:
             return "forward returns more than tensors"
-        if cause := _layer_differs(model, self._verified.model):
-            return cause
-        if self._plan.updated_buffers and not model.skip_buffer_updates:
+        if type(model).__bases__ != (self._model_class,):
+            return "the model is of a subclass, whose changes the kernel would pass by"
+        if self._side_effects and not model.skip_buffer_updates:
             return (
-                f"the kernel does not update {self._plan.updated_buffers[0]}; if that does not "
+                f"the kernel does not update {self._side_effects[0]}; if that does not "
                 "matter, set model.skip_buffer_updates = True"
             )
-        return None
+        return _layer_differs(model, self._verified.model)
 
     def _collect_inputs(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], tensors: list[Any]
@@ -142,6 +143,8 @@ def _layer_differs(module: nn.Module, layer: Layer) -> str | None:
             return f"{inner.name} is not a {inner.kind.__name__}"
         if child._forward_hooks or child._forward_pre_hooks:
             return f"{inner.name} has a hook, which the kernel would pass by"
+        if "forward" in child.__dict__:
+            return f"{inner.name}.forward has been replaced"
         if cause := _layer_differs(child, inner):
             return cause
     if len(children) != layer.child_count:

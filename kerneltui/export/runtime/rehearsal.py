@@ -52,6 +52,7 @@ class Rehearsal:
     flat_call: int | None  # this many positional arguments are the first leaves as they stand
     result: Tree
     has_fixed_result: bool  # nothing in it but the tensors depends on the data
+    side_effects: tuple[str, ...]  # the attributes that `forward` sets or adds to
 
 
 def rehearse(reference: ModuleType, eval_mode: bool) -> Rehearsal:
@@ -117,12 +118,28 @@ def _rehearse(reference: ModuleType, eval_mode: bool, device: str, hide_mode: bo
         layers = _layer(model, "self", with_mode=not hide_mode)
         args = pytree.tree_map_only(Tensor, lambda tensor: tensor.to(device), inputs(reference))
         signature = inspect.signature(model.forward)
+        before = _attributes(model)
         arguments, result = Tree.of(by_name(signature, args, {})), Tree.of(model(*args))
     is_flat = all(map(pytree.tree_is_leaf, args)) and Tensor not in arguments.leaves[len(args) :]
     extras = [leaf for leaf in result.leaves if leaf is not Tensor and leaf is not None]
     is_fixed = not extras or (device == "meta" and _is_plain(extras))
     flat_call = len(args) if is_flat else None
-    return Rehearsal(built, layers, signature, arguments, flat_call, result, is_fixed)
+    changed = tuple(
+        name
+        for name, (value, size) in _attributes(model).items()
+        if name not in before or before[name][0] is not value or before[name][1] != size
+    )
+    return Rehearsal(built, layers, signature, arguments, flat_call, result, is_fixed, changed)
+
+
+def _attributes(model: nn.Module) -> dict[str, tuple[object, int]]:
+    """Each with its length, if it is a container."""
+    return {
+        f"{owner}.{name}": (value, len(value) if isinstance(value, list | dict | set) else 0)
+        for owner, module in model.named_modules(prefix="self")
+        for name, value in {**vars(module), **module._buffers}.items()
+        if name not in _MODULE_INTERNALS
+    }
 
 
 def _layer(module: nn.Module, name: str, with_mode: bool) -> Layer:
@@ -143,4 +160,8 @@ def _layer(module: nn.Module, name: str, with_mode: bool) -> Layer:
 def _is_plain(value: object) -> bool:
     if isinstance(value, tuple | list):
         return all(map(_is_plain, value))
+    if inspect.isfunction(value):  # unless each model gets one of its own
+        return "<" not in value.__qualname__
+    if inspect.isbuiltin(value):
+        return value.__self__ is None or inspect.ismodule(value.__self__)
     return value is None or isinstance(value, int | float | str | torch.dtype)

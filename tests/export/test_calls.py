@@ -1,0 +1,105 @@
+"""Calls that the kernel serves. Each runs on the emulator, and under the `gpu` marker on a card."""
+
+import copy
+import pickle
+import threading
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+SHAPE = (10, 256)
+
+
+def compiled(function, device="cpu", **options):
+    """Inductor is slow to build kernels of its own, so only a few tests on a card name theirs."""
+    torch.compiler.reset()
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    return torch.compile(function, fullgraph=True, backend=backend, **options)
+
+
+def test_it_matches_the_original_on_every_call(load, device):
+    _, model, original = load("scaled")
+    assert list(model.state_dict()) == list(original.state_dict())
+    for _ in range(3):
+        x = torch.randn(SHAPE, device=device)
+        assert_close(model(x), original(x))
+        original.net[0].weight.normal_()
+        model.load_state_dict(original.state_dict())
+
+
+def test_keywords_modes_and_copies_keep_to_the_kernel(load, device):
+    _, model, original = load("scaled")
+    x = torch.randn(SHAPE, device=device)
+    assert_close(model(gain=2.0, x=x), original(x))
+    assert_close(copy.deepcopy(model).eval()(x), original(x))
+    assert_close(pickle.loads(pickle.dumps(model))(x), original(x))
+    with torch.inference_mode():
+        assert_close(model(x.clone()), original(x))
+
+
+def test_it_runs_in_a_new_thread(load, device):
+    _, model, original = load("scaled")
+    x, results = torch.randn(SHAPE, device=device), []
+    model(x)
+    thread = threading.Thread(target=torch.no_grad()(lambda: results.append(model(x))))
+    thread.start()
+    thread.join()
+    assert_close(results, [original(x)])
+
+
+def test_strided_and_misaligned_inputs_are_copied(load, device):
+    _, model, original = load("scaled")
+    strided = torch.randn(SHAPE[::-1], device=device).T
+    misaligned = torch.randn(2561, device=device)[1:].view(SHAPE)
+    for x in (strided, misaligned):
+        assert_close(model(x), original(x))
+
+
+@pytest.mark.parametrize("step", [1, 2], ids=["contiguous", "strided"])
+@pytest.mark.parametrize("is_compiled", [False, True], ids=["eager", "compiled"])
+def test_an_update_in_place_reaches_the_caller(load, device, step, is_compiled):
+    _, model, original = load("residual")
+    x, whole = torch.randn(8, 128, device=device), torch.randn(8, 128 * step, device=device)
+    expected, version = whole.clone(), whole._version
+    function = compiled(model, device if step == 1 else "cpu") if is_compiled else model
+    assert_close(function(x, whole[:, ::step]), original(x, expected[:, ::step]))
+    assert_close(whole, expected)
+    assert whole._version > version
+
+
+def test_it_compiles_into_one_graph_with_the_operator(load, device):
+    package, model, original = load("scaled")
+    x = torch.randn(SHAPE, device=device)
+    assert_close(compiled(model, device)(x), original(x))
+    assert_close(compiled(model, dynamic=True)(x=x), original(x))
+    for strict in (False, True):
+        graph = torch.export.export(model, (x,), strict=strict).graph
+        assert [node.target for node in graph.nodes].count(package.op) == 1
+
+
+def test_torch_accepts_the_schemas_and_the_fakes(load, device):
+    package, model, _ = load("scaled")
+    weights = [parameter.detach() for parameter in model.parameters()]
+    checks = ("test_schema", "test_faketensor")
+    x = torch.randn(SHAPE, device=device)
+    torch.library.opcheck(package.op, (x, *weights), test_utils=checks)
+    pair = tuple(torch.randn(8, 128, device=device) for _ in range(2))
+    torch.library.opcheck(load("residual")[0].op, pair, test_utils=checks)
+
+
+def test_the_bare_operator_refuses_what_it_cannot_do(load, device):
+    package, model, _ = load("scaled")
+    x = torch.randn(SHAPE, device=device)
+    with pytest.raises(ValueError, match=r"x is not torch.float32 of shape \(10, 256\)"):
+        package.op(x[:5], *model.parameters())
+    with torch.enable_grad(), pytest.raises(ValueError, match="gradients are needed"):
+        package.op(x, *model.parameters())
+
+
+def test_buffers_can_be_left_as_they_are(load, device):
+    _, model, original = load("normalized")
+    model.skip_buffer_updates = True
+    x = torch.randn(16, 32, device=device)
+    assert_close(model(x), original(x))
+    assert not model.norm.running_mean.any()

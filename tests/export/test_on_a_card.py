@@ -1,0 +1,110 @@
+"""What only a card can show: streams, graphs, TMA, clusters and cooperative launches."""
+
+import subprocess
+import sys
+import warnings
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from kerneltui.records.paths import bundled_kernels
+from tests.export import exports
+from tests.export.test_calls import SHAPE
+
+pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("device", ["cuda"])]
+
+WITHOUT_KERNELTUI = """
+import runpy, sys
+sys.modules["kerneltui"] = None
+runpy.run_module("judged.test_kernel", run_name="__main__", alter_sys=True)
+"""
+
+
+def test_a_judged_export_passes_its_own_test_without_kerneltui(device, tmp_path):
+    def run(*arguments):
+        command = [sys.executable, *map(str, arguments)]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    case = exports.CASES / "scaled"
+    start = (
+        f"import sys; sys.path.append({str(exports.CASES.parents[2])!r}); import kerneltui.__main__"
+    )
+    said = run("-c", start, "export", case, case / "kernel.cu", "-o", "judged", "--set", "rows=6")
+    assert "another build" not in said
+    assert "Ran 2 tests" in run("-c", WITHOUT_KERNELTUI)
+
+
+def test_it_runs_on_the_current_stream(load, device):
+    _, model, original = load("scaled")
+    x, values = torch.zeros(SHAPE, device=device), torch.randn(SHAPE, device=device)
+    model(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)  # on any other stream, the kernel would still see zeros
+        result = model(x.copy_(values))
+    torch.cuda.synchronize()
+    assert_close(result, original(values))
+
+
+def replayed(model, *inputs):
+    """The result of a graph that was captured before the inputs had their values."""
+    static, graph = [torch.zeros_like(tensor) for tensor in inputs], torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = model(*static)
+    graph.replay()
+    torch._foreach_copy_(static, inputs)
+    graph.replay()
+    return result
+
+
+def test_it_is_captured_in_a_graph(load, device):
+    _, model, original = load("scaled")
+    x = torch.randn(SHAPE, device=device)
+    model(x)
+    assert_close(replayed(model, x), original(x))
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "tolerance"),
+    [
+        ("matmul_fp16/wgmma_persistent", ["M=512", "K=256", "N=768"], 2e-2),
+        ("softmax/cluster_registers", ["rows=64"], 1e-7),
+        ("layernorm/resident_slices", ["batch_size=2"], 1e-4),
+    ],
+    ids=["tensor maps", "clusters", "cooperative"],
+)
+@torch.no_grad()
+def test_a_bundled_kernel(device, tmp_path, name, overrides, tolerance):
+    card = exports.real_card()
+    if card.capability != 90:
+        pytest.skip("these kernels are for sm_90")
+    kernel = exports.verified(bundled_kernels() / f"{name}.cu", card, overrides)
+    package = exports.exported(kernel, tmp_path / name.replace("/", "_"))
+    arguments = package.reference.get_init_inputs()
+    model, original = (
+        package.ModelNew(*arguments).cuda(),
+        package.reference.Model(*arguments).cuda(),
+    )
+    with warnings.catch_warnings(action="error", category=package.FallbackWarning):
+        for call in (model, model, lambda *inputs: replayed(model, *inputs)):
+            inputs = [tensor.cuda() for tensor in package.reference.get_inputs()]
+            assert_close(call(*inputs), original(*inputs), rtol=2e-3, atol=tolerance)
+
+
+def test_the_very_first_call_can_be_captured(load, device):
+    package, model, original = load("residual")
+    package._kernel._programs.clear()
+    x, residual = torch.randn(2, 8, 128, device=device)
+    assert_close(replayed(model, x, residual), original(x, residual))
+
+
+def test_it_follows_its_inputs_to_another_card(load, device):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two cards")
+    _, model, original = load("scaled")
+    x = torch.randn(SHAPE, device="cuda:1")
+    assert_close(model.to(x.device)(x), original.to(x.device)(x))
+    assert torch.cuda.current_device() == 0

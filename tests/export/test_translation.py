@@ -1,0 +1,134 @@
+"""What is rewritten for a package must mean what it meant to the judge."""
+
+import importlib
+import math
+import struct
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from kerneltui.candidate.expressions import evaluate
+from kerneltui.candidate.scope import Scope
+from kerneltui.candidate.signature import Parameter
+from kerneltui.export import launches, package
+from kerneltui.export.formulas import formula
+from kerneltui.export.reference import main_module, reference_files
+from kerneltui.export.runtime import gate, records, rehearsal
+from kerneltui.problem.load import load_module
+from kerneltui.problem.state import State
+from kerneltui.records.errors import UserError
+from kerneltui.records.problem import ProblemSource, TensorInfo
+from tests.export import exports
+
+NAMES = {"x": TensorInfo(name="x", shape=(300, 8), dtype="float32"), "LOW": -2, "bias": None}
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "min(MAX_BLOCKS, cdiv(x.numel(), 7))",
+        "cdiv(x.shape[0],\n MAX_CLUSTERS) * LOW ** (MAX_BLOCKS % 3)",
+        "MAX_BLOCKS if MAX_CLUSTERS in (4, 66) and bias is None else x.size(1)",
+        "1 if MAX_BLOCKS is 528 else 2",
+        "MAX_BLOCKS if MAX_BLOCKS else __import__('os').getpid()",
+    ],
+)
+def test_a_formula_agrees_with_the_plan(expression):
+    source = formula(expression, Scope(None, NAMES))
+    function = eval(source, {"__builtins__": {"min": min}, "cdiv": records.cdiv})
+    assert "import" not in source
+    for blocks, clusters in ((8, 4), (528, 66), (131, 131)):
+        names = {**NAMES, "MAX_BLOCKS": blocks, "MAX_CLUSTERS": clusters}
+        assert function(blocks, clusters) == evaluate(expression, names)
+
+
+@pytest.mark.parametrize("call", ["print(MAX_BLOCKS)", "MAX_BLOCKS.real", "min(*[MAX_BLOCKS])"])
+def test_no_other_python_gets_into_a_formula(call):
+    with pytest.raises(UserError, match="cannot be exported"):
+        formula(f"1 if MAX_BLOCKS else {call}", Scope(None, NAMES))
+
+
+@pytest.mark.parametrize(
+    ("kind", "packed", "written"),
+    [
+        ("float", struct.pack("<f", -math.inf), "Number('float32', float('-inf'))"),
+        ("__half", struct.pack("<e", 0.5), "Number('float16', 0.5)"),
+        ("__nv_bfloat16", b"\x80\xbf", "Number('uint16', 49024)"),
+        ("long long", struct.pack("<q", -(2**40)), f"Number('int64', {-(2**40)})"),
+        ("unsigned int", b"\xff" * 4, f"Number('uint32', {2**32 - 1})"),
+        ("bool", b"\1", "Number('uint8', 1)"),
+    ],
+)
+def test_a_number_keeps_its_bits(kind, packed, written):
+    assert launches._argument(packed, Parameter(kind, len(packed)), None) == written
+
+
+MAIN = """#!/usr/bin/env python
+# coding: latin-1
+import math, exported_parts.sizes
+import exported_parts.sizes as direct
+from exported_helper import (
+    depth,
+)
+note = "é"; rows = 4; doubled = 2 * rows  # follows
+if rows:
+    mode = "sum"
+area = (rows * depth, exported_parts.sizes.width, direct.width, math.pi)
+"""
+FILES = {
+    "1-main.py": MAIN,
+    "exported_helper.py": "if 1: import exported_parts.sizes as s\ndepth = s.width",
+    "exported_parts/sizes.py": "from exported_parts.base import unit\nwidth = 3 * unit",
+    "exported_parts/base.py": "unit = 5",
+}
+
+
+def test_the_reference_is_a_package_with_the_judges_constants(tmp_path, monkeypatch):
+    overrides = {"rows": "2e1", "mode": "mean", "depth": "math.floor(7.5)"}
+    problem = ProblemSource(name="p", main="1-main.py", files=FILES, overrides=overrides)
+    for name, text in reference_files(problem).items():
+        (path := tmp_path / "rewritten" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    (tmp_path / "rewritten" / "runtime").symlink_to(Path(package.__file__).parent / "runtime")
+    monkeypatch.syspath_prepend(tmp_path)
+    ours = importlib.import_module(f"rewritten.original.{main_module(problem)}")
+    assert "exported_helper" not in sys.modules
+    judges = load_module(problem, overrides)
+    for name in ("note", "rows", "doubled", "mode", "area"):
+        assert repr(getattr(ours, name)) == repr(getattr(judges, name))
+
+
+def test_a_file_outside_the_problems_folder_is_refused():
+    problem = ProblemSource(name="p", main="p.py", files={"p.py": "", "../../x.py": ""})
+    with pytest.raises(UserError, match="outside its folder"):
+        reference_files(problem)
+
+
+def test_every_name_of_the_judges_leads_to_its_tensor():
+    model, linear = torch.nn.Module(), torch.nn.Linear(2, 2)
+    model.named = torch.nn.Sequential()
+    model.named.add_module("first", linear)
+    model.table = torch.nn.ModuleDict({"a-b": torch.nn.BatchNorm1d(2), "tied": linear})
+    model.listed = torch.nn.ParameterList([torch.ones(1)])
+    model.plain, model.nested = torch.ones(1), [[torch.ones(1)]]
+    state = State(model)
+    for name, first in {**{name: name for name in state.tensors}, **state.aliases}.items():
+        assert gate._follow(model, gate._steps(name)) is state.tensors[first]
+
+
+def test_a_rehearsal_finds_side_effects_and_leaves_the_generators_alone(tmp_path):
+    (tmp_path / "needs_data.py").write_text(
+        "import torch\n"
+        "class Model(torch.nn.Module):\n"
+        "    def forward(self, x):\n"
+        "        self.last = x * 2\n"
+        "        return self.last, x.sum().item()\n"
+        "def get_inputs(): return [torch.randn(3)]\n"
+    )
+    before = torch.get_rng_state()
+    rehearsed = rehearsal.rehearse(exports.imported(tmp_path / "needs_data"), eval_mode=False)
+    assert not rehearsed.has_fixed_result
+    assert rehearsed.side_effects == ("self.last",)
+    assert torch.equal(torch.get_rng_state(), before)
