@@ -4,6 +4,7 @@ import importlib
 import math
 import struct
 import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -116,6 +117,23 @@ def test_every_name_of_the_judges_leads_to_its_tensor():
     state = State(model)
     for name, first in {**{name: name for name in state.tensors}, **state.aliases}.items():
         assert gate._follow(model, gate._steps(name)) is state.tensors[first]
+
+
+@pytest.mark.parametrize(
+    ("layer", "matters"),
+    [
+        (lambda: torch.nn.Linear(4, 4), False),
+        (lambda: torch.nn.InstanceNorm1d(3), False),
+        (lambda: torch.nn.InstanceNorm1d(3, track_running_stats=True), True),
+        (lambda: torch.nn.Dropout(0.0), False),
+        (lambda: torch.nn.Dropout(0.1), True),
+    ],
+)
+def test_eval_mode_is_required_only_where_it_matters(layer, matters):
+    reference = types.SimpleNamespace(Model=layer, get_inputs=lambda: torch.randn(2, 3, 4))
+    verified = rehearsal.rehearse(reference, eval_mode=True).model
+    assert gate._layer_differs(layer().eval(), verified) is None
+    assert bool(gate._layer_differs(layer().train(), verified)) is matters
 
 
 def test_a_rehearsal_finds_side_effects_and_leaves_the_generators_alone(tmp_path):

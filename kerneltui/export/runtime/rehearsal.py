@@ -113,7 +113,7 @@ def _rehearse(reference: ModuleType, eval_mode: bool, device: str, hide_mode: bo
         if eval_mode:
             model.eval()
         for module in model.modules() if hide_mode else ():
-            if not (isinstance(module, nn.modules.dropout._DropoutNd) and module.p == 0):
+            if not _reads_mode_in_vain(module):
                 del module.training
         layers = _layer(model, "self", with_mode=not hide_mode)
         args = pytree.tree_map_only(Tensor, lambda tensor: tensor.to(device), inputs(reference))
@@ -130,6 +130,14 @@ def _rehearse(reference: ModuleType, eval_mode: bool, device: str, hide_mode: bo
         if name not in before or before[name][0] is not value or before[name][1] != size
     )
     return Rehearsal(built, layers, signature, arguments, flat_call, result, is_fixed, changed)
+
+
+def _reads_mode_in_vain(module: nn.Module) -> bool:
+    if not type(module).__module__.startswith("torch."):
+        return False
+    if isinstance(module, nn.modules.instancenorm._InstanceNorm):
+        return not module.track_running_stats
+    return isinstance(module, nn.modules.dropout._DropoutNd) and module.p == 0
 
 
 def _attributes(model: nn.Module) -> dict[str, tuple[object, int]]:
