@@ -2,7 +2,7 @@
 
 import copy
 import pickle
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -16,6 +16,11 @@ def compiled(function, device="cpu", **options):
     torch.compiler.reset()
     backend = "inductor" if device == "cuda" else "aot_eager"
     return torch.compile(function, fullgraph=True, backend=backend, **options)
+
+
+def in_a_new_thread(model, *inputs):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(torch.no_grad()(model.__call__), *inputs).result()
 
 
 def test_it_matches_the_original_on_every_call(load, device):
@@ -40,12 +45,8 @@ def test_keywords_modes_and_copies_keep_to_the_kernel(load, device):
 
 def test_it_runs_in_a_new_thread(load, device):
     _, model, original = load("scaled")
-    x, results = torch.randn(SHAPE, device=device), []
-    model(x)
-    thread = threading.Thread(target=torch.no_grad()(lambda: results.append(model(x))))
-    thread.start()
-    thread.join()
-    assert_close(results, [original(x)])
+    x = torch.randn(SHAPE, device=device)
+    assert_close(in_a_new_thread(model, x), original(x))
 
 
 def test_strided_and_misaligned_inputs_are_copied(load, device):

@@ -14,7 +14,7 @@ from kerneltui.export.runtime.records import Launch, TensorMap
 @pytest.fixture
 def card():
     card = object.__new__(gpu.Gpu)
-    card._sm_count = 100
+    card._sm_count, card._context = 100, None
     card._module = types.SimpleNamespace(get_function=lambda symbol: types.SimpleNamespace(ptr=1))
     return card
 
@@ -39,14 +39,15 @@ def test_the_launch_configuration_has_cudas_layout():
 
 
 def test_a_tensor_map_is_encoded_innermost_first_and_in_bytes(card, monkeypatch):
-    def encode(function, target, element, rank, base, shape, strides, box, steps, *options):
-        assert (function, element, rank, base.value) == ("cuTensorMapEncodeTiled", 6, 3, 2**40 + 32)
+    def encode(target, element, rank, base, shape, strides, box, steps, *options):
+        assert (element, rank, base.value) == (6, 3, 2**40 + 32)
         assert (shape[:], strides[:2], box[:]) == ([64, 5, 2], [128, 1024], [32, 4, 1])
         assert (steps[:], options) == ([1, 1, 1], (0, 2, 2, 0))
         assert ctypes.cast(target, ctypes.c_void_p).value % 64 == 0
         ctypes.memmove(target, bytes(range(128)), 128)
 
-    monkeypatch.setattr(gpu, "_driver", encode)
+    library = types.SimpleNamespace(cuTensorMapEncodeTiled=encode, cuCtxSetCurrent=lambda _: 0)
+    monkeypatch.setattr(gpu, "_library", lambda: library)
     view = TensorMap("x", torch.float16, (2, 5, 64), (512, 64, 1), 16, (1, 4, 32), swizzle=64)
     assert card.encoder(view)(2**40).tobytes() == bytes(range(128))
 

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import warnings
+from functools import partial
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from torch.testing import assert_close
 
 from kerneltui.records.paths import bundled_kernels
 from tests.export import exports
-from tests.export.test_calls import SHAPE
+from tests.export.test_calls import SHAPE, in_a_new_thread
 
 pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("device", ["cuda"])]
 
@@ -89,7 +90,7 @@ def test_a_bundled_kernel(device, tmp_path, name, overrides, tolerance):
         package.reference.Model(*arguments).cuda(),
     )
     with warnings.catch_warnings(action="error", category=package.FallbackWarning):
-        for call in (model, model, lambda *inputs: replayed(model, *inputs)):
+        for call in (model, partial(in_a_new_thread, model), partial(replayed, model)):
             inputs = [tensor.cuda() for tensor in package.reference.get_inputs()]
             assert_close(call(*inputs), original(*inputs), rtol=2e-3, atol=tolerance)
 

@@ -60,10 +60,11 @@ class Gpu:
         import cupy
 
         self._index, self._sm_count = device.index, card.sm_count
-        self._module = cupy.cuda.Module()
+        self._module, self._context = cupy.cuda.Module(), ctypes.c_void_p()
         try:
             with self.current():
                 self._module.load(cubin)
+                _driver("cuCtxGetCurrent", ctypes.byref(self._context))
         except cupy.cuda.driver.CUDADriverError as error:
             raise Unusable(f"the driver does not load kernel.cubin ({error})") from error
         # Asking torch for a stream's address is quick; making the objects around it is not.
@@ -115,6 +116,7 @@ class Gpu:
             room = ctypes.create_string_buffer(_MAP_BYTES + _MAP_ALIGNMENT)
             start = -ctypes.addressof(room) % _MAP_ALIGNMENT
             target, base = ctypes.byref(room, start), ctypes.c_void_p(address + view.offset * size)
+            _driver("cuCtxSetCurrent", self._context)  # a new thread has none yet
             _driver("cuTensorMapEncodeTiled", target, element, rank, base, *layout, *options)
             return numpy.frombuffer(room.raw, words, count=1, offset=start).copy()
 

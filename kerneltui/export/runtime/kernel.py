@@ -66,7 +66,9 @@ class Kernel:
         name = self._plan.op_name
         self._library = torch.library.Library(NAMESPACE, "FRAGMENT")  # type: ignore[no-untyped-call]
         self._library.define(name + self._schema(), tags=[torch.Tag.pt2_compliant_tag])  # type: ignore[no-untyped-call]
-        self._library.impl(name, self._run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+        # torch.compile must not trace the launcher, even where it gives up on the caller.
+        run = torch.compiler.disable(self._run)  # type: ignore[no-untyped-call]
+        self._library.impl(name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
         torch.library.register_fake(f"{NAMESPACE}::{name}", self._fake, lib=self._library)
 
     def _schema(self) -> str:

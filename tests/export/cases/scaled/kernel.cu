@@ -9,7 +9,7 @@ THREADS = [32, 64]
 N = "x.shape[1] // 4"
 
 [scratch]
-sum = { dtype = "float32", shape = [1] }
+sum = { dtype = "float64", shape = [1] }
 
 [[launch]]
 kernel = "scale<N>"
@@ -30,13 +30,13 @@ args = ["sum", "None", "out[1]"]
 kernel = "publish"
 grid = [0]
 block = [1]
-args = ["x", "None", "out[1]"]
+args = ["sum", "x", "out[1]"]
 */
 #include <stdint.h>
 
 template <int VECTORS>
 __global__ void scale(const float4* x, const float* weight, const float* bias, float slope,
-                      double gain, int64_t rows, int stride, float* y, float* sum) {
+                      double gain, int64_t rows, int stride, float* y, double* sum) {
   for (int row = blockIdx.x; row < rows; row += stride)
     for (int i = threadIdx.x; i < VECTORS; i += THREADS) {
       float4 loaded = x[row * VECTORS + i];
@@ -47,10 +47,10 @@ __global__ void scale(const float4* x, const float* weight, const float* bias, f
         y[4 * (row * VECTORS + i) + k] = v;
         squares += v * v;
       }
-      atomicAdd(sum, squares);
+      atomicAdd(sum, double(squares));
     }
 }
 
-__global__ void publish(const float* sum, const float* other, float* total) {
+__global__ void publish(const double* sum, const float* other, float* total) {
   *total = other ? *other : *sum;
 }
