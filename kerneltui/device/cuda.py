@@ -1,5 +1,6 @@
 """A real card."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
@@ -27,6 +28,7 @@ except ImportError as error:
 _HEAD_START_CYCLES = 500_000
 _COPY_BYTES = 1 << 30
 _KEPT_BYTES = 1 << 30
+_EXIT_SECONDS = 1
 
 
 class Gpu:
@@ -56,7 +58,9 @@ class Gpu:
                     torch.cuda.empty_cache()  # whoever has the next turn may need it
 
     def load(self, resolved: Resolved, build: Build, addresses: Mapping[str, int]) -> Program:
-        return CudaProgram(resolved, build.binary, addresses, self.card)
+        return CudaProgram(
+            resolved, build.binary, addresses, self.card, torch.cuda.current_stream()
+        )
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()
@@ -92,6 +96,12 @@ class Gpu:
         self.card = self.card.model_copy(update={"copy_gbps": copy_gbps, "matmul_tflops": tflops})
 
     def is_shared(self) -> bool:
+        if self._has_stranger():
+            time.sleep(_EXIT_SECONDS)  # one of ours that is ending has lost its seat already
+            return self._has_stranger()
+        return False
+
+    def _has_stranger(self) -> bool:
         try:
             processes = pynvml.nvmlDeviceGetComputeRunningProcesses(self._nvml_handle)
         except pynvml.NVMLError:

@@ -1,4 +1,4 @@
-"""A cubin, loaded and launched through CuPy on torch's tensors and stream."""
+"""A cubin, loaded and launched through CuPy on the caller's memory and stream."""
 
 import math
 import tempfile
@@ -8,7 +8,6 @@ from typing import Any
 
 import cupy
 import numpy
-import torch
 
 from kerneltui.candidate.arguments import Argument
 from kerneltui.candidate.errors import PlanError
@@ -23,10 +22,17 @@ from kerneltui.records.measurement import LaunchReport
 
 class CudaProgram:
     def __init__(
-        self, resolved: Resolved, binary: Binary, addresses: Mapping[str, int], card: Card
+        self,
+        resolved: Resolved,
+        binary: Binary,
+        addresses: Mapping[str, int],
+        card: Card,
+        stream: Any = None,
     ) -> None:
         self._card = card
-        self._stream = cupy.cuda.Stream.from_external(torch.cuda.current_stream())
+        self._stream = (
+            cupy.cuda.Stream.null if stream is None else cupy.cuda.Stream.from_external(stream)
+        )
         # CuPy remembers modules by path. A new one keeps __device__ variables from carrying over.
         with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
             Path(file.name).write_bytes(binary.cubin)
@@ -52,7 +58,7 @@ class CudaProgram:
 
     def _report(self, launch: Launch) -> LaunchReport:
         blocks = driver.blocks_per_sm(self._handles[launch.step.kernel], launch.step)
-        most = torch.cuda.get_device_properties().max_threads_per_multi_processor
+        most = driver.threads_per_sm()
         occupancy = blocks * math.ceil(math.prod(launch.step.block) / 32) * 32 / most
         return launch.report.model_copy(update={"occupancy": occupancy})
 
@@ -68,7 +74,7 @@ class CudaProgram:
             try:
                 kernel(launch.grid, step.block, arguments, **options)
             except cupy.cuda.driver.CUDADriverError as error:
-                torch.cuda.synchronize()  # raises if an earlier launch is the real cause
+                driver.synchronize()  # raises if an earlier launch is the real cause
                 raise PlanError(f"launch: the driver refuses {step.kernel}: {error}") from None
 
         return run

@@ -31,6 +31,15 @@ def blocks_per_sm(function: int, step: Step) -> int:
     return int(_call(occupancy, cuda.CUfunction(function), math.prod(step.block), step.shared))
 
 
+def threads_per_sm() -> int:
+    attribute = cuda.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR
+    return int(_call(cuda.cuDeviceGetAttribute, attribute, _call(cuda.cuCtxGetDevice)))
+
+
+def synchronize() -> None:
+    _call(cuda.cuCtxSynchronize)
+
+
 def clusters_at_once(function: int, step: Step, kernel: Kernel) -> int:
     config = cuda.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = dim3(kernel.cluster)

@@ -1,8 +1,10 @@
 """The worker that owns a device, and runs the reference and the candidates on it."""
 
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 
 import torch
 
@@ -19,10 +21,12 @@ from kerneltui.judge.messages import (
     Outcome,
     OutOfMemory,
     Phase,
+    Replay,
     Task,
 )
 from kerneltui.judge.vetting import BadProblem, vet
 from kerneltui.problem.describe import describe
+from kerneltui.problem.kinds import GIVEN
 from kerneltui.problem.load import is_out_of_memory
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import Precision, Profile, Verdict
@@ -89,12 +93,21 @@ class Handler:
             return baselines.time_compiled(arena, name)
 
     def sanitize(self, task: Task, findings: Findings, job: KernelJob) -> nvidia_tools.Sanitized:
-        with self._turn(task, findings):
-            return nvidia_tools.sanitize(task, findings, job)
+        with self._replay(task, findings, job) as replay:
+            return nvidia_tools.sanitize(replay)
 
     def profile(self, task: Task, findings: Findings, job: KernelJob) -> Profile:
-        with self._turn(task, findings):
-            return nvidia_tools.profile(task, findings, job)
+        with self._replay(task, findings, job) as replay:
+            return nvidia_tools.profile(replay)
+
+    @contextmanager
+    def _replay(self, task: Task, findings: Findings, job: KernelJob) -> Iterator[Replay]:
+        with self._turn(task, findings) as arena, tempfile.TemporaryDirectory() as folder:
+            arena.fill(GIVEN, seed=0)
+            files = {name: Path(folder, str(number)) for number, name in enumerate(arena.buffers)}
+            for name, path in files.items():
+                arena.buffers[name].bytes.cpu().numpy().tofile(path)
+            yield Replay(findings.setup, job, arena.device.torch_device.index, files)
 
     @cached_property
     def _device(self) -> Device:

@@ -3,6 +3,7 @@
 import pickle
 import struct
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from kerneltui.device.base import Build
 from kerneltui.records.measurement import Measurement, Precision, Setup, Timing, TunedValues
@@ -69,6 +70,14 @@ class Outcome:
 class Goal:
     best: Timing | None = None
     probe: bool = False  # only a short timing, for the tuner
+
+
+@dataclass(frozen=True)
+class Replay:
+    setup: Setup
+    job: KernelJob
+    card_index: int
+    files: dict[str, Path]  # each input's and parameter's bytes
 
 
 class FatalDraw(Exception):

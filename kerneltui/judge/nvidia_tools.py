@@ -1,7 +1,6 @@
 """compute-sanitizer, Nsight Compute and the disassembler, where they are installed."""
 
 import csv
-import os
 import pickle
 import re
 import signal
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kerneltui.candidate.headers import toolkit_program
-from kerneltui.judge.messages import Findings, KernelJob, Task
+from kerneltui.judge.messages import Replay
 from kerneltui.judge.workers import python_module
 from kerneltui.records.measurement import Profile
 
@@ -45,18 +44,20 @@ class Sanitized:
     notes: tuple[str, ...] = ()
 
 
-def sanitize(task: Task, findings: Findings, job: KernelJob) -> Sanitized:
+def sanitize(replay: Replay) -> Sanitized:
     program = toolkit_program("compute-sanitizer")
     if program is None:
         return Sanitized(
             notes=("not sanitized: compute-sanitizer (CUDA toolkit) is not installed",)
         )
-    only = [f"--kernel-name=kns={kernel.symbol}" for kernel in job.build.binary.kernels.values()]
+    only = [
+        f"--kernel-name=kns={kernel.symbol}" for kernel in replay.job.build.binary.kernels.values()
+    ]
     notes = []
     for tool in ("memcheck", "racecheck"):
         options = [f"--tool={tool}", "--print-limit=1", "--show-backtrace=no"]
         options += ["--report-api-errors=no", "--padding=256"] if tool == "memcheck" else []
-        status, output = _replay([program, *options, *only], task, findings, job)
+        status, output = _replay([program, *options, *only], replay)
         report = [line.lstrip("= ") for line in output.splitlines() if line.startswith("=====")]
         errors = re.search(r"(?:ERROR SUMMARY: |displayed \()(\d+) error", output)
         if errors and int(errors[1]) and "candidate.cu" in output:
@@ -67,14 +68,14 @@ def sanitize(task: Task, findings: Findings, job: KernelJob) -> Sanitized:
     return Sanitized(notes=tuple(notes))
 
 
-def profile(task: Task, findings: Findings, job: KernelJob) -> Profile:
+def profile(replay: Replay) -> Profile:
     program = toolkit_program("ncu")
     if program is None:
         return Profile(unavailable="Nsight Compute (ncu) is not installed")
-    symbols = "|".join(kernel.symbol for kernel in job.build.binary.kernels.values())
+    symbols = "|".join(kernel.symbol for kernel in replay.job.build.binary.kernels.values())
     command = [program, "--csv", "--clock-control=none", f"--metrics={','.join(_COUNTERS)}"]
     command += ["--kernel-name-base=mangled", f"--kernel-name=regex:^({symbols})$"]
-    _, output = _replay([*command, f"--launch-count={_PROFILED_LAUNCHES}"], task, findings, job)
+    _, output = _replay([*command, f"--launch-count={_PROFILED_LAUNCHES}"], replay)
     return read_profile(output)
 
 
@@ -101,20 +102,16 @@ def disassemble(cubin: bytes) -> str:
         return _run([program, "--print-code", file.name])[1]
 
 
-def _replay(tool: list[str], task: Task, findings: Findings, job: KernelJob) -> tuple[int, str]:
+def _replay(tool: list[str], replay: Replay) -> tuple[int, str]:
     with tempfile.NamedTemporaryFile(suffix=".pickle") as file:
-        Path(file.name).write_bytes(pickle.dumps((task, findings, job)))
+        Path(file.name).write_bytes(pickle.dumps(replay))
         return _run([*tool, *python_module("kerneltui.judge.replay"), file.name])
 
 
 def _run(command: list[str]) -> tuple[int, str]:
-    # Without torch's cache, each tensor is an allocation of its own, whose ends the tools know.
-    environment = {**os.environ, "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         try:
-            done = subprocess.run(
-                command, stdout=log, stderr=log, env=environment, timeout=_SECONDS
-            )
+            done = subprocess.run(command, stdout=log, stderr=log, timeout=_SECONDS)
         except subprocess.TimeoutExpired:
             return -signal.SIGKILL, f"it took over {_SECONDS} s; shrink the problem with --set"
         log.seek(0)

@@ -1,36 +1,38 @@
-"""Runs a candidate once in a process of its own, for NVIDIA's tools to watch."""
+"""Runs a candidate once in a process of its own, for NVIDIA's tools to watch.
+
+It loads no torch, which is very slow to start under those tools.
+"""
 
 import pickle
 import sys
 from pathlib import Path
 
-import torch
+import numpy
+from cupy.cuda import runtime
 
 from kerneltui.candidate.plan import parse_plan
 from kerneltui.candidate.resolve import resolve
 from kerneltui.device.cuda_program import CudaProgram
-from kerneltui.judge.messages import Findings, KernelJob, Task
-from kerneltui.problem.kinds import GIVEN
-from kerneltui.problem.reference import Reference
+from kerneltui.judge.messages import Replay
 
 
-@torch.no_grad()
-def replay(task: Task, findings: Findings, job: KernelJob) -> None:
-    device = torch.device("cuda", int(task.device.partition(":")[2] or 0))
-    torch.cuda.set_device(device)
-    info, card = findings.setup.problem, findings.setup.card
+def run(replay: Replay) -> None:
+    runtime.setDevice(replay.card_index)
+    job, info, card = replay.job, replay.setup.problem, replay.setup.card
     resolved = resolve(parse_plan(job.source), job.tuned, info, card)
-    # No guard bands here: the sanitizer must see where each tensor really ends.
-    tensors = {
-        tensor.name: torch.zeros(tensor.shape, dtype=getattr(torch, tensor.dtype), device=device)
-        for tensor in (*info.tensors.values(), *resolved.scratch)
-    }
-    Reference(task.problem, info, device).inputs.fill(tensors, GIVEN, seed=0)
-    addresses = {name: tensor.data_ptr() for name, tensor in tensors.items()}
+    addresses = {}
+    for tensor in (*info.tensors.values(), *resolved.scratch):
+        # No pool and no guard bands: the sanitizer must see where each tensor really ends.
+        address = addresses[tensor.name] = runtime.malloc(max(tensor.nbytes, 1))
+        if tensor.name in replay.files:
+            data = numpy.fromfile(replay.files[tensor.name], numpy.uint8)
+            runtime.memcpy(address, data.ctypes.data, data.nbytes, runtime.memcpyHostToDevice)
+        else:
+            runtime.memset(address, 0, tensor.nbytes)
     for launch in CudaProgram(resolved, job.build.binary, addresses, card).launches:
         launch()
-    torch.cuda.synchronize()
+    runtime.deviceSynchronize()
 
 
 if __name__ == "__main__":
-    replay(*pickle.loads(Path(sys.argv[1]).read_bytes()))
+    run(pickle.loads(Path(sys.argv[1]).read_bytes()))

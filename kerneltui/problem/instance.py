@@ -110,11 +110,12 @@ class Instance:
     ) -> Callable[[], Any]:
         """All the preparation is done here, so that the call can be timed."""
         bound = self._arguments.with_tensors(inputs)
-        positional, keywords, function = bound.args, bound.kwargs, function or self.model
+        positional, keywords = bound.args, bound.kwargs
+        forward = self.model if function is None else function
 
         def call() -> Any:
             with nullcontext() if self._device.type == "cuda" else placed_on(self._device):
-                return function(*positional, **keywords)
+                return forward(*positional, **keywords)
 
         return call
 
