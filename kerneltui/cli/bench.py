@@ -94,7 +94,7 @@ async def _measure(name: str, device: str, mode: CompileMode) -> _Result:
             kernels[file_name] = await judge.measure(read_candidate(folder / file_name), best=best)
 
         files = sorted(path.name for path in folder.glob("*.cu"))
-        *_, setup = await asyncio.gather(*map(measure, files), judge.baselines(mode))
+        _, setup = await asyncio.gather(asyncio.gather(*map(measure, files)), judge.baselines(mode))
     ranked = sorted(kernels.items(), key=lambda item: item[1].time_us or float("inf"))
     return _Result(name, setup, dict(ranked))
 
