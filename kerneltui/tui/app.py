@@ -21,8 +21,8 @@ from kerneltui.tui.workbench import Workbench
 def run_workbench(folder: Path | None, *, readonly: bool = False) -> None:
     """Open a session, or with None the picker. Quitting leaves a running search running."""
     app = WorkbenchApp(folder, readonly=readonly)
-    # Painting makes many short-lived objects: by default, a third of its time goes on collecting.
-    gc.set_threshold(50_000)
+    # Painting leaves many small cycles. These keep each collection short, and full ones rare.
+    gc.set_threshold(4000, 3, 50)
     app.run()
     if app.return_code:
         raise SystemExit(app.return_code)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.containers import Horizontal
+from textual.containers import Container, Horizontal
 from textual.widgets import OptionList, Static
 from textual.widgets.option_list import Option
 
@@ -45,12 +45,12 @@ class Picker(BaseScreen):
         self._options = OptionList(classes="pane", markup=False)
         self._options.can_focus = False  # the keymap moves it
         self._preview = Reader()
-        self._preview.add_class("pane").can_focus = False
+        self._preview.can_focus = False
         self._headline = Static(_headline("finds CUDA kernels faster than PyTorch's"), id="title")
 
     def compose(self) -> ComposeResult:
         yield self._headline
-        yield Horizontal(self._options, self._preview)
+        yield Horizontal(self._options, Container(self._preview, classes="pane"))
         yield KeyBar(keymap.PICKER)
 
     def on_mount(self) -> None:

@@ -22,7 +22,7 @@ from kerneltui.tui.panes.footer import KeyBar
 from kerneltui.tui.panes.results import ResultsPane
 from kerneltui.tui.panes.source import SourcePane
 from kerneltui.tui.panes.status import Headline, Notices, StatusLine
-from kerneltui.tui.panes.tree import TreePane
+from kerneltui.tui.panes.tree import Outline
 from kerneltui.tui.screen import BaseScreen
 from kerneltui.tui.view import Item, View
 
@@ -44,7 +44,8 @@ class Workbench(BaseScreen):
         self.drafts = Drafts(view.session)
         self.selected: Item | None = None
         self.following = True  # the selection goes where the work is, until the user moves it
-        self.outline = TreePane(view, self.drafts, self.select)
+        self.outline = Outline(view, self.drafts, self.select)
+        self.tree_pane = self.outline.frame
         self.source = SourcePane(view)
         self.results = ResultsPane(view, self.select)
         self.notices = Notices(view)
@@ -57,7 +58,7 @@ class Workbench(BaseScreen):
         headline, notices, status_line = self._bars
         yield from (headline, notices)
         with Container(id="panes"):
-            yield self.outline
+            yield self.tree_pane
             yield Container(self.source, self.results, id="beside")
         yield from (status_line, self._footer)
 
@@ -87,14 +88,14 @@ class Workbench(BaseScreen):
     def panes(self) -> dict[Widget, Widget]:
         """Each pane, and the part of it that takes the keys."""
         return {
-            self.outline: self.outline,
+            self.tree_pane: self.outline,
             self.source: self.source.reader,
             self.results: self.results.body,
         }
 
     @property
     def pane(self) -> Widget:
-        return next((p for p, body in self.panes.items() if body is self.focused), self.outline)
+        return next((p for p, body in self.panes.items() if body is self.focused), self.tree_pane)
 
     def focus_pane(self, pane: Widget) -> None:
         self.set_focus(self.panes[pane], scroll_visible=False)

@@ -97,7 +97,7 @@ async def find(bench: Workbench) -> None:
     if bench.pane is bench.source:
         await bench.app.push_screen(FindBar("find", bench.source.reader.sought, bench.source.find))
     else:
-        bench.focus_pane(bench.outline)
+        bench.focus_pane(bench.tree_pane)
         hint = "filter by words of an idea, an author, a verdict or #id"
         await bench.app.push_screen(FindBar(hint, bench.outline.filter, bench.outline.set_filter))
 
@@ -105,7 +105,7 @@ async def find(bench: Workbench) -> None:
 def enter(bench: Workbench) -> None:
     source = bench.source
     if bench.pane is not source:
-        if bench.pane is bench.outline and bench.selected and bench.view.under(bench.selected):
+        if bench.pane is bench.tree_pane and bench.selected and bench.view.under(bench.selected):
             bench.outline.fold()
         else:
             bench.focus_pane(source)
@@ -122,8 +122,8 @@ def back(bench: Workbench) -> None:
         bench.source.find("")
     elif bench.has_class("zoomed"):
         bench.zoom(False)
-    elif bench.pane is not bench.outline:
-        bench.focus_pane(bench.outline)
+    elif bench.pane is not bench.tree_pane:
+        bench.focus_pane(bench.tree_pane)
     elif bench.outline.filter:
         bench.outline.set_filter("")
         if bench.selected:

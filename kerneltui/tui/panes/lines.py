@@ -19,7 +19,7 @@ _WHEEL_LINES = 3
 
 
 class Lines(Widget, can_focus=True):
-    """Lines under a heading that stays put, with a scroll bar in the last column."""
+    """Lines under a heading that stays put, with a scroll bar in the last column. No frame."""
 
     ALLOW_SELECT = False
     COMPONENT_CLASSES: ClassVar[set[str]] = {"lines--heading", "lines--cursor", "lines--thumb"}
@@ -82,11 +82,12 @@ class Lines(Widget, can_focus=True):
         self._stale = True
 
     def render_lines(self, crop: Region) -> list[Strip]:
+        """With no border or padding to add, a strip can be used again after it has scrolled."""
         self._catch_up()
-        return super().render_lines(crop)
-
-    def render_line(self, y: int) -> Strip:
-        return self._strips[y] if y < len(self._strips) else Strip.blank(self.line_width + 1)
+        strips, background = self._strips[crop.y : crop.bottom], self.background_colors[1]
+        for line_filter in self.get_line_filters():
+            strips = [strip.apply_filter(line_filter, background) for strip in strips]
+        return [strip.crop(crop.x, crop.right) for strip in strips]
 
     def on_mouse_scroll_down(self) -> None:
         self.scroll_to_line(self.top + _WHEEL_LINES)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from rich.text import Text
 from textual import events
+from textual.containers import Container
 
 from kerneltui.records.search import TUNER
 from kerneltui.tui import wording
@@ -15,12 +16,12 @@ from kerneltui.tui.view import Item, View
 _ROOMY = 40  # columns
 
 
-class TreePane(Rows[Item]):
+class Outline(Rows[Item]):
     HEADING_HEIGHT = 0
 
     def __init__(self, view: View, drafts: Drafts, on_pick: Callable[[Item], None]) -> None:
         super().__init__(on_pick)
-        self.add_class("pane")
+        self.frame = Container(self, id="tree", classes="pane")
         self.view = view
         self.drafts = drafts
         self.filter = ""
@@ -39,7 +40,7 @@ class TreePane(Rows[Item]):
         unit = "emulated % of torch" if self.view.emulated else "% of torch"
         if (titles := (f"Ideas /{self.filter}" if words else "Ideas", unit)) != self._titles:
             self._titles = titles  # setting one repaints the whole pane
-            self.border_title, self.border_subtitle = map(label, titles)
+            self.frame.border_title, self.frame.border_subtitle = map(label, titles)
 
     def set_filter(self, words: str) -> None:
         self.filter = words.strip()
