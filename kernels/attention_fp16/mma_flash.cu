@@ -1,6 +1,7 @@
-// Flash attention for sm_80 and later. A block keeps its queries in shared memory and walks over the
-// keys; cp.async brings the values while scores are multiplied, and the next keys while values are.
-// A warp owns 16 × ROW_TILES queries, whose scores become the next product's operand in registers.
+// Flash attention for sm_80 and later. A block keeps its queries in shared memory and walks over
+// the keys; cp.async brings the values while scores are multiplied, and the next keys while values
+// are. A warp owns 16 × ROW_TILES queries, whose scores become the next product's operand in
+// registers.
 /* plan
 requires = [
   "K.shape[-1] == DIM and V.numel() == K.numel() and K.numel() == HEADS * KEY_COUNT * DIM",
@@ -53,7 +54,8 @@ __device__ void await_copies() {
 // Starts to copy HEIGHT rows of a matrix into a tile whose rows are padded by 16 bytes. Rows from
 // `valid` on become zeros.
 template <int HEIGHT, int PITCH>
-__device__ void stage(half (&tile)[HEIGHT][PITCH], const half* from, int stride, int valid = HEIGHT) {
+__device__ void stage(half (&tile)[HEIGHT][PITCH], const half* from, int stride,
+                      int valid = HEIGHT) {
   constexpr int ACROSS = PITCH / 8 - 1;
 #pragma unroll
   for (int first = 0; first < HEIGHT * ACROSS; first += THREADS) {
@@ -91,7 +93,8 @@ __device__ void times_rows(float (&sums)[ROW_TILES][HEIGHT / 2], const half (*le
   for (int k = 0; k < PITCH - 8; k += 16) {
     uint32_t a[ROW_TILES][4], b[4];
 #pragma unroll
-    for (int r = 0; r < ROW_TILES; ++r) load_fragment(a[r], &left[16 * r + lane % 16][k + lane / 16 * 8]);
+    for (int r = 0; r < ROW_TILES; ++r)
+      load_fragment(a[r], &left[16 * r + lane % 16][k + lane / 16 * 8]);
 #pragma unroll
     for (int j = 0; j < HEIGHT / 16; ++j) {
       load_fragment(b, &right[16 * j + lane / 16 * 8 + lane % 8][k + lane / 8 % 2 * 8]);
@@ -180,7 +183,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       uint32_t a[ROW_TILES][4], b[4];
 #pragma unroll
       for (int r = 0; r < ROW_TILES; ++r)
-        for (int i = 0; i < 4; ++i) a[r][i] = pack(scores[r][8 * k + 2 * i], scores[r][8 * k + 2 * i + 1]);
+        for (int i = 0; i < 4; ++i)
+          a[r][i] = pack(scores[r][8 * k + 2 * i], scores[r][8 * k + 2 * i + 1]);
 #pragma unroll
       for (int j = 0; j < DIM / 16; ++j) {
         load_transposed(b, &shared.values[16 * k + lane % 16][16 * j + lane / 16 * 8]);
@@ -199,7 +203,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     for (int j = 0; j < DIM / 8; ++j) {
       const float* pair = result[i / 2] + 4 * j + i % 2 * 2;
       if (query < QUERY_COUNT)
-        out[(head * QUERY_COUNT + query) * (DIM / 2) + 4 * j + lane % 4] = pack(pair[0] * scale, pair[1] * scale);
+        out[(head * QUERY_COUNT + query) * (DIM / 2) + 4 * j + lane % 4] =
+            pack(pair[0] * scale, pair[1] * scale);
     }
   }
 }

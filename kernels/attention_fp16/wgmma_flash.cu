@@ -1,6 +1,7 @@
-// Flash attention with persistent blocks of 128 queries. One thread feeds rings of 128 keys and values
-// by TMA. Each of two warpgroups keeps 64 queries in registers, and works out the softmax of one tile
-// of scores while the tensor cores apply the previous one to its values, or serve the other group.
+// Flash attention with persistent blocks of 128 queries. One thread feeds rings of 128 keys and
+// values by TMA. Each of two warpgroups keeps 64 queries in registers, and works out the softmax of
+// one tile of scores while the tensor cores apply the previous one to its values, or serve the
+// other group.
 /* plan
 arch = "sm_90a"
 requires = [
@@ -41,7 +42,8 @@ struct Barrier {
 
   __device__ void init(int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\n"
-                 "fence.mbarrier_init.release.cluster;" ::"r"(address(this)), "r"(arrivals) : "memory");
+                 "fence.mbarrier_init.release.cluster;" ::"r"(address(this)), "r"(arrivals)
+                 : "memory");
   }
   __device__ void expect(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
@@ -65,7 +67,8 @@ __device__ void release(Barrier& barrier) {
 __device__ void load_box(void* to, const CUtensorMap& map, int row, int col, Barrier& barrier) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%2, %3}], [%4];"
-               ::"r"(address(to)), "l"(&map), "r"(col), "r"(row), "r"(address(&barrier)) : "memory");
+               ::"r"(address(to)), "l"(&map), "r"(col), "r"(row), "r"(address(&barrier))
+               : "memory");
 }
 
 // A wgmma operand of 128-byte swizzled rows. Adding 1 to it moves on by 16 bytes. One that is read
@@ -211,7 +214,10 @@ struct Softmax {
     for (int row = 0; row < 2; ++row) {
       float even = top[row], odd = top[row];
 #pragma unroll
-      for (int i = 2 * row; i < 64; i += 4) even = fmaxf(even, scores[i]), odd = fmaxf(odd, scores[i + 1]);
+      for (int i = 2 * row; i < 64; i += 4) {
+        even = fmaxf(even, scores[i]);
+        odd = fmaxf(odd, scores[i + 1]);
+      }
       const float best = quad_max(fmaxf(even, odd));
       fade[row] = power_of_two((top[row] - best) * SCALE);
       top[row] = best;
@@ -240,7 +246,8 @@ __device__ void consume(Shared& shared, uint4* out) {
     const uint64_t keys = describe(&shared.keys[count % STAGES]);
     begin_products();
 #pragma unroll
-    for (int i = 0; i < 8; ++i) multiply<0>(scores, queries + 4 * i, keys + i / 4 * 1024 + i % 4 * 2, i > 0);
+    for (int i = 0; i < 8; ++i)
+      multiply<0>(scores, queries + 4 * i, keys + i / 4 * 1024 + i % 4 * 2, i > 0);
     commit_products();
   };
   auto start_values = [&](bool add) {
@@ -248,7 +255,8 @@ __device__ void consume(Shared& shared, uint4* out) {
     shared.value_ring.wait(count - 1);
     begin_products();
 #pragma unroll
-    for (int i = 0; i < 8; ++i) multiply<1>(result, weights + 4 * i, values + 128 * i, add || i > 0);
+    for (int i = 0; i < 8; ++i)
+      multiply<1>(result, weights + 4 * i, values + 128 * i, add || i > 0);
     commit_products();
   };
   auto finish_values = [&] {
@@ -298,7 +306,8 @@ __device__ void consume(Shared& shared, uint4* out) {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const float scale = __fdividef(1.f, quad_sum(softmax.sum[row]));
-      uint4* to = out + ((size_t)tile * 128 + threadIdx.x / 32 * 16 + 8 * row + lane / 4) * 16 + lane % 4;
+      uint4* to =
+          out + ((size_t)tile * 128 + threadIdx.x / 32 * 16 + 8 * row + lane / 4) * 16 + lane % 4;
 #pragma unroll
       for (int part = 0; part < 4; ++part) {
         uint32_t pairs[4];

@@ -1,6 +1,6 @@
 // The convolution as a product of filters × taps by taps × pixels, whose second factor is gathered
-// into shared memory a slab of taps at a time and never stored. A lane owns PIXELS pixels and a warp
-// FILTERS filters, so weights are broadcast and each store of a warp is one run of the output.
+// into shared memory a slab of taps at a time and never stored. A lane owns PIXELS pixels and a
+// warp FILTERS filters, so weights are broadcast and each store of a warp is one run of the output.
 /* plan
 requires = [
   "x.dim() == 4 and x.numel() < 2 ** 31 and ALL_PIXELS < 2 ** 30",
@@ -79,7 +79,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, PIXELS == 4 ? 512 / THREAD
     }
 #pragma unroll
     for (int i = 0; i < WEIGHT_LOADS; ++i) {
-      const int at = i * THREADS + threadIdx.x, filter = filter0 + at / SLAB, tap = tap0 + at % SLAB;
+      const int at = i * THREADS + threadIdx.x, filter = filter0 + at / SLAB;
+      const int tap = tap0 + at % SLAB;
       next_weights[i] = filter < OUT_C && tap < TAPS ? weight[(size_t)filter * TAPS + tap] : 0.f;
     }
   };
@@ -119,7 +120,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, PIXELS == 4 ? 512 / THREAD
     for (int p = 0; p < PIXELS; ++p) {
       const int pixel = pixel0 + 32 * p;
       if (pixel < ALL_PIXELS)
-        out[((size_t)(pixel / PLANE) * OUT_C + filter) * PLANE + pixel % PLANE] = sums[f][p] + shift;
+        out[((size_t)(pixel / PLANE) * OUT_C + filter) * PLANE + pixel % PLANE] =
+            sums[f][p] + shift;
     }
   }
 }

@@ -1,6 +1,7 @@
-// A TF32 implicit GEMM for sm_80 and later. cp.async stages the input patch under a block's pixels, a
-// few channels at a time, and warps gather their operands from it through a table of tap offsets.
-// Weights come from the cache in fragment order. Results leave through shared memory, as whole rows.
+// A TF32 implicit GEMM for sm_80 and later. cp.async stages the input patch under a block's pixels,
+// a few channels at a time, and warps gather their operands from it through a table of tap offsets.
+// Weights come from the cache in fragment order. Results leave through shared memory, as whole
+// rows.
 /* plan
 requires = [
   "x.dim() == 4 and self.conv.groups == 1 and self.conv.dilation == (1, 1)",
@@ -83,10 +84,12 @@ __device__ void multiply(float* d, const uint32_t* a, const uint32_t* b) {
 constexpr int TAPS = TAPS_H * TAPS_W, PATCH = DEPTH * PATCH_H * PATCH_W;
 
 // Orders the weights so that a lane's fragment of 16 filters × 8 taps is one 16-byte load.
-extern "C" __global__ void pack_weights(const float* __restrict__ weight, uint32_t* __restrict__ packed) {
+extern "C" __global__ void pack_weights(const float* __restrict__ weight,
+                                        uint32_t* __restrict__ packed) {
   const int lane = threadIdx.x / 4, i = threadIdx.x % 4;
   const int filter = 16 * blockIdx.y + i % 2 * 8 + lane / 4;
-  const int tap = blockIdx.x % STEPS * 8 + i / 2 * 4 + lane % 4, at = blockIdx.x / STEPS * DEPTH * TAPS + tap;
+  const int tap = blockIdx.x % STEPS * 8 + i / 2 * 4 + lane % 4;
+  const int at = blockIdx.x / STEPS * DEPTH * TAPS + tap;
   const bool real = filter < OUT_C && tap < DEPTH * TAPS && at < CHANNELS * TAPS;
   packed[((size_t)blockIdx.y * gridDim.x + blockIdx.x) * 128 + threadIdx.x] =
       real ? to_tf32(weight[(size_t)filter * CHANNELS * TAPS + at]) : 0;
@@ -111,16 +114,19 @@ __device__ void stage_patch(float* patch, const float* image, int slab, int top,
       const bool inside = real && (unsigned)(left + i) < IN_W;
       if (i < PATCH_W)
         asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
-                     ::"r"(address(patch + line * PATCH_W + i)), "l"(from + (inside ? left + i : 0)),
+                     ::"r"(address(patch + line * PATCH_W + i)),
+                       "l"(from + (inside ? left + i : 0)),
                        "r"(inside ? 4 : 0) : "memory");
     }
   }
   commit_copies();
 }
 
-// Convolves CONV_H × CONV_W pixels from (row0, col0), and hands `finish` each filter's, a warp at a time.
+// Convolves CONV_H × CONV_W pixels from (row0, col0), and hands `finish` each filter's, a warp at a
+// time.
 template <class Finish>
-__device__ void convolve_tile(const float* image, const uint4* packed, int row0, int col0, Finish finish) {
+__device__ void convolve_tile(const float* image, const uint4* packed, int row0, int col0,
+                              Finish finish) {
   extern __shared__ uint4 memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, pixel0 = warp / 2 * 8 * PIXEL_TILES;
@@ -128,7 +134,8 @@ __device__ void convolve_tile(const float* image, const uint4* packed, int row0,
   stage_patch(shared.patches[0], image, 0, top, left);
   for (int tap = threadIdx.x; tap < 8 * STEPS; tap += 256)
     shared.offsets[tap] =
-        tap < DEPTH * TAPS ? (tap / TAPS * PATCH_H + tap % TAPS / TAPS_W) * PATCH_W + tap % TAPS_W : 0;
+        tap < DEPTH * TAPS
+            ? (tap / TAPS * PATCH_H + tap % TAPS / TAPS_W) * PATCH_W + tap % TAPS_W : 0;
   int corners[PIXEL_TILES];
 #pragma unroll
   for (int p = 0; p < PIXEL_TILES; ++p) {
@@ -147,7 +154,8 @@ __device__ void convolve_tile(const float* image, const uint4* packed, int row0,
     for (int step = 0; step < STEPS; ++step, packed += 32) {
       uint4 weights[FILTER_TILES];
 #pragma unroll
-      for (int f = 0; f < FILTER_TILES; ++f) weights[f] = __ldg(packed + 2 * f * SLABS * STEPS * 32);
+      for (int f = 0; f < FILTER_TILES; ++f)
+        weights[f] = __ldg(packed + 2 * f * SLABS * STEPS * 32);
       const float* near = shared.patches[slab % 2] + shared.offsets[8 * step + lane % 4];
       const float* far = shared.patches[slab % 2] + shared.offsets[8 * step + 4 + lane % 4];
 #pragma unroll
@@ -164,9 +172,11 @@ __device__ void convolve_tile(const float* image, const uint4* packed, int row0,
     __syncthreads();
 #pragma unroll
     for (int p = 0; p < PIXEL_TILES; ++p)
-      for (int i = 0; i < 2; ++i)
-        reinterpret_cast<float2&>(shared.results[warp % 2 * 16 + 8 * i + lane / 4][pixel0 + 8 * p + lane % 4 * 2]) =
+      for (int i = 0; i < 2; ++i) {
+        float* line = shared.results[warp % 2 * 16 + 8 * i + lane / 4];
+        reinterpret_cast<float2&>(line[pixel0 + 8 * p + lane % 4 * 2]) =
             make_float2(sums[f][p][2 * i], sums[f][p][2 * i + 1]);
+      }
     __syncthreads();
 #pragma unroll 1
     for (int i = warp; i < 32; i += 8) {
@@ -181,13 +191,15 @@ extern "C" __global__ void __launch_bounds__(256, 2)
              const float* __restrict__ bias, float* __restrict__ out) {
   const size_t image = blockIdx.x / (TILES_H * TILES_W);
   const int row0 = blockIdx.x / TILES_W % TILES_H * CONV_H, col0 = blockIdx.x % TILES_W * CONV_W;
-  convolve_tile(x + image * CHANNELS * IN_H * IN_W, packed, row0, col0, [&](int filter, const float* tile) {
+  auto store = [&](int filter, const float* tile) {
     const float shift = bias ? bias[filter] : 0.f;
     float* plane = out + (image * OUT_C + filter) * OUT_H * OUT_W;
 #pragma unroll
     for (int p = 0; p < PIXEL_TILES; ++p) {
       const int i = 32 * p + threadIdx.x % 32, row = row0 + i / CONV_W, col = col0 + i % CONV_W;
-      if (i < CONV_H * CONV_W && row < OUT_H && col < OUT_W) plane[row * OUT_W + col] = tile[i] + shift;
+      if (i < CONV_H * CONV_W && row < OUT_H && col < OUT_W)
+        plane[row * OUT_W + col] = tile[i] + shift;
     }
-  });
+  };
+  convolve_tile(x + image * CHANNELS * IN_H * IN_W, packed, row0, col0, store);
 }

@@ -1,15 +1,18 @@
-// A TF32 implicit GEMM for a network's first layer: few channels, up to 96 filters, rows of up to 64
-// outputs. All the weights stay in shared memory. Each warpgroup walks down its own run of output
-// rows; TMA brings only the input rows that are new, with the padding, and threads gather their
-// operands straight into registers while the tensor cores serve the other warpgroup.
+// A TF32 implicit GEMM for a network's first layer: few channels, up to 96 filters, rows of up to
+// 64 outputs. All the weights stay in shared memory. Each warpgroup walks down its own run of
+// output rows; TMA brings only the input rows that are new, with the padding, and threads gather
+// their operands straight into registers while the tensor cores serve the other warpgroup.
 /* plan
 arch = "sm_90a"
 requires = [
   "x.dim() == 4 and x.shape[3] % 4 == 0",
   "self.conv.groups == 1 and self.conv.dilation == (1, 1)",
   "OUT_C <= 96 and OUT_W <= 64 and PITCH <= 256 and STEPS <= 24 and CHANNELS <= 8",
-  "SHARED_BYTES <= SHARED_MAX",
+  "ALL_ROWS >= 2 and PARTS <= STEPS and SHARED_BYTES + 128 * LINE <= SHARED_MAX",
 ]
+
+[tune]
+PARTS = [2, 3, 1]
 
 [define]
 CHANNELS = "self.conv.weight.shape[1]"
@@ -23,13 +26,14 @@ STRIDE_W = "self.conv.stride[1]"
 PAD_H = "self.conv.padding[0]"
 PAD_W = "self.conv.padding[1]"
 CONV_W = "OUT_W"
+LINE = "cdiv(OUT_W - 4, 8) * 8 + 4"
 QUADS = "cdiv(TAPS_W, 4)"
 STEPS = "cdiv(TAPS_H * QUADS, 2)"
 BANDS = "cdiv(TAPS_H, STRIDE_H)"
 MARGIN = "cdiv(PAD_W, 4) * 4"
 PITCH = "cdiv(MARGIN - PAD_W + (CONV_W - 1) * STRIDE_W + 4 * QUADS, 4) * 4"
 BAND_BYTES = "cdiv(STRIDE_H * PITCH * 4, 128) * 128"
-SHARED_BYTES = "CHANNELS * (STEPS * 3072 + 2 * BANDS * BAND_BYTES + 24) + 384 + 128"
+SHARED_BYTES = "CHANNELS * (STEPS * 3072 + 2 * BANDS * BAND_BYTES + 24) + 384"
 ALL_ROWS = "out.shape[0] * OUT_H"
 
 [scratch]
@@ -46,9 +50,9 @@ args = ["self.conv.weight", "packed"]
 
 [[launch]]
 kernel = "convolve"
-grid = ["min(SM_COUNT, cdiv(ALL_ROWS, 2))"]
+grid = ["min(SM_COUNT, ALL_ROWS // 2)"]
 block = [256]
-shared = "SHARED_BYTES"
+shared = "SHARED_BYTES + 128 * LINE"
 args = ["x_bands", "packed", "self.conv.bias", "out"]
 */
 #include <stdint.h>
@@ -60,7 +64,8 @@ struct Barrier {
 
   __device__ void init(int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\n"
-                 "fence.mbarrier_init.release.cluster;" ::"r"(address(this)), "r"(arrivals) : "memory");
+                 "fence.mbarrier_init.release.cluster;" ::"r"(address(this)), "r"(arrivals)
+                 : "memory");
   }
   __device__ void expect(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
@@ -113,7 +118,8 @@ __device__ void multiply(float (&d)[48], const uint32_t* a, uint64_t b, bool add
 }
 
 // A quad is four adjacent taps of a filter's row; each wgmma takes two. Missing taps are zeros.
-extern "C" __global__ void pack_weights(const float* __restrict__ weight, uint32_t* __restrict__ packed) {
+extern "C" __global__ void pack_weights(const float* __restrict__ weight,
+                                        uint32_t* __restrict__ packed) {
   const int channel = blockIdx.x / (2 * STEPS), quad = blockIdx.x % (2 * STEPS);
   const int filter = threadIdx.x / 4, dy = quad / QUADS, dx = quad % QUADS * 4 + threadIdx.x % 4;
   const bool real = filter < OUT_C && dy < TAPS_H && dx < TAPS_W;
@@ -132,11 +138,13 @@ struct Shared {
       for (int c = 0; c < CHANNELS; ++c) {
         weights_full[c].init(1), bands_full[0][c].init(1), bands_full[1][c].init(1);
         weights_full[c].expect(sizeof(weights[c]));
-        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+                     " [%0], [%1], %2, [%3];"
                      ::"r"(address(weights[c])), "l"(packed + c * STEPS * 768), "n"(STEPS * 3072),
                        "r"(address(&weights_full[c])) : "memory");
       }
-    if (threadIdx.x < 96) bias[threadIdx.x] = shifts && threadIdx.x < OUT_C ? shifts[threadIdx.x] : 0.f;
+    if (threadIdx.x < 96)
+      bias[threadIdx.x] = shifts && threadIdx.x < OUT_C ? shifts[threadIdx.x] : 0.f;
     __syncthreads();
   }
 };
@@ -154,6 +162,8 @@ struct Walk {
   int group;
   int count = 0;
 
+  __device__ void sync() { asm volatile("bar.sync %0, 128;" ::"r"(1 + group) : "memory"); }
+
   __device__ void request(Row row, int channel) {
     if (threadIdx.x % 128 != 0 || row.image < 0) return;
     Barrier& full = shared.bands_full[group][channel];
@@ -169,30 +179,43 @@ struct Walk {
   // Element i of `sums` is for pixels[i / 2 % 2] and filter i / 4 × 8 + lane % 4 × 2 + i % 2.
   __device__ void convolve(float (&sums)[48], const int (&pixels)[2], Row row, Row next) {
     const int tap = threadIdx.x % 4;
+    // Starting a row apart, one warpgroup has the tensor cores while the other stores.
+    if (count == 0 && group == 1) asm volatile("bar.sync %0, 256;" ::"n"(3) : "memory");
+    // A channel is taken in PARTS parts, each gathered while the one before it is multiplied.
 #pragma unroll
-    for (int channel = 0; channel < CHANNELS; ++channel) {
+    for (int part = 0; part < CHANNELS * PARTS; ++part) {
+      const int channel = part / PARTS;
+      const int first = part % PARTS * STEPS / PARTS, last = (part % PARTS + 1) * STEPS / PARTS;
+      if (part % PARTS == 0) shared.bands_full[group][channel].wait(count);
+      if (part % PARTS == 0 && count == 0) shared.weights_full[channel].wait(0);
       uint32_t inputs[4 * STEPS];
-      shared.bands_full[group][channel].wait(count);
 #pragma unroll
       for (int i = 0; i < 4 * STEPS; ++i) {
+        if (i < 4 * first || i >= 4 * last) continue;
         const int dy = i / 2 / QUADS, dx = i / 2 % QUADS * 4 + tap;
         const float* band = shared.bands[group][channel][unsigned(row.y + dy / STRIDE_H) % BANDS];
         const int column = MARGIN - PAD_W + min(pixels[i % 2], CONV_W - 1) * STRIDE_W + dx;
         inputs[i] = dy < TAPS_H && dx < TAPS_W ? to_tf32(band[dy % STRIDE_H * PITCH + column]) : 0;
+        asm volatile("" : "+r"(inputs[i]));
       }
-      if (count == 0) shared.weights_full[channel].wait(0);
       // Unswizzled: a step's two quads are 1536 bytes apart, and groups of 8 filters 128.
-      const uint64_t weights = address(shared.weights[channel]) % (1 << 18) / 16 | 96ull << 16 | 8ull << 32;
+      const uint64_t weights =
+          address(shared.weights[channel]) % (1 << 18) / 16 | 96ull << 16 | 8ull << 32;
       begin_products();
 #pragma unroll
       for (int step = 0; step < STEPS; ++step)
-        multiply(sums, inputs + 4 * step, weights + 192 * step, channel > 0 || step > 0);
+        if (step >= first && step < last)
+          multiply(sums, inputs + 4 * step, weights + 192 * step, channel > 0 || step > 0);
       commit_products();
-      asm volatile("bar.sync %0, 128;" ::"r"(1 + group) : "memory");
-      request(next, channel);
-      await_products<0>();
-      pin(sums);
+      if (part % PARTS == PARTS - 1) {
+        sync();
+        request(next, channel);
+      }
+      await_products<1>();
     }
+    if (count == 0 && group == 0) asm volatile("bar.arrive %0, 256;" ::"n"(3) : "memory");
+    await_products<0>();
+    pin(sums);
     ++count;
   }
 };
@@ -208,7 +231,8 @@ extern "C" __global__ void __launch_bounds__(256, 1)
   const int begin = (int64_t)ALL_ROWS * walker / (2 * gridDim.x);
   const int end = (int64_t)ALL_ROWS * (walker + 1) / (2 * gridDim.x);
   auto row_at = [&](int index) {
-    return Row{index < end ? index / OUT_H : -1, index % OUT_H, index == begin || index % OUT_H == 0};
+    return Row{index < end ? index / OUT_H : -1, index % OUT_H,
+               index == begin || index % OUT_H == 0};
   };
   const int pixel = threadIdx.x / 32 % 4 * 16 + lane / 4, pixels[2] = {pixel, pixel + 8};
 
@@ -217,12 +241,24 @@ extern "C" __global__ void __launch_bounds__(256, 1)
     const Row row = row_at(index);
     float sums[48];
     walk.convolve(sums, pixels, row, row_at(index + 1));
-    float* to = out + (((size_t)row.image * OUT_C + lane % 4 * 2) * OUT_H + row.y) * OUT_W + pixel;
+    // Eight filters at a time pass through shared memory, so that each leaves as one run.
+    auto lines = reinterpret_cast<float(*)[8][LINE]>(&shared + 1) + 2 * walk.group;
+    const int warp = threadIdx.x / 32 % 4;
+    float* to = out + (((size_t)row.image * OUT_C + warp) * OUT_H + row.y) * OUT_W + lane;
 #pragma unroll
-    for (int i = 0; i < 48; ++i) {
-      const int plane = i / 4 * 8 + i % 2, filter = plane + lane % 4 * 2;
-      const float v = sums[i] + shared.bias[filter];
-      if (pixels[i / 2 % 2] < OUT_W && filter < OUT_C) to[(size_t)plane * OUT_H * OUT_W + i / 2 % 2 * 8] = v;
+    for (int j = 0; 8 * j < OUT_C; ++j) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        if (pixels[i / 2] < OUT_W)
+          lines[j % 2][lane % 4 * 2 + i % 2][pixels[i / 2]] = sums[4 * j + i];
+      walk.sync();
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int plane = 8 * j + i / 2 * 4, column = i % 2 * 32;
+        if (column + lane < OUT_W && (OUT_C % 8 == 0 || plane + warp < OUT_C))
+          to[(size_t)plane * OUT_H * OUT_W + column] =
+              lines[j % 2][i / 2 * 4 + warp][column + lane] + shared.bias[plane + warp];
+      }
     }
   }
 }

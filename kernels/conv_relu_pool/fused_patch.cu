@@ -1,7 +1,7 @@
-// A block makes POOLED_H × POOLED_W pooled pixels, so the convolution's output never reaches memory.
-// It stages the input patch under them one channel at a time, with columns sorted by their phase in
-// the stride so that neighbouring lanes read neighbouring words. A warp owns FILTERS filters and
-// pools each through a small shared buffer.
+// A block makes POOLED_H × POOLED_W pooled pixels, so the convolution's output never reaches
+// memory. It stages the input patch under them one channel at a time, with columns sorted by their
+// phase in the stride so that neighbouring lanes read neighbouring words. A warp owns FILTERS
+// filters and pools each through a small shared buffer.
 /* plan
 requires = [
   "x.dim() == 4",
@@ -37,11 +37,15 @@ CONV_W = "(POOLED_W - 1) * POOL_STRIDE + POOL"
 PIXELS = "cdiv(CONV_H * CONV_W, 32)"
 PATCH_H = "(CONV_H - 1) * STRIDE_H + TAPS_H"
 PHASE_W = "CONV_W + (TAPS_W - 1) // STRIDE_W"
-SHARED_BYTES = "4 * (TAPS_H * TAPS_W * (WARPS * FILTERS + 4) + PATCH_H * STRIDE_W * PHASE_W + WARPS * 32 * PIXELS)"
+WEIGHT_WORDS = "TAPS_H * TAPS_W * (WARPS * FILTERS + 4)"
+SHARED_BYTES = "4 * (WEIGHT_WORDS + PATCH_H * STRIDE_W * PHASE_W + WARPS * 32 * PIXELS)"
 
 [[launch]]
 kernel = "convolve_and_pool"
-grid = ["x.shape[0] * cdiv(OUT_H, POOLED_H) * cdiv(OUT_W, POOLED_W)", "cdiv(OUT_C, WARPS * FILTERS)"]
+grid = [
+  "x.shape[0] * cdiv(OUT_H, POOLED_H) * cdiv(OUT_W, POOLED_W)",
+  "cdiv(OUT_C, WARPS * FILTERS)",
+]
 block = ["32 * WARPS"]
 shared = "SHARED_BYTES"
 args = ["x", "self.conv.weight", "self.conv.bias", "out"]
@@ -52,7 +56,8 @@ struct alignas(16) Four {
 
 constexpr int THREADS = 32 * WARPS, TAPS = TAPS_H * TAPS_W, BLOCK_FILTERS = WARPS * FILTERS;
 constexpr int PATCH_W = STRIDE_W * PHASE_W;
-constexpr int TILES_H = (OUT_H + POOLED_H - 1) / POOLED_H, TILES_W = (OUT_W + POOLED_W - 1) / POOLED_W;
+constexpr int TILES_H = (OUT_H + POOLED_H - 1) / POOLED_H;
+constexpr int TILES_W = (OUT_W + POOLED_W - 1) / POOLED_W;
 
 __device__ int by_phase(int column) { return column % STRIDE_W * PHASE_W + column / STRIDE_W; }
 
@@ -66,8 +71,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   float* unpooled = patch + PATCH_H * PATCH_W + warp * 32 * PIXELS;
 
   const size_t image = blockIdx.x / (TILES_H * TILES_W);
-  const int row0 = blockIdx.x / TILES_W % TILES_H * POOLED_H, col0 = blockIdx.x % TILES_W * POOLED_W;
-  const int top = row0 * POOL_STRIDE * STRIDE_H - PAD_H, left = col0 * POOL_STRIDE * STRIDE_W - PAD_W;
+  const int row0 = blockIdx.x / TILES_W % TILES_H * POOLED_H;
+  const int col0 = blockIdx.x % TILES_W * POOLED_W;
+  const int top = row0 * POOL_STRIDE * STRIDE_H - PAD_H;
+  const int left = col0 * POOL_STRIDE * STRIDE_W - PAD_W;
   const int filter0 = blockIdx.y * BLOCK_FILTERS, filters = min(BLOCK_FILTERS, OUT_C - filter0);
 
   int corner[PIXELS];
@@ -100,7 +107,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #pragma unroll
       for (int dx = 0; dx < TAPS_W; ++dx) {
         Four w[FILTERS / 4];
-        for (int f = 0; f < FILTERS / 4; ++f) w[f] = weights[dy * TAPS_W + dx][warp * FILTERS / 4 + f];
+        for (int f = 0; f < FILTERS / 4; ++f)
+          w[f] = weights[dy * TAPS_W + dx][warp * FILTERS / 4 + f];
 #pragma unroll
         for (int p = 0; p < PIXELS; ++p) {
           const float in = patch[corner[p] + dy * PATCH_W + by_phase(dx)];

@@ -10,8 +10,11 @@ requires = [
   "self.pool.kernel_size == 3 and self.pool.stride == 2",
   "self.pool.padding == 0 and self.pool.dilation == 1 and not self.pool.ceil_mode",
   "OUT_C <= 96 and OUT_W <= 28 and PITCH <= 256 and STEPS <= 24 and CHANNELS <= 8",
-  "SHARED_BYTES <= SHARED_MAX",
+  "ALL_ROWS >= 2 and PARTS <= STEPS and SHARED_BYTES <= SHARED_MAX",
 ]
+
+[tune]
+PARTS = [2, 3, 1]
 
 [define]
 CHANNELS = "self.conv.weight.shape[1]"
@@ -31,7 +34,7 @@ BANDS = "cdiv(TAPS_H, STRIDE_H)"
 MARGIN = "cdiv(PAD_W, 4) * 4"
 PITCH = "cdiv(MARGIN - PAD_W + (CONV_W - 1) * STRIDE_W + 4 * QUADS, 4) * 4"
 BAND_BYTES = "cdiv(STRIDE_H * PITCH * 4, 128) * 128"
-SHARED_BYTES = "CHANNELS * (STEPS * 3072 + 2 * BANDS * BAND_BYTES + 24) + 384 + 128"
+SHARED_BYTES = "CHANNELS * (STEPS * 3072 + 2 * BANDS * BAND_BYTES + 24) + 384"
 ALL_ROWS = "out.shape[0] * OUT_H"
 
 [scratch]
@@ -48,7 +51,7 @@ args = ["self.conv.weight", "packed"]
 
 [[launch]]
 kernel = "convolve_and_pool"
-grid = ["min(SM_COUNT, cdiv(ALL_ROWS, 2))"]
+grid = ["min(SM_COUNT, ALL_ROWS // 2)"]
 block = [256]
 shared = "SHARED_BYTES"
 args = ["x_bands", "packed", "self.conv.bias", "out"]
@@ -62,7 +65,8 @@ struct Barrier {
 
   __device__ void init(int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\n"
-                 "fence.mbarrier_init.release.cluster;" ::"r"(address(this)), "r"(arrivals) : "memory");
+                 "fence.mbarrier_init.release.cluster;" ::"r"(address(this)), "r"(arrivals)
+                 : "memory");
   }
   __device__ void expect(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
@@ -115,7 +119,8 @@ __device__ void multiply(float (&d)[48], const uint32_t* a, uint64_t b, bool add
 }
 
 // A quad is four adjacent taps of a filter's row; each wgmma takes two. Missing taps are zeros.
-extern "C" __global__ void pack_weights(const float* __restrict__ weight, uint32_t* __restrict__ packed) {
+extern "C" __global__ void pack_weights(const float* __restrict__ weight,
+                                        uint32_t* __restrict__ packed) {
   const int channel = blockIdx.x / (2 * STEPS), quad = blockIdx.x % (2 * STEPS);
   const int filter = threadIdx.x / 4, dy = quad / QUADS, dx = quad % QUADS * 4 + threadIdx.x % 4;
   const bool real = filter < OUT_C && dy < TAPS_H && dx < TAPS_W;
@@ -134,11 +139,13 @@ struct Shared {
       for (int c = 0; c < CHANNELS; ++c) {
         weights_full[c].init(1), bands_full[0][c].init(1), bands_full[1][c].init(1);
         weights_full[c].expect(sizeof(weights[c]));
-        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+                     " [%0], [%1], %2, [%3];"
                      ::"r"(address(weights[c])), "l"(packed + c * STEPS * 768), "n"(STEPS * 3072),
                        "r"(address(&weights_full[c])) : "memory");
       }
-    if (threadIdx.x < 96) bias[threadIdx.x] = shifts && threadIdx.x < OUT_C ? shifts[threadIdx.x] : 0.f;
+    if (threadIdx.x < 96)
+      bias[threadIdx.x] = shifts && threadIdx.x < OUT_C ? shifts[threadIdx.x] : 0.f;
     __syncthreads();
   }
 };
@@ -156,6 +163,8 @@ struct Walk {
   int group;
   int count = 0;
 
+  __device__ void sync() { asm volatile("bar.sync %0, 128;" ::"r"(1 + group) : "memory"); }
+
   __device__ void request(Row row, int channel) {
     if (threadIdx.x % 128 != 0 || row.image < 0) return;
     Barrier& full = shared.bands_full[group][channel];
@@ -171,30 +180,43 @@ struct Walk {
   // Element i of `sums` is for pixels[i / 2 % 2] and filter i / 4 × 8 + lane % 4 × 2 + i % 2.
   __device__ void convolve(float (&sums)[48], const int (&pixels)[2], Row row, Row next) {
     const int tap = threadIdx.x % 4;
+    // Starting a row apart, one warpgroup has the tensor cores while the other stores.
+    if (count == 0 && group == 1) asm volatile("bar.sync %0, 256;" ::"n"(3) : "memory");
+    // A channel is taken in PARTS parts, each gathered while the one before it is multiplied.
 #pragma unroll
-    for (int channel = 0; channel < CHANNELS; ++channel) {
+    for (int part = 0; part < CHANNELS * PARTS; ++part) {
+      const int channel = part / PARTS;
+      const int first = part % PARTS * STEPS / PARTS, last = (part % PARTS + 1) * STEPS / PARTS;
+      if (part % PARTS == 0) shared.bands_full[group][channel].wait(count);
+      if (part % PARTS == 0 && count == 0) shared.weights_full[channel].wait(0);
       uint32_t inputs[4 * STEPS];
-      shared.bands_full[group][channel].wait(count);
 #pragma unroll
       for (int i = 0; i < 4 * STEPS; ++i) {
+        if (i < 4 * first || i >= 4 * last) continue;
         const int dy = i / 2 / QUADS, dx = i / 2 % QUADS * 4 + tap;
         const float* band = shared.bands[group][channel][unsigned(row.y + dy / STRIDE_H) % BANDS];
         const int column = MARGIN - PAD_W + min(pixels[i % 2], CONV_W - 1) * STRIDE_W + dx;
         inputs[i] = dy < TAPS_H && dx < TAPS_W ? to_tf32(band[dy % STRIDE_H * PITCH + column]) : 0;
+        asm volatile("" : "+r"(inputs[i]));
       }
-      if (count == 0) shared.weights_full[channel].wait(0);
       // Unswizzled: a step's two quads are 1536 bytes apart, and groups of 8 filters 128.
-      const uint64_t weights = address(shared.weights[channel]) % (1 << 18) / 16 | 96ull << 16 | 8ull << 32;
+      const uint64_t weights =
+          address(shared.weights[channel]) % (1 << 18) / 16 | 96ull << 16 | 8ull << 32;
       begin_products();
 #pragma unroll
       for (int step = 0; step < STEPS; ++step)
-        multiply(sums, inputs + 4 * step, weights + 192 * step, channel > 0 || step > 0);
+        if (step >= first && step < last)
+          multiply(sums, inputs + 4 * step, weights + 192 * step, channel > 0 || step > 0);
       commit_products();
-      asm volatile("bar.sync %0, 128;" ::"r"(1 + group) : "memory");
-      request(next, channel);
-      await_products<0>();
-      pin(sums);
+      if (part % PARTS == PARTS - 1) {
+        sync();
+        request(next, channel);
+      }
+      await_products<1>();
     }
+    if (count == 0 && group == 0) asm volatile("bar.arrive %0, 256;" ::"n"(3) : "memory");
+    await_products<0>();
+    pin(sums);
     ++count;
   }
 };
@@ -209,7 +231,6 @@ extern "C" __global__ void __launch_bounds__(256, 1)
   const int walker = 2 * blockIdx.x + walk.group, lane = threadIdx.x % 32;
   const int begin = (int64_t)ALL_ROWS * walker / (2 * gridDim.x);
   const int end = (int64_t)ALL_ROWS * (walker + 1) / (2 * gridDim.x);
-  if (begin == end) return;
   // The upper half of a warp has its two pixels the other way round, to spread over all the banks.
   const int pooled = threadIdx.x / 32 % 4 * 7 + lane / 4, upper = lane / 16;
   const int pixels[2] = {2 * pooled + upper, 2 * pooled + 1 - upper};
@@ -227,7 +248,8 @@ extern "C" __global__ void __launch_bounds__(256, 1)
     float sums[48];
     walk.convolve(sums, pixels, row, next);
     if (closes) {
-      float* to = out + (((size_t)row.image * OUT_C + lane % 4 * 2) * OUT_H + row.y / 2 - 1) * OUT_W + pooled;
+      const size_t first_plane = (size_t)row.image * OUT_C + lane % 4 * 2;
+      float* to = out + (first_plane * OUT_H + row.y / 2 - 1) * OUT_W + pooled;
 #pragma unroll
       for (int j = 0; j < 24; ++j) {
         const int i = j / 2 * 4 + j % 2, plane = j / 2 * 8 + j % 2, filter = plane + lane % 4 * 2;

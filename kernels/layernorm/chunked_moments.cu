@@ -2,7 +2,12 @@
 // squares about that mean, the second merges a row's (Chan's rule, so a large or drifting mean is
 // safe), and in the third a thread keeps its weight and bias while it walks down ROWS_AT_ONCE rows.
 /* plan
-requires = ["out.numel() == x.numel()", "self.ln.bias.numel() == COLS", "COLS % 4 == 0", "COLS < 2 ** 30"]
+requires = [
+  "out.numel() == x.numel()",
+  "self.ln.bias.numel() == COLS",
+  "COLS % 4 == 0",
+  "COLS < 2 ** 30",
+]
 
 [tune]
 THREADS = [256, 128, 512]

@@ -78,9 +78,11 @@ __device__ void stage(uint32_t (&tile)[HEIGHT][PITCH], const float* matrix, int 
                       int row0, int col0) {
 #pragma unroll
   for (int first = 0; first < HEIGHT * WIDTH / 4; first += THREADS) {
-    const int row = (first + threadIdx.x) / (WIDTH / 4), col = (first + threadIdx.x) % (WIDTH / 4) * 4;
+    const int row = (first + threadIdx.x) / (WIDTH / 4);
+    const int col = (first + threadIdx.x) % (WIDTH / 4) * 4;
     const bool inside = WHOLE || (row0 + row < rows && col0 + col < cols);
-    copy_async(&tile[row][col], matrix + (inside ? (size_t)(row0 + row) * cols + col0 + col : 0), inside);
+    copy_async(&tile[row][col], matrix + (inside ? (size_t)(row0 + row) * cols + col0 + col : 0),
+               inside);
   }
 }
 
@@ -120,7 +122,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       uint32_t b_high[8], b_low[8];
 #pragma unroll
       for (int j = 0; j < 8; ++j)
-        split(slab.b[step + j % 2 * 4 + lane % 4][warp_col + j / 2 * 8 + lane / 4], b_high[j], b_low[j]);
+        split(slab.b[step + j % 2 * 4 + lane % 4][warp_col + j / 2 * 8 + lane / 4], b_high[j],
+              b_low[j]);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         uint32_t high[4], low[4];
@@ -139,6 +142,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   for (int i = 0; i < 32; ++i) {
     const size_t row = row0 + warp_row + i / 8 * 16 + i % 2 * 8 + lane / 4;
     const int col = col0 + warp_col + i / 2 % 4 * 8 + lane % 4 * 2;
-    if (row < ROWS && col < COLS) out[(row * COLS + col) / 2] = make_float2(sums[2 * i], sums[2 * i + 1]);
+    if (row < ROWS && col < COLS)
+      out[(row * COLS + col) / 2] = make_float2(sums[2 * i], sums[2 * i + 1]);
   }
 }

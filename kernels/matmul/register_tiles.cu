@@ -11,7 +11,7 @@ requires = [
 [tune]
 TILE_M = [128, 64]
 TILE_N = [128, 64, 256]
-TILE_K = [16, 32, 8]
+TILE_K = [8, 16, 32]
 THREAD_M = [8, 4]
 THREAD_N = [8, 4]
 
@@ -99,7 +99,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 512 / THREADS)
 #pragma unroll
     for (int k = 0; k < TILE_K; ++k) {
       Four a[THREAD_M / 4], b[THREAD_N / 4];
-      for (int i = 0; i < THREAD_M / 4; ++i) a[i] = reinterpret_cast<Four*>(slab.a[k])[i * DOWN + ty];
+      for (int i = 0; i < THREAD_M / 4; ++i)
+        a[i] = reinterpret_cast<Four*>(slab.a[k])[i * DOWN + ty];
       for (int j = 0; j < THREAD_N / 4; ++j)
         b[j] = reinterpret_cast<Four*>(slab.b[k])[j * ACROSS + tx];
 #pragma unroll

@@ -1,7 +1,8 @@
 // Three products as in wgmma_three_tf32.cu, of float16 parts: they hold as many bits as TF32 and
-// multiply twice as fast. For range, each row of A and column of B is first scaled by a power of two
-// that puts its largest value just under 2^15. Values down to 2^-17 of that keep 22 bits, and smaller
-// ones are kept to 2^-39 of it; prefer TF32 parts if such values matter. An infinite input gives NaN.
+// multiply twice as fast. For range, each row of A and column of B is first scaled by a power of
+// two that puts its largest value just under 2^15. Values down to 2^-17 of that keep 22 bits, and
+// smaller ones are kept to 2^-39 of it; prefer TF32 parts if such values matter. An infinite input
+// gives NaN.
 /* plan
 arch = "sm_90a"
 requires = ["A.dim() == 2 and B.dim() == 2", "DEPTH % 4 == 0 and COLS % 4 == 0"]
@@ -65,7 +66,8 @@ struct Barrier {
 
   __device__ void init(int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\n"
-                 "fence.mbarrier_init.release.cluster;" ::"r"(address(this)), "r"(arrivals) : "memory");
+                 "fence.mbarrier_init.release.cluster;" ::"r"(address(this)), "r"(arrivals)
+                 : "memory");
   }
   __device__ void expect(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
@@ -96,11 +98,13 @@ __device__ void sync_cluster() {
 __device__ void load_box(void* to, const CUtensorMap& map, int row, int col, Barrier& barrier) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%2, %3}], [%4];"
-               ::"r"(address(to)), "l"(&map), "r"(col), "r"(row), "r"(address(&barrier)) : "memory");
+               ::"r"(address(to)), "l"(&map), "r"(col), "r"(row), "r"(address(&barrier))
+               : "memory");
 }
 
 // The box lands, and the barrier hears of it, at the same place in every block of the cluster.
-__device__ void broadcast_box(void* to, const CUtensorMap& map, int row, int col, Barrier& barrier) {
+__device__ void broadcast_box(void* to, const CUtensorMap& map, int row, int col,
+                              Barrier& barrier) {
   if (CLUSTER == 1) return load_box(to, map, row, col, barrier);
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;"
@@ -209,20 +213,23 @@ extern "C" __global__ void __launch_bounds__(256)
 #pragma unroll
   for (int i = 0; i < 16; ++i) {
     const int k = 4 * i + threadIdx.x / 64, col = threadIdx.x % 64;
-    tile[k][col] = k0 + k < DEPTH && col0 + col < COLS ? B[(size_t)(k0 + k) * COLS + col0 + col] : 0.f;
+    tile[k][col] =
+        k0 + k < DEPTH && col0 + col < COLS ? B[(size_t)(k0 + k) * COLS + col0 + col] : 0.f;
   }
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const int col = 16 * i + threadIdx.x / 16, k = threadIdx.x % 16 * 4;
-    const float4 v = make_float4(tile[k][col], tile[k + 1][col], tile[k + 2][col], tile[k + 3][col]);
+    const float4 v =
+        make_float4(tile[k][col], tile[k + 1][col], tile[k + 2][col], tile[k + 3][col]);
     if (col0 + col < COLS && k0 + k < SLABS * 32)
       store_split(b_split + (size_t)(col0 + col) * SLABS * 16, k0 + k, v, col_tops[col0 + col]);
   }
 }
 
 extern "C" __global__ void __launch_bounds__(256)
-    split_rows(const float4* __restrict__ A, int* __restrict__ row_tops, uint2* __restrict__ a_split) {
+    split_rows(const float4* __restrict__ A, int* __restrict__ row_tops,
+               uint2* __restrict__ a_split) {
   __shared__ int of_warp[8];
   A += (size_t)blockIdx.x * (DEPTH / 4);
   int top = 0;
@@ -332,8 +339,10 @@ extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(384
       const int power = shift(row_tops[min(row, ROWS - 1)]);
       const int2 tops = col_tops[min(col, COLS - 2) / 2];
       if (row < ROWS && col < COLS)
-        out[((size_t)row * COLS + col) / 2] = make_float2(unscale(sums[2 * i], power + shift(tops.x)),
-                                                          unscale(sums[2 * i + 1], power + shift(tops.y)));
+        out[((size_t)row * COLS + col) / 2] =
+            make_float2(unscale(sums[2 * i], power + shift(tops.x)),
+                                                          unscale(sums[2 * i + 1],
+                                                                  power + shift(tops.y)));
     }
   }
   sync_cluster();  // no block leaves while another may still signal it

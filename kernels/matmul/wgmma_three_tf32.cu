@@ -1,5 +1,5 @@
-// Float32 accuracy from three TF32 products: with v = high + low, a × b is high × high + high × low +
-// low × high. A first launch splits and transposes B; A arrives whole by TMA and is split in
+// Float32 accuracy from three TF32 products: with v = high + low, a × b is high × high + high × low
+// + low × high. A first launch splits and transposes B; A arrives whole by TMA and is split in
 // registers. Tensor cores round their sums toward zero, so they sum only one 16-deep slab, and
 // ordinary additions sum the slabs. An infinite input gives NaN.
 /* plan
@@ -48,7 +48,8 @@ struct Barrier {
 
   __device__ void init(int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\n"
-                 "fence.mbarrier_init.release.cluster;" ::"r"(address(this)), "r"(arrivals) : "memory");
+                 "fence.mbarrier_init.release.cluster;" ::"r"(address(this)), "r"(arrivals)
+                 : "memory");
   }
   __device__ void expect(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
@@ -79,11 +80,13 @@ __device__ void sync_cluster() {
 __device__ void load_box(void* to, const CUtensorMap& map, int row, int col, Barrier& barrier) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%2, %3}], [%4];"
-               ::"r"(address(to)), "l"(&map), "r"(col), "r"(row), "r"(address(&barrier)) : "memory");
+               ::"r"(address(to)), "l"(&map), "r"(col), "r"(row), "r"(address(&barrier))
+               : "memory");
 }
 
 // The box lands, and the barrier hears of it, at the same place in every block of the cluster.
-__device__ void broadcast_box(void* to, const CUtensorMap& map, int row, int col, Barrier& barrier) {
+__device__ void broadcast_box(void* to, const CUtensorMap& map, int row, int col,
+                              Barrier& barrier) {
   if (CLUSTER == 1) return load_box(to, map, row, col, barrier);
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;"
@@ -160,7 +163,8 @@ extern "C" __global__ void __launch_bounds__(256)
 #pragma unroll
   for (int i = 0; i < 16; ++i) {
     const int k = 4 * i + threadIdx.x / 64, col = threadIdx.x % 64;
-    tile[k][col] = k0 + k < DEPTH && col0 + col < COLS ? B[(size_t)(k0 + k) * COLS + col0 + col] : 0.f;
+    tile[k][col] =
+        k0 + k < DEPTH && col0 + col < COLS ? B[(size_t)(k0 + k) * COLS + col0 + col] : 0.f;
   }
   __syncthreads();
 #pragma unroll

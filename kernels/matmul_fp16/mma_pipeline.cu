@@ -9,8 +9,8 @@ requires = [
 [tune]
 TILE_M = [128, 256, 64]
 TILE_N = [128, 256, 64]
-TILE_K = [32, 64]
-STAGES = [4, 3, 2]
+TILE_K = [64, 32]
+STAGES = [2, 3, 4]
 
 [define]
 DEPTH = "A.shape[-1]"
@@ -51,7 +51,8 @@ __device__ void await_copies() {
 // Starts to copy HEIGHT rows of a matrix into a tile whose rows are padded by 16 bytes. Rows from
 // `valid` on become zeros.
 template <int HEIGHT, int PITCH>
-__device__ void stage(half (&tile)[HEIGHT][PITCH], const half* from, int stride, int valid = HEIGHT) {
+__device__ void stage(half (&tile)[HEIGHT][PITCH], const half* from, int stride,
+                      int valid = HEIGHT) {
   constexpr int ACROSS = PITCH / 8 - 1;
 #pragma unroll
   for (int first = 0; first < HEIGHT * ACROSS; first += THREADS) {
@@ -134,8 +135,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const Slab& slab = slabs[k % STAGES];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      load_fragment(a[step % 2][i], &slab.a[warp_row + 16 * i + lane % 16][16 * step + lane / 16 * 8]);
-      load_transposed(b[step % 2] + 4 * i, &slab.b[16 * step + lane % 16][warp_col + 16 * i + lane / 16 * 8]);
+      load_fragment(a[step % 2][i],
+                    &slab.a[warp_row + 16 * i + lane % 16][16 * step + lane / 16 * 8]);
+      load_transposed(b[step % 2] + 4 * i,
+                      &slab.b[16 * step + lane % 16][warp_col + 16 * i + lane / 16 * 8]);
     }
   };
 

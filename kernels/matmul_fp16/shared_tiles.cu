@@ -1,5 +1,5 @@
-// No tensor cores. Slabs of A and B are widened to float32 on their way into shared memory, and each
-// of 16 × 16 threads sums THREAD_M × THREAD_N outputs, 16 apart so that reads never clash.
+// No tensor cores. Slabs of A and B are widened to float32 on their way into shared memory, and
+// each of 16 × 16 threads sums THREAD_M × THREAD_N outputs, 16 apart so that reads never clash.
 /* plan
 requires = ["B.dim() == 2 and B.shape[0] == DEPTH"]
 

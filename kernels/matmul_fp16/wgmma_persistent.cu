@@ -1,12 +1,14 @@
 // Persistent blocks of 128 × 256 outputs. One thread feeds a ring of 64-deep slabs by TMA, and the
-// blocks of a cluster each fetch a share of B for all. Two warpgroups multiply with wgmma. A finished
-// tile waits in registers as float16, and leaves by TMA during the first slabs of the next one.
+// blocks of a cluster each fetch a share of B for all. Two warpgroups multiply with wgmma. A
+// finished tile waits in registers as float16, and leaves by TMA during the first slabs of the next
+// one.
 /* plan
 arch = "sm_90a"
 requires = ["A.dim() == 2 and B.dim() == 2", "DEPTH % 8 == 0 and COLS % 8 == 0"]
 
 [tune]
 CLUSTER = [2, 1]
+ZIGZAG = [1, 0]
 STAGES = [4, 3]
 BAND = [8, 4, 16, 2]
 
@@ -40,7 +42,8 @@ struct Barrier {
 
   __device__ void init(int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\n"
-                 "fence.mbarrier_init.release.cluster;" ::"r"(address(this)), "r"(arrivals) : "memory");
+                 "fence.mbarrier_init.release.cluster;" ::"r"(address(this)), "r"(arrivals)
+                 : "memory");
   }
   __device__ void expect(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
@@ -71,11 +74,13 @@ __device__ void sync_cluster() {
 __device__ void load_box(void* to, const CUtensorMap& map, int row, int col, Barrier& barrier) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%2, %3}], [%4];"
-               ::"r"(address(to)), "l"(&map), "r"(col), "r"(row), "r"(address(&barrier)) : "memory");
+               ::"r"(address(to)), "l"(&map), "r"(col), "r"(row), "r"(address(&barrier))
+               : "memory");
 }
 
 // The box lands, and the barrier hears of it, at the same place in every block of the cluster.
-__device__ void broadcast_box(void* to, const CUtensorMap& map, int row, int col, Barrier& barrier) {
+__device__ void broadcast_box(void* to, const CUtensorMap& map, int row, int col,
+                              Barrier& barrier) {
   if (CLUSTER == 1) return load_box(to, map, row, col, barrier);
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;"
@@ -122,7 +127,8 @@ __device__ void multiply(float (&d)[128], uint64_t a, uint64_t b, bool add) {
       "%104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, "
       "%118, %119, %120, %121, %122, %123, %124, %125, %126, %127}, "
       "%128, %129, add, 1, 1, 0, 1; }"
-      : SUMS16(0), SUMS16(16), SUMS16(32), SUMS16(48), SUMS16(64), SUMS16(80), SUMS16(96), SUMS16(112)
+      : SUMS16(0), SUMS16(16), SUMS16(32), SUMS16(48), SUMS16(64), SUMS16(80), SUMS16(96),
+        SUMS16(112)
       : "l"(a), "l"(b), "r"(int(add)));
 }
 
@@ -153,7 +159,8 @@ struct Shared {
 constexpr int SLABS = (DEPTH + 63) / 64;
 
 // Sends 16 × 64 outputs of a warp through `box`, once the store before the last has left it.
-__device__ void store_box(uint4 (&box)[16][8], const uint32_t* pairs, const CUtensorMap& map, int row,
+__device__ void store_box(uint4 (&box)[16][8], const uint32_t* pairs, const CUtensorMap& map,
+                          int row,
                           int col) {
   const int lane = threadIdx.x % 32;
   if (lane == 0) asm volatile("cp.async.bulk.wait_group.read 1;" ::: "memory");
@@ -181,10 +188,12 @@ __device__ void produce(Shared& shared, const CUtensorMap& a_boxes, const CUtens
       Barrier& full = shared.full[count % STAGES];
       shared.empty[count % STAGES].wait(count / STAGES - 1);
       full.expect(sizeof(Slab));
-      load_box(slab.a, a_boxes, (tile.y * CLUSTER + rank) * 128, 64 * k, full);
+      // Every other tile runs backwards, to start on the slabs of A that are still in L2.
+      const int k0 = 64 * (ZIGZAG && index / CLUSTERS % 2 ? SLABS - 1 - k : k);
+      load_box(slab.a, a_boxes, (tile.y * CLUSTER + rank) * 128, k0, full);
       for (int i = 0; i < 4 / CLUSTER; ++i) {
         const int box = i * CLUSTER + rank;
-        broadcast_box(slab.b[box], b_boxes, 64 * k, tile.x * 256 + 64 * box, full);
+        broadcast_box(slab.b[box], b_boxes, k0, tile.x * 256 + 64 * box, full);
       }
     }
   }
@@ -211,7 +220,8 @@ __device__ void consume(Shared& shared, const CUtensorMap& out_boxes) {
   };
   auto store_part = [&](int part) {
     if (row >= 0)
-      store_box(shared.leaving[warp][part % 2], finished + 16 * part, out_boxes, row, col + 64 * part);
+      store_box(shared.leaving[warp][part % 2], finished + 16 * part, out_boxes, row,
+                col + 64 * part);
   };
 
   for (int index = blockIdx.x / CLUSTER; index < TILES; index += CLUSTERS) {

@@ -54,7 +54,8 @@ __device__ void await_copies() {
 // Starts to copy HEIGHT rows of a matrix into a tile whose rows are padded by 16 bytes. Rows from
 // `valid` on become zeros.
 template <int HEIGHT, int PITCH>
-__device__ void stage(half (&tile)[HEIGHT][PITCH], const half* from, int stride, int valid = HEIGHT) {
+__device__ void stage(half (&tile)[HEIGHT][PITCH], const half* from, int stride,
+                      int valid = HEIGHT) {
   constexpr int ACROSS = PITCH / 8 - 1;
 #pragma unroll
   for (int first = 0; first < HEIGHT * ACROSS; first += THREADS) {
@@ -87,7 +88,8 @@ __device__ void times_rows(float (&sums)[ROW_TILES][HEIGHT / 2], const half (*le
   for (int k = 0; k < PITCH - 8; k += 16) {
     uint32_t a[ROW_TILES][4], b[4];
 #pragma unroll
-    for (int r = 0; r < ROW_TILES; ++r) load_fragment(a[r], &left[16 * r + lane % 16][k + lane / 16 * 8]);
+    for (int r = 0; r < ROW_TILES; ++r)
+      load_fragment(a[r], &left[16 * r + lane % 16][k + lane / 16 * 8]);
 #pragma unroll
     for (int j = 0; j < HEIGHT / 16; ++j) {
       load_fragment(b, &right[16 * j + lane / 16 * 8 + lane % 8][k + lane / 8 % 2 * 8]);
@@ -146,7 +148,8 @@ __device__ void start_from_bias(float (&sums)[ROW_TILES][COUNT], const half2* bi
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    mlp_norm(const half* __restrict__ x, const half* __restrict__ up, const half2* __restrict__ up_bias,
+    mlp_norm(const half* __restrict__ x, const half* __restrict__ up,
+             const half2* __restrict__ up_bias,
              const half* __restrict__ down, const half2* __restrict__ down_bias,
              const half2* __restrict__ gain, const half2* __restrict__ shift, float eps,
              uint4* __restrict__ out) {
@@ -176,10 +179,12 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       uint32_t a[ROW_TILES][4], b[4];
 #pragma unroll
       for (int r = 0; r < ROW_TILES; ++r)
-        for (int i = 0; i < 4; ++i) a[r][i] = pack_relu(hidden[r][8 * k + 2 * i], hidden[r][8 * k + 2 * i + 1]);
+        for (int i = 0; i < 4; ++i)
+          a[r][i] = pack_relu(hidden[r][8 * k + 2 * i], hidden[r][8 * k + 2 * i + 1]);
 #pragma unroll
       for (int j = 0; j < FEATURES / 16; ++j) {
-        load_fragment(b, &shared.down[16 * j + lane / 16 * 8 + lane % 8][16 * k + lane / 8 % 2 * 8]);
+        load_fragment(b,
+                      &shared.down[16 * j + lane / 16 * 8 + lane % 8][16 * k + lane / 8 % 2 * 8]);
 #pragma unroll
         for (int r = 0; r < ROW_TILES; ++r)
           multiply(y[r] + 8 * j, a[r], b), multiply(y[r] + 8 * j + 4, a[r], b + 2);
@@ -207,7 +212,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #pragma unroll
       for (int p = 0; p < 4; ++p) {
         const int j = 16 * part + 4 * p;
-        const float2 g = __half22float2(gain[j + lane % 4]), s = __half22float2(shift[j + lane % 4]);
+        const float2 g = __half22float2(gain[j + lane % 4]);
+        const float2 s = __half22float2(shift[j + lane % 4]);
         pairs[p] = pack(v[j] * scale * g.x + s.x, v[j + 1] * scale * g.y + s.y);
       }
       const uint4 columns = gather_columns(pairs);

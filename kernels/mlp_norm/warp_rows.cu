@@ -92,7 +92,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
   for (int i = 0; i < WARP_ROWS; ++i) {
     float sum = 0.f, squares = 0.f;
 #pragma unroll
-    for (int j = 0; j < FEATURES / 32; ++j) sum += y[i][j] += __half2float(down_bias[32 * j + lane]);
+    for (int j = 0; j < FEATURES / 32; ++j)
+      sum += y[i][j] += __half2float(down_bias[32 * j + lane]);
     const float mean = warp_mean(sum);
     for (float v : y[i]) squares += (v - mean) * (v - mean);
     const float scale = rsqrtf(warp_mean(squares) + eps);

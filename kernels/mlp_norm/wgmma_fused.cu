@@ -44,7 +44,8 @@ struct Barrier {
 
   __device__ void init(int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\n"
-                 "fence.mbarrier_init.release.cluster;" ::"r"(address(this)), "r"(arrivals) : "memory");
+                 "fence.mbarrier_init.release.cluster;" ::"r"(address(this)), "r"(arrivals)
+                 : "memory");
   }
   __device__ void expect(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
@@ -68,7 +69,8 @@ __device__ void release(Barrier& barrier) {
 __device__ void load_box(void* to, const CUtensorMap& map, int row, int col, Barrier& barrier) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%2, %3}], [%4];"
-               ::"r"(address(to)), "l"(&map), "r"(col), "r"(row), "r"(address(&barrier)) : "memory");
+               ::"r"(address(to)), "l"(&map), "r"(col), "r"(row), "r"(address(&barrier))
+               : "memory");
 }
 
 // A wgmma operand of 128-byte swizzled rows. Adding 1 to it moves on by 16 bytes.
@@ -175,7 +177,8 @@ struct Shared {
   Barrier inputs_full, inputs_empty, up_full[CHUNKS], down_full[2], down_empty[2];
 };
 
-__device__ void start_layer(float (&sums)[64], const uint32_t (&a)[32], const Tile& weights, bool add) {
+__device__ void start_layer(float (&sums)[64], const uint32_t (&a)[32], const Tile& weights,
+                            bool add) {
   const uint64_t b = describe(&weights);
   begin_products();
 #pragma unroll
@@ -184,7 +187,8 @@ __device__ void start_layer(float (&sums)[64], const uint32_t (&a)[32], const Ti
 }
 
 // Elements 4j to 4j + 3 of `y` are a pair of columns in one row, and the same pair 8 rows down.
-__device__ void normalize(const Shared& shared, const float (&y)[64], float eps, uint4* out, int tile) {
+__device__ void normalize(const Shared& shared, const float (&y)[64], float eps, uint4* out,
+                          int tile) {
   const int lane = threadIdx.x % 32;
 #pragma unroll
   for (int lower = 0; lower < 2; ++lower) {
@@ -267,7 +271,8 @@ __device__ void consume(Shared& shared, float eps, uint4* out) {
 }
 
 extern "C" __global__ void __launch_bounds__(384, 1)
-    mlp_norm(const __grid_constant__ CUtensorMap x_boxes, const __grid_constant__ CUtensorMap up_boxes,
+    mlp_norm(const __grid_constant__ CUtensorMap x_boxes,
+             const __grid_constant__ CUtensorMap up_boxes,
              const half2* up_bias, const __grid_constant__ CUtensorMap down_boxes,
              const half2* down_bias, const half2* gain, const half2* shift, float eps,
              uint4* __restrict__ out) {

@@ -1,6 +1,6 @@
-// A row is read once, into the registers of a cluster of blocks. Each warp writes its maximum and sum
-// into the shared memory of every block, so one cluster barrier is all that a row waits for. The
-// blocks are small, so that several rows are at different stages on each multiprocessor.
+// A row is read once, into the registers of a cluster of blocks. Each warp writes its maximum and
+// sum into the shared memory of every block, so one cluster barrier is all that a row waits for.
+// The blocks are small, so that several rows are at different stages on each multiprocessor.
 /* plan
 arch = "sm_90a"
 requires = ["out.numel() == x.numel()", "COLS % 4 == 0", "HELD <= 32 and HELD * THREADS <= 8192"]
@@ -82,13 +82,15 @@ extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THR
   float row_top = -FLT_MAX, row_sum = 0.f;
   for (int i = lane; i < CLUSTER * WARPS; i += 32) row_top = fmaxf(row_top, parts[i].x);
   row_top = warp_max(row_top);
-  for (int i = lane; i < CLUSTER * WARPS; i += 32) row_sum += parts[i].y * __expf(parts[i].x - row_top);
+  for (int i = lane; i < CLUSTER * WARPS; i += 32)
+    row_sum += parts[i].y * __expf(parts[i].x - row_top);
   const float scale = __fdividef(__expf(top - row_top), warp_sum(row_sum));
 
 #pragma unroll
   for (int i = 0; i < HELD; ++i) {
     if (!WHOLE && first + i * THREADS >= VECTORS) break;
-    const float4 v = make_float4(held[i].x * scale, held[i].y * scale, held[i].z * scale, held[i].w * scale);
+    const float4 v =
+        make_float4(held[i].x * scale, held[i].y * scale, held[i].z * scale, held[i].w * scale);
     if (STREAMING) __stcs(out + i * THREADS, v);
     else out[i * THREADS] = v;
   }

@@ -1,7 +1,12 @@
-// One block a row, which is read once. Each thread keeps its first HELD vectors in registers and the
-// next in shared memory; only what fits in neither is read a second time.
+// One block a row, which is read once. Each thread keeps its first HELD vectors in registers and
+// the next in shared memory; only what fits in neither is read a second time.
 /* plan
-requires = ["out.numel() == x.numel()", "COLS % 4 == 0", "COLS < 2 ** 30", "THREADS * HELD <= 12288"]
+requires = [
+  "out.numel() == x.numel()",
+  "COLS % 4 == 0",
+  "COLS < 2 ** 30",
+  "THREADS * HELD <= 12288",
+]
 
 [tune]
 THREADS = [512, 1024, 256]

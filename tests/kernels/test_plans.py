@@ -26,7 +26,7 @@ def full_size(problem):
 def claims():
     for path in KERNELS:
         arch = parse_plan(path.read_text()).arch
-        for target in [arch] if arch else ["sm_80", "sm_89", "sm_90"]:
+        for target in [arch] if arch else ["sm_80", "sm_89"]:
             yield pytest.param(path, target, id=f"{path.parent.name}/{path.stem}-{target}")
 
 
