@@ -82,10 +82,16 @@ def _try_again(draft: Draft) -> Status | None:
         )
     tries = sum(idea.round == 0 for idea in session.ideas.values())
     if tries >= max(FIRST_KERNEL_TRIES, session.settings.rounds + 1):
+        errors = [call.error for call in session.calls.values()]
+        cause = (
+            f" No call gave a kernel; the last failed with: {errors[-1]}"
+            if errors and all(errors)
+            else ""
+        )
         return Status(
             state=State.FAILED,
             reason=f"Round 0 found no right kernel in {tries} tries. Resume with more --rounds "
-            "for more tries, or with another --model.",
+            f"for more tries, or with another --model.{cause}",
         )
     if session.settings.strategy == "sequential" and session.candidates:
         _revise(draft, 0)

@@ -156,7 +156,9 @@ class Session:
         return [self.candidates[number] for *_, number in sorted(timed)]
 
     def ties_with_best(self, candidate: int) -> bool:
-        timing, best = self.timing(candidate), self.timing(self.best.id) if self.best else None
+        if self.best is None or self.best.id == candidate:
+            return False
+        timing, best = self.timing(candidate), self.timing(self.best.id)
         return bool(timing and best and not best.beats(timing))
 
     def lineage(self, candidate: int) -> list[Candidate]:

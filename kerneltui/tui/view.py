@@ -131,13 +131,6 @@ class View:
         measurement = self.session.measurement(candidate)
         return measurement.speedup if measurement else None
 
-    def ties_with_best(self, candidate: int) -> bool:
-        best = self.session.best
-        if best is None or best.id == candidate:
-            return False
-        mine, theirs = self.session.timing(candidate), self.session.timing(best.id)
-        return bool(mine and theirs and not mine.beats(theirs) and not theirs.beats(mine))
-
     def centre_of_action(self, current: Item | None) -> Item | None:
         """Where someone who is only watching would look."""
         writing = [call for call in self.activity.calls if call in self.session.calls]

@@ -65,7 +65,7 @@ def _standing_when_right(view: View, candidate: int, measurement: Measurement) -
         return Standing(BEST if best else RIGHT, "under floor", "yellow")
     if best:
         return Standing(BEST, "best", "bold yellow")
-    return Standing(RIGHT, "tie" if view.ties_with_best(candidate) else "ok", "green")
+    return Standing(RIGHT, "tie" if view.session.ties_with_best(candidate) else "ok", "green")
 
 
 def call_standing(view: View, call: Call) -> Standing:
@@ -88,7 +88,7 @@ def percent(view: View, candidate: int | None) -> Text:
     measurement = view.session.measurement(candidate)
     if measurement and measurement.under_floor:
         return Text(SUSPECT + format_percent(speedup), "yellow")
-    sign = TIE if view.ties_with_best(candidate) else ""
+    sign = TIE if view.session.ties_with_best(candidate) else ""
     return Text(sign + format_percent(speedup), "green" if speedup >= 1 else "")
 
 

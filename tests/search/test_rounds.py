@@ -73,6 +73,7 @@ async def test_round_0_gives_up_in_the_end(folder, gpu_box):
         session = await gpu_box.step(folder)
     assert session.status.state is State.FAILED
     assert "3 tries" in session.status.reason
+    assert session.status.reason.endswith(session.calls[3].error)
 
 
 async def test_a_bad_problem_ends_the_search_before_any_call(folder):

@@ -1,6 +1,5 @@
 """The tabs of the source pane."""
 
-from kerneltui.candidate.plan import parse_plan
 from kerneltui.judge.judge import Judge
 from kerneltui.problem.source import read_problem
 from kerneltui.records.card import ASSUMED_GPU
@@ -10,7 +9,6 @@ from kerneltui.store.lease import Lease
 from kerneltui.store.live import Activity, Live
 from kerneltui.tui.pages import syntax
 from kerneltui.tui.pages.verdict import fault_lines
-from kerneltui.tui.tuned_source import with_defaults
 from tests.tui.sample import INFO, KERNEL, timed
 
 
@@ -131,10 +129,3 @@ def test_colours_fall_on_the_right_characters():
     assert coloured(listing[1]) == {"N": syntax.STYLES["function"], "4": syntax.STYLES["number"]}
     assert coloured(listing[-1])["__shared__"] == syntax.STYLES["cuda"]
     assert coloured(listing[-1])["*/"] == syntax.STYLES["comment"]
-
-
-def test_tuned_values_become_the_defaults():
-    source, left = with_defaults("// THREADS = [1]\n" + KERNEL, {"THREADS": 512, "GONE": 1})
-    assert parse_plan(source).tune["THREADS"] == [512, 256, 1024, 128]
-    assert source.startswith("// THREADS = [1]\n")
-    assert left == {"GONE": 1}

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import Candidate
+from kerneltui.search.tuned_source import with_defaults
 from kerneltui.store.session import Session
 from kerneltui.tui import terminal, wording
 from kerneltui.tui.dialogs.form import Field, Form
 from kerneltui.tui.safe import clean
-from kerneltui.tui.tuned_source import with_defaults
 from kerneltui.tui.workbench import Workbench
 
 

@@ -6,12 +6,12 @@ from kerneltui.candidate.files import read_candidate
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
 from kerneltui.search import control
+from kerneltui.search.tuned_source import with_defaults
 from kerneltui.tui.dialogs.chooser import Choice, FileChooser
 from kerneltui.tui.dialogs.editor import Writing
 from kerneltui.tui.dialogs.form import Form, model_field
 from kerneltui.tui.pages.verdict import fault_lines
 from kerneltui.tui.safe import clean
-from kerneltui.tui.tuned_source import with_defaults
 from kerneltui.tui.workbench import Workbench
 
 

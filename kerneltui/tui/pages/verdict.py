@@ -78,7 +78,7 @@ def _speed(view: View, candidate: int) -> list[Text]:
     rank = "none: it was not `ok` on this session's present device"
     if best and view.session.timing(candidate):
         rank = f"{view.ranking.order.index(candidate) + 1} of {len(view.ranking.order)}"
-        rank += f"; ties with #{best.id}, within the noise" * view.ties_with_best(candidate)
+        rank += f"; ties with #{best.id}, within the noise" * view.session.ties_with_best(candidate)
     baselines = (
         (f"torch {name}", f"{format_time(time)}  ({format_percent(time / timing.median_us)})")
         for name, time in measurement.baselines_us.items()
