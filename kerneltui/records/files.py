@@ -1,7 +1,8 @@
-"""Reading the text files that users name, however their editor saved them."""
+"""Reading text files however an editor saved them, and writing files whole."""
 
 import codecs
 import re
+import tempfile
 from pathlib import Path
 
 from kerneltui.records.errors import UserError
@@ -27,3 +28,16 @@ def decode(data: bytes) -> str:
         except UnicodeDecodeError:
             text = data.removeprefix(codecs.BOM_UTF8).decode("latin-1")
     return re.sub(r"\r\n?", "\n", text)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Another process sees the whole file or none of it."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as draft:
+            draft.write(data)
+        Path(draft.name).replace(path)
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {path}: {error.strerror}. Check the permissions and the free disk space."
+        ) from error
