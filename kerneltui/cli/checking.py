@@ -38,7 +38,9 @@ class Check:
     ) -> None:
         self._judge, self._files, self._defined = judge, files, defined
         self._tune_seconds, self._sanitize = tune_seconds, sanitize
-        self._sources = [read_python(f) if f.suffix == ".py" else read_candidate(f) for f in files]
+        self._sources = [
+            read_python(f) if f.suffix.lower() == ".py" else read_candidate(f) for f in files
+        ]
         self._best: Timing | None = None
         self._tuning = asyncio.Lock()  # each file gets its whole time
         tunables = [_tunables(source) for source in self._sources]

@@ -13,7 +13,7 @@ from kerneltui.device.emulator import build as emulator
 from kerneltui.judge.messages import Phase
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
-from kerneltui.records.files import write_atomically
+from kerneltui.records.files import write_whole
 from kerneltui.records.paths import cache_dir
 from kerneltui.records.problem import Scalar
 
@@ -68,7 +68,7 @@ class Handler:
         self._announce(Phase("compiling", limits.COMPILE_SECONDS, candidate_runs=True))
         content = make()
         with suppress(UserError, OSError):  # a cache that cannot be written only costs time
-            write_atomically(path, f"{digest(content)}\n".encode() + content)
+            write_whole(path, f"{digest(content)}\n".encode() + content)
             if random.random() < 0.01:
                 _prune(path.parent)
         return content

@@ -1,25 +1,17 @@
 """A model that is a folder: prompts are written to it, and anyone may write the answers."""
 
-import codecs
 import time
 from asyncio import sleep
 from pathlib import Path
 
 from kerneltui.llm.model import NO_USAGE, CallFailed, ModelUnavailable, OnText, Reply, Request
 from kerneltui.llm.replies import MAX_REPLY_CHARS, is_unfinished
+from kerneltui.records.files import decode
 from kerneltui.records.search import Usage
 
 _POLL_S = 0.2
 _BLANK = " \t\n\0"  # a file system may show a file that is not yet written as zeros
 _MAX_BYTES = 2 * MAX_REPLY_CHARS
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 
 
 class Mailbox:
@@ -113,18 +105,4 @@ def _read(path: Path) -> str:
         data = file.read(_MAX_BYTES + 1)
     if len(data) > _MAX_BYTES:
         raise CallFailed(f"mailbox/{path.name} is over {_MAX_BYTES // 10**6} MB: not an answer.")
-    return _decode(data).replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _decode(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, errors="replace")
-    even, odd = data[0::2].count(0), data[1::2].count(0)
-    if abs(even - odd) > len(data) // 4:  # UTF-16 with no mark: every other byte is zero
-        return data.decode("utf-16-be" if even > odd else "utf-16-le", errors="replace")
-    text = data.decode(errors="replace")
-    # Text in a Windows code page has stray bytes, and hardly ever a valid UTF-8 sequence.
-    if "\ufffd" in text and text.replace("\ufffd", "").isascii():
-        return data.decode("cp1252", errors="replace")
-    return text
+    return decode(data)

@@ -12,7 +12,7 @@ from kerneltui.problem.constants import assigned, constants
 from kerneltui.problem.source import parse_python
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
-from kerneltui.records.files import write_atomically
+from kerneltui.records.files import write_whole
 from kerneltui.records.paths import cache_dir
 from kerneltui.records.problem import PythonSource
 
@@ -30,7 +30,7 @@ def load_module(source: PythonSource, overrides: Mapping[str, str]) -> ModuleTyp
         if not (folder / name).resolve().is_relative_to(folder.resolve()):
             raise UserError(f"{source.main} comes with a file outside its folder: {name}.")
         # Triton and tracebacks need real files. A coding line would misdescribe UTF-8 text.
-        write_atomically(folder / name, _without_coding_line(text).encode())
+        write_whole(folder / name, _without_coding_line(text).encode())
     module = ModuleType(f"kerneltui_user_{folder.name}")
     module.__file__ = str(folder / source.main)
     vars(module)[_OVERRIDE] = lambda name: _override(name, overrides[name], vars(module))

@@ -2,7 +2,6 @@
 
 import ast
 import io
-import re
 import tokenize
 import warnings
 from collections.abc import Iterator, Sequence
@@ -80,7 +79,7 @@ def _read_text(path: Path) -> str:
     data = read_bytes(path)
     try:
         encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
-        return re.sub(r"\r\n?", "\n", data.decode(encoding))
+        return decode(data if encoding == "utf-8" else data.decode(encoding).encode())
     except (SyntaxError, UnicodeError):
         return decode(data)
 

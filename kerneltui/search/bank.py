@@ -9,11 +9,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from kerneltui.records.base import Record, digest
 from kerneltui.records.errors import UserError
+from kerneltui.records.files import write_whole
 from kerneltui.records.measurement import TunedValues
 from kerneltui.records.paths import bundled_kernels, data_dir
 from kerneltui.records.problem import ProblemInfo
 from kerneltui.records.search import BANK
-from kerneltui.store.files import write_whole
 
 BUNDLED_SIGNATURES = Path(__file__).with_name("bundled_signatures.json")
 _PLAN = re.compile(r"/\*\s*plan\b.*?\*/", re.S)

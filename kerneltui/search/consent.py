@@ -11,8 +11,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from kerneltui.records.base import Record, digest
+from kerneltui.records.files import write_whole
 from kerneltui.records.paths import bundled_kernels, data_dir
-from kerneltui.store.files import write_whole
 
 AUTO = "auto"
 CPU = "cpu"

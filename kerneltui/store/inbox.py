@@ -8,8 +8,8 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from kerneltui.records.commands import Command
+from kerneltui.records.files import write_whole
 from kerneltui.records.text import redact
-from kerneltui.store.files import write_whole
 
 
 class Inbox:

@@ -6,8 +6,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from kerneltui.records.base import Record
+from kerneltui.records.files import write_whole
 from kerneltui.records.text import redact
-from kerneltui.store.files import write_whole
 
 
 class Activity(Record):

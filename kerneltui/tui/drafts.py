@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple, cast, get_args
 
 from kerneltui.records.base import digest
-from kerneltui.records.files import decode
+from kerneltui.records.files import decode, write_whole
 from kerneltui.records.paths import data_dir
 from kerneltui.records.text import redact
-from kerneltui.store.files import write_whole
 from kerneltui.store.session import Session
 
 Kind = Literal["idea", "new_idea", "hint", "note", "kernel"]

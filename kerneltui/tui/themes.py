@@ -9,8 +9,8 @@ from textual.color import Color
 from textual.theme import BUILTIN_THEMES, Theme
 
 from kerneltui.records.errors import UserError
+from kerneltui.records.files import write_whole
 from kerneltui.records.paths import data_dir
-from kerneltui.store.files import write_whole
 
 DARK, LIGHT, TERMINAL = NAMES = ("dark", "light", "terminal")
 
