@@ -4,8 +4,8 @@
 requires = ["out.numel() == x.numel()", "COLS < 2 ** 30"]
 
 [tune]
-THREADS = [256, 1024, 512, 128]
-UNROLL = [2, 8, 4, 1]
+THREADS = [1024, 256, 512, 128]
+UNROLL = [8, 2, 4, 1]
 BACKWARDS = [1, 0]
 
 [define]
