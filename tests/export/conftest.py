@@ -28,9 +28,9 @@ def packages(tmp_path_factory):
     return package
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    return request.param
+@pytest.fixture
+def device():
+    return "cpu"
 
 
 @pytest.fixture

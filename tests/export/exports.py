@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy
+import pytest
 import torch
 
 from kerneltui.candidate.nvrtc import compile_source
@@ -22,6 +23,10 @@ from kerneltui.records.measurement import Measurement, Precision, Setup, Timing,
 
 CASES = Path(__file__).parent / "cases"
 PRETEND_CARD = ASSUMED_GPU.model_copy(update={"name": "Pretend H100"})
+
+on_a_card_too = pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+)
 
 
 def real_card():

@@ -1,4 +1,4 @@
-"""Calls that the kernel serves. Each runs on the emulator, and under the `gpu` marker on a card."""
+"""Calls that the kernel serves. Without a card, the emulator stands in for one."""
 
 import copy
 import pickle
@@ -8,13 +8,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from tests.export.exports import on_a_card_too
+
 SHAPE = (10, 256)
 
 
-def compiled(function, device="cpu", **options):
-    """Inductor is slow to build kernels of its own, so only a few tests on a card name theirs."""
+def compiled(function, backend="aot_eager", **options):
     torch.compiler.reset()
-    backend = "inductor" if device == "cuda" else "aot_eager"
     return torch.compile(function, fullgraph=True, backend=backend, **options)
 
 
@@ -23,6 +23,7 @@ def in_a_new_thread(model, *inputs):
         return pool.submit(torch.no_grad()(model.__call__), *inputs).result()
 
 
+@on_a_card_too
 def test_it_matches_the_original_on_every_call(load, device):
     _, model, original = load("scaled")
     assert list(model.state_dict()) == list(original.state_dict())
@@ -49,6 +50,7 @@ def test_it_runs_in_a_new_thread(load, device):
     assert_close(in_a_new_thread(model, x), original(x))
 
 
+@on_a_card_too
 def test_strided_and_misaligned_inputs_are_copied(load, device):
     _, model, original = load("scaled")
     strided = torch.randn(SHAPE[::-1], device=device).T
@@ -63,7 +65,7 @@ def test_an_update_in_place_reaches_the_caller(load, device, step, is_compiled):
     _, model, original = load("residual")
     x, whole = torch.randn(8, 128, device=device), torch.randn(8, 128 * step, device=device)
     expected, version = whole.clone(), whole._version
-    function = compiled(model, device if step == 1 else "cpu") if is_compiled else model
+    function = compiled(model) if is_compiled else model
     assert_close(function(x, whole[:, ::step]), original(x, expected[:, ::step]))
     assert_close(whole, expected)
     assert whole._version > version
@@ -72,7 +74,7 @@ def test_an_update_in_place_reaches_the_caller(load, device, step, is_compiled):
 def test_it_compiles_into_one_graph_with_the_operator(load, device):
     package, model, original = load("scaled")
     x = torch.randn(SHAPE, device=device)
-    assert_close(compiled(model, device)(x), original(x))
+    assert_close(compiled(model)(x), original(x))
     assert_close(compiled(model, dynamic=True)(x=x), original(x))
     for strict in (False, True):
         graph = torch.export.export(model, (x,), strict=strict).graph

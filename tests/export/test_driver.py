@@ -23,6 +23,7 @@ def test_the_enumerations_are_cudas():
     for name in ("MAX_DYNAMIC_SHARED_SIZE_BYTES", "NON_PORTABLE_CLUSTER_SIZE_ALLOWED"):
         assert getattr(gpu, name) == cuda.CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{name}"]
     assert cuda.CUtensorMapL2promotion(gpu.L2_PROMOTION_128B).name.endswith("L2_128B")
+    assert cuda.CUstreamCaptureMode(gpu.CAPTURE_MODE_RELAXED).name.endswith("RELAXED")
     for size, value in gpu.SWIZZLES.items():
         assert cuda.CUtensorMapSwizzle(value).name.endswith(f"_{size}B" if size else "NONE")
     for dtype, value in gpu.MAP_TYPES.items():

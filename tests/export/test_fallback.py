@@ -138,6 +138,7 @@ def for_another_card(tmp_path_factory):
         ("original/problem.py", "original/problem.py has changed"),
     ],
 )
+@exports.on_a_card_too
 def test_another_card_or_an_edited_copy(for_another_card, device, tmp_path, edited, cause):
     folder = tmp_path / f"copy_{tmp_path.name}"
     shutil.copytree(for_another_card, folder)

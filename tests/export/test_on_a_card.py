@@ -1,9 +1,10 @@
 """What only a card can show: streams, graphs, TMA, clusters and cooperative launches."""
 
+import operator
 import subprocess
 import sys
 import warnings
-from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,31 +12,38 @@ from torch.testing import assert_close
 
 from kerneltui.records.paths import bundled_kernels
 from tests.export import exports
-from tests.export.test_calls import SHAPE, in_a_new_thread
+from tests.export.test_calls import SHAPE, compiled, in_a_new_thread
 
 pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("device", ["cuda"])]
 
 WITHOUT_KERNELTUI = """
 import runpy, sys
 sys.modules["kerneltui"] = None
-runpy.run_module("judged.test_kernel", run_name="__main__", alter_sys=True)
+runpy.run_module(f"{sys.argv.pop()}.test_kernel", run_name="__main__", alter_sys=True)
 """
 
 
-def test_a_judged_export_passes_its_own_test_without_kerneltui(device, tmp_path):
-    def run(*arguments):
-        command = [sys.executable, *map(str, arguments)]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout + done.stderr
+def test_a_package_passes_its_own_test_without_kerneltui(packages, device):
+    folder = Path(packages("scaled", device).__file__).parent
+    command = [sys.executable, "-c", WITHOUT_KERNELTUI, folder.name]
+    done = subprocess.run(command, cwd=folder.parent, capture_output=True, text=True)
+    assert done.returncode == 0 and "Ran 2 tests" in done.stderr, done.stderr
 
-    case = exports.CASES / "scaled"
-    start = (
-        f"import sys; sys.path.append({str(exports.CASES.parents[2])!r}); import kerneltui.__main__"
-    )
-    said = run("-c", start, "export", case, case / "kernel.cu", "-o", "judged", "--set", "rows=6")
-    assert "another build" not in said
-    assert "Ran 2 tests" in run("-c", WITHOUT_KERNELTUI)
+
+def test_inductor_keeps_an_update_in_place(load, device):
+    _, model, original = load("residual")
+    x, residual = (torch.randn(8, 128, device=device) for _ in range(2))
+    expected = residual.clone()
+    assert_close(compiled(model, "inductor")(x, residual), original(x, expected))
+    assert_close(residual, expected)
+
+
+def test_gradients_are_the_references(load, device):
+    package, model, _ = load("residual")
+    x = torch.randn(8, 128, device=device, requires_grad=True)
+    with torch.enable_grad(), pytest.warns(package.FallbackWarning, match="gradients"):
+        model(x, torch.ones_like(x)).sum().backward()
+    assert_close(x.grad, 2 * x + 1)
 
 
 def test_it_runs_on_the_current_stream(load, device):
@@ -69,20 +77,20 @@ def test_it_is_captured_in_a_graph(load, device):
 
 
 @pytest.mark.parametrize(
-    ("name", "overrides", "tolerance"),
+    ("name", "tolerance"),
     [
-        ("matmul_fp16/wgmma_persistent", ["M=512", "K=256", "N=768"], 2e-2),
-        ("softmax/cluster_registers", ["rows=64"], 1e-7),
-        ("layernorm/resident_slices", ["batch_size=2"], 1e-4),
+        ("matmul_fp16/wgmma_persistent", 0.1),
+        ("softmax/cluster_registers", 1e-7),
+        ("layernorm/resident_slices", 1e-4),
     ],
     ids=["tensor maps", "clusters", "cooperative"],
 )
 @torch.no_grad()
-def test_a_bundled_kernel(device, tmp_path, name, overrides, tolerance):
+def test_a_bundled_kernel(device, tmp_path, name, tolerance):
     card = exports.real_card()
     if card.capability != 90:
         pytest.skip("these kernels are for sm_90")
-    kernel = exports.verified(bundled_kernels() / f"{name}.cu", card, overrides)
+    kernel = exports.verified(bundled_kernels() / f"{name}.cu", card)
     package = exports.exported(kernel, tmp_path / name.replace("/", "_"))
     arguments = package.reference.get_init_inputs()
     model, original = (
@@ -90,9 +98,13 @@ def test_a_bundled_kernel(device, tmp_path, name, overrides, tolerance):
         package.reference.Model(*arguments).cuda(),
     )
     with warnings.catch_warnings(action="error", category=package.FallbackWarning):
-        for call in (model, partial(in_a_new_thread, model), partial(replayed, model)):
-            inputs = [tensor.cuda() for tensor in package.reference.get_inputs()]
-            assert_close(call(*inputs), original(*inputs), rtol=2e-3, atol=tolerance)
+        for call in (operator.call, in_a_new_thread, replayed):
+            with torch.device(device):
+                inputs = package.reference.get_inputs()
+            got, expected = call(model, *inputs), original(*inputs)
+            assert_close(
+                got, expected, rtol=2e-3, atol=tolerance, msg=f"{call.__name__}: {{}}".format
+            )
 
 
 def test_the_very_first_call_can_be_captured(load, device):

@@ -3,10 +3,13 @@
 import dataclasses
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
+from typer.testing import CliRunner
 
 from kerneltui.candidate.nvrtc import compile_source
+from kerneltui.cli.main import app
 from kerneltui.export.package import export, export_candidate
 from kerneltui.export.verified import best_on_a_gpu, from_session
 from kerneltui.records.base import digest
@@ -90,6 +93,22 @@ def test_the_command_exports_the_best_on_a_card_without_torch(session, kernel, t
         assert (
             "import kerneltui" not in path.read_text() and "from kerneltui" not in path.read_text()
         )
+
+
+@pytest.mark.parametrize("verdict", [Verdict.OK, Verdict.WRONG])
+def test_a_file_is_judged_first(kernel, tmp_path, monkeypatch, verdict):
+    judge = mock.AsyncMock()
+    judge.__aenter__.return_value = judge
+    judge.card.return_value, judge.prepare.return_value = kernel.setup.card, kernel.setup
+    judge.measure.return_value = kernel.measurement.model_copy(update={"verdict": verdict})
+    monkeypatch.setattr("kerneltui.judge.judge.Judge", lambda *settings: judge)
+    words = ["export", CASE, CASE / "kernel.cu", "-o", tmp_path / "out", "--define", "THREADS=64"]
+    result = CliRunner().invoke(app, list(map(str, words)))
+    judge.measure.assert_awaited_once_with(kernel.source, {"THREADS": 64})
+    if verdict is Verdict.OK:
+        assert "THREADS = 64" in (tmp_path / "out" / "plan.py").read_text()
+    else:
+        assert "came out wrong" in str(result.exception) and not (tmp_path / "out").exists()
 
 
 def test_a_candidate_keeps_its_verdict_from_a_card(session, kernel):

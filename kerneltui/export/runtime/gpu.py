@@ -3,8 +3,8 @@
 import ctypes
 import functools
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy
@@ -16,6 +16,7 @@ from .records import Card, Launch, TensorMap
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
 L2_PROMOTION_128B = 2
+CAPTURE_MODE_RELAXED = 2
 SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 MAP_TYPES = {
     torch.int32: 3,
@@ -62,7 +63,7 @@ class Gpu:
         self._index, self._sm_count = device.index, card.sm_count
         self._module, self._context = cupy.cuda.Module(), ctypes.c_void_p()
         try:
-            with self.current():
+            with self.current(), _apart_from_capture():
                 self._module.load(cubin)
                 _driver("cuCtxGetCurrent", ctypes.byref(self._context))
         except cupy.cuda.driver.CUDADriverError as error:
@@ -81,7 +82,8 @@ class Gpu:
 
     def prepare(self, launch: Launch) -> tuple[Callable[..., None], int]:
         """CuPy's function, and how many blocks of this launch fit on the card at once."""
-        function = self._module.get_function(launch.symbol)
+        with _apart_from_capture():  # the driver loads a function when it is first asked for
+            function = self._module.get_function(launch.symbol)
         handle, count = ctypes.c_void_p(function.ptr), ctypes.c_int()
         _driver("cuFuncGetAttribute", ctypes.byref(count), MAX_DYNAMIC_SHARED_SIZE_BYTES, handle)
         if launch.shared > count.value:
@@ -121,6 +123,17 @@ class Gpu:
             return numpy.frombuffer(room.raw, words, count=1, offset=start).copy()
 
         return encode
+
+
+@contextmanager
+def _apart_from_capture() -> Iterator[None]:
+    """The first call may come while a CUDA graph is captured, which forbids allocating."""
+    mode = ctypes.c_int(CAPTURE_MODE_RELAXED)
+    _driver("cuThreadExchangeStreamCaptureMode", ctypes.byref(mode))
+    try:
+        yield
+    finally:
+        _driver("cuThreadExchangeStreamCaptureMode", ctypes.byref(mode))
 
 
 @functools.cache
