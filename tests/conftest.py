@@ -1,8 +1,12 @@
 import functools
+import importlib
+import resource
 import shutil
 import subprocess
 
 import pytest
+
+from kerneltui.judge import compiler, station
 
 
 @functools.cache
@@ -38,3 +42,36 @@ def private_machine(tmp_path_factory):
 def private_data(tmp_path_factory, monkeypatch):
     """One test's winners must not seed another's search."""
     monkeypatch.setenv("KERNELTUI_DATA_DIR", str(tmp_path_factory.mktemp("data")))
+
+
+class InProcess:
+    """Stands in for a fork server and its workers, which would import torch for each test."""
+
+    is_alive = True
+
+    def __init__(self, module):
+        self.module = module
+
+    async def spawn(self):
+        worker = InProcess(self.module)
+        worker.handler = importlib.import_module(self.module).Handler(lambda phase: None)
+        return worker
+
+    async def call(self, method, *arguments):
+        return getattr(self.handler, method)(*arguments)
+
+    async def end(self):
+        self.is_alive = False
+
+    close = end
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    import torch
+
+    monkeypatch.setattr(station, "ForkServer", InProcess)
+    monkeypatch.setattr(compiler, "ForkServer", InProcess)
+    monkeypatch.setattr(resource, "setrlimit", lambda *_: None)
+    with torch.no_grad():  # restores what the worker switches off
+        yield

@@ -1,46 +1,10 @@
 import asyncio
-import importlib
-import resource
 import textwrap
 
 import pytest
 
-from kerneltui.judge import compiler, station
 from kerneltui.judge.judge import Judge
 from kerneltui.records.problem import ProblemSource, PythonSource
-
-
-class InProcess:
-    """Stands in for a fork server and its workers, which would import torch for each test."""
-
-    is_alive = True
-
-    def __init__(self, module):
-        self.module = module
-
-    async def spawn(self):
-        worker = InProcess(self.module)
-        worker.handler = importlib.import_module(self.module).Handler(lambda phase: None)
-        return worker
-
-    async def call(self, method, *arguments):
-        return getattr(self.handler, method)(*arguments)
-
-    async def end(self):
-        self.is_alive = False
-
-    close = end
-
-
-@pytest.fixture
-def in_process(monkeypatch):
-    import torch
-
-    monkeypatch.setattr(station, "ForkServer", InProcess)
-    monkeypatch.setattr(compiler, "ForkServer", InProcess)
-    monkeypatch.setattr(resource, "setrlimit", lambda *_: None)
-    with torch.no_grad():  # restores what the worker switches off
-        yield
 
 
 def module_text(name, forward, init):

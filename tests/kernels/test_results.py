@@ -31,7 +31,7 @@ def portable(problem):
 
 
 @pytest.mark.parametrize("problem", bundled_names())
-async def test_portable_kernels_are_right_on_the_emulator(problem):
+async def test_portable_kernels_are_right_on_the_emulator(problem, in_process):
     async with Judge(read_problem(problem), device="cpu") as judge:
         for name, source in portable(problem).items():
             measured = await judge.measure(source)
@@ -39,7 +39,9 @@ async def test_portable_kernels_are_right_on_the_emulator(problem):
 
 
 @pytest.mark.parametrize("problem", RAGGED)
-async def test_portable_kernels_are_right_at_ragged_shapes_and_other_tuned_values(problem):
+async def test_portable_kernels_are_right_at_ragged_shapes_and_other_tuned_values(
+    problem, in_process
+):
     async with Judge(read_problem(problem, RAGGED[problem]), device="cpu") as judge:
         for name, source in portable(problem).items():
             tuned = {macro: values[1] for macro, values in parse_plan(source).tune.items()}
