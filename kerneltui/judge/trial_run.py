@@ -59,7 +59,7 @@ def _judge(arena: Arena, contender: Contender, goal: Goal) -> Outcome:
         if not goal.probe:
             examiner.try_every_kind()
             if all(trial.skipped for trial in examiner.trials):
-                reason = "no kind of input is conclusive at this precision; choose a stricter one"
+                reason = "on every kind of input, torch's own error is too large to judge by"
                 trials = tuple(examiner.trials)
                 return Outcome(Measurement(verdict=Verdict.UNJUDGED, reason=reason, trials=trials))
         return Outcome(_timed(arena, contender, examiner, goal))

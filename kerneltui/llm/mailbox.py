@@ -12,6 +12,11 @@ from kerneltui.records.search import Usage
 _POLL_S = 0.2
 _BLANK = " \t\n\0"  # a file system may show a file that is not yet written as zeros
 _MAX_BYTES = 2 * MAX_REPLY_CHARS
+# Without this, a coding agent tends to obey "reply with" and answer in its chat.
+_DELIVERY = (
+    "\n\n---\n\nIf you can write files, deliver that reply by saving it as `{answer}` in the "
+    "folder that holds this prompt, and do not repeat it in your chat: only the file is read.\n"
+)
 
 
 class Mailbox:
@@ -37,7 +42,8 @@ class Mailbox:
     def post(self, request: Request) -> None:
         """Write the prompt, unless it is there already."""
         path = self.prompt_path(request)
-        data = request.prompt.encode(errors="replace")
+        delivery = _DELIVERY.format(answer=self.answer_path(request).name)
+        data = (request.prompt + delivery).encode(errors="replace")
         try:
             if path.is_file() and path.read_bytes() == data:
                 return

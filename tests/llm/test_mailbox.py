@@ -29,7 +29,9 @@ def set_age(path, seconds):
 
 async def test_the_prompt_is_posted_once(mailbox, answer):
     [prompt] = answer.parent.iterdir()
-    assert (prompt.name, prompt.read_text("utf-8")) == ("0007-code.prompt.md", REQUEST.prompt)
+    asked, _, delivery = prompt.read_text("utf-8").rpartition("\n\n---\n\n")
+    assert (prompt.name, asked) == ("0007-code.prompt.md", REQUEST.prompt)
+    assert "0007-code.answer.md" in delivery
     inode = prompt.stat().st_ino
     mailbox.post(REQUEST)
     assert prompt.stat().st_ino == inode
