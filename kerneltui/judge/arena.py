@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from torch import Tensor
-
 from kerneltui.candidate.errors import KernelFault
 from kerneltui.device.base import Device
 from kerneltui.judge.buffers import Buffer
@@ -12,7 +10,7 @@ from kerneltui.judge.deviation import has_nan
 from kerneltui.judge.messages import FatalDraw, Findings, Phase, Task
 from kerneltui.problem.kinds import Kind
 from kerneltui.problem.load import is_out_of_memory
-from kerneltui.problem.reference import Reference
+from kerneltui.problem.reference import Nudge, Reference
 from kerneltui.problem.state import Tensors
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import TensorInfo
@@ -48,7 +46,7 @@ class Arena:
     def fill(self, kind: Kind, seed: int) -> None:
         self.inputs.fill(self.data, kind, seed)
 
-    def truth(self, kind: Kind, nudge: Callable[[Tensor], None] | None = None) -> Tensors:
+    def truth(self, kind: Kind, nudge: Nudge | None = None) -> Tensors:
         """On the data that is there now. Raises Undefined."""
         label = f"{kind.name} {sorted(self.inputs.domains.items())}"
         if label in self.task.fatal:

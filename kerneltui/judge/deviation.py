@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 _CHUNK = 1 << 26  # elements at a time, so that a 16 GiB tensor needs no float64 copies
-_LEAST_SCALE = 1e-31  # differences that underflow float32 are no errors
+LEAST_SCALE = 1e-31  # differences that underflow float32 are no errors
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def deviation(got: Tensor, truth: Tensor, sentinel: float | None = None) -> Devi
     is_plain = sentinel is None and size <= largest
     if not is_plain:
         size = math.hypot(*(_norm(t[_ordinary(t, largest, sentinel)]) for t in _chunks(truth)))
-    scale = max(size / math.sqrt(len(truth)), _LEAST_SCALE)
+    scale = max(size / math.sqrt(len(truth)), LEAST_SCALE)
     norms, peaks, places = [], [], []
     for got_part, truth_part in zip(_chunks(got), _chunks(truth), strict=True):
         exact = truth_part.double()

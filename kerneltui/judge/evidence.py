@@ -1,13 +1,14 @@
 """A contender's results on some draws of one kind, weighed against a precision class."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from kerneltui.judge import bounds, ties
+from kerneltui.judge import bounds, picks, ties
 from kerneltui.judge.arena import Arena, Undefined
 from kerneltui.judge.bounds import Bound
 from kerneltui.judge.deviation import Deviation, deviation
@@ -27,6 +28,7 @@ class Evidence:
     seeds: list[int]
     truth: Tensors
     _torch_errors: dict[Precision, dict[str, Deviation]] = field(default_factory=dict)
+    _own_truth: Tensors = field(default_factory=dict)  # from before it followed a contender's picks
 
     def deviation(self, name: str, got: Tensor) -> Deviation:
         return deviation(got, self.truth[name], self.arena.findings.sentinels.get(name))
@@ -52,8 +54,27 @@ class Evidence:
             # At the class of its own dtypes, the reference needs no further rounding.
             rounding = Precision.FP32 if precision is self.arena.findings.strictest else precision
             results = self.rerun(partial(self.arena.reference.rounded, self.arena.data, rounding))
-            self._torch_errors[precision] = {n: self.deviation(n, results[n]) for n in self.truth}
+            self._torch_errors[precision] = {
+                n: deviation(results[n], truth, self.arena.findings.sentinels.get(n))
+                for n, truth in (self._own_truth or self.truth).items()
+            }
         return self._torch_errors[precision][name]
+
+    def follow_picks(self, got: Tensors, precision: Precision) -> None:
+        """Where `topk` or `sort` could as well have given the contender's indices, they do."""
+        if not set(self.arena.info.ops) & set(picks.OPS):
+            return
+        whole = {name: tensor for name, tensor in got.items() if not tensor.is_floating_point()}
+        if all(torch.equal(tensor, self.truth[name]) for name, tensor in whole.items()):
+            return
+        offers = zip(*(t.view(len(self.seeds), -1) for t in whole.values() if len(t)), strict=True)
+
+        def followed() -> Tensors:
+            with picks.Following(next(offers), ties.NUDGE[precision]):
+                return self.arena.truth(self.kind)
+
+        with suppress(Undefined):
+            self._own_truth, self.truth = self.truth, self.rerun(followed)
 
     def settle_ties(self, name: str, got: Tensor, precision: Precision, worst: float) -> None:
         """Takes a disagreeing element as true if the reference gives it on nudged inputs."""

@@ -71,6 +71,8 @@ class Examiner:
         evidence = Evidence(arena, kind, list(results), joined(truths))
         got = joined(list(results.values()))
         del truths, results, truth
+        if not self._is_paper:
+            evidence.follow_picks(got, self.reached)
         weigh = self._weigh_as_the_paper if self._is_paper else self._weigh
         trials = [weigh(evidence, label, name, got[name]) for name in arena.checked]
         self.trials.append(max(trials, key=lambda trial: (not trial.skipped, trial.error or 0)))

@@ -1,5 +1,6 @@
 """Where a reference jumps, as argmax does at a tie, rounding decides, and either side is right."""
 
+import zlib
 from collections.abc import Iterator
 from functools import partial
 
@@ -16,7 +17,7 @@ _JUMPS = {
 }
 _INDEXING = {"gather", "index", "index_select", "embedding", "scatter"}
 # Far more than a class's rounding, so that whatever rounding can flip, a nudge flips too.
-_NUDGE = {Precision.FP32: 1e-5, Precision.TF32: 4e-3, Precision.FP16: 4e-3, Precision.BF16: 3e-2}
+NUDGE = {Precision.FP32: 1e-5, Precision.TF32: 4e-3, Precision.FP16: 4e-3, Precision.BF16: 3e-2}
 _PAIRS = 16
 
 
@@ -29,7 +30,7 @@ def can_jump(info: ProblemInfo, output: TensorInfo) -> bool:
 def nudges(precision: Precision) -> Iterator[list[partial[None]]]:
     """Opposite pairs of small random changes: one of each pair flips any two-way tie."""
     for seed in range(_PAIRS):
-        yield [partial(_nudge, seed, sign * _NUDGE[precision]) for sign in (1, -1)]
+        yield [partial(_nudge, seed, sign * NUDGE[precision]) for sign in (1, -1)]
 
 
 def disagreeing(got: Tensor, truth: Tensor, worst: float, scale: float) -> Tensor:
@@ -38,7 +39,8 @@ def disagreeing(got: Tensor, truth: Tensor, worst: float, scale: float) -> Tenso
     return ~((got - truth).abs() <= worst * (truth.abs() + scale)) & (got != truth)
 
 
-def _nudge(seed: int, size: float, tensor: Tensor) -> None:
-    generator = torch.Generator(tensor.device).manual_seed(seed)
+def _nudge(seed: int, size: float, name: str, tensor: Tensor) -> None:
+    # With the same noise, two inputs of one shape would never change places.
+    generator = torch.Generator(tensor.device).manual_seed(zlib.crc32(name.encode(), seed))
     noise = torch.randn(tensor.shape, device=tensor.device, generator=generator)
     tensor.addcmul_(tensor, noise, value=size)

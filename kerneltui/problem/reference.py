@@ -17,6 +17,8 @@ from kerneltui.problem.tracing import storage_of
 from kerneltui.records.measurement import Precision
 from kerneltui.records.problem import ProblemInfo, ProblemSource
 
+Nudge = Callable[[str, Tensor], None]
+
 
 class Reference:
     """Each run takes every input and parameter by name, and leaves them as they were.
@@ -35,9 +37,7 @@ class Reference:
         self.inputs = Inputs(self.problem, model, self.native.state, info)
         self.has_float64 = True
 
-    def truth(
-        self, data: Mapping[str, Tensor], nudge: Callable[[Tensor], None] | None = None
-    ) -> Tensors:
+    def truth(self, data: Mapping[str, Tensor], nudge: Nudge | None = None) -> Tensors:
         """`nudge` may first change each floating input in place."""
         instance = self._wide if self.has_float64 else self.native
         inputs = self.private_inputs(data)
@@ -46,7 +46,7 @@ class Reference:
                 dtype = torch.float64 if self.has_float64 else tensor.dtype
                 inputs[name] = tensor.to(dtype, copy=nudge is not None)
                 if nudge and self.inputs.structures[name].name != "discrete":
-                    nudge(inputs[name])
+                    nudge(name, inputs[name])
         exact = getattr(self.problem.module, "get_exact_output", None)
         with IEEE.applied(), in_float64(self._dtype) if self.has_float64 else nullcontext():
             return self._run(instance, data, inputs, exact and partial(exact, instance.model))
