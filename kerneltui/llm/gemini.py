@@ -3,6 +3,7 @@
 import json
 
 import httpx2
+import pydantic
 from google import genai
 from google.genai import interactions, types
 
@@ -13,6 +14,14 @@ from kerneltui.llm.transport import TIMEOUT, http_client, trusted_certificates
 from kerneltui.records.settings import Effort
 
 _FLAWS = dict.fromkeys(("incomplete", "requires_continuation", "budget_exceeded"), CUT_AT_LIMIT)
+# Given keywords, the SDK builds a pydantic class at each call to turn them into a request, which
+# doubles its cost. It takes any of its models that has a `body` as a finished request, and does
+# not export its own class for one.
+_Envelope = pydantic.create_model(
+    "_Envelope",
+    __base__=interactions.CreateModelInteraction.__bases__,
+    body=(interactions.CreateModelInteraction, ...),
+)
 
 
 class GeminiProvider:
@@ -42,12 +51,15 @@ class GeminiProvider:
         }
         if self._effort:
             config["thinking_level"] = self._effort
+        body = {
+            "model": self._model,
+            "input": request.prompt,
+            "generation_config": config,
+            "store": False,
+            "stream": True,
+        }
         async with self._create(
-            model=self._model,
-            input=request.prompt,
-            generation_config=config,
-            store=False,
-            stream=True,
+            request=_Envelope(body=body),
             automatic_continuation=False,  # each continuation would bill the input again
             timeout=TIMEOUT,
         ) as response:

@@ -89,8 +89,8 @@ class RemoteModel:
                         "Check the installation and any proxy or certificate variables, "
                         "then resume."
                     ) from None
-            # An SDK takes up to 25 ms to build a request. A round's calls pass here one at a time,
-            # so that other work runs between them.
+            # An SDK takes 10 ms or more to build a request. A round's calls pass here one at a
+            # time, so that other work runs between them.
             await asyncio.sleep(0)
             return provider
 
