@@ -111,7 +111,7 @@ class Job(Record):
 
 
 class Compared(Record):
-    """torch.compile has been timed for this setup, or has been tried and cannot be."""
+    """One try at timing torch.compile. The setup holds the times, if it gave any."""
 
     setup: str  # its key
     mode: CompileMode

@@ -20,6 +20,9 @@ Work = Literal["place", "verdict", "job", "baselines"]
 
 # So many failures of the machine in a row pause the search, before more tokens are spent on it.
 _UNJUDGED_IN_A_ROW = 3 * UNJUDGED_TRIES
+# torch.compile may fail for a cause that passes, so later engines try again, each of them once.
+COMPILE_TRIES = 3
+_LAST_BASELINE = {CompileMode.DEFAULT: "compile", CompileMode.MAX_AUTOTUNE: "max-autotune"}
 
 
 class Bench:
@@ -34,6 +37,7 @@ class Bench:
         self._parked: set[int] = set()  # compiled, and cannot be run here
         self._abandoned: set[int] = set()  # by the user, until the search is resumed
         self._unjudged_in_a_row = 0
+        self._compared: set[Compared] = set()  # begun by this engine
         self.backlog = Backlog(session)
 
     @property
@@ -87,6 +91,7 @@ class Bench:
         if not any(work == "job" for work, _ in self._crew.tasks) and (job := self._next_job()):
             self._crew.start(("job", job.id), self._do(job))
         if (due := self._comparison_due()) and self._place.vetted:
+            self._compared.add(due)
             self._crew.start(("baselines", 0), self._compare(due))
 
     def abandon(self) -> None:
@@ -120,8 +125,10 @@ class Bench:
         if not setup or setup.card.emulated or setup.fault or mode is CompileMode.OFF:
             return None
         due = Compared(setup=setup.key, mode=mode)
+        if _LAST_BASELINE[mode] in setup.baselines_us or ("baselines", 0) in self._crew.tasks:
+            return None
         return (
-            None if due in self._session.compared or ("baselines", 0) in self._crew.tasks else due
+            None if due in self._compared or self._session.compared[due] >= COMPILE_TRIES else due
         )
 
     def _start_placing(self) -> bool:
@@ -202,7 +209,9 @@ class Bench:
         draft.commit()
 
     async def _compare(self, due: Compared) -> None:
-        self._session.write(await (await self._place.judge()).baselines(due.mode), due)
+        setup = await (await self._place.judge()).baselines(due.mode)
+        times = self._session.setups[due.setup].baselines_us | setup.baselines_us
+        self._session.write(setup.model_copy(update={"baselines_us": times}), due)
 
     def _set_stage(self, candidate: int, stage: str) -> None:
         self._stages[candidate] = stage

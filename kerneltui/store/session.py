@@ -1,6 +1,6 @@
 """A session as it stands now: the latest revision of everything in its log."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Self
@@ -47,7 +47,7 @@ class Session:
         self.pending_calls: dict[int, Call] = {}
         self.jobs: dict[int, Job] = {}
         self.setups: dict[str, Setup] = {}  # every one that it has met, by key
-        self.compared: set[Compared] = set()
+        self.compared: Counter[Compared] = Counter()  # tries
         self.profiles: dict[int, Profile] = {}
         self.receipts: dict[str, Receipt] = {}
         self._measurements: dict[int, list[Measurement]] = defaultdict(list)
@@ -181,7 +181,7 @@ class Session:
             case Call():
                 self._take_call(record)
             case Compared():
-                self.compared.add(record)
+                self.compared[record] += 1
             case Job():
                 self.jobs[record.id] = record
             case Idea():

@@ -119,6 +119,7 @@ class Machine:
     gpu: Card | None = H100
     fault: Verdict | None = None
     gate: asyncio.Event | None = None  # awaited by each measurement
+    compile_fails: bool = False  # torch.compile gives no baseline
     asked: list[str] = field(default_factory=list)
 
     def __call__(self, problem, device="auto", precision=None):
@@ -179,6 +180,8 @@ class StandInJudge:
 
     async def baselines(self, mode):
         self._machine.asked.append("baselines")
+        if self._machine.compile_fails:
+            return self._setup.model_copy(update={"notes": ("torch.compile gave no baseline",)})
         return self._setup.model_copy(
             update={"baselines_us": {"eager": EAGER_US, "compile": 400.0}}
         )

@@ -8,6 +8,7 @@ from kerneltui.records import commands
 from kerneltui.records.measurement import Precision, Verdict
 from kerneltui.records.search import State
 from kerneltui.search import engine
+from kerneltui.search.bench import COMPILE_TRIES
 from kerneltui.search.control import choose_device, send
 from kerneltui.store.inbox import Inbox
 from tests.search.standins import (
@@ -134,3 +135,23 @@ async def test_all_that_the_prompt_offers_compiles(folder, gpu_box):
     async with Judge(PROBLEM) as judge:
         measurement = await judge.compile_only(source, {}, INFO, H100)
     assert measurement.verdict is Verdict.NEEDS_GPU, measurement.reason
+
+
+async def test_a_compiled_baseline_that_failed_is_tried_again_at_the_next_step(folder, gpu_box):
+    gpu_box.compile_fails = True
+    session = await gpu_box.step(new_session(folder, [kernel()]))
+    assert gpu_box.asked.count("baselines") == 1
+    assert "compile" not in session.setup.baselines_us
+    gpu_box.compile_fails = False
+    for _ in range(2):
+        session = await gpu_box.step(folder)
+    assert gpu_box.asked.count("baselines") == 2
+    assert (session.setup.baselines_us["compile"], session.setup.notes) == (400, ())
+
+
+async def test_a_compiled_baseline_that_keeps_failing_is_given_up(folder, gpu_box):
+    gpu_box.compile_fails = True
+    new_session(folder, [kernel()])
+    for _ in range(COMPILE_TRIES + 2):
+        await gpu_box.step(folder)
+    assert gpu_box.asked.count("baselines") == COMPILE_TRIES
