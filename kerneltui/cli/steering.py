@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -21,7 +21,7 @@ ParentOption = Annotated[
     int | None, typer.Option(metavar="CANDIDATE", help="Of any round. Default: the best.")
 ]
 HypothesisOption = Annotated[str | None, typer.Option(help="What to change, how, and why.")]
-CategoryOption = Annotated[Category | None, typer.Option()]
+CategoryOption = Annotated[Literal[Category, "none"] | None, typer.Option(help="What it is about.")]
 CountOption = Annotated[int | None, typer.Option(min=1, max=MAX_COUNT, help="How many.")]
 ModelOption = Annotated[str | None, typer.Option(metavar="SPEC", help="The model that writes it.")]
 StartOption = Annotated[
@@ -49,7 +49,10 @@ def add_idea(
 ) -> None:
     """Add your own idea to the current round."""
     command = commands.AddIdea(
-        title=title, hypothesis=hypothesis or "", category=category, parent=parent
+        title=title,
+        hypothesis=hypothesis or "",
+        category=None if category == "none" else category,
+        parent=parent,
     )
     _send(session, command, as_json)
 
@@ -57,7 +60,7 @@ def add_idea(
 def edit_idea(
     session: SessionArgument,
     idea: IdeaArgument,
-    title: str | None = None,
+    title: Annotated[str | None, typer.Option(help="The idea in a line.")] = None,
     hypothesis: HypothesisOption = None,
     category: CategoryOption = None,
     as_json: JsonOption = False,
@@ -65,7 +68,12 @@ def edit_idea(
     """Change an idea. If it is already branched, the edit becomes a new idea."""
     if title is None and hypothesis is None and category is None:
         raise UserError("Nothing to change: give --title, --hypothesis or --category.")
-    command = commands.EditIdea(idea=idea, title=title, hypothesis=hypothesis, category=category)
+    command = commands.EditIdea(
+        idea=idea,
+        title=title,
+        hypothesis=hypothesis,
+        category="" if category == "none" else category,
+    )
     _send(session, command, as_json)
 
 

@@ -13,11 +13,13 @@ Count = Annotated[int, Field(ge=1, le=MAX_COUNT)]
 
 
 class EditIdea(Record):
+    """A field that is None stays as it is. An empty hypothesis or category is cleared."""
+
     do: Literal["edit_idea"] = "edit_idea"
     idea: int
     title: str | None = None
     hypothesis: str | None = None
-    category: Category | None = None
+    category: Category | Literal[""] | None = None
 
 
 class AddIdea(Record):

@@ -51,6 +51,8 @@ def _carry_out(command: object, draft: Draft) -> str:
 def _edit_idea(command: commands.EditIdea, draft: Draft) -> str:
     idea = _idea(draft, command.idea)
     changes = command.model_dump(exclude={"do", "idea"}, exclude_none=True)
+    if command.category == "":
+        changes["category"] = None
     edited = idea.model_copy(update={**changes, "edited": True})
     _check_title(edited.title)
     if idea.state == "branched":  # its candidates were written from the old text

@@ -25,6 +25,6 @@ def parse(text: str) -> tuple[str, Category | None, str]:
     title, category, hypothesis = split(text)
     if not title:
         raise UserError("An idea needs a title.")
-    if category and category not in CATEGORIES:
+    if category not in (*CATEGORIES, "none", ""):
         raise UserError(f"'{category}' is not a category. Use {', '.join(CATEGORIES)}, or none.")
-    return title, cast(Category | None, category or None), hypothesis.strip()
+    return title, cast(Category, category) if category in CATEGORIES else None, hypothesis.strip()

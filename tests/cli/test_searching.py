@@ -83,6 +83,8 @@ def test_a_script_can_review_and_steer_a_mailbox_search():
     cli("idea edit s 2 --hypothesis", "Use float4")
     cli("idea drop s 3")
     assert cli("idea add s Mine --category async --json")["ideas"] == [4]
+    cli("idea edit s 4 --category none")
+    assert cli("show s --json")["ideas"][3]["category"] is None
     cli("note s", "No PTX")
     cli("pin s 1")
     cli("branch s 2 --count 2 --no-start")

@@ -166,3 +166,10 @@ async def test_an_idea_added_before_the_start_or_after_the_end_is_branched(folde
     assert (await gpu_box.step(folder, REVIEW)).status.state is State.REVIEW
     await gpu_box.step(folder)
     assert "Late" in prompts(folder)[0].read_text()
+
+
+async def test_an_edit_keeps_the_category_unless_it_clears_it(steer):
+    session = await steer(
+        commands.EditIdea(idea=2, title="Tile twice"), commands.EditIdea(idea=3, category="")
+    )
+    assert [session.ideas[number].category for number in (2, 3)] == ["memory", None]

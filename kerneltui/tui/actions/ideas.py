@@ -44,7 +44,9 @@ def revision(bench: Workbench, number: int) -> Writing:
 
     def submit(text: str) -> None:
         title, category, hypothesis = idea_text.parse(text)
-        edit = commands.EditIdea(idea=number, title=title, category=category, hypothesis=hypothesis)
+        edit = commands.EditIdea(
+            idea=number, title=title, category=category or "", hypothesis=hypothesis
+        )
         bench.send(edit, draft=draft, then=bench.go_to_new)
 
     original = idea_text.compose(idea.title, idea.category, idea.hypothesis)
