@@ -9,12 +9,9 @@ def floor_us(info: ProblemInfo, card: Card, precision: Precision) -> float | Non
     if not card.copy_gbps:
         return None
     rates = card.matmul_tflops
-    if precision is Precision.FP32:
-        # Three products of split operands, TF32 or scaled float16, are as exact.
-        tflops = max(rates["fp32"], rates["tf32"] / 3, rates["fp16"] / 3)
-
-    else:
-        tflops = rates.get(precision.value, rates["fp16"])
+    # Scaled float16 operands are as exact as TF32, and three products of them as float32.
+    products = 3 if precision is Precision.FP32 else 1
+    tflops = max(rates["fp32"], max(rates["tf32"], rates["fp16"], rates["bf16"]) / products)
     return max(info.bytes / card.copy_gbps / 1e3, info.flops / tflops / 1e6)
 
 

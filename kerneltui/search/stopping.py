@@ -3,6 +3,9 @@
 from kerneltui.records.text import format_percent
 from kerneltui.store.session import Session
 
+# A kernel this far under the floor has saved work, so the floor says nothing of what is left.
+_FLOOR_DISPROVED = 1.1
+
 
 def stop_reason(session: Session, finished: int) -> str:
     """Why no round follows round `finished`; empty if one does."""
@@ -21,7 +24,7 @@ def _good_enough(session: Session, finished: int) -> str:
     if settings.target and (measurement.speedup or 0) >= settings.target:
         return f"It reached the target of {format_percent(settings.target)} of torch (--target)."
     share = None if measurement.emulated else measurement.floor_share
-    if settings.near_floor and share and share >= settings.near_floor:
+    if settings.near_floor and share and settings.near_floor <= share <= _FLOOR_DISPROVED:
         return f"The best runs at {format_percent(share)} of the floor's speed (--near-floor)."
     if settings.patience and settings.patience <= finished - best.round:
         return f"It reached a plateau: no new best since round {best.round} (--patience)."

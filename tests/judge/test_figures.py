@@ -31,7 +31,7 @@ def test_a_difference_within_the_noise_is_a_tie():
     [
         (work(bytes=3 * 10**9, flops=10**9), Precision.FP32, 1000),
         (work(bytes=10**6, flops=9 * 10**10), Precision.FP32, 300),
-        (work(bytes=10**6, flops=9 * 10**10), Precision.TF32, 225),
+        (work(bytes=10**6, flops=9 * 10**10), Precision.TF32, 100),
         (work(bytes=10**6, flops=9 * 10**10), Precision.FP16, 100),
     ],
 )

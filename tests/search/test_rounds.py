@@ -131,7 +131,11 @@ async def test_the_ideas_prompt_carries_the_card_and_the_seeds_diagnosis(folder,
 
 @pytest.mark.parametrize(
     ("time_us", "settings", "flag"),
-    [(400, {"target": 2.0}, "--target"), (10.1, {}, "--near-floor")],
+    [
+        (400, {"target": 2.0}, "--target"),
+        (10.1, {}, "--near-floor"),
+        (5, {"rounds": 0}, "--rounds"),
+    ],
 )
 async def test_it_stops_when_good_enough_unless_told_to_go_on(
     folder, gpu_box, time_us, settings, flag
