@@ -17,6 +17,7 @@ from kerneltui.problem.state import Tensors
 from kerneltui.records.measurement import Precision
 
 _FEW_DISAGREEMENTS = 32
+_LOGARITHMS = {"log", "log1p", "log2", "log10"}
 
 
 @dataclass
@@ -59,6 +60,12 @@ class Evidence:
                 for n, truth in (self._own_truth or self.truth).items()
             }
         return self._torch_errors[precision][name]
+
+    def overflowed(self, name: str, place: int) -> bool:
+        """Whether an infinity there can be that of `log(exp(1000))`, which a kernel may avoid."""
+        is_extreme = self.kind.scale > 1 or bool(self.kind.shift)
+        takes_a_log = bool(set(self.arena.info.ops) & _LOGARITHMS)
+        return is_extreme and takes_a_log and bool(self.truth[name][place].double().isinf())
 
     def follow_picks(self, got: Tensors, precision: Precision) -> None:
         """Where `topk` or `sort` could as well have given the contender's indices, they do."""

@@ -131,6 +131,8 @@ class Examiner:
         # However loose the bound, NaN is wrong where torch at this precision is finite.
         if bound.is_loose and (error.is_finite or bounds.UNBOUNDED.worst in bound):
             return Trial(kind=label, skipped=_why_loose(bound, precision))
+        if evidence.overflowed(name, error.place) and got[error.place].isfinite():
+            return Trial(kind=label, skipped="the reference overflows, even in float64")
         self.trials.append(Trial(kind=label, error=error.norm, bound=bound.norm))
         raise WrongResult(
             self._mismatch(evidence, label, name, got, error.place)

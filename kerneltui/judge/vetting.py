@@ -19,6 +19,7 @@ from kerneltui.problem.state import Tensors
 from kerneltui.records.measurement import Precision
 
 _DOMAINS: tuple[Domain, ...] = ("positive", "between 0 and 1", "as given")
+_ARCS = {"asin", "acos", "atanh", "erfinv"}
 _SAMPLE = 1 << 20
 _LEAST_SENTINEL = 1e4
 
@@ -67,7 +68,8 @@ def _find_domains(arena: Arena) -> list[str]:
         return []
     names = [tensor.name for tensor in arena.info.inputs if arena.inputs.is_free(tensor.name)]
     names += [PARAMETERS] if arena.info.parameters else []
-    for domain in _DOMAINS:
+    is_an_arc = bool(set(arena.info.ops) & _ARCS)
+    for domain in ("between -1 and 1", *_DOMAINS) if is_an_arc else _DOMAINS:
         domains.update(dict.fromkeys(names, domain))
         if _answer(arena, NORMAL) is not None:
             break
@@ -82,7 +84,8 @@ def _find_domains(arena: Arena) -> list[str]:
 
 
 def _check_it_repeats(arena: Arena) -> None:
-    for kind in arena.inputs.kinds[:2]:
+    # A random start can be forgotten on some inputs and kept on others, as by an LSTM.
+    for kind in arena.inputs.kinds[: None if arena.info.random_modules else 2]:
         first, second = (_answer(arena, kind, luck=luck) for luck in (1, 2))
         if first is not None and second is not None and _differ(arena, first, second):
             modules = ", ".join(arena.info.random_modules[:3])

@@ -5,21 +5,27 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
-_CASTS = (torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16)
+_CASTS = (Tensor.float, Tensor.half, Tensor.bfloat16)
+_CONVERSIONS = (*_CASTS, Tensor.double, Tensor.to, Tensor.type, Tensor.type_as)
 _RMS_NORMS = (torch.nn.functional.rms_norm, torch.rms_norm)
 
 
 @contextmanager
-def in_float64(native: torch.dtype) -> Iterator[None]:
-    """Constants that depend on the dtype keep the values that they have in `native`."""
+def in_float64(native: torch.dtype, cast_copies: Callable[[Tensor], bool]) -> Iterator[None]:
+    """Constants that depend on the dtype keep the values that they have in `native`.
+
+    `cast_copies` says whether a cast of that tensor must still copy it, as it did between types.
+    """
     default, finfo = torch.get_default_dtype(), torch.finfo
     torch.set_default_dtype(torch.float64)
     torch.finfo = lambda dtype=default: finfo(native if dtype is torch.float64 else dtype)  # type: ignore[assignment,misc]
     try:
-        with _Promote(finfo(torch.float64 if native is torch.float64 else torch.float32).eps):
+        rms_eps = finfo(torch.float64 if native is torch.float64 else torch.float32).eps
+        with _Promote(rms_eps, cast_copies):
             yield
     finally:
         torch.finfo = finfo  # type: ignore[misc]
@@ -27,20 +33,24 @@ def in_float64(native: torch.dtype) -> Iterator[None]:
 
 
 class _Promote(TorchFunctionMode):
-    def __init__(self, rms_eps: float) -> None:
+    def __init__(self, rms_eps: float, cast_copies: Callable[[Tensor], bool]) -> None:
         super().__init__()
-        self._rms_eps = rms_eps
+        self._rms_eps, self._cast_copies = rms_eps, cast_copies
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
+        result = self._run(func, args, kwargs or {})
+        is_idle_cast = func in _CONVERSIONS and result is args[0] and result.is_floating_point()
+        return result.clone() if is_idle_cast and self._cast_copies(result) else result
+
+    def _run(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         if func in _CASTS:
             return args[0].double()
         if func in _RMS_NORMS:
             eps = args[3] if len(args) > 3 else kwargs.get("eps")
             args, kwargs = args[:3], {**kwargs, "eps": self._rms_eps if eps is None else eps}
-        reinterprets = func is torch.Tensor.view and isinstance(args[-1], torch.dtype)
+        reinterprets = func is Tensor.view and isinstance(args[-1], torch.dtype)
         if reinterprets and (args[0].is_floating_point() or args[-1].is_floating_point):
             raise TypeError("it reinterprets the bits of floats")
         args = [_promoted(argument) for argument in args]
@@ -50,6 +60,6 @@ class _Promote(TorchFunctionMode):
 def _promoted(argument: object) -> object:
     if isinstance(argument, torch.dtype) and argument in _NARROW:
         return torch.float64
-    if isinstance(argument, torch.Tensor) and argument.dtype in _NARROW:
+    if isinstance(argument, Tensor) and argument.dtype in _NARROW:
         return argument.double()  # a global, say, which converting the module did not reach
     return argument

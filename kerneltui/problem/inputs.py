@@ -18,7 +18,7 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemInfo
 
 # Where a tensor must lie for the reference to be defined. All the parameters share one entry.
-Domain = Literal["positive", "between 0 and 1", "as given"]
+Domain = Literal["positive", "between 0 and 1", "between -1 and 1", "as given"]
 PARAMETERS = "the parameters"
 MOST_DRAWS = 8  # of one kind
 
@@ -91,6 +91,8 @@ class Inputs:
             tensor.abs_().clamp_(min=torch.finfo(tensor.dtype).tiny)
         elif domain == "between 0 and 1":
             tensor.sigmoid_().clamp_(0.01, 0.99)
+        elif domain == "between -1 and 1":
+            tensor.tanh_().clamp_(-0.99, 0.99)
         if structure.impose:
             tensor.copy_(structure.impose(tensor))
 

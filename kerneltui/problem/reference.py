@@ -11,7 +11,7 @@ from torch import Tensor
 from kerneltui.problem.exact import in_float64
 from kerneltui.problem.inputs import Inputs
 from kerneltui.problem.instance import Instance, Problem, named_outputs
-from kerneltui.problem.rounding import EVERYWHERE, IEEE, Rounding, Tf32
+from kerneltui.problem.rounding import EVERYWHERE, IEEE, RUNNING_PRODUCTS, AnyOrder, Rounding, Tf32
 from kerneltui.problem.state import Tensors
 from kerneltui.problem.tracing import storage_of
 from kerneltui.records.measurement import Precision
@@ -36,6 +36,8 @@ class Reference:
         self.native = Instance(model, self.arguments, device)
         self.inputs = Inputs(self.problem, model, self.native.state, info)
         self.has_float64 = True
+        stored = (tensor.dtype for tensor in info.tensors.values() if "float" in tensor.dtype)
+        self._mixes_dtypes = len({*stored, *info.float_dtypes}) > 1
 
     def truth(self, data: Mapping[str, Tensor], nudge: Nudge | None = None) -> Tensors:
         """`nudge` may first change each floating input in place."""
@@ -48,7 +50,14 @@ class Reference:
                 if nudge and self.inputs.structures[name].name != "discrete":
                     nudge(name, inputs[name])
         exact = getattr(self.problem.module, "get_exact_output", None)
-        with IEEE.applied(), in_float64(self._dtype) if self.has_float64 else nullcontext():
+        updated = {storage_of(inputs[name]) for name in self.info.updated_inputs}
+
+        def cast_copies(tensor: Tensor) -> bool:
+            """Or `x.float().mul_(2)` would change x."""
+            return self._mixes_dtypes and storage_of(tensor) not in updated
+
+        widened = in_float64(self._dtype, cast_copies) if self.has_float64 else nullcontext()
+        with IEEE.applied(), widened:
             return self._run(instance, data, inputs, exact and partial(exact, instance.model))
 
     def default(self, data: Mapping[str, Tensor]) -> Tensors:
@@ -59,7 +68,8 @@ class Reference:
         """torch's run at a precision class; `fp32` is IEEE arithmetic in the problem's dtypes."""
         is_ieee = precision is Precision.FP32
         flags, rounding = (IEEE, nullcontext()) if is_ieee else (EVERYWHERE, Rounding(precision))
-        with flags.applied(), rounding:
+        products = AnyOrder() if set(self.info.ops) & set(RUNNING_PRODUCTS) else nullcontext()
+        with flags.applied(), rounding, products:
             return self._run(self.native, data, self.private_inputs(data))
 
     def private_inputs(self, data: Mapping[str, Tensor]) -> Tensors:

@@ -12,7 +12,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from kerneltui.records.measurement import Precision
 
 HALF_DTYPES = {Precision.FP16: torch.float16, Precision.BF16: torch.bfloat16}
+RUNNING_PRODUCTS = ("prod", "cumprod")
 
+_LOG_RANGE = (-87.3, 88.7)  # of normal float32 values
+_CHUNK = 1 << 26
 _PRODUCT_WORDS = (
     "mm",
     "mv",
@@ -79,3 +82,31 @@ class Rounding(TorchDispatchMode):
         if tensor.dtype is not torch.float32:
             return tensor
         return (tensor.view(torch.int32) + 0x1000).bitwise_and_(-0x2000).view(torch.float32)
+
+
+class AnyOrder(TorchDispatchMode):  # type: ignore[no-untyped-call]
+    """A product is NaN if it leaves float32's range and comes back, since a kernel's cannot.
+
+    torch's may, by the luck of its order, or by accumulating in float64, as it does on a CPU.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        is_product = func.overloadpacket.__name__ in RUNNING_PRODUCTS
+        if not is_product or not result.is_floating_point() or args[0].numel() < 2:
+            return result
+        lines = args[0].movedim(args[1], -1) if len(args) > 1 else args[0].flatten()
+        length = lines.shape[-1]
+        parts = lines.reshape(-1, length).split(max(1, _CHUNK // length))
+        return result.fill_(torch.nan) if any(map(_comes_back, parts)) else result
+
+
+def _comes_back(lines: Tensor) -> bool:
+    least, most = _LOG_RANGE
+    logs = lines.float().abs().log_().cumsum(1)
+    overflowed = (logs.cummax(1).values > most) & (logs < most)
+    vanished = (logs.cummin(1).values < least) & (logs > least / 2)
+    return bool((overflowed | vanished).any())

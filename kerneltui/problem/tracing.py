@@ -35,13 +35,15 @@ class Trace(TorchDispatchMode):
         self.module = ""  # the one that is running
         self.muted = False
 
-    def note(self, name: str, operands: Any, flops: int, reduction: int) -> None:
-        tensors = _tensors(operands)
+    def note(self, name: str, operands: Any, flops: int, reduction: int, result: Any = ()) -> None:
+        tensors = _tensors((operands, result))
         self.ops.append(name)
         self.flops += flops
         self.longest_reduction = max(self.longest_reduction, reduction)
         self.read.update(map(storage_of, tensors))
-        self.float_dtypes.update(t.dtype for t in tensors if t.is_floating_point())
+        # An operand that is widened, as by `.float()`, is only stored in its type.
+        made = [t.dtype for t in _tensors(result) if t.is_floating_point()]
+        self.float_dtypes.update(made or (t.dtype for t in tensors if t.is_floating_point()))
 
     def note_random(self, name: str) -> None:
         self.random.append(self.module or name)
@@ -57,7 +59,7 @@ class Trace(TorchDispatchMode):
             return result
         count: Any = flop_registry.get(func.overloadpacket)
         flops = count(*args, **kwargs, out_val=result) if count else 0
-        self.note(name.removesuffix("_"), (args, result), flops, _reduction(name, args, result))
+        self.note(name.removesuffix("_"), args, flops, _reduction(name, args, result), result)
         given = {
             **dict(zip((a.name for a in func._schema.arguments), args, strict=False)),
             **kwargs,

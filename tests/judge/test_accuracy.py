@@ -6,6 +6,7 @@ from kerneltui.records.measurement import Precision
 
 MATRICES = "torch.randn(24, 256), torch.randn(256, 40)"
 SYMMETRIC = "(lambda a: a + a.T)(torch.rand(32, 32)), torch.rand(32, 32)"
+HALF_AND_FLOAT = "torch.rand(99).half(), torch.rand(99)"
 BATCH_NORM = "self.bn = nn.BatchNorm1d(64).eval()"
 TF32 = "cut = lambda t: (t.view(torch.int32) & -8192).view(torch.float32); cut(x) @ cut(y)"
 LAST_MAXIMUM = "63 - x.flip(1).argmax(1)"
@@ -129,6 +130,40 @@ def verdicts(results):
             "x.clamp(min=0)",
             "x.abs()",
             id="a generator of its own",
+        ),
+        pytest.param(
+            {"forward": "h = x.float(); h *= h; x + h.half()", "inputs": "torch.rand(99).half()"},
+            "x + x * x",
+            "2 * x * x",
+            id="a cast is a copy",
+        ),
+        pytest.param(
+            {"forward": "y.float().add_(x); y.half()", "inputs": HALF_AND_FLOAT},
+            "y += x; y.half()",
+            "(y + x).half()",
+            id="a cast to its own type is not",
+        ),
+        pytest.param(
+            {"forward": "x.float() * y", "inputs": HALF_AND_FLOAT},
+            "y * x",
+            "(x * y.half()).float()",
+            id="float16 that is only stored",
+        ),
+        pytest.param(
+            {"forward": "(1 + x.exp()).log()"},
+            "F.softplus(x)",
+            "F.softplus(x, threshold=5)",
+            id="the reference overflows in float64",
+        ),
+        pytest.param(
+            {"forward": "x.cumprod(1)", "inputs": "torch.rand(64, 512)"},
+            "torch.from_numpy(x.numpy().cumprod(1))",
+            "x.cumprod(1).masked_fill(torch.arange(512) > 500, 0)",
+            id="a running product in float32",
+            marks=pytest.mark.filterwarnings("ignore::RuntimeWarning"),
+        ),
+        pytest.param(
+            {"forward": "x.asin()"}, "x.double().asin().float()", "x.abs().asin()", id="an arc"
         ),
     ],
 )

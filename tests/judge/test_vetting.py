@@ -17,12 +17,12 @@ from kerneltui.problem.reference import Reference
         ({"forward": "F.layer_norm(x, [64]).mean(1)"}, ["constant"]),
         ({"forward": "x + torch.randn_like(x)"}, ["random", "randn", "inputs of forward"]),
         ({"forward": "F.dropout(x, 0.1)"}, ["random"]),
+        ({"forward": "x + (x > 500) * torch.randn_like(x)"}, ["random"]),
         ({"forward": "self.d(x)", "init": "self.d = nn.Dropout(0.1)"}, ["Dropout (d)", "--eval"]),
         ({"forward": "(-x.abs() - 1).log()"}, ["never finite"]),
         ({"forward": "x.abs() / 0"}, ["never finite"]),
         ({"forward": "(x + 1e13) - 1e13"}, ["rounding error"]),
     ],
-    ids=range(9),
 )
 def test_a_bad_problem_is_refused_with_its_cause(judged, problem, solution, reference, causes):
     setup, result = judged(problem(**reference), solution("x"))
