@@ -89,6 +89,8 @@ def caveats(contents: Contents) -> Iterator[str]:
         yield f"The kernel never reads {', '.join(sorted(ignored))}: other values change nothing."
     if measurement.precision is Precision.PAPER:
         yield "It was only checked by allclose at 1e-2 on the given inputs, which proves little."
+    if measurement.under_floor:
+        yield "Its time is under the floor, faster than the card should allow: doubt it."
     if measurement.fingerprint != contents.compiled.fingerprint:
         yield (
             "This is another build than the one that was judged, as happens with another version "

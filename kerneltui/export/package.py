@@ -6,22 +6,17 @@ from pathlib import Path
 from kerneltui.candidate.errors import CandidateError
 from kerneltui.export.contents import Contents, caveats, package_files
 from kerneltui.export.destination import check_destination, write_files
-from kerneltui.export.verified import Verified, from_session
+from kerneltui.export.verified import Verified
 from kerneltui.judge.compiler import Compiled, Compiler
 from kerneltui.judge.workers import WorkerLost
 from kerneltui.records.errors import UserError
-from kerneltui.store.session import Session
-
-
-def export_candidate(
-    session: Session, candidate: int, folder: Path, *, force: bool = False
-) -> None:
-    """Blocks while it compiles, so call it from a thread in an app. Raises UserError."""
-    export(from_session(session, candidate), folder, force=force)
 
 
 def export(verified: Verified, folder: Path, *, force: bool = False) -> list[str]:
-    """Returns what its user should know before relying on it. The README says the same."""
+    """Returns what its user should know before relying on it. The README says the same.
+
+    Blocks while it compiles, so call it from a thread in an app.
+    """
     check_destination(folder, force)
     contents = Contents(verified, asyncio.run(_compile(verified)), folder.resolve().name)
     write_files(folder, package_files(contents), force)

@@ -17,7 +17,7 @@ _FLAWS = dict.fromkeys(("incomplete", "requires_continuation", "budget_exceeded"
 # Given keywords, the SDK builds a pydantic class at each call to turn them into a request, which
 # doubles its cost. It takes any of its models that has a `body` as a finished request, and does
 # not export its own class for one.
-_Envelope = pydantic.create_model(
+_Envelope: type[pydantic.BaseModel] = pydantic.create_model(
     "_Envelope",
     __base__=interactions.CreateModelInteraction.__bases__,
     body=(interactions.CreateModelInteraction, ...),

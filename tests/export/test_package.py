@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from kerneltui.candidate.nvrtc import compile_source
 from kerneltui.cli.main import app
-from kerneltui.export.package import export, export_candidate
+from kerneltui.export.package import export
 from kerneltui.export.verified import best_on_a_gpu, from_session
 from kerneltui.records.base import digest
 from kerneltui.records.card import EMULATOR
@@ -123,7 +123,7 @@ def test_a_candidate_keeps_its_verdict_from_a_card(session, kernel):
 )
 def test_only_what_was_ok_on_a_card_is_exported(session, tmp_path, candidate, cause):
     with pytest.raises(UserError, match=cause):
-        export_candidate(session, candidate, tmp_path / "out")
+        export(from_session(session, candidate), tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 

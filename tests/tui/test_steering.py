@@ -157,11 +157,13 @@ async def test_copy_and_save(opened, small):
 async def test_export(opened, small):
     async with opened(small.folder) as user:
         await user.select(5)
-        await user.press("x", "enter")
-        await user.until(lambda: any(toast.severity == "error" for toast in user.toasts))
-        assert not Path("softmax_5").exists()
+        await user.press("x")
+        await user.is_told("Only a kernel that was ok on a GPU")
         await user.press("*", "x", "enter")
         await user.is_told("Exported to softmax_3")
+        await user.is_told("another build than the one that was judged")
+        await user.press("x", "enter")
+        await user.sees("Export #3")  # the folder is taken, so the form stays open to name another
     assert any("// Version 3." in path.read_text() for path in Path("softmax_3").rglob("*.cu"))
 
 

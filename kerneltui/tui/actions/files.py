@@ -4,10 +4,11 @@ import os
 import re
 from pathlib import Path
 
+from kerneltui.export.destination import check_destination
+from kerneltui.export.verified import from_session
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import Candidate
 from kerneltui.search.tuned_source import with_defaults
-from kerneltui.store.session import Session
 from kerneltui.tui import terminal, wording
 from kerneltui.tui.dialogs.form import Field, Form
 from kerneltui.tui.safe import clean
@@ -45,20 +46,24 @@ async def save(bench: Workbench) -> None:
 
 
 async def export(bench: Workbench) -> None:
-    candidate, origin = bench.candidate(), bench.view.session.folder
+    candidate = bench.candidate()
+    verified = from_session(bench.view.session, candidate.id)
 
     def submit(values: dict[str, str]) -> None:
         folder = _path_from(values["folder"])
 
-        def work() -> None:
-            from kerneltui.export.package import export_candidate
+        def work() -> list[str]:
+            from kerneltui.export import package
 
-            with Session(origin) as session:  # the screen's own keeps changing
-                export_candidate(session, candidate.id, folder)
+            return package.export(verified, folder)
 
+        def report(caveats: list[str]) -> None:
+            done = f"Exported to {folder}. Its README says how to use and test it."
+            bench.shell.tell("\n".join([done, *caveats]), "warning" if caveats else "information")
+
+        check_destination(folder, force=False)
         bench.shell.tell(f"Exporting #{candidate.id}…")
-        done = f"Exported to {folder}. Its README says how to use it, and its limits."
-        bench.in_background(work, lambda _: bench.shell.tell(done))
+        bench.in_background(work, report)
 
     fields = [Field("folder", _stem(bench, candidate))]
     await bench.app.push_screen(Form(f"Export #{candidate.id} as a torch op", fields, submit))
