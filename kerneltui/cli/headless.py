@@ -78,9 +78,10 @@ class _Progress:
                 summary = f"On {record.card.label}, at {record.precision}: {times}"
                 self._say_once(*mode_notices(session), summary, *record.notes)
             case Round(finished=False):
-                seeds = ", ".join(f"#{seed}" for seed in record.seeds)
-                self._say_once(f"Round {record.number}{', from ' if seeds else ''}{seeds}")
+                self._say_once(_heading(record))
             case Idea(state="proposed"):
+                if record.round in session.rounds:  # its round may be stored just after it
+                    self._say_once(_heading(session.rounds[record.round]))
                 self._say_once(f"  idea {record.id}: {one_line(record.title, 100)}")
             case Call(state="failed"):
                 self._say_once(f"  call {record.id} failed: {one_line(record.error, 200)}")
@@ -96,3 +97,8 @@ class _Progress:
             if line not in self._said:
                 self._said.add(line)
                 say(line, self._as_json)
+
+
+def _heading(round: Round) -> str:
+    seeds = ", ".join(f"#{seed}" for seed in round.seeds)
+    return f"Round {round.number}{', from ' if seeds else ''}{seeds}"

@@ -1,5 +1,6 @@
 """The `kerneltui` command."""
 
+import inspect
 import os
 import sys
 from importlib import metadata
@@ -22,6 +23,8 @@ app = typer.Typer(
 )
 for commands in (searching, sessions, judging, bench, steering, exporting, bank, doctor):
     commands.register(app)
+for command in app.registered_commands:  # left to itself, the list of commands cuts lines short
+    command.short_help = (inspect.getdoc(command.callback) or "").partition("\n")[0]
 
 
 @app.callback(invoke_without_command=True)

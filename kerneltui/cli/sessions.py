@@ -18,7 +18,9 @@ def register(app: typer.Typer) -> None:
 
 
 def ls(
-    folder: Annotated[Path, typer.Argument(help="Where the sessions are.")] = Path("sessions"),
+    folder: Annotated[
+        Path | None, typer.Argument(help="Where the sessions are. Default: sessions.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """List the sessions, newest first, and then the examples."""
@@ -27,11 +29,13 @@ def ls(
     from kerneltui.cli.tables import print_json, print_table
     from kerneltui.search.control import list_examples, list_sessions
 
-    summaries = [*list_sessions(folder), *list_examples()]
+    if folder and not folder.is_dir():
+        raise UserError(f"There is no folder {folder}. Check the path.")
+    summaries = list_sessions(folder) if folder else [*list_sessions(), *list_examples()]
     if as_json:
         print_json([{**asdict(summary), "folder": str(summary.folder)} for summary in summaries])
     elif not summaries:
-        print("There are no sessions yet. Start one with `kerneltui run softmax`.")
+        print("There are no sessions here. Start one with `kerneltui run softmax`.")
     else:
         rows = (
             (
@@ -62,6 +66,8 @@ def show(
     from kerneltui.cli.tables import print_session
     from kerneltui.search.control import find_session
 
+    if candidate is not None and call is not None:
+        raise UserError("Give --candidate or --call, not both.")
     folder = find_session(session)
     if candidate is not None:
         _show_candidate(folder, candidate, as_json)

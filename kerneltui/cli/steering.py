@@ -178,6 +178,8 @@ def seed(
         with Session(find_session(session)) as stored:
             source = entries[kernel].source_for(stored.origin.info)
         name, tuned = kernel, entries[kernel].tuned
+    elif not Path(kernel).exists():
+        raise UserError(f"{kernel} is neither a file nor in the bank. `kerneltui bank` lists that.")
     else:
         source, name, tuned = read_candidate(Path(kernel)), Path(kernel).name, {}
     command = commands.AddKernel(source=source, name=name, parent=parent, tuned=tuned)

@@ -14,10 +14,10 @@ from kerneltui.cli.results import check_fields
 from kerneltui.llm.specs import MAILBOX
 from kerneltui.records.measurement import Measurement
 from kerneltui.records.search import Candidate
-from kerneltui.records.text import format_percent, format_time, printable
+from kerneltui.records.text import format_error, format_percent, format_time, printable
 from kerneltui.search.catalog import current_status, is_running
 from kerneltui.search.history import one_line
-from kerneltui.search.notices import mode_notices
+from kerneltui.search.notices import mode_notices, reserved_notice
 from kerneltui.store.session import Session
 
 _BRIEF_ROWS = 20
@@ -58,6 +58,8 @@ def print_session(folder: Path, *, as_json: bool, brief: bool = False) -> None:
             print(printable("\n".join([f"Session {folder}", *mode_notices(session), ""])))
         _print_ideas(session, brief)
         _print_candidates(session, brief)
+        if not brief:
+            _print_failed_calls(session)
         print(printable("\n".join(_closing_lines(session))))
 
 
@@ -125,12 +127,22 @@ def _print_candidates(session: Session, brief: bool) -> None:
     print()
 
 
+def _print_failed_calls(session: Session) -> None:
+    if failed := [call for call in session.calls.values() if call.state == "failed"]:
+        print_table(
+            ("call", "round", "idea", "kind", "why it failed"),
+            ((c.id, c.round, c.idea, c.kind, one_line(c.error, 200)) for c in failed),
+        )
+        print()
+
+
 def _row(session: Session, candidate: Candidate) -> Sequence[object]:
     measurement = session.measurement(candidate.id)
     ranked = measurement if session.timing(candidate.id) else None
     tuned = ", ".join(f"{name}={value}" for name, value in candidate.tuned.items())
     title = session.ideas[candidate.idea].title if candidate.idea else ""
     what = candidate.name or (f"#{candidate.parent} with {tuned}" if tuned else title)
+    fault = measurement.reason if measurement and measurement.verdict.blames_kernel else ""
     return (
         candidate.id,
         candidate.round,
@@ -138,8 +150,8 @@ def _row(session: Session, candidate: Candidate) -> Sequence[object]:
         measurement.verdict if measurement else "queued",
         format_time(ranked.time_us) if ranked else "",
         format_percent(ranked.speedup) if ranked else "",
-        f"{measurement.error:.1e}" if measurement and measurement.error is not None else "",
-        one_line(what, 80),
+        format_error(measurement.error if measurement else None),
+        ": ".join(filter(None, (one_line(what, 80), one_line(fault, 120)))),
     )
 
 
@@ -155,5 +167,7 @@ def _closing_lines(session: Session) -> list[str]:
     if usage.tokens:
         cost = "price unknown" if usage.usd is None else f"${usage.usd:.2f}"
         lines.append(f"Used: {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {cost}")
+    if notice := reserved_notice(session):
+        lines.append(notice)
     status = current_status(session)
     return [*lines, f"State: {status.state}. {status.reason}".strip()]

@@ -44,3 +44,7 @@ def format_percent(ratio: float | None) -> str:
     if ratio is None:
         return "–"
     return f"{ratio:.0%}" if ratio >= 0.1 else f"{ratio:.1%}"
+
+
+def format_error(error: float | None) -> str:
+    return "" if error is None else f"{error:.1e}" if error else "0"

@@ -51,7 +51,9 @@ def find_session(name: str | Path) -> Path:
 
 def list_sessions(root: Path = SESSIONS) -> list[Summary]:
     """Newest first, with the sessions of suites and without the examples."""
-    folders = [path.parent for depth in ("*", "*/*") for path in root.glob(f"{depth}/{FILE_NAME}")]
+    folders = [
+        path.parent for depth in (".", "*", "*/*") for path in root.glob(f"{depth}/{FILE_NAME}")
+    ]
     summaries = [summarize(folder) for folder in folders if not is_example(folder)]
     return sorted(summaries, key=lambda summary: -summary.modified)
 

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from kerneltui.device.select import check_spelling
+from kerneltui.llm.endpoint import HOSTED, LOCAL
 from kerneltui.llm.specs import NONE, check_spec, default_specs, is_paid, price_is_known
 from kerneltui.records.errors import UserError
 from kerneltui.records.settings import Settings
@@ -35,13 +36,15 @@ def load_settings(flags: Mapping[str, Any] | None = None) -> Settings:
         if value := os.environ.get(variable):
             settings = _merged(settings, {name: value}, f" in ${variable}")
     given = {name: value for name, value in (flags or {}).items() if value is not None}
-    return _usable(_merged(settings, given, ""))
+    return _usable(_merged(settings, given, ""), given)
 
 
 def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     """The settings of a search that is under way, with the user's changes."""
     settings = _merged(settings, changes, "")
-    return _usable(settings) if changes.keys() & {"models", "base_url"} else capped(settings)
+    if changes.keys() & {"models", "base_url", "strategy"}:
+        return _usable(settings, changes)
+    return capped(settings)
 
 
 def capped(settings: Settings, *more_models: str) -> Settings:
@@ -56,7 +59,7 @@ def capped(settings: Settings, *more_models: str) -> Settings:
     return settings
 
 
-def _usable(settings: Settings) -> Settings:
+def _usable(settings: Settings, flags: Mapping[str, Any]) -> Settings:
     if not settings.models or (NONE in settings.models and len(set(settings.models)) > 1):
         raise UserError("Give one or more models, or `none` alone.")
     if re.search(r"[@?]", settings.base_url or ""):
@@ -64,11 +67,23 @@ def _usable(settings: Settings) -> Settings:
             "--base-url is stored with the session, so it must hold no credentials or query. "
             "Put the server's key in KERNELTUI_LOCAL_API_KEY."
         )
+    if flags.get("base_url"):
+        _check_served(settings.models)
     for spec in settings.models:
         check_spec(spec, settings.base_url)
     if settings.strategy == "sequential" and NONE in settings.models:
         raise UserError("--strategy sequential needs a model to revise the kernel. Add --model.")
     return capped(settings)
+
+
+def _check_served(models: tuple[str, ...]) -> None:
+    """Whoever names their own server must not have their prompts go to a hosted one instead."""
+    providers = [spec.partition(":")[0] for spec in models]
+    if LOCAL not in providers and (hosted := [name for name in providers if name in HOSTED]):
+        raise UserError(
+            f"--base-url is for --model local:NAME, and this search would call {hosted[0]} "
+            f"instead. Name your server's model that way, or set {HOSTED[hosted[0]].url_variable}."
+        )
 
 
 def _merged(settings: Settings, changes: Mapping[str, Any], where: str) -> Settings:
@@ -86,9 +101,15 @@ def _merged(settings: Settings, changes: Mapping[str, Any], where: str) -> Setti
         merged = Settings.model_validate(values)
     except ValidationError as error:
         fault = error.errors()[0]
-        raise UserError(f"Bad value for {fault['loc'][0]}{where}: {fault['msg']}.") from None
+        name, rule = str(fault["loc"][0]), fault["msg"].replace("Input should", "it should")
+        given = f"{name}{where}" if where else _flag(name)
+        raise UserError(f"Bad value for {given}: {rule}.") from None
     check_spelling(merged.device)
     return merged
+
+
+def _flag(name: str) -> str:
+    return "--model" if name == "models" else f"--{name.replace('_', '-')}"
 
 
 def _read_file(path: Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import asyncio
 import logging
 import signal
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -28,6 +29,7 @@ from kerneltui.store.live import Activity, Live
 from kerneltui.store.session import Session
 
 _INBOX_POLL_S = 0.1
+_MOST_LISTED = 8
 FREE_DEVICE_AFTER_S = 45.0
 _RUNNING = Status(state=State.RUNNING)
 
@@ -159,7 +161,7 @@ class Engine:
             return _RUNNING
         waits = []
         if caller.awaited:
-            waits.append(f"Waiting for {', '.join(caller.awaited)}.")
+            waits.append(f"Waiting for {_listed(caller.awaited)}.")
         if waiting := bench.waiting_for_gpu:
             waits.append(self._gpu_wait(waiting))
         if waits:
@@ -170,7 +172,7 @@ class Engine:
 
     def _gpu_wait(self, candidates: list[int]) -> str:
         setup = self._session.setup
-        numbers = ", ".join(map(str, candidates))
+        numbers = _listed(candidates)
         wait = f"Waiting for a GPU to judge candidate{'s' if candidates[1:] else ''} {numbers}."
         if setup and setup.fault:
             return f"{wait} Nothing can run here: {setup.reason.rstrip('.')}. {GO_TO_A_GPU}"
@@ -179,6 +181,12 @@ class Engine:
     def _report(self, status: Status) -> None:
         if status != self._session.status:
             self._session.write(status)
+
+
+def _listed(items: Sequence[object]) -> str:
+    """A status must fit a small screen. `show --json` lists them all."""
+    rest = f" and {len(items) - _MOST_LISTED} more" if len(items) > _MOST_LISTED else ""
+    return ", ".join(map(str, items[:_MOST_LISTED])) + rest
 
 
 def run_engine(session: Session, mode: Mode) -> Status:

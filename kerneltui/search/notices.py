@@ -1,6 +1,7 @@
 """The sentences that tell a user what kind of search this is, and how to get another kind."""
 
 from kerneltui.llm.specs import MAILBOX, NONE
+from kerneltui.records.search import Usage
 from kerneltui.store.session import Session
 
 GO_TO_A_GPU = "Copy the session's folder to a machine with a GPU, and step or resume it there."
@@ -20,10 +21,10 @@ def model_notice(session: Session) -> str:
         )
     if MAILBOX in session.settings.models:
         return (
-            "Mailbox: each prompt is written to mailbox/ID-KIND.prompt.md in the session's "
-            "folder; put its reply in ID-KIND.answer.md."
+            f"Mailbox: each prompt is written to {session.folder}/mailbox/ID-KIND.prompt.md; put "
+            "its reply beside it, in ID-KIND.answer.md."
         )
-    return f"Written by {' and '.join(session.settings.models)}."
+    return f"Ideas and kernels come from {' and '.join(session.settings.models)}."
 
 
 def device_notice(session: Session) -> str:
@@ -42,3 +43,15 @@ def cap_notice(session: Session) -> str:
     if settings.budget_tokens is not None:
         caps.append(f"{settings.budget_tokens:,} tokens (--budget-tokens)")
     return f"Spending is capped at {' and '.join(caps)}." if caps else ""
+
+
+def reserved_notice(session: Session) -> str:
+    """Why a budget may be nearer its end than the usage suggests."""
+    held = sum((call.reserved for call in session.calls.values()), Usage())
+    if not held.tokens:
+        return ""
+    dollars = f" and ${held.usd:.2f}" if held.usd else ""
+    return (
+        f"The budget also counts {held.tokens:,} tokens{dollars}: the worst case of calls that "
+        "are in flight or were cut off."
+    )

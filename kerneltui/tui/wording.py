@@ -136,10 +136,6 @@ def title(view: View, candidate: Candidate) -> str:
     return one_line(view.session.ideas[candidate.idea].title)
 
 
-def error(value: float | None) -> str:
-    return "" if value is None else f"{value:.1e}" if value else "0"
-
-
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

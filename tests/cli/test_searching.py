@@ -11,7 +11,9 @@ from typer.testing import CliRunner
 
 from kerneltui.cli import bank, searching, sessions, steering
 from kerneltui.records.errors import UserError
+from kerneltui.records.search import Usage
 from kerneltui.records.settings import Settings
+from kerneltui.store.session import Session
 from tests.llm.server import ModelServer
 from tests.search.standins import (
     PROBLEM,
@@ -122,9 +124,12 @@ def test_a_failed_search_exits_with_1():
     [
         ("run double.py", "nothing to search"),
         ("new double.py --model openai:x", "OPENAI_API_KEY"),
-        ("new double.py --model mailbox --ideas 0", "Bad value for ideas"),
+        ("new double.py --model mailbox --ideas 0", "Bad value for --ideas: it should be"),
         ("new double.py --model mailbox --seed-file absent.cu", "absent.cu"),
         ("step absent", "no session at absent"),
+        ("ls absent", "no folder absent"),
+        ("show absent --candidate 1 --call 1", "not both"),
+        ("seed absent softmax/misspelt", "neither a file nor in the bank"),
     ],
 )
 def test_bad_usage_is_explained_and_leaves_no_session(line, message):
@@ -182,3 +187,40 @@ def test_a_suite_shares_one_budget():
         )
     assert [problem["best"] for problem in report["problems"]] == [1, 1, None]
     assert report["usage"]["output_tokens"] == 60_000
+
+
+def test_progress_names_a_round_before_its_ideas():
+    output = cli("run double.py --seed-file seed.cu --rounds 1")
+    assert output.index("Round 1, from #1") < output.index("idea 1:")
+
+
+def test_show_says_why_kernels_and_calls_failed():
+    assert "s/mailbox/ID-KIND.prompt.md" in cli("new double.py --model mailbox --session s")
+    cli("step s")
+    answer(Path("s"), code_reply(7, "wrong"), "Sorry.")
+    cli("step s")
+    output = cli("show s")
+    assert "reason for wrong 7" in output
+    assert "The reply holds no kernel" in output
+
+
+def test_a_long_wait_is_told_briefly_and_listed_whole():
+    cli("new double.py --model mailbox --branches 20 --session s")
+    shown = cli("step s --json")
+    assert shown["reason"].endswith("0008-code.answer.md and 12 more.")
+    assert len(shown["awaiting"]) == 20
+
+
+def test_show_counts_the_calls_that_were_cut_off():
+    cli("new double.py --model mailbox --branches 1 --session s")
+    assert "budget also counts" not in cli("step s")
+    with Session(Path("s"), writable=True) as session:
+        held = Usage(input_tokens=1000, output_tokens=200, usd=0.25)
+        session.write(session.calls[1].model_copy(update={"reserved": held}))
+    assert "The budget also counts 1,200 tokens and $0.25" in cli("show s")
+
+
+def test_ls_lists_a_named_folder_alone():
+    cli("new double.py --model mailbox --session mine/s")
+    for folder in ("mine", "mine/s"):
+        assert [row["folder"] for row in cli(f"ls {folder} --json")] == ["mine/s"]

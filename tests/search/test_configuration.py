@@ -1,7 +1,7 @@
 import pytest
 
 from kerneltui.records.errors import UserError
-from kerneltui.search.configuration import DEFAULT_CAP_USD, load_settings
+from kerneltui.search.configuration import DEFAULT_CAP_USD, changed, load_settings
 
 
 @pytest.fixture(autouse=True)
@@ -49,3 +49,18 @@ def test_a_bad_setting_is_named(toml, text, message):
     with pytest.raises(UserError, match=message) as raised:
         load_settings()
     assert "secret" not in str(raised.value)
+
+
+def test_an_own_server_is_not_silently_passed_over_for_a_hosted_one(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "not-a-real-key")
+    own = {"base_url": "http://localhost:8080/v1"}
+    for flags in (own, {**own, "models": ["openai:mine"]}):
+        with pytest.raises(UserError, match="--base-url is for --model local:NAME"):
+            load_settings(flags)
+    settings = load_settings({**own, "models": ["local:mine", "openai:theirs"]})
+    assert changed(settings, {"models": ["openai:theirs"]}).models == ("openai:theirs",)
+
+
+def test_a_search_with_no_model_cannot_turn_sequential():
+    with pytest.raises(UserError, match="needs a model"):
+        changed(load_settings(), {"strategy": "sequential"})

@@ -5,6 +5,7 @@ import math
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
 from kerneltui.search import control
+from kerneltui.search.notices import reserved_notice
 from kerneltui.tui import wording
 from kerneltui.tui.dialogs.form import Field, Form, count_from
 from kerneltui.tui.workbench import Workbench
@@ -60,6 +61,7 @@ async def budget(bench: Workbench) -> None:
     ]
     dollars = "an unknown sum" if usage.usd is None else f"${usage.usd:.2f}"
     about = f"Spent so far: {dollars} and {wording.count(usage.tokens, 'token')}."
+    about += f" {reserved_notice(bench.view.session)}"
     await bench.app.push_screen(Form("Budget for the whole search", fields, submit, about))
 
 

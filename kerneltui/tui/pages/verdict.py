@@ -5,7 +5,7 @@ import re
 from rich.text import Text
 
 from kerneltui.records.measurement import Measurement, Trial
-from kerneltui.records.text import format_percent, format_time
+from kerneltui.records.text import format_error, format_percent, format_time
 from kerneltui.tui import safe, wording
 from kerneltui.tui.keymap import key_for
 from kerneltui.tui.pages.exchange import silence
@@ -97,8 +97,8 @@ def _trial(trial: Trial) -> tuple[str, Text]:
     if trial.skipped or trial.error is None:
         return trial.kind, safe.label(f"skipped: {trial.skipped}" if trial.skipped else "–", "dim")
     within = trial.bound is None or trial.error <= trial.bound
-    figure = Text(f"{wording.error(trial.error):7}", "" if within else "red")
-    bound = "" if trial.bound is None else f" {'≤' if within else '>'} {wording.error(trial.bound)}"
+    figure = Text(f"{format_error(trial.error):7}", "" if within else "red")
+    bound = "" if trial.bound is None else f" {'≤' if within else '>'} {format_error(trial.bound)}"
     return trial.kind, Text.assemble(figure, (bound, "dim"))
 
 

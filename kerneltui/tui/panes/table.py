@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rich.text import Text
 from textual import events
 
-from kerneltui.records.text import format_percent, format_time
+from kerneltui.records.text import format_error, format_percent, format_time
 from kerneltui.tui import wording
 from kerneltui.tui.panes.rows import Rows
 from kerneltui.tui.safe import one_line
@@ -75,7 +75,7 @@ class CandidateTable(Rows[Entry]):
                 "round": Text(str(candidate.round), "dim"),
                 "time": Text(wording.ranked_time(view, row)),
                 "% torch": wording.percent(view, row),
-                "error": Text(wording.error(measurement.error if measurement else None), "dim"),
+                "error": Text(format_error(measurement.error if measurement else None), "dim"),
                 "verdict": Text(word.removesuffix(" error"), style),
                 "author": Text(wording.author(candidate.author), "dim"),
                 "idea": Text(wording.title(view, candidate)),
