@@ -174,16 +174,19 @@ class _Interpreter:
                 owner = self._place(parent)
                 if not isinstance(owner, str):
                     return self._item(owner, self.value(index), parent)
-                spelling = f"{owner}[{self._key(owner, index)!r}]"
+                spelling = self._subscripted(owner, index)
             case _:
                 return self.value(node)
         return self._names.get(spelling, spelling)
 
-    def _key(self, owner: str, index: ast.expr) -> str | Scalar:
+    def _subscripted(self, owner: str, index: ast.expr) -> str:
         if isinstance(index, ast.Constant) and isinstance(index.value, str):
-            return index.value
+            attribute = f"{owner}.{index.value}"  # as a ModuleDict's children are listed
+            parts = (f"{attribute}.", f"{attribute}[")
+            is_listed = any(name == attribute or name.startswith(parts) for name in self._names)
+            return attribute if is_listed else f"{owner}[{index.value!r}]"
         if (key := self._number(index)) >= 0:
-            return key
+            return f"{owner}[{key!r}]"
         raise ExpressionError(f"count the items of {owner} from 0")
 
     def _item(self, items: Value, index: Value, owner: ast.expr) -> Value:

@@ -17,6 +17,7 @@ Expression = bool | int | float | str
 Key = tuple[str | int, ...]  # ("launch", 0, "grid")
 
 _OPENING = re.compile(r"/\*[ \t]*plan\b")
+_OPENING_LINE = re.compile(rf"{_OPENING.pattern}(?=[ \t\r]*\n)")  # not a mention in a remark
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _KERNEL_NAME = r"^[A-Za-z_:][A-Za-z0-9_:]*( ?<[A-Za-z0-9_:<>,()+*/% -]*>)?$"
 _TOP_KEYS = ("version", "requires", "zero", "arch")
@@ -103,7 +104,7 @@ def _plan_text(source: str) -> str:
     """The TOML, after as many blank lines as keep the file's line numbers."""
     if len(source.encode(errors="replace")) > limits.SOURCE_BYTES:
         raise PlanError(f"the file is larger than the limit of {limits.SOURCE_BYTES // 1024} KiB")
-    opening = _OPENING.search(source)
+    opening = _OPENING_LINE.search(source) or _OPENING.search(source)
     if opening is None:
         raise PlanError("the file has no launch plan: add a comment that opens with `/* plan`")
     skipped = source.count("\n", 0, opening.start())

@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from kerneltui.problem.load import blamed_on, is_out_of_memory, load_module
 from kerneltui.problem.placement import placed_on, seed_everything
-from kerneltui.problem.state import Tensors, move
+from kerneltui.problem.state import Tensors, is_scalar, move, plain_scalar
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemSource, PythonSource, Scalar
 
@@ -40,7 +40,7 @@ class Arguments:
         self._others = {n: None if isinstance(v, Tensor) else v for n, v in named.items()}
         self.tensors: Tensors = {n: v for n, v in named.items() if isinstance(v, Tensor)}
         self.scalars: dict[str, Scalar | None] = {
-            n: v for n, v in named.items() if v is None or isinstance(v, int | float)
+            n: plain_scalar(v) for n, v in named.items() if is_scalar(v)
         }
 
     def with_tensors(self, tensors: Mapping[str, Tensor]) -> inspect.BoundArguments:
@@ -88,7 +88,14 @@ class Problem:
         model = self.make(construct, BUILD_SEED, author)
         if not isinstance(model, nn.Module):
             raise UserError(f"In {self.source.main}, the model must derive from torch.nn.Module.")
-        return model.eval() if self.source.eval_mode else model
+        if self.source.eval_mode:
+            model.eval()
+        if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
+            # Lazy layers get their weights in their first call.
+            arguments = self.draw(model, BUILD_SEED)
+            bound = arguments.with_tensors(arguments.tensors)
+            self.make(lambda: model(*bound.args, **bound.kwargs), BUILD_SEED, author)
+        return model
 
     def draw(
         self, model: nn.Module, seed: int, maker: Callable[[], Any] | None = None

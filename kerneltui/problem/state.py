@@ -1,11 +1,14 @@
 """A module's tensors and numbers, named as its `forward` would spell them."""
 
 import keyword
+from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +17,7 @@ from kerneltui.records.problem import Scalar
 Tensors = dict[str, Tensor]
 
 _LONGEST_SEQUENCE = 64
+_NUMPY_SCALARS = numpy.bool_ | numpy.integer | numpy.floating
 
 
 @dataclass(frozen=True)
@@ -74,8 +78,14 @@ class State:
                 self.tensors[name] = value
             else:
                 self.aliases[name] = first
-        elif value is None or isinstance(value, int | float):
-            self.scalars[name] = value
+        elif is_scalar(value):
+            self.scalars[name] = plain_scalar(value)
+        elif isinstance(value, dict) or _is_a_config(value):
+            is_dict = isinstance(value, dict)
+            for key, item in (value if is_dict else vars(value)).items():
+                if isinstance(key, str) and is_scalar(item):
+                    spelled = f"{name}[{key!r}]" if is_dict else _spelled(name, key)
+                    self.scalars[spelled] = plain_scalar(item)
         elif isinstance(value, tuple | list) and len(value) <= _LONGEST_SEQUENCE:
             items: Any = value
             for index, item in enumerate(value):
@@ -91,6 +101,20 @@ def move(model: nn.Module, device: torch.device, widen: bool = False) -> State:
     model.to(device, torch.float64 if widen else None)
     State(model).convert_plain(convert)
     return State(model)
+
+
+def is_scalar(value: object) -> bool:
+    return value is None or isinstance(value, int | float | _NUMPY_SCALARS)
+
+
+def plain_scalar(value: Any) -> Scalar | None:
+    plain: Scalar | None = value.item() if isinstance(value, _NUMPY_SCALARS) else value
+    return plain
+
+
+def _is_a_config(value: object) -> bool:
+    is_record = is_dataclass(value) or isinstance(value, SimpleNamespace | Namespace)
+    return is_record and hasattr(value, "__dict__")
 
 
 def _attributes(module: nn.Module) -> Iterator[tuple[str, Any]]:

@@ -31,6 +31,7 @@ def names(info):
         ("x.shape[0] in (5, 6)", True),
         ("self.tied.numel()", 128),
         ("-self.eps", -1e-5),
+        ("self['net'][0]['bias'] is None", True),
         (" 1 +\n 2", 3),
     ],
 )

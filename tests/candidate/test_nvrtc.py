@@ -13,7 +13,8 @@ def compiled(source, kernel="run", arch="sm_90", **macros):
 @pytest.mark.parametrize(
     "source",
     [
-        "constexpr float low = -INFINITY; uint8_t a; __device__ int b = INT_MAX;",
+        "constexpr float low = -INFINITY; uint8_t a; __device__ int b = INT_MAX;\n"
+        "struct Pair { int a, b; }; static_assert(offsetof(Pair, b) == 4);",
         "#include <cstdint>\n#include <cfloat>\n#include <cmath>\n"
         "float f(std::int64_t a) { return std::exp(FLT_MIN) + M_PI; }",
         "#include <limits>\n#include <algorithm>\n"

@@ -151,3 +151,8 @@ def test_a_damaged_plan_resolves_or_gives_a_plan_error(info, start, length, junk
         assert resolved(FULL[:start] + junk + FULL[start + length :], info).steps
     except PlanError as error:
         assert error.reason
+
+
+@pytest.mark.parametrize("remark", ["// see the /* plan below", "/* plan: one launch */"])
+def test_a_remark_is_not_taken_for_the_plan(remark):
+    assert parse_plan(f"{remark}\n/* plan\n{LAUNCH}*/").launch[0].kernel == "run"

@@ -74,6 +74,24 @@ def test_names_are_spelled_as_in_forward(described):
     assert info.flops == 2 * 4 * 8 * 16
 
 
+def test_numbers_are_named_wherever_forward_finds_them(described):
+    info = described(
+        simple("self.lazy(x) * scale", "torch.randn(4, 8), numpy.float32(2)", "x, scale")
+        + textwrap.dedent("""
+        import numpy, types
+        def build(self):
+            torch.nn.Module.__init__(self)
+            self.lazy = torch.nn.LazyLinear(3)
+            self.config = types.SimpleNamespace(heads=numpy.int64(4))
+            self.options = {"eps": 0.5}
+        Model.__init__ = build
+        """)
+    )
+    expected = {"scale": 2.0, "self.config.heads": 4, "self.options['eps']": 0.5}
+    assert expected.items() <= info.scalars.items()
+    assert info.tensors["self.lazy.weight"].shape == (3, 8)
+
+
 def test_set_overrides_a_constant_and_derived_ones_follow(described):
     assert described(NET, "width=3", "rows=1e2").outputs[0].shape == (100, 6)
 

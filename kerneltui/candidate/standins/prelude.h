@@ -13,6 +13,10 @@ typedef unsigned long long uint64_t, uintptr_t, uintmax_t;
 typedef unsigned long ulong;
 typedef long ssize_t;
 
+#ifndef offsetof
+#define offsetof(type, member) ((size_t)__INTADDR__(&((type*)0)->member))
+#endif
+
 #define CHAR_BIT 8
 #define SCHAR_MIN (-128)
 #define SCHAR_MAX 127
