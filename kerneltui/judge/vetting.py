@@ -106,7 +106,7 @@ def _check_it_varies(arena: Arena) -> None:
     kinds = arena.inputs.kinds
     for seed, kind in enumerate((*kinds, GIVEN)):
         answer = _answer(
-            arena, kind, seed=10 * seed, parameters=(NORMAL if arena.info.inputs else kind)
+            arena, kind, seed=10 * seed, parameters=(NORMAL if arena.inputs.can_change else kind)
         )
         if answer is None or not all(
             t.double().isfinite().any() for t in answer.values() if t.numel()
@@ -118,6 +118,11 @@ def _check_it_varies(arena: Arena) -> None:
             return
     if not answers:
         raise BadProblem("the reference is never finite: each input gives NaN or only infinities")
+    if len(answers) > 1 and arena.info.inputs and not arena.inputs.can_change:
+        raise BadProblem(
+            "the reference's output is constant, because get_inputs() always gives the same "
+            "values, of a sort that only it can make; draw them at random, with no fixed seed"
+        )
     if len(answers) > 1:
         raise BadProblem(
             "the reference's output is constant, whatever the input, so a kernel that computes "
@@ -166,7 +171,8 @@ def _answer(
 ) -> Tensors | None:
     """A sample of the truth. `luck` seeds whatever `forward` itself draws."""
     arena.inputs.fill_inputs(arena.data, kind, seed)
-    arena.inputs.fill_parameters(arena.data, parameters or kind, 1 if arena.info.inputs else seed)
+    parameter_seed = 1 if arena.inputs.can_change else seed
+    arena.inputs.fill_parameters(arena.data, parameters or kind, parameter_seed)
     seed_everything(luck)
     try:
         truth = joined([arena.truth(kind)])

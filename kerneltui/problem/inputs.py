@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from kerneltui.problem.instance import Problem
-from kerneltui.problem.kinds import BUILT_IN, GIVEN, Kind
+from kerneltui.problem.kinds import BUILT_IN, EDGES, GIVEN, SELECTING_OPS, TINY, Kind
 from kerneltui.problem.load import blamed_on
 from kerneltui.problem.placement import seed_everything
 from kerneltui.problem.state import State, Tensors
@@ -30,7 +30,7 @@ class Inputs:
         self._trainable = {n for n, t in state.tensors.items() if isinstance(t, nn.Parameter)}
         self._spreads = {n: _spread(t) for n, t in self.as_built.items() if t.is_floating_point()}
         self.domains: dict[str, Domain] = {}
-        self.kinds = _kinds(problem)
+        self.kinds = _kinds(problem, info)
         first, second = self._make(None, 1), self._make(None, 2)
         self.structures = {name: find_structure(first[name], second[name]) for name in first}
         self.structures |= {name: self._state_structure(name) for name in self.as_built}
@@ -66,6 +66,8 @@ class Inputs:
             mean, deviation = self._spreads[name]
             if name not in self._trainable and mean > 0:  # a variance, say, must stay valid
                 tensor.uniform_(0.5 * mean, 1.5 * mean)
+                if kind is TINY and name.endswith("_var"):  # beside 1, an epsilon does not show
+                    tensor.view(-1)[::16] *= 0.01
             elif deviation == 0:
                 tensor.normal_(0, max(1.0, abs(mean)) if name in self._trainable else 0.5)
             elif kind.ramps and tensor.dim() > 1:
@@ -78,12 +80,20 @@ class Inputs:
     def is_free(self, name: str) -> bool:
         return not self.structures[name].as_given and self.domains.get(name) != "as given"
 
+    @property
+    def can_change(self) -> bool:
+        """Whether any draw of any kind can give other inputs."""
+        has_own = any(kind.maker for kind in self.kinds)
+        return self.varies or has_own or any(self.is_free(t.name) for t in self._info.inputs)
+
     def _state_structure(self, name: str) -> Structure:
         built = self.as_built[name]
         if name not in self._trainable and not is_constant(built):
             return Structure(as_given=True)  # a table or a mask
         if built.is_floating_point() and built.dim() > 1 and (built == 0).float().mean() < 0.01:
             return Structure()
+        if name in self._trainable and _is_identity(built):
+            return Structure()  # only where training starts
         return find_structure(built, built) if built.dim() > 1 else _plain_or_discrete(built)
 
     def _constrain(self, tensor: Tensor, domain: Domain | None, structure: Structure) -> None:
@@ -108,12 +118,12 @@ class Inputs:
         return {name: tensor.detach().to(self._problem.device) for name, tensor in tensors.items()}
 
 
-def _kinds(problem: Problem) -> tuple[Kind, ...]:
+def _kinds(problem: Problem, info: ProblemInfo) -> tuple[Kind, ...]:
     if not hasattr(problem.module, "get_input_kinds"):
-        return BUILT_IN
+        return (*BUILT_IN, *EDGES) if SELECTING_OPS.intersection(info.ops) else BUILT_IN
     with blamed_on(problem.source):
         stated = dict(problem.module.get_input_kinds())
-    built_in = {kind.name: kind for kind in BUILT_IN}
+    built_in = {kind.name: kind for kind in (*BUILT_IN, *EDGES)}
     for name, maker in stated.items():
         if not callable(maker) and not (maker is None and name in built_in):
             raise UserError(
@@ -129,6 +139,13 @@ def _spread(tensor: Tensor) -> tuple[float, float]:
     if is_constant(sample):
         return (sample[0].item() if sample.numel() else 0.0), 0.0
     return sample.mean().item(), sample.std().item()
+
+
+def _is_identity(weight: Tensor) -> bool:
+    if not weight.is_floating_point() or not 2 <= weight.dim() <= 5 or weight.element_size() == 1:
+        return False
+    initialise = nn.init.eye_ if weight.dim() == 2 else nn.init.dirac_
+    return torch.equal(weight, initialise(torch.empty_like(weight)))
 
 
 def _plain_or_discrete(tensor: Tensor) -> Structure:

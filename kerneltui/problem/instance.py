@@ -43,6 +43,10 @@ class Arguments:
             n: plain_scalar(v) for n, v in named.items() if is_scalar(v)
         }
 
+    def pin(self, scalars: Mapping[str, Scalar | None]) -> None:
+        """A number that is drawn at random must be the one that plans are given."""
+        self._others |= {n: scalars[n] for n, own in self.scalars.items() if own != scalars[n]}
+
     def with_tensors(self, tensors: Mapping[str, Tensor]) -> inspect.BoundArguments:
         leaves = [tensors.get(name, other) for name, other in self._others.items()]
         return inspect.BoundArguments(self._signature, pytree.tree_unflatten(leaves, self._layout))

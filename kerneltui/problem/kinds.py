@@ -14,11 +14,16 @@ class Kind:
     scale: float = 1.0
     shift: float = 0.0
     ramps: bool = False
+    edge: int | None = None  # the index along each axis that holds the extremes
     given: bool = False  # from get_inputs()
     maker: Callable[[], Any] | None = None  # the problem's own, in place of a normal draw
 
     def fill(self, tensor: Tensor) -> None:
         tensor.normal_(self.shift, self.scale)
+        if self.edge is not None and tensor.numel():
+            for axis in range(tensor.dim()):
+                edge = tensor.select(axis, self.edge)
+                edge.add_(edge.sign(), alpha=10)
         if self.ramps:
             # Identically distributed data hides mixed-up axes and statistics merged wrongly.
             tensor += 3 * torch.randn(()).item()
@@ -32,14 +37,18 @@ GIVEN = Kind("as given", given=True)  # the one kind whose parameters are as the
 REDRAWN = Kind("as given, with new parameters", given=True)
 NORMAL = Kind("normal")
 RAMPS = Kind("offset and ramps", ramps=True)
+TINY = Kind("normal * 1e-3", scale=1e-3)
 HUGE = Kind("normal * 1e5", scale=1e5)
 BUILT_IN = (
     GIVEN,
     NORMAL,
     RAMPS,
     Kind("normal * 100", scale=100),
-    Kind("normal * 1e-3", scale=1e-3),
+    TINY,
     Kind("normal + 1000", shift=1000),
     Kind("normal - 1000", shift=-1000),
     HUGE,
 )
+# A maximum that misses a few of many elements is nearly always right, unless one of them holds it.
+EDGES = (Kind("extremes first", edge=0), Kind("extremes last", edge=-1))
+SELECTING_OPS = frozenset(("max", "min", "amax", "amin", "aminmax", "argmax", "argmin", "topk"))

@@ -33,6 +33,7 @@ class Reference:
         self.default_tf32 = Tf32.current()  # as the problem's file left it
         self.arguments = self.problem.draw(model, seed=0)
         self.arguments.tensors.clear()
+        self.arguments.pin(info.scalars)
         self.native = Instance(model, self.arguments, device)
         self.inputs = Inputs(self.problem, model, self.native.state, info)
         self.has_float64 = True

@@ -9,6 +9,12 @@ SYMMETRIC = "(lambda a: a + a.T)(torch.rand(32, 32)), torch.rand(32, 32)"
 HALF_AND_FLOAT = "torch.rand(99).half(), torch.rand(99)"
 BATCH_NORM = "self.bn = nn.BatchNorm1d(64).eval()"
 TF32 = "cut = lambda t: (t.view(torch.int32) & -8192).view(torch.float32); cut(x) @ cut(y)"
+OWN_RANDOM = "from random import SystemRandom"
+SCALE = """/* plan
+launch = [{ kernel = "run", grid = 1, block = 9, args = ["x", "y", "out"] }]
+*/
+__global__ void run(const float* x, float y, float* out) { out[threadIdx.x] = x[threadIdx.x] * y; }
+"""
 LAST_MAXIMUM = "63 - x.flip(1).argmax(1)"
 
 
@@ -165,6 +171,34 @@ def verdicts(results):
         pytest.param(
             {"forward": "x.asin()"}, "x.double().asin().float()", "x.abs().asin()", id="an arc"
         ),
+        pytest.param(
+            {"forward": "x.amin(1)", "inputs": "torch.rand(16, 9000)"},
+            "-(-x).amax(1)",
+            "x[:, 1:].amin(1)",
+            id="a minimum that drops its head",
+        ),
+        pytest.param(
+            {"forward": "self.bn(x)", "init": BATCH_NORM},
+            "self.bn(x)",
+            "b = self.bn; (x - b.running_mean) * b.running_var.rsqrt() * b.weight + b.bias",
+            id="the epsilon of a stored variance",
+        ),
+        pytest.param(
+            {"forward": "x @ self.w", "init": "self.w = nn.Parameter(torch.eye(64))"},
+            "x @ self.w",
+            "x.clone()",
+            id="a weight that starts as the identity",
+        ),
+        pytest.param(
+            {
+                "forward": "self.e(x)",
+                "inputs": "torch.arange(8)",
+                "init": "self.e = nn.Embedding(8, 4)",
+            },
+            "self.e.weight[x]",
+            "self.e.weight[x.flip(0)]",
+            id="only the weights can change",
+        ),
     ],
 )
 def test_right_passes_and_wrong_fails(judged, problem, solution, reference, right, wrong):
@@ -192,6 +226,12 @@ def test_each_class_admits_its_own_and_says_which_was_reached(
     _, *results = judged(problem("x @ y", MATRICES), *candidates, precision=Precision(precision))
     assert [result.reached for result in results] == reached, [r.reason for r in results]
     assert [result.verdict for result in results] == ["ok" if r else "wrong" for r in reached]
+
+
+def test_a_random_number_among_the_inputs_is_the_one_that_plans_get(judged, problem, solution):
+    drawn = problem("x * y", "torch.rand(9), SystemRandom().random()", extra=OWN_RANDOM)
+    setup, result = judged(drawn, SCALE)
+    assert result.verdict == "ok", (result.reason, setup.problem.scalars)
 
 
 def test_a_float16_problem_is_judged_as_one(judged, problem, solution):

@@ -7,6 +7,7 @@ from kerneltui.problem.reference import Reference
     ("reference", "causes"),
     [
         ({"forward": "x * 0"}, ["constant"]),
+        ({"forward": "x * 2", "inputs": "torch.arange(9)"}, ["constant", "get_inputs()"]),
         (
             {
                 "forward": "x[:, :1].softmax(1) * self.w",
