@@ -1,5 +1,6 @@
 """A search with no screen: a line for each thing that happens, and then the table."""
 
+import shlex
 import sys
 from pathlib import Path
 
@@ -34,11 +35,26 @@ def run_headless(folder: Path, *, review: bool, waits_for_mail: bool, as_json: b
     status, faulted = work_on(folder, review=review, waits_for_mail=waits_for_mail, as_json=as_json)
     say("", as_json)
     print_session(folder, as_json=as_json, brief=True)
+    with Session(folder) as session:
+        if advice := _what_next(session):
+            say(advice, as_json)
     if status.state is State.STOPPED:
-        say(f"Nothing is lost. Go on with `kerneltui resume {folder}`.", as_json)
         raise typer.Exit(EXIT_INTERRUPTED)
     if faulted or status.state is State.FAILED:
         raise typer.Exit(1)
+
+
+def _what_next(session: Session) -> str:
+    state, name = session.status.state, shlex.quote(str(session.folder))
+    if state is State.STOPPED:
+        return f"Nothing is lost. Go on with `kerneltui resume {name}`."
+    if state is State.REVIEW:
+        return f"See `kerneltui idea --help`; `kerneltui branch {name}` branches all that wait."
+    if state is State.DONE and session.best and session.setup:
+        export = f", and `kerneltui export {name} -o DIR` makes it a torch op"
+        ending = "" if session.setup.card.emulated else export
+        return f"`kerneltui show {name} --candidate best` prints the best kernel{ending}."
+    return ""
 
 
 def work_on(

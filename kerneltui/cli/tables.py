@@ -42,7 +42,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 def describe_result(measurement: Measurement) -> str:
     if measurement.timing is None:
-        return f"{measurement.verdict}: {one_line(measurement.reason, 160)}"
+        first_line = measurement.reason.partition("\n")[0]
+        return f"{measurement.verdict}: {one_line(first_line, 160)}"
     label = " (emulated)" if measurement.emulated else ""
     doubt = ", under the floor: doubt this time" if measurement.under_floor else ""
     speed = f"{format_time(measurement.time_us)}, {format_percent(measurement.speedup)} of torch"
@@ -103,7 +104,7 @@ def candidate_fields(session: Session, candidate: Candidate) -> dict[str, Any]:
 
 
 def _print_ideas(session: Session, brief: bool) -> None:
-    ideas = [idea for idea in session.ideas.values() if not brief or idea.state == "proposed"]
+    ideas = session.proposed_ideas if brief else list(session.ideas.values())
     if ideas:
         print_table(
             ("idea", "round", "parent", "state", "author", "title"),
@@ -151,7 +152,7 @@ def _row(session: Session, candidate: Candidate) -> Sequence[object]:
         format_time(ranked.time_us) if ranked else "",
         format_percent(ranked.speedup) if ranked else "",
         format_error(measurement.error if measurement else None),
-        ": ".join(filter(None, (one_line(what, 80), one_line(fault, 120)))),
+        ": ".join(filter(None, (one_line(what, 80), one_line(fault.partition("\n")[0], 120)))),
     )
 
 

@@ -19,7 +19,7 @@ class Backlog:
         self._unjudged: Counter[int] = Counter()
         self._rebuild()
         repaired = {call.parent for call in session.calls.values() if call.kind == "repair"}
-        latest = max(session.rounds, default=0)
+        latest = session.current_round
         # An engine may have died between storing a verdict and asking for the repair.
         self.failed = [
             candidate

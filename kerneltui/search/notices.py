@@ -19,12 +19,15 @@ def model_notice(session: Session) -> str:
             "No model: this is a tuning search over known kernels. To have new kernels written, "
             "set OPENAI_API_KEY or GEMINI_API_KEY, or pass --model local:NAME or --model mailbox."
         )
-    if MAILBOX in session.settings.models:
-        return (
+    models, sentences = session.settings.models, []
+    if models != (MAILBOX,):
+        sentences.append(f"Ideas and kernels come from {' and '.join(models)}.")
+    if MAILBOX in models:
+        sentences.append(
             f"Mailbox: each prompt is written to {session.folder}/mailbox/ID-KIND.prompt.md; put "
             "its reply beside it, in ID-KIND.answer.md."
         )
-    return f"Ideas and kernels come from {' and '.join(session.settings.models)}."
+    return " ".join(sentences)
 
 
 def device_notice(session: Session) -> str:

@@ -15,15 +15,6 @@ FIRST_KERNEL_TRIES = 3
 _TUNABLE_SLOWDOWN = 4.0  # no tile size saves a kernel that is further behind the best
 
 
-def current_round(session: Session) -> int:
-    return max(session.rounds, default=0)
-
-
-def proposed_ideas(session: Session) -> list[Idea]:
-    number = current_round(session)
-    return [i for i in session.ideas.values() if i.round == number and i.state == "proposed"]
-
-
 def advance(session: Session, *, unattended: bool, busy: bool) -> Status | None:
     """Store the next step, if one is due. Returns a status if the search rests or is over.
 
@@ -36,7 +27,7 @@ def advance(session: Session, *, unattended: bool, busy: bool) -> Status | None:
 
 
 def _next_step(draft: Draft, unattended: bool, busy: bool) -> Status | None:
-    session, number = draft.session, current_round(draft.session)
+    session, number = draft.session, draft.session.current_round
     if not session.rounds:
         draft.add(Round(number=0))
         if has_model(session):
@@ -45,7 +36,7 @@ def _next_step(draft: Draft, unattended: bool, busy: bool) -> Status | None:
     round = session.rounds[number]
     is_open = number > session.steering.reviewed_through
     unattended = unattended or number <= session.steering.unattended_through
-    proposed = proposed_ideas(session) if is_open else []
+    proposed = session.proposed_ideas if is_open else []
     if proposed and unattended:
         _branch_all(draft, proposed)
         return None

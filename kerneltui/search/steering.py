@@ -1,5 +1,6 @@
 """Carrying out the user's commands. Each only changes the store; the engine does the rest."""
 
+import json
 from functools import singledispatch
 
 from kerneltui.llm.specs import NONE, check_spec
@@ -11,7 +12,6 @@ from kerneltui.search.branching import ask_for_ideas, branch, has_model, repair
 from kerneltui.search.configuration import capped, changed
 from kerneltui.search.draft import Draft
 from kerneltui.search.moves import space_of
-from kerneltui.search.rounds import current_round, proposed_ideas
 from kerneltui.store.inbox import Inbox
 from kerneltui.store.session import Session
 
@@ -57,7 +57,7 @@ def _edit_idea(command: commands.EditIdea, draft: Draft) -> str:
     _check_title(edited.title)
     if idea.state == "branched":  # its candidates were written from the old text
         text = (edited.title, edited.hypothesis, edited.category)
-        copy = draft.idea(current_round(draft.session), idea.parent, USER, *text)
+        copy = draft.idea(draft.session.current_round, idea.parent, USER, *text)
         return f"Idea {idea.id} was already branched, so your edit is the new idea {copy.id}."
     draft.revise(edited, state="proposed")
     return f"Edited idea {idea.id}."
@@ -68,7 +68,7 @@ def _add_idea(command: commands.AddIdea, draft: Draft) -> str:
     _check_title(command.title)
     parent = _parent(draft, command.parent)
     text = (command.title, command.hypothesis, command.category)
-    idea = draft.idea(current_round(draft.session), parent.id if parent else None, USER, *text)
+    idea = draft.idea(draft.session.current_round, parent.id if parent else None, USER, *text)
     return f"Added idea {idea.id}."
 
 
@@ -85,7 +85,7 @@ def _drop_idea(command: commands.DropIdea, draft: Draft) -> str:
 def _more_ideas(command: commands.MoreIdeas, draft: Draft) -> str:
     session, parent = draft.session, _parent(draft, command.parent)
     count = command.count or session.settings.ideas
-    ask_for_ideas(draft, current_round(session), [parent] if parent else [], count, command.hint)
+    ask_for_ideas(draft, session.current_round, [parent] if parent else [], count, command.hint)
     if not draft.ideas and not draft.calls:
         raise UserError("No untried point is left to tune. Add a model for other ideas.")
     _unpause(draft)
@@ -95,7 +95,7 @@ def _more_ideas(command: commands.MoreIdeas, draft: Draft) -> str:
 @_carry_out.register
 def _branch(command: commands.Branch, draft: Draft) -> str:
     session = draft.session
-    ideas = proposed_ideas(session) if command.idea is None else [_idea(draft, command.idea)]
+    ideas = session.proposed_ideas if command.idea is None else [_idea(draft, command.idea)]
     if not ideas:
         raise UserError("This round has no proposed idea. Name an idea, or go to the next round.")
     _admit_model(draft, command.model)
@@ -108,14 +108,14 @@ def _branch(command: commands.Branch, draft: Draft) -> str:
 
 @_carry_out.register
 def _next_round(command: commands.NextRound, draft: Draft) -> str:
-    number = current_round(draft.session)
+    number = draft.session.current_round
     _reach(draft, number + 1, reviewed_through=number)
     return f"Going on to round {number + 1}."
 
 
 @_carry_out.register
 def _run_rounds(command: commands.RunRounds, draft: Draft) -> str:
-    session, number = draft.session, current_round(draft.session)
+    session, number = draft.session, draft.session.current_round
     if command.count is None:
         _unpause(draft, unattended_through=session.settings.rounds)
         return f"Running unattended through round {session.settings.rounds}."
@@ -184,7 +184,9 @@ def _change_settings(command: commands.ChangeSettings, draft: Draft) -> str:
         if call.model in old.models and call.model not in new.models:
             heir = new.models[call.id % len(new.models)]
             draft.revise(call, **({"state": "cancelled"} if heir == NONE else {"model": heir}))
-    return f"Changed {', '.join(command.changes)}."
+    # The values are read back, since a paid model's cap returns to its default if it is cleared.
+    now = new.model_dump(mode="json", include={name.replace("-", "_") for name in command.changes})
+    return f"Now {', '.join(f'{name} = {json.dumps(value)}' for name, value in now.items())}."
 
 
 @_carry_out.register
@@ -193,7 +195,7 @@ def _add_kernel(command: commands.AddKernel, draft: Draft) -> str:
     candidate = draft.candidate(
         command.source,
         USER,
-        parent.round if parent else current_round(draft.session),
+        parent.round if parent else draft.session.current_round,
         idea=parent.idea if parent else None,
         parent=command.parent,
         tuned=command.tuned,

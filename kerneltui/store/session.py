@@ -140,6 +140,16 @@ class Session:
         return None
 
     @property
+    def current_round(self) -> int:
+        return max(self.rounds, default=0)
+
+    @property
+    def proposed_ideas(self) -> list[Idea]:
+        """Those that the search waits on. Ones that an earlier round left are not among them."""
+        place = (self.current_round, "proposed")
+        return [idea for idea in self.ideas.values() if (idea.round, idea.state) == place]
+
+    @property
     def best(self) -> Candidate | None:
         """The champion keeps its place until it is beaten by more than the noise."""
         champion = self._champions.get(self.setup.key) if self.setup else None

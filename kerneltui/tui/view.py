@@ -75,10 +75,6 @@ class View:
         stuck = self.status.state in (State.PAUSED, State.FAILED) or self.session.steering.paused
         return stuck or not (self.engine_running or at_rest)
 
-    @property
-    def proposed(self) -> list[Idea]:
-        return [idea for idea in self.session.ideas.values() if idea.state == "proposed"]
-
     def under(self, item: Item) -> Sequence[Item]:
         return self._children.get(item, ())
 
@@ -121,7 +117,7 @@ class View:
             return item
         if (candidate := self._candidate_of_call.get(item.id)) is not None:
             return Item("candidate", candidate)
-        ideas = (Item("idea", idea.id) for idea in self.proposed)
+        ideas = (Item("idea", idea.id) for idea in self.session.proposed_ideas)
         return next(ideas, self.parents[item])
 
     def speedup(self, candidate: int | None) -> float | None:
@@ -139,8 +135,8 @@ class View:
         calls = [Item("call", call) for call in writing if self._is_shown(call)]
         if calls:
             return current if current in calls else calls[0]
-        if self.status.state is State.REVIEW and self.proposed:
-            return Item("idea", self.proposed[0].id)
+        if self.status.state is State.REVIEW and self.session.proposed_ideas:
+            return Item("idea", self.session.proposed_ideas[0].id)
         if self.session.best:
             return Item("candidate", self.session.best.id)
         if self.session.candidates:

@@ -53,6 +53,7 @@ def test_a_headless_run_ends_with_the_table_the_best_and_the_reason():
     output = cli("run double.py --seed-file seed.cu --rounds 1")
     for expected in ("tuning search", "% of torch", "Best: #", "compile 400 µs", "(--rounds)"):
         assert expected in output
+    assert "`kerneltui export sessions/double-1 -o DIR`" in output
     assert "double-1" in cli("ls")
     assert "THREADS = [256, 64, 128]" in cli("resume double-1 --rounds 4") + cli(
         "show double-1 --candidate best"
@@ -91,7 +92,7 @@ def test_a_script_can_review_and_steer_a_mailbox_search():
     cli("pin s 1")
     cli("branch s 2 --count 2 --no-start")
     assert cli("seed s seed.cu --parent 1 --no-start --json")["candidates"] == [2]
-    cli("configure s --budget-tokens 9 --no-start")
+    assert cli("configure s --budget-tokens 9 --no-start") == "Now budget_tokens = 9.\n"
     shown = cli("step s --review --json")
     assert (shown["pinned"], shown["settings"]["budget_tokens"]) == ([1], 9)
     assert [idea["state"] for idea in shown["ideas"][1:]] == ["branched", "dropped", "proposed"]

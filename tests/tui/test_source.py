@@ -18,7 +18,7 @@ async def test_every_tab_of_a_candidate(opened, small):
     async with opened(small.folder, (120, 50)) as user:
         await user.select(2)
         for key, expected in {
-            "1": ["7 THREADS = [256, 1024, 512, 128]"],
+            "1": [f"7 {KERNEL.splitlines()[6]}"],
             "2": [
                 "-// Version 1. A row a block, any length.",
                 "+// Version 2. A row a block, any length.",

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kerneltui.candidate.plan import parse_plan
-from kerneltui.records.search import USER
+from kerneltui.records.search import USER, State, Status
 from tests.tui.sample import KERNEL
 
 
@@ -172,3 +172,29 @@ async def test_the_palette_runs_commands(opened, small):
         await user.type(":standing note")
         await user.press("enter")
         await user.sees("This goes into every later prompt.")
+
+
+async def test_ideas_that_an_earlier_round_left_do_not_wait(opened, small):
+    small.next_round(3)
+    fresh = small.idea("Split the row", 3, "proposed")
+    async with opened(small.flush().folder) as user:
+        await user.sees("1 idea to review")
+        assert user.bench.selected == ("idea", fresh)
+
+
+async def test_an_emptied_category_is_cleared(opened, small):
+    async with opened(small.folder) as user:
+        user.bench.drafts.of("idea", 3).write("title: Cluster\ncategory: none\n\nWhy.")
+        await user.press("e", "ctrl+s")
+        await user.is_told("Edited idea 3")
+        assert user.session.ideas[3].category is None
+
+
+async def test_a_reply_that_no_engine_awaits_says_how_to_have_it_read(opened, small):
+    async with opened(small.folder) as user:
+        await user.press("b", "tab")
+        await user.type("mailbox")
+        await user.press("enter")
+        await user.until(lambda: pending(user.session))
+        small.add(Status(state=State.WAITING)).flush()
+        await user.sees("It is read once you resume the search (p).")

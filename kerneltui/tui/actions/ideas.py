@@ -16,9 +16,9 @@ async def branch(bench: Workbench) -> None:
 
 
 async def branch_all(bench: Workbench) -> None:
-    if not bench.view.proposed:
+    if not bench.view.session.proposed_ideas:
         raise UserError("No idea is waiting. Select an old one to branch it again.")
-    await _ask_to_branch(bench, None, wording.count(len(bench.view.proposed), "idea"))
+    await _ask_to_branch(bench, None, wording.count(len(bench.view.session.proposed_ideas), "idea"))
 
 
 def drop(bench: Workbench) -> None:

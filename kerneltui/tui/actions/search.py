@@ -21,7 +21,7 @@ async def run(bench: Workbench) -> None:
 
     rounds = bench.view.rounds
     left = bench.view.session.settings.rounds - (rounds[-1] if rounds else 0)
-    left += bool(bench.view.proposed)
+    left += bool(bench.view.session.proposed_ideas)
     about = "Ideas are branched without waiting for you. The budget still holds."
     fields = [Field("rounds", str(max(left, 1)))]
     await bench.app.push_screen(Form("Run unattended", fields, submit, about))
@@ -31,7 +31,7 @@ async def next_round(bench: Workbench) -> None:
     def submit(values: dict[str, str]) -> None:
         bench.send(commands.NextRound(), then=bench.follow)
 
-    if waiting := len(bench.view.proposed):
+    if waiting := len(bench.view.session.proposed_ideas):
         about = f"This leaves {wording.count(waiting, 'idea')} unbranched."
         await bench.app.push_screen(Form("Go on to the next round?", [], submit, about))
     else:
@@ -55,9 +55,14 @@ async def budget(bench: Workbench) -> None:
         }
         bench.send(commands.ChangeSettings(changes=changes))
 
+    unset = "no cap, or the default for a paid model"
     fields = [
-        Field("dollars", "" if settings.budget_usd is None else f"{settings.budget_usd:.2f}"),
-        Field("tokens", "" if settings.budget_tokens is None else str(settings.budget_tokens)),
+        Field(
+            "dollars", "" if settings.budget_usd is None else f"{settings.budget_usd:.2f}", unset
+        ),
+        Field(
+            "tokens", "" if settings.budget_tokens is None else str(settings.budget_tokens), unset
+        ),
     ]
     dollars = "an unknown sum" if usage.usd is None else f"${usage.usd:.2f}"
     about = f"Spent so far: {dollars} and {wording.count(usage.tokens, 'token')}."

@@ -3,6 +3,7 @@
 from kerneltui.llm.specs import MAILBOX
 from kerneltui.records.search import Call
 from kerneltui.tui import safe, wording
+from kerneltui.tui.keymap import key_for
 from kerneltui.tui.pages.page import Page, remark
 from kerneltui.tui.view import Item, View
 
@@ -38,9 +39,11 @@ def silence(view: View, call: Call) -> str:
         return call.error or f"The call was {call.state}, and brought no code."
     if call.model == MAILBOX:
         stem = view.session.folder / "mailbox" / f"{call.id:04d}-{call.kind}"
-        return f"Waiting for you. The prompt (tab 8) is in\n{stem}.prompt.md\n" + (
-            f"Put the reply in\n{stem}.answer.md"
-        )
+        lines = ["Waiting for you. The prompt (tab 8) is in", f"{stem}.prompt.md"]
+        lines += ["Put the reply in", f"{stem}.answer.md"]
+        if view.halted and not view.readonly:
+            lines.append(f"It is read once you resume the search ({key_for('search.pause')}).")
+        return "\n".join(lines)
     if call.id in view.activity.calls:
         return f"{call.model} is at work on it."
     return f"{call.model} will be asked when the search goes on."

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from rich.text import Text
 from textual.widget import Widget
 
-from kerneltui.llm.specs import MAILBOX, NONE
+from kerneltui.llm.specs import NONE
 from kerneltui.records.search import State
 from kerneltui.search import control
 from kerneltui.search.notices import device_notice
@@ -93,17 +93,17 @@ class Notices(Bar):
         return Text("\n").join(lines)
 
     def _notices(self) -> list[str]:
-        """Under way with a real model on a real card, the status line says all there is."""
+        """Under way with a model on a real card, the status line says all there is."""
         session = self.view.session
         if self.view.is_example:
             return [notice] if (notice := device_notice(session)) else []
-        plain = not (self.view.emulated or {NONE, MAILBOX} & set(session.settings.models))
+        plain = not (self.view.emulated or NONE in session.settings.models)
         return [] if plain and len(session.rounds) > 1 else control.mode_notices(session)
 
 
 def _doing(view: View) -> str:
     if view.status.state is State.REVIEW:
-        return f"{wording.count(len(view.proposed), 'idea')} to review"
+        return f"{wording.count(len(view.session.proposed_ideas), 'idea')} to review"
     if view.status.state is not State.RUNNING:
         return safe.one_line(view.status.reason)
     calls, activity = view.session.calls, view.activity
