@@ -177,6 +177,7 @@ PICKER = (
     Key("enter", "choose", "Open", "open"),
     Key("j down", "step(1)", "Down", "down"),
     Key("k up", "step(-1)", "Up", "up"),
+    Key("n", "new", "Go to the bundled problems", "new search"),
     Key("f /", "browse", "Pick a Python file", "pick a file"),
     Key("T", "app.next_theme", "Change the colours", "theme"),
     Key("q ctrl+c", "app.quit", "Quit", "quit", "always"),

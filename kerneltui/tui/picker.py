@@ -24,7 +24,8 @@ from kerneltui.tui.panes.footer import KeyBar
 from kerneltui.tui.panes.reader import Reader
 from kerneltui.tui.screen import BaseScreen
 
-_NAME_WIDTH = 15
+_NAME_WIDTH = 14
+_START = "Start a search"
 
 
 class _Entry(NamedTuple):
@@ -41,6 +42,7 @@ class Picker(BaseScreen):
         super().__init__()
         self._readonly = readonly
         self._starting = False
+        self._headings: dict[str, int] = {}  # their places in the list
         self._entries: list[_Entry | None] = []
         self._options = OptionList(classes="pane", markup=False)
         self._options.can_focus = False  # the keymap moves it
@@ -76,6 +78,10 @@ class Picker(BaseScreen):
     def action_step(self, direction: int) -> None:
         (self._options.action_cursor_down if direction > 0 else self._options.action_cursor_up)()
 
+    def action_new(self) -> None:
+        if _START in self._headings:
+            self._options.highlighted = self._headings[_START] + 1
+
     async def action_browse(self) -> None:
         await self._browse()
 
@@ -88,7 +94,7 @@ class Picker(BaseScreen):
         sections = {
             "Your sessions": [self._session(summary) for summary in control.list_sessions()],
             "Examples: no GPU or key needed": [self._session(s) for s in control.list_examples()],
-            "Start a search": [] if self._readonly else self._problems(),
+            _START: [] if self._readonly else self._problems(),
         }
         return {title: entries for title, entries in sections.items() if entries}
 
@@ -96,6 +102,7 @@ class Picker(BaseScreen):
         options: list[Option] = []
         self._entries = []
         for title, entries in (sections or {"There are no sessions here.": []}).items():
+            self._headings[title] = len(options)
             heading = Text.assemble("\n" if options else "", (title, "bold blue"))
             options += [
                 Option(heading, disabled=True),

@@ -30,6 +30,8 @@ async def test_sessions_examples_and_problems_are_offered(opened, small):
         assert user.session.folder.name == "small"
         await user.press("O")
         await user.sees("Your sessions")
+        await user.press("n")
+        await user.sees("class Model")
 
 
 async def test_an_example_is_never_changed(opened, example):

@@ -52,8 +52,9 @@ class Rows(Lines, Generic[Row]):
 
     def show_cursor_on(self, row: Row | None, *, scroll: bool = True) -> None:
         if row != self.current:
-            self.cursor = self._index(row)
-            self.changed()
+            before, self.cursor = self.cursor, self._index(row)
+            if any(at is not None and self._is_in_view(at) for at in (before, self.cursor)):
+                self.changed()
         if scroll:
             self._scroll_to_cursor()
 
