@@ -6,7 +6,7 @@ from pathlib import Path
 from kerneltui.llm.endpoint import HOSTED, Endpoint, find_endpoint
 from kerneltui.llm.mailbox import Mailbox
 from kerneltui.llm.model import Model
-from kerneltui.llm.prices import Tokens, is_billed, usage_of
+from kerneltui.llm.prices import Tokens, usage_of
 from kerneltui.llm.provider import Provider
 from kerneltui.llm.remote import Limits, RemoteModel
 from kerneltui.records.settings import Effort
@@ -28,12 +28,7 @@ def check_spec(spec: str, base_url: str | None = None) -> None:
         find_endpoint(spec, base_url)
 
 
-def is_paid(spec: str, base_url: str | None = None) -> bool:
-    """Whether calls may cost money, so that the search needs a spending cap."""
-    return is_billed(spec)
-
-
-def price_is_known(spec: str, base_url: str | None = None) -> bool:
+def price_is_known(spec: str) -> bool:
     """Whether usage comes with dollars. If not, only a cap in tokens can hold."""
     return usage_of(spec, Tokens(0, 0)).usd is not None
 

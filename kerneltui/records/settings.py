@@ -32,9 +32,7 @@ class Settings(Record):
     compile: CompileMode = CompileMode.DEFAULT
     strategy: Strategy = "branching"
     repairs: int = Field(default=2, ge=0)  # for each branch that fails
-    tune_seconds: float = Field(
-        default=TUNE_SECONDS, ge=0
-    )  # for each kernel that is tuned; 0: never
+    tune_seconds: float = Field(default=TUNE_SECONDS, ge=0)  # for each kernel; 0: on request only
     profile: bool = True  # show the model its seeds' Nsight Compute counters, where permitted
     target: float | None = Field(default=None, gt=0)  # stop at this speed-up over eager torch
     near_floor: float = Field(default=0.97, ge=0)  # stop at this share of the floor; 0: never

@@ -12,7 +12,8 @@ from pydantic import ValidationError
 
 from kerneltui.device.select import check_spelling
 from kerneltui.llm.endpoint import HOSTED, LOCAL
-from kerneltui.llm.specs import NONE, check_spec, default_specs, is_paid, price_is_known
+from kerneltui.llm.prices import is_billed
+from kerneltui.llm.specs import NONE, check_spec, default_specs, price_is_known
 from kerneltui.records.errors import UserError
 from kerneltui.records.settings import Settings
 from kerneltui.search.consent import CPU
@@ -50,9 +51,9 @@ def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
 def capped(settings: Settings, *more_models: str) -> Settings:
     """No paid model is ever called without a cap that can hold it."""
     for spec in (*settings.models, *more_models):
-        if settings.budget_tokens is not None or not is_paid(spec, settings.base_url):
+        if settings.budget_tokens is not None or not is_billed(spec):
             continue
-        if not price_is_known(spec, settings.base_url):
+        if not price_is_known(spec):
             settings = settings.model_copy(update={"budget_tokens": DEFAULT_CAP_TOKENS})
         elif settings.budget_usd is None:
             settings = settings.model_copy(update={"budget_usd": DEFAULT_CAP_USD})

@@ -194,11 +194,11 @@ def run_engine(session: Session, mode: Mode) -> Status:
 
     async def run() -> Status:
         engine = Engine(session, mode, Judge)
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if (
-                number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN
-            ):  # nohup
-                asyncio.get_running_loop().add_signal_handler(number, engine.stop)
+        signals = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # else it is under nohup
+            signals.append(signal.SIGHUP)
+        for number in signals:
+            asyncio.get_running_loop().add_signal_handler(number, engine.stop)
         return await engine.run()
 
     return asyncio.run(run())

@@ -1,8 +1,8 @@
 import pytest
 
 from kerneltui.llm.endpoint import find_endpoint
-from kerneltui.llm.prices import Tokens, usage_of
-from kerneltui.llm.specs import check_spec, default_specs, is_paid, price_is_known
+from kerneltui.llm.prices import Tokens, is_billed, usage_of
+from kerneltui.llm.specs import check_spec, default_specs, price_is_known
 from kerneltui.records.errors import UserError
 
 
@@ -13,7 +13,7 @@ def test_the_default_is_every_provider_with_a_key(monkeypatch):
     assert default_specs() == ("gemini:gemini-4-hydrogen",)
     monkeypatch.setenv("OPENAI_API_KEY", "key")
     assert default_specs() == ("openai:gpt-6.2-sol", "gemini:gemini-4-hydrogen")
-    assert all(is_paid(spec) and price_is_known(spec) for spec in default_specs())
+    assert all(is_billed(spec) and price_is_known(spec) for spec in default_specs())
 
 
 def test_googles_first_key_wins_and_is_never_printed(monkeypatch):
@@ -71,9 +71,9 @@ def test_a_mangled_key_is_named_but_not_shown(monkeypatch, key):
         ("openai:not-on-the-list", "", True, False),
     ],
 )
-def test_what_is_paid(monkeypatch, spec, local_key, paid, known):
+def test_what_is_billed(monkeypatch, spec, local_key, paid, known):
     monkeypatch.setenv("KERNELTUI_LOCAL_API_KEY", local_key)
-    assert (is_paid(spec), price_is_known(spec)) == (paid, known)
+    assert (is_billed(spec), price_is_known(spec)) == (paid, known)
 
 
 def test_dollars():
