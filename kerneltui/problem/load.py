@@ -14,7 +14,7 @@ from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import write_whole
 from kerneltui.records.paths import cache_dir
-from kerneltui.records.problem import PythonSource
+from kerneltui.records.problem import ProblemSource, PythonSource
 
 _OVERRIDE = "__kerneltui_override__"
 
@@ -55,7 +55,11 @@ def blamed_on(source: PythonSource) -> Iterator[None]:
         for frame in traceback.extract_tb(error.__traceback__):
             if Path(frame.filename).is_relative_to(folder):
                 place = f"{Path(frame.filename).relative_to(folder)}, line {frame.lineno},"
-        fix = "Install it" if isinstance(error, ModuleNotFoundError) else "Mend the file"
+        fix = "Mend the file"
+        if isinstance(error, ModuleNotFoundError):
+            fix = "Install it"
+        elif isinstance(source, ProblemSource) and source.overrides:
+            fix += f", or the value that {', '.join(source.overrides)} is set to"
         cause = str(error).strip()[:1500].rstrip(".")
         raise UserError(f"{place} raised {type(error).__name__}: {cause}. {fix}.") from error
 

@@ -65,6 +65,8 @@ def parse_python(text: str, name: str) -> ast.Module:
 
 def _locate(name_or_path: str) -> Path:
     path = Path(name_or_path).expanduser()
+    if path.suffix == ".cu":
+        raise UserError(f"{path} is a kernel. Name the problem's Python file first.")
     if path.is_file():
         return path
     if name_or_path in bundled_names():

@@ -174,3 +174,13 @@ def test_bad_problems_get_one_clear_message(described, text, overrides, message)
 def test_an_unknown_name_lists_the_bundled_ones():
     with pytest.raises(UserError, match=r"No file softmx.*softmax"):
         read_problem("softmx")
+
+
+def test_a_failure_points_at_the_constants_that_were_set(described):
+    with pytest.raises(UserError, match=r"negative dimension.*value that rows is set to"):
+        described(NET, "rows=-1")
+
+
+def test_a_kernel_in_the_problems_place_is_named_as_one(described):
+    with pytest.raises(UserError, match="is a kernel"):
+        described("/* plan */", name="relu.cu")
