@@ -13,10 +13,10 @@ from rich.text import Text
 from kerneltui.cli.results import check_fields
 from kerneltui.llm.specs import MAILBOX
 from kerneltui.records.measurement import Measurement
-from kerneltui.records.search import Candidate
+from kerneltui.records.search import TUNER, Candidate
 from kerneltui.records.text import format_error, format_percent, format_time, printable
 from kerneltui.search.catalog import current_status, is_running
-from kerneltui.search.history import one_line
+from kerneltui.search.history import candidate_title, one_line
 from kerneltui.search.notices import mode_notices, reserved_notice
 from kerneltui.store.session import Session
 
@@ -140,9 +140,10 @@ def _print_failed_calls(session: Session) -> None:
 def _row(session: Session, candidate: Candidate) -> Sequence[object]:
     measurement = session.measurement(candidate.id)
     ranked = measurement if session.timing(candidate.id) else None
-    tuned = ", ".join(f"{name}={value}" for name, value in candidate.tuned.items())
-    title = session.ideas[candidate.idea].title if candidate.idea else ""
-    what = candidate.name or (f"#{candidate.parent} with {tuned}" if tuned else title)
+    what = candidate_title(session, candidate)
+    if candidate.author == TUNER:
+        tuned = ", ".join(f"{name}={value}" for name, value in candidate.tuned.items())
+        what = f"#{candidate.parent} with {tuned or 'the defaults'}"
     fault = measurement.reason if measurement and measurement.verdict.blames_kernel else ""
     return (
         candidate.id,

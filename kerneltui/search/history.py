@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from kerneltui.records.measurement import Measurement
-from kerneltui.records.search import Candidate, Category, Idea
+from kerneltui.records.search import USER, Candidate, Category, Idea
 from kerneltui.records.text import format_percent
 from kerneltui.store.session import Session
 
@@ -35,6 +35,22 @@ def recent_history(session: Session, seed: Candidate | None) -> History:
 def least_explored(session: Session) -> list[Category]:
     tried = Counter(idea.category for idea in session.ideas.values())
     return sorted(get_args(Category), key=lambda category: tried[category])
+
+
+def candidate_title(session: Session, candidate: Candidate) -> str:
+    """Where its source came from, for lists."""
+    if candidate.name:
+        return candidate.name
+    if candidate.author == USER:
+        return f"your edit of #{candidate.parent}" if candidate.parent else "your own kernel"
+    title = session.ideas[candidate.idea].title if candidate.idea else ""
+    if candidate.call and session.calls[candidate.call].kind == "repair":
+        return (
+            f"{title} (repair of #{candidate.parent})"
+            if title
+            else f"repair of #{candidate.parent}"
+        )
+    return title or "from the torch code"
 
 
 def failure_line(measurement: Measurement) -> str:

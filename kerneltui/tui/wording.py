@@ -6,8 +6,9 @@ from rich.text import Text
 
 from kerneltui.llm.specs import MAILBOX
 from kerneltui.records.measurement import Measurement, TunedValues, Verdict
-from kerneltui.records.search import TUNER, USER, Call, Candidate
+from kerneltui.records.search import TUNER, Call, Candidate
 from kerneltui.records.text import format_percent, format_time
+from kerneltui.search.history import candidate_title
 from kerneltui.tui.safe import one_line
 from kerneltui.tui.view import View
 
@@ -22,7 +23,7 @@ LEGEND = (
     (BUSY, "being written, compiled, judged or tuned"),
     (WAITING, "queued, or not ranked on this device"),
     (PROPOSED, "an idea that waits for you"),
-    (SET_ASIDE, "dropped or cancelled"),
+    (SET_ASIDE, "dropped, left unbranched or cancelled"),
     (TIE, "ties with the best, within the noise"),
     (SUSPECT, "under the floor: doubt this time"),
     (PINNED, "pinned as a seed"),
@@ -125,15 +126,9 @@ def retuned(view: View, candidate: Candidate) -> str:
 
 def title(view: View, candidate: Candidate) -> str:
     """What tells this candidate from its parent."""
-    if candidate.name:
-        return one_line(candidate.name)
-    if candidate.author == USER:
-        return f"your edit of #{candidate.parent}" if candidate.parent else "your own kernel"
     if candidate.author == TUNER and (change := retuned(view, candidate)):
         return change
-    if candidate.idea is None:
-        return "from the torch code"
-    return one_line(view.session.ideas[candidate.idea].title)
+    return one_line(candidate_title(view.session, candidate))
 
 
 def count(number: int, noun: str) -> str:

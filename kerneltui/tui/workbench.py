@@ -10,10 +10,11 @@ from textual.app import ComposeResult
 from textual.containers import Container
 from textual.widget import Widget
 
+from kerneltui.records.base import Record
 from kerneltui.records.commands import Command
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Verdict
-from kerneltui.records.search import Candidate, Receipt
+from kerneltui.records.search import Candidate, Job, Receipt
 from kerneltui.search import control
 from kerneltui.tui import keymap
 from kerneltui.tui.drafts import Draft, Drafts
@@ -66,6 +67,7 @@ class Workbench(BaseScreen):
         self.set_focus(self.outline)
         self.redraw()
         self.set_interval(_POLL_S, self.poll)
+        self.view.session.watch(self._report_tuning)
         if self.drafts.unsent and not self.view.readonly:
             key = keymap.key_for("edit.resume_draft")
             self.shell.tell(f"You have an unsent draft. {key} reopens it.")
@@ -193,6 +195,12 @@ class Workbench(BaseScreen):
         except UserError as error:
             self.shell.tell(str(error), "warning")
         self._update_footer()
+
+    def _report_tuning(self, record: Record) -> None:
+        """Tuning that finds nothing adds no row, so whoever is looking at the kernel is told."""
+        match record:
+            case Job(kind="tune", done=True) if self.selected == ("candidate", record.candidate):
+                self.shell.tell(f"Tuning #{record.candidate}: {record.outcome}")
 
     def _why_readonly(self) -> str:
         if self.view.is_example and not self.shell.readonly:

@@ -200,7 +200,10 @@ def test_show_says_why_kernels_and_calls_failed():
     cli("step s")
     answer(Path("s"), code_reply(7, "wrong"), "Sorry.")
     cli("step s")
+    answer(Path("s"), code_reply(500))
+    cli("step s")
     output = cli("show s")
+    assert "(repair of #1)" in output
     assert "reason for wrong 7" in output
     assert "The reply holds no kernel" in output
 

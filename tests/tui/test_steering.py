@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kerneltui.candidate.plan import parse_plan
-from kerneltui.records.search import USER, State, Status
+from kerneltui.records.search import USER, Job, State, Status
 from tests.tui.sample import KERNEL
 
 
@@ -180,6 +180,7 @@ async def test_ideas_that_an_earlier_round_left_do_not_wait(opened, small):
     async with opened(small.flush().folder) as user:
         await user.sees("1 idea to review")
         assert user.bench.selected == ("idea", fresh)
+        assert "– Prefetch the next row left" in user.rows(user.bench.outline)
 
 
 async def test_an_emptied_category_is_cleared(opened, small):
@@ -198,3 +199,10 @@ async def test_a_reply_that_no_engine_awaits_says_how_to_have_it_read(opened, sm
         await user.until(lambda: pending(user.session))
         small.add(Status(state=State.WAITING)).flush()
         await user.sees("It is read once you resume the search (p).")
+
+
+async def test_tuning_that_finds_nothing_says_so(opened, small):
+    async with opened(small.folder) as user:
+        await user.select(2)
+        small.add(Job(id=1, kind="tune", candidate=2, done=True, outcome="None is faster.")).flush()
+        await user.is_told("Tuning #2: None is faster.")

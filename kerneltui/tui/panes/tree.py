@@ -119,6 +119,11 @@ class Outline(Rows[Item]):
             left = Text.assemble((f"{wording.SET_ASIDE} ", "dim"), label(idea.title, "dim strike"))
             return left, Text("dropped", "dim")
         proposed = idea.state == "proposed"
+        if proposed and idea.round < self.view.session.current_round:
+            left = Text.assemble(
+                (f"{wording.SET_ASIDE} ", "dim"), (draft, "yellow"), label(idea.title, "dim")
+            )
+            return left, Text("left", "dim")
         glyph = Text(f"{wording.PROPOSED} ", "bold magenta") if proposed else self._arrow(row)
         left = Text.assemble(glyph, (draft, "yellow"), label(idea.title))
         if not proposed:
