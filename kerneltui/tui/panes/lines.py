@@ -32,6 +32,7 @@ class Lines(Widget, can_focus=True):
         self.line_width = 1
         self._height = 0
         self._stale = True
+        self._looks: tuple[Style, ...] = ()  # Textual would work them out again for each frame
         self._strips: list[Strip] = []
         self._drawn: dict[Hashable, Strip] = {}  # the last frame's strips, by what they show
 
@@ -79,7 +80,7 @@ class Lines(Widget, can_focus=True):
 
     def notify_style_update(self) -> None:
         super().notify_style_update()
-        self._stale = True
+        self._looks, self._stale = (), True
 
     def render_lines(self, crop: Region) -> list[Strip]:
         """With no border or padding to add, a strip can be used again after it has scrolled."""
@@ -126,11 +127,10 @@ class Lines(Widget, can_focus=True):
             self.refresh(*(Region(0, y, width, 1) for y in changed))
 
     def _frame(self) -> list[Strip]:
-        plain = self.rich_style
-        heading, cursor, thumb = (
-            self.get_component_rich_style(f"lines--{part}")
-            for part in ("heading", "cursor", "thumb")
-        )
+        if not self._looks:
+            parts = (f"lines--{part}" for part in ("heading", "cursor", "thumb"))
+            self._looks = (self.rich_style, *map(self.get_component_rich_style, parts))
+        plain, heading, cursor, thumb = self._looks
         length = max(self._height * self.page_height // max(self.line_count, 1), 1)
         start = round((self._height - length) * self.top / max(self.last_top, 1))
         drawn, self._drawn, strips = self._drawn, {}, []
@@ -147,8 +147,10 @@ class Lines(Widget, can_focus=True):
         return strips
 
     def _strip(self, text: Text, style: Style, edge: Segment) -> Strip:
-        # Reversed, each colour of a line would become a block of its own.
-        line = Text(text.plain) if style.reverse else Text.assemble(text)
-        segments = list(Segment.apply_style(line.render(self.app.console), style))
+        if style.reverse:  # each colour of the line would become a block of its own
+            text = Text(text.plain)
+        elif text.style:  # `render` drops the style of a text that has no spans
+            text = Text.assemble(text)
+        segments = list(Segment.apply_style(text.render(self.app.console), style))
         fitted = Segment.adjust_line_length(segments, self.line_width, style)
         return Strip([*fitted, edge], self.line_width + 1)

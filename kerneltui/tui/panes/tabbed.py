@@ -1,11 +1,14 @@
 """A framed pane whose tabs sit in its top border."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Self
 
 from rich.style import Style
 from rich.text import Text
 from textual import events
 from textual.containers import Vertical
+from textual.geometry import Region
 
 from kerneltui.tui.safe import label
 
@@ -17,17 +20,22 @@ class TabbedPane(Vertical):
     ALLOW_SELECT = False
     TABS: Sequence[str] = ()
     NUMBERED = False
+    _retitled: tuple[Region, ...] = ()
 
     def __init__(self) -> None:
         super().__init__(classes="pane")
         self.tab = self.TABS[0]
         self._note = ""
 
+    def refresh(self, *regions: Region, **options: bool) -> Self:
+        return super().refresh(*(regions or self._retitled), **options)
+
     def set_note(self, note: str) -> None:
-        """In the bottom border. Setting that repaints the whole pane, so only a change does."""
+        """In the bottom border."""
         if note != self._note:
             self._note = note
-            self.border_subtitle = label(note) if note else None
+            with self._repainting_line(self.size.height):
+                self.border_subtitle = label(note) if note else None
 
     def switch_to(self, tab: str) -> None:
         self.tab = tab
@@ -51,7 +59,8 @@ class TabbedPane(Vertical):
             shown.insert(0, _link("◂", self.TABS[first - 1]))
         if last < len(labels) - 1:
             shown.append(_link("▸", self.TABS[last + 1]))
-        self.border_title = Text(" " if self.NUMBERED else "  ").join(shown)
+        with self._repainting_line(-1):
+            self.border_title = Text(" " if self.NUMBERED else "  ").join(shown)
 
     def on_resize(self) -> None:
         self.draw_tabs()
@@ -59,6 +68,15 @@ class TabbedPane(Vertical):
     def on_click(self, event: events.Click) -> None:
         if tab := event.style.meta.get("tab"):
             self.switch_to(tab)
+
+    @contextmanager
+    def _repainting_line(self, y: int) -> Iterator[None]:
+        """Left to itself, a new title repaints the whole pane. `y` counts from the content."""
+        self._retitled = (Region(-1, y, self.outer_size.width, 1),)
+        try:
+            yield
+        finally:
+            self._retitled = ()
 
     def _label(self, index: int, tab: str) -> Text:
         number = Text(_SUPERSCRIPTS[index] if self.NUMBERED else "", "dim")
