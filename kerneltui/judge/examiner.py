@@ -168,9 +168,13 @@ def _shown(element: Tensor) -> str:
 def _excess(error: Deviation, bound: Bound, precision: Precision) -> str:
     if not error.worst:
         return f"; {error.norm:.2%} of the elements differ, and the bound is {bound.norm:.2%}"
+    tf32 = bounds.floor(Precision.TF32, 1, shifted=False)
+    is_rounding = precision is Precision.FP32 and tf32.norm / 10 < error.norm <= tf32.norm
     return (
         f"; the relative error is {error.norm:.1e} overall and {error.worst:.1e} at that element, "
         f"and the {precision} bound is {bound.norm:.1e} and {bound.worst:.1e}"
+        + " (TF32 or float16 operands err by this much, and need a lower --precision)"
+        * is_rounding
     )
 
 

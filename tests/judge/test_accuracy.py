@@ -234,6 +234,12 @@ def test_a_random_number_among_the_inputs_is_the_one_that_plans_get(judged, prob
     assert result.verdict == "ok", (result.reason, setup.problem.scalars)
 
 
+def test_an_error_of_tf32s_size_is_named_as_such(judged, problem, solution):
+    _, rounded, broken = judged(problem("x @ y", MATRICES), solution(TF32), solution("-x @ y"))
+    assert "--precision" in rounded.reason
+    assert (broken.verdict, "--precision" in broken.reason) == ("wrong", False)
+
+
 def test_a_float16_problem_is_judged_as_one(judged, problem, solution):
     setup, right, coarse = judged(
         problem("x @ y", "torch.randn(24, 256).half(), torch.randn(256, 40).half()"),
