@@ -21,7 +21,7 @@ def card():
 
 def test_the_enumerations_are_cudas():
     for name in ("MAX_DYNAMIC_SHARED_SIZE_BYTES", "NON_PORTABLE_CLUSTER_SIZE_ALLOWED"):
-        assert getattr(gpu, name) == cuda.CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{name}"]
+        assert getattr(gpu, name) == getattr(cuda.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
     assert cuda.CUtensorMapL2promotion(gpu.L2_PROMOTION_128B).name.endswith("L2_128B")
     assert cuda.CUstreamCaptureMode(gpu.CAPTURE_MODE_RELAXED).name.endswith("RELAXED")
     for size, value in gpu.SWIZZLES.items():
