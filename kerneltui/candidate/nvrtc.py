@@ -64,6 +64,8 @@ def compile_source(
             _call(nvrtc.nvrtcAddNameExpression, program, kernel.encode())
             _call(nvrtc.nvrtcAddNameExpression, program, signature_probe(kernel).encode())
         options = [*_OPTIONS, f"--gpu-architecture={arch}", *(f"-I{d}" for d in include_folders())]
+        # Beside a driver NVRTC caches its work, and a hit has no report of registers and spills.
+        options += ["--no-cache"] if tuple(nvrtc.nvrtcVersion()[1:]) >= (12, 9) else []
         options += ["--generate-line-info"] if line_info else []
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
         log = _read(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")

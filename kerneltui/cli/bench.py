@@ -1,6 +1,7 @@
 """`bench`: the bundled kernels against torch, measured on this card."""
 
 import asyncio
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -14,7 +15,7 @@ from kerneltui.records.measurement import CompileMode, Measurement, Setup, Timin
 from kerneltui.records.paths import bundled_kernels
 from kerneltui.records.text import format_percent, format_time, printable
 
-_PROBLEMS_AT_ONCE = 3  # their start-up overlaps; on the card they take turns
+_PROBLEMS_AT_ONCE = 4  # their start-up overlaps; on the card they take turns
 
 
 @dataclass(frozen=True)
@@ -48,17 +49,15 @@ def bench(
     as_json: JsonOption = False,
 ) -> None:
     """Check and time the bundled kernels. Exits 1 if one is faulty or a problem has none."""
-    from kerneltui.cli.tables import print_json
     from kerneltui.problem.source import bundled_names
 
     if unknown := [name for name in problems or () if name not in bundled_names()]:
         raise UserError(f"{unknown[0]} is not bundled. Choose from: {', '.join(bundled_names())}.")
     mode = compile_mode or CompileMode.MAX_AUTOTUNE
-    results = asyncio.run(_measure_all(problems or bundled_names(), device or "auto", mode))
-    if as_json:
-        for result in results:
-            print_json(_fields(result))
-    else:
+    results = asyncio.run(
+        _measure_all(problems or bundled_names(), device or "auto", mode, as_json)
+    )
+    if not as_json:
         _print(results)
     verdicts = [
         {m.verdict for m in result.kernels.values()} - {Verdict.NEEDS_GPU} for result in results
@@ -66,12 +65,18 @@ def bench(
     raise typer.Exit(0 if all(found == {Verdict.OK} for found in verdicts) else 1)
 
 
-async def _measure_all(names: Sequence[str], device: str, mode: CompileMode) -> list[_Result]:
+async def _measure_all(
+    names: Sequence[str], device: str, mode: CompileMode, as_json: bool
+) -> list[_Result]:
+    """Prints each problem's JSON line as it is done, since the whole takes minutes."""
     places = asyncio.Semaphore(_PROBLEMS_AT_ONCE)
 
     async def measure(name: str) -> _Result:
         async with places:
-            return await _measure(name, device, mode)
+            result = await _measure(name, device, mode)
+        if as_json:
+            print(json.dumps(_fields(result)), flush=True)
+        return result
 
     return await asyncio.gather(*map(measure, names))
 

@@ -24,8 +24,8 @@ except ImportError as error:
     cause = str(error).strip().split("\n")[0]
     raise UserError(f"CuPy or cuda-bindings does not load ({cause}). {INSTALL_HINT}") from error
 
-# About 300 µs. It runs while Python queues the timed work, or small kernels would time that gap.
-_HEAD_START_CYCLES = 500_000
+# About 1 ms. It runs while Python queues the timed work, or small kernels would time that gap.
+_HEAD_START_CYCLES = 1_800_000
 _COPY_BYTES = 1 << 30
 _KEPT_BYTES = 1 << 30
 _EXIT_SECONDS = 1

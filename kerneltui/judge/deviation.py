@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from kerneltui.problem.counting import count_true
+
 _CHUNK = 1 << 26  # elements at a time, so that a 16 GiB tensor needs no float64 copies
 LEAST_SCALE = 1e-31  # differences that underflow float32 are no errors
 
@@ -94,5 +96,5 @@ def _mismatches(got: Tensor, truth: Tensor) -> Deviation:
     if got.dtype is torch.bool:  # poison would read as true
         got, truth = got.view(torch.uint8), truth.to(torch.uint8)
     differs = got != truth
-    share = int(differs.count_nonzero()) / len(got)
+    share = count_true(differs) / len(got)
     return Deviation(share, 0.0, int(differs.view(torch.uint8).argmax()) if share else 0)

@@ -12,6 +12,7 @@ from kerneltui.judge import bounds, picks, ties
 from kerneltui.judge.arena import Arena, Undefined
 from kerneltui.judge.bounds import Bound
 from kerneltui.judge.deviation import Deviation, deviation
+from kerneltui.problem.counting import count_true
 from kerneltui.problem.kinds import HUGE, Kind
 from kerneltui.problem.state import Tensors
 from kerneltui.records.measurement import Precision
@@ -88,7 +89,7 @@ class Evidence:
         scale = self.deviation(name, got).scale
         open_places = ties.disagreeing(got, self.truth[name], worst, scale)
         for pair in ties.nudges(precision):
-            if not (before := int(open_places.sum())):
+            if not (before := count_true(open_places)):
                 return
             for nudge in pair:
                 try:
@@ -98,7 +99,7 @@ class Evidence:
                 settled = open_places & ~ties.disagreeing(got, nudged, worst, scale)
                 self.truth[name] = torch.where(settled, nudged, self.truth[name])
                 open_places &= ~settled
-            if int(open_places.sum()) > max(_FEW_DISAGREEMENTS, 0.9 * before):
+            if count_true(open_places) > max(_FEW_DISAGREEMENTS, 0.9 * before):
                 return
 
     def rerun(self, run: Callable[[], Tensors]) -> Tensors:

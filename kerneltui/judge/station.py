@@ -17,7 +17,7 @@ from kerneltui.records.measurement import Precision, Setup, Verdict
 from kerneltui.records.problem import ProblemInfo, ProblemSource
 
 # Part of every measurement's key. Raise it when a verdict or a time could come out differently.
-JUDGE_VERSION = 1
+JUDGE_VERSION = 2
 
 _EMULATOR_BYTES = 64 << 20
 _EMULATOR_FLOPS = 10**9

@@ -160,4 +160,7 @@ def _environment() -> dict[str, str]:
         paths = filter(None, (str(package_root), environment.get("PYTHONPATH")))
         environment["PYTHONPATH"] = os.pathsep.join(paths)
     environment.setdefault("OPENBLAS_NUM_THREADS", "1")  # a parent with threads cannot fork safely
+    # Or a small tensor can pin a freed block of many GiB, which the float64 run then lacks.
+    if "PYTORCH_ALLOC_CONF" not in environment:
+        environment.setdefault("PYTORCH_CUDA_ALLOC_CONF", "max_split_size_mb:1024")
     return environment

@@ -1,7 +1,7 @@
 """The reference on a device: as torch runs it, in float64, and at lower precisions."""
 
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, nullcontext
 from functools import cached_property, partial
 from typing import Any
 
@@ -58,20 +58,21 @@ class Reference:
             return self._mixes_dtypes and storage_of(tensor) not in updated
 
         widened = in_float64(self._dtype, cast_copies) if self.has_float64 else nullcontext()
-        with IEEE.applied(), widened:
-            return self._run(instance, data, inputs, exact and partial(exact, instance.model))
+        function = exact and partial(exact, instance.model)
+        return self._run(instance, data, inputs, [IEEE.applied(), widened], function)
 
     def default(self, data: Mapping[str, Tensor]) -> Tensors:
-        with self.default_tf32.applied():
-            return self._run(self.native, data, self.private_inputs(data))
+        return self._run(
+            self.native, data, self.private_inputs(data), [self.default_tf32.applied()]
+        )
 
     def rounded(self, data: Mapping[str, Tensor], precision: Precision) -> Tensors:
         """torch's run at a precision class; `fp32` is IEEE arithmetic in the problem's dtypes."""
         is_ieee = precision is Precision.FP32
         flags, rounding = (IEEE, nullcontext()) if is_ieee else (EVERYWHERE, Rounding(precision))
         products = AnyOrder() if set(self.info.ops) & set(RUNNING_PRODUCTS) else nullcontext()
-        with flags.applied(), rounding, products:
-            return self._run(self.native, data, self.private_inputs(data))
+        modes = [flags.applied(), rounding, products]
+        return self._run(self.native, data, self.private_inputs(data), modes)
 
     def private_inputs(self, data: Mapping[str, Tensor]) -> Tensors:
         """The inputs, with copies of those that `forward` changes."""
@@ -87,10 +88,16 @@ class Reference:
         instance: Instance,
         data: Mapping[str, Tensor],
         inputs: Tensors,
+        modes: Sequence[Any],
         function: Callable[..., Any] | None = None,
     ) -> Tensors:
         instance.state.load(data)
-        results = self.results(instance.bind(inputs, function)(), inputs)
+        # Only around `forward`: the float64 mode copies every narrow tensor that it is shown.
+        with ExitStack() as stack:
+            for mode in modes:
+                stack.enter_context(mode)
+            returned = instance.bind(inputs, function)()
+        results = self.results(returned, inputs)
         reused = {storage_of(t) for t in (*data.values(), *instance.state.tensors.values())}
         return {
             name: tensor.clone() if storage_of(tensor) in reused else tensor

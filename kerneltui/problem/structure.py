@@ -7,6 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from kerneltui.problem.counting import count_true
+
 _SAMPLE = 1 << 16
 _MOST_LEVELS = 16
 _LARGEST_FACTORISED = 4096
@@ -108,7 +110,7 @@ def _fixed_entries(tensor: Tensor, again: Tensor) -> list[Structure]:
     """The zeros of a triangular, banded or padded tensor, a unit diagonal, a mask's infinities."""
     special = (tensor == 0).logical_or_(tensor == 1).logical_or_(tensor == torch.inf)
     fixed = special.logical_or_(tensor == -torch.inf).logical_and_(tensor == again)
-    if fixed.count_nonzero() <= 1e-5 * tensor.numel():  # as many coincide by chance
+    if count_true(fixed) <= 1e-5 * tensor.numel():  # as many coincide by chance
         return []
     values = tensor.to(torch.float16)
     return [Structure("patterned", lambda draw: torch.where(fixed, values, draw))]

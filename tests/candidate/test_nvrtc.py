@@ -57,6 +57,12 @@ def test_a_kernel_reports_its_signature_and_resources():
     assert kernel.resources.registers > 0
 
 
+def test_compiling_again_gives_the_same_binary_and_report():
+    first, again = compiled(KERNEL), compiled(f"// a comment{KERNEL}")
+    assert (again.cubin, again.kernels) == (first.cubin, first.kernels)
+    assert again.kernels["run"].resources.registers > 0
+
+
 def test_wgmma_needs_its_architecture():
     source = '__global__ void run() { asm volatile("wgmma.fence.sync.aligned;"); }'
     assert "wgmma" in compiled(source, arch="sm_90a").ptx
