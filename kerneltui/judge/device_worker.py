@@ -84,7 +84,11 @@ class Handler:
         with self._turn(task, findings) as arena:
             return trial_run.judge(arena, job, goal)
 
-    def load_compiler(self) -> None:
+    def load_compiler(self, device: str) -> None:
+        self._device_name = device
+        self._announce(Phase("waiting for the card", seconds=None))
+        with self._device.exclusive():  # or the compiler would open the card out of turn
+            self._announce(Phase("loading torch.compile"))
         baselines.load_compiler()
 
     def time_compiled(self, task: Task, findings: Findings, name: str) -> float:

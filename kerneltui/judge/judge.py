@@ -142,7 +142,7 @@ class Judge:
             return setup
         async with self._station.spare_worker() as worker:
             try:
-                await worker.call("load_compiler")
+                await worker.call("load_compiler", self._station.task.device)
                 for name in wanted:
                     while self._in_flight:
                         await self._lull.wait()

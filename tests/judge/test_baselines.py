@@ -21,7 +21,7 @@ def test_the_compiled_module_is_what_gets_timed(in_process, problem, monkeypatch
         key="", card=EMULATOR, problem=worker.describe(task.problem), precision=Precision.FP32
     )
     findings = worker.vet(task, Findings(setup))
-    worker.load_compiler()
+    worker.load_compiler("cpu")
     calls.clear()
     assert worker.time_compiled(task, findings, "compile") > 0
     assert len(calls) > baselines.timing.CAREFUL.least

@@ -1,0 +1,610 @@
+// An 11 × 11 convolution of stride 4 is a 3 × 3 one of stride 1 over a space-to-depth image, so
+// wgmma's descriptors do all the gathering. Inputs and filters are scaled by powers of two into
+// float16, which keeps TF32's 11 bits. Warpgroups specialise: they load, multiply, or drain a ring
+// of results.
+// Candidate 23 of the example search conv2d-mailbox.
+/* plan
+arch = "sm_90a"
+requires = [
+  "x.shape[1] == 3",
+  "x.shape[2] == 224",
+  "x.shape[3] == 224",
+  "x.shape[0] <= 1000",
+  "x.shape[0] * 25 >= SM_COUNT",
+  "self.conv.weight.shape[0] == 96",
+  "self.conv.weight.shape[2] == 11",
+  "self.conv.weight.shape[3] == 11",
+  "self.conv.stride[0] == 4",
+  "self.conv.stride[1] == 4",
+  "self.conv.padding[0] == 2",
+  "self.conv.padding[1] == 2",
+]
+
+[tune]
+PF_DIST = [1, 2, 3, 5, 0]
+ST_CS = [1, 0]
+W_FIRST = [1, 0]
+
+[define]
+NIMG = "x.shape[0]"
+NBLOCKS = "SM_COUNT"
+
+[[launch]]
+kernel = "conv_flat"
+grid = ["NBLOCKS"]
+block = [512]
+shared = 222208
+args = ["x", "self.conv.weight", "self.conv.bias", "out"]
+*/
+#include <cuda_fp16.h>
+
+// The raw weights first occupy bytes 0 to 139392, over the packed weights and the ring.
+constexpr int kRingOff = 73728;   // after 48 weight chunks of 1536 bytes; 96 rows of 256 floats
+constexpr int kAOff = 172032;     // two buffers of [6 chunks][256 positions][16 bytes]
+constexpr int kABytes = 24576;
+constexpr int kParOff = 221184;
+constexpr int kRedOff = 221952;
+constexpr int kInvOff = 221984;
+constexpr int kBarOff = 222000;   // weights, full[2], empty[2], go, staged[3], drained[3][2]
+constexpr int kTiles = NIMG * 25;
+
+// Output channel held by column n of the matrix product.
+__device__ __forceinline__ int chan_of(int n) {
+    return (n & ~31) | ((n & 6) << 2) | ((n & 24) >> 2) | (n & 1);
+}
+
+__device__ __forceinline__ unsigned pack2(float a, float b) {
+    unsigned r;
+    asm volatile("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(r) : "f"(b), "f"(a));
+    return r;
+}
+
+__device__ __forceinline__ void weights_sync() {
+    __syncwarp();
+    asm volatile("bar.sync 1, 384;" ::: "memory");
+}
+
+__device__ __forceinline__ void producer_sync() {
+    __syncwarp();
+    asm volatile("bar.sync 2, 128;" ::: "memory");
+}
+
+__device__ __forceinline__ void fence_async() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+__device__ __forceinline__ void bar_init(unsigned bar, unsigned count) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(bar), "r"(count) : "memory");
+}
+
+__device__ __forceinline__ void bar_arrive(unsigned bar) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(bar) : "memory");
+}
+
+__device__ __forceinline__ void bar_wait(unsigned bar, unsigned parity) {
+    unsigned ready = 0;
+    while (!ready) {
+        asm volatile(
+            "{\n"
+            ".reg .pred p;\n"
+            "mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;\n"
+            "selp.u32 %0, 1, 0, p;\n"
+            "}\n"
+            : "=r"(ready) : "r"(bar), "r"(parity) : "memory");
+    }
+    __syncwarp();
+}
+
+// A power of two that brings the maximum into [2^14, 2^15), and its inverse.
+__device__ __forceinline__ void scales_of(unsigned bits, float& s, float& inv) {
+    int e = (int)(bits >> 23);
+    e = e < 15 ? 15 : (e > 254 ? 254 : e);
+    s = __int_as_float((268 - e) << 23);
+    inv = __int_as_float((e - 14) << 23);
+}
+
+__device__ __forceinline__ int strip_start(int s) {
+    return (int)((unsigned)s * (unsigned)kTiles / (unsigned)NBLOCKS);
+}
+
+// Tile jt of an image starts at flat position 128 jt. Tile 24 has one unit, the others two.
+__device__ __forceinline__ void tile_at(int tile, int& img, int& jt) {
+    img = (int)((unsigned)tile / 25u);
+    jt = tile - img * 25;
+}
+
+__device__ __forceinline__ int div57(int p) { return (int)((unsigned)p / 57u); }
+
+// The number of output pixels before flat position p.
+__device__ __forceinline__ int pixels_before(int p) {
+    const int y = div57(p);
+    return min(55 * y + min(p - 57 * y, 55), 3025);
+}
+
+// Prefetches the input rows of channel c that are new in this tile.
+__device__ __forceinline__ void prefetch_tile(const float* x, int tile, int stop, bool issue,
+                                              int c) {
+    if (issue && tile < stop) {
+        int img, jt;
+        tile_at(tile, img, jt);
+        const int lo = jt == 0 ? 0 : 4 * div57(128 * jt + 126) + 2;
+        const int hi = min(4 * div57(128 * jt + 254) + 2, 224);
+        if (hi > lo) {
+            const float* p = x + ((img * 3 + c) * 224 + lo) * 224;
+            asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;"
+                         ::"l"(__cvta_generic_to_global(p)), "r"((hi - lo) * 896) : "memory");
+        }
+    }
+    __syncwarp();
+}
+
+// Position pos = 57 Y + X (at least -1): rows 4Y-2 to 4Y+1, columns 4X to 4X+3, index 4 c + r.
+// Components x and y are s = 2, 3 of this position; z and w are s = 0, 1 of the next one.
+__device__ __forceinline__ void load_pos(float4 (&v)[12], const float* __restrict__ x, int img,
+                                         int pos) {
+    const int y1 = div57(pos + 57);
+    const int col = pos + 57 - 57 * y1;
+    const int iy0 = 4 * y1 - 6;
+    const float4* src = reinterpret_cast<const float4*>(x) + ((img * 672 + iy0) * 56 + col);
+#pragma unroll
+    for (int c = 0; c < 3; ++c) {
+#pragma unroll
+        for (int k = 0; k < 4; ++k) {
+            const bool ok = col < 56 && (unsigned)(iy0 + k) < 224u;
+            v[4 * c + k] = make_float4(0.0f, 0.0f, 0.0f, 0.0f);
+            if (ok) v[4 * c + k] = __ldg(src + (c * 224 + k) * 56);
+        }
+    }
+}
+
+__device__ __forceinline__ float pos_max(const float4 (&v)[12]) {
+    float m[3] = {0.0f, 0.0f, 0.0f};
+#pragma unroll
+    for (int c = 0; c < 3; ++c) {
+#pragma unroll
+        for (int k = 0; k < 4; ++k) {
+            const float4 a = v[4 * c + k];
+            m[c] = fmaxf(m[c], fmaxf(fmaxf(fabsf(a.x), fabsf(a.y)),
+                                     fmaxf(fabsf(a.z), fabsf(a.w))));
+        }
+    }
+    return fmaxf(m[0], fmaxf(m[1], m[2]));
+}
+
+__device__ __forceinline__ unsigned pack_zw(const float4& a, float s) {
+    return pack2(a.z * s, a.w * s);
+}
+
+__device__ __forceinline__ unsigned pack_xy(const float4& a, float s) {
+    return pack2(a.x * s, a.y * s);
+}
+
+// With L[i] = (c, r) = (i / 3, i % 3) for i < 8, the chunks of a position are
+//   0: L[0..3], s = 0, 1      1: L[4..7], s = 0, 1      2: L[0..7], s = 2      5: L[0..7], s = 3
+//   3: (2,2) and (2,3) with s = 0, 1, then with s = 2, 3
+//   4: (0,3) and (1,3) with s = 0, 1, then with s = 2, 3
+// So taps with dy = 2 do not need chunk 4, and taps with dx = 2 do not need chunk 5.
+__device__ __forceinline__ void put_pos(const float4 (&v)[12], uint4* own, uint4* nxt, float s) {
+    nxt[0] = make_uint4(pack_zw(v[0], s), pack_zw(v[1], s), pack_zw(v[2], s), pack_zw(v[4], s));
+    nxt[256] = make_uint4(pack_zw(v[5], s), pack_zw(v[6], s), pack_zw(v[8], s), pack_zw(v[9], s));
+    own[512] = make_uint4(pack2(v[0].x * s, v[1].x * s), pack2(v[2].x * s, v[4].x * s),
+                          pack2(v[5].x * s, v[6].x * s), pack2(v[8].x * s, v[9].x * s));
+    own[1280] = make_uint4(pack2(v[0].y * s, v[1].y * s), pack2(v[2].y * s, v[4].y * s),
+                           pack2(v[5].y * s, v[6].y * s), pack2(v[8].y * s, v[9].y * s));
+    reinterpret_cast<uint2*>(nxt + 768)[0] = make_uint2(pack_zw(v[10], s), pack_zw(v[11], s));
+    reinterpret_cast<uint2*>(own + 768)[1] = make_uint2(pack_xy(v[10], s), pack_xy(v[11], s));
+    reinterpret_cast<uint2*>(nxt + 1024)[0] = make_uint2(pack_zw(v[3], s), pack_zw(v[7], s));
+    reinterpret_cast<uint2*>(own + 1024)[1] = make_uint2(pack_xy(v[3], s), pack_xy(v[7], s));
+}
+
+// Offset of L[i] within one filter.
+__device__ __forceinline__ int list_offset(int i) { return (i / 3) * 121 + (i % 3) * 11; }
+
+#define ACC8(o) "+f"(d[o]), "+f"(d[o + 1]), "+f"(d[o + 2]), "+f"(d[o + 3]), \
+                "+f"(d[o + 4]), "+f"(d[o + 5]), "+f"(d[o + 6]), "+f"(d[o + 7])
+
+// alo and blo are the descriptors' low words. The high word is SBO = 128 bytes, no swizzle.
+__device__ __forceinline__ void mma96(float (&d)[48], unsigned alo, unsigned blo) {
+    asm volatile(
+        "{\n"
+        ".reg .pred p;\n"
+        ".reg .b64 da, db;\n"
+        "setp.ne.b32 p, %51, 0;\n"
+        "mov.b64 da, {%48, %50};\n"
+        "mov.b64 db, {%49, %50};\n"
+        "wgmma.mma_async.sync.aligned.m64n96k16.f32.f16.f16 "
+        "{%0, %1, %2, %3, %4, %5, %6, %7, "
+        "%8, %9, %10, %11, %12, %13, %14, %15, "
+        "%16, %17, %18, %19, %20, %21, %22, %23, "
+        "%24, %25, %26, %27, %28, %29, %30, %31, "
+        "%32, %33, %34, %35, %36, %37, %38, %39, "
+        "%40, %41, %42, %43, %44, %45, %46, %47}, "
+        "da, db, p, 1, 1, 0, 0;\n"
+        "}\n"
+        : ACC8(0), ACC8(8), ACC8(16), ACC8(24), ACC8(32), ACC8(40)
+        : "r"(alo), "r"(blo), "r"(8), "r"(1)
+        : "memory");
+}
+
+__device__ __forceinline__ void pin(float (&d)[48]) {
+#pragma unroll
+    for (int i = 0; i < 48; ++i) asm volatile("" : "+f"(d[i])::"memory");
+}
+
+// One or two units of 64 positions by 96 channels, in 24 steps of 16. alo carries no LBO.
+template <bool kTwo>
+__device__ __forceinline__ void tile_mma(float (&d0)[48], float (&d1)[48], unsigned alo,
+                                         unsigned blo) {
+    asm volatile("" : "+r"(alo), "+r"(blo));
+    pin(d0);
+    if (kTwo) pin(d1);
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+    for (int s = 0; s < 24; ++s) {
+        int off, lbo = 256;
+        if (s < 18) {          // chunks 0 to 3 of all nine taps
+            const int tap = s >> 1;
+            off = (s & 1) * 512 + 57 * (tap / 3) + tap % 3;
+        } else if (s < 22) {   // chunks 4 and 5 of the taps with dy, dx < 2
+            off = 1024 + 57 * ((s - 18) >> 1) + (s & 1);
+        } else if (s == 22) {  // chunk 5 of taps (2,0) and (2,1)
+            off = 1280 + 114;
+            lbo = 1;
+        } else {               // chunk 4 of taps (0,2) and (1,2)
+            off = 1024 + 2;
+            lbo = 57;
+        }
+        const unsigned add = (unsigned)(off + (lbo << 16));
+        mma96(d0, alo + add, blo + s * 192);
+        if (kTwo) mma96(d1, alo + (add + 64u), blo + s * 192);
+    }
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    pin(d0);
+    if (kTwo) pin(d1);
+}
+
+// One position of 8 channels goes into the ring. `a` is its byte offset in out for channel 8 q.
+template <int kGroup, int kHalf>
+__device__ __forceinline__ void put_ring(const float (&d)[48], unsigned char* ring, unsigned a,
+                                         unsigned qoff) {
+    asm volatile("" : "+r"(a));
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+#pragma unroll
+        for (int e = 0; e < 2; ++e) {
+            const int cc = 32 * kGroup + 2 * j + e;
+            const unsigned off = ((a + (unsigned)((cc * 12100) & 1023)) & 1020u) | qoff;
+            *reinterpret_cast<float*>(ring + cc * 1024 + off) =
+                d[16 * kGroup + 4 * j + 2 * kHalf + e];
+        }
+    }
+}
+
+// Stages 32 channels of a tile, once the previous tile's have drained.
+template <int kGroup>
+__device__ __forceinline__ void stage_group(const float (&d0)[48], const float (&d1)[48],
+                                            unsigned char* ring, const unsigned (&a)[4],
+                                            const bool (&ok)[4], unsigned qoff, unsigned drained,
+                                            unsigned parity, unsigned staged) {
+    bar_wait(drained + 16 * kGroup, parity);
+    if (ok[0]) put_ring<kGroup, 0>(d0, ring, a[0], qoff);
+    if (ok[1]) put_ring<kGroup, 1>(d0, ring, a[1], qoff);
+    if (ok[2]) put_ring<kGroup, 0>(d1, ring, a[2], qoff);
+    if (ok[3]) put_ring<kGroup, 1>(d1, ring, a[3], qoff);
+    __syncwarp();
+    fence_async();
+    bar_arrive(staged + 8 * kGroup);
+}
+
+// Copies floats lo to hi of out (both multiples of 4, with no wrap) from a channel's ring row.
+__device__ __forceinline__ void bulk_out(unsigned long long gout, unsigned rowaddr, int lo, int hi,
+                                         unsigned long long policy) {
+    const unsigned long long gp = gout + 4ull * (unsigned)lo;
+    const unsigned from = rowaddr + (unsigned)(lo & 255) * 4u;
+    const unsigned bytes = (unsigned)(hi - lo) * 4u;
+#if ST_CS
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group.L2::cache_hint [%0], [%1], %2, %3;"
+                 ::"l"(gp), "r"(from), "r"(bytes), "l"(policy) : "memory");
+#else
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;"
+                 ::"l"(gp), "r"(from), "r"(bytes) : "memory");
+#endif
+}
+
+extern "C" __global__ void __launch_bounds__(512, 1)
+conv_flat(const float* __restrict__ x, const float* __restrict__ weight,
+          const float* __restrict__ bias, float* __restrict__ out) {
+    extern __shared__ __align__(128) unsigned char smem[];
+    const unsigned sbase = (unsigned)__cvta_generic_to_shared(smem);
+    const int tid = threadIdx.x;
+    const int wg = __shfl_sync(0xffffffffu, tid >> 7, 0);
+    const int warp = __shfl_sync(0xffffffffu, (tid >> 5) & 3, 0);
+    const int t = tid & 127;
+    const int lane = tid & 31;
+    const int g = lane >> 2, q = lane & 3;
+    const unsigned wbar = sbase + kBarOff;
+    const unsigned fullbar = wbar + 8;
+    const unsigned emptybar = wbar + 24;
+    const unsigned gobar = wbar + 40;       // used once, to stagger the consumers
+    const unsigned stagedbar = wbar + 48;   // [channel group]
+    const unsigned drainedbar = wbar + 72;  // [channel group][consumer that stages next]
+    const int start = strip_start((int)blockIdx.x);
+    const int stop = strip_start((int)blockIdx.x + 1);
+    volatile float* invs = reinterpret_cast<volatile float*>(smem + kInvOff);
+
+    if (tid == 0) {
+        bar_init(wbar, 1);
+#pragma unroll
+        for (int i = 1; i < 15; ++i) bar_init(wbar + 8 * i, i < 9 ? 128 : 32);
+        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+        fence_async();
+        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                     ::"r"(wbar), "r"(139392) : "memory");
+#pragma unroll 1
+        for (int i = 0; i < 12; ++i) {
+            const int part = (i + (int)blockIdx.x) % 12;
+            asm volatile(
+                "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                ::"r"(sbase + part * 11616),
+                  "l"(__cvta_generic_to_global(weight + part * 2904)), "r"(11616), "r"(wbar)
+                : "memory");
+        }
+    }
+    __syncthreads();
+
+    if (wg == 3) {
+        // ================= producer =================
+        float4 va[12], vb[12];  // positions t - 1 and t + 127 of the tile
+        {
+            int img, jt;
+            tile_at(start, img, jt);
+            load_pos(va, x, img, 128 * jt + t - 1);
+            load_pos(vb, x, img, 128 * jt + t + 127);
+        }
+#if PF_DIST > 0
+#pragma unroll 1
+        for (int i = 1; i <= PF_DIST; ++i)
+            prefetch_tile(x, start + i, stop, lane == 0 && warp < 3, warp);
+#endif
+
+#pragma unroll 1
+        for (int it = 0;; ++it) {
+            const int c = it & 1;
+            const float m = fmaxf(pos_max(va), pos_max(vb));
+            const unsigned mb = __reduce_max_sync(0xffffffffu, __float_as_uint(m));
+            unsigned* red = reinterpret_cast<unsigned*>(smem + kRedOff) + 4 * c;
+            if (lane == 0) red[warp] = mb;
+            producer_sync();
+            const unsigned top = max(max(red[0], red[1]), max(red[2], red[3]));
+            float sx, invx;
+            scales_of(top, sx, invx);
+
+            // The first wait on each empty barrier passes at once.
+            bar_wait(emptybar + 8 * c, (unsigned)(((it >> 1) & 1) ^ 1));
+
+            // Position -1 wraps to slot 255, which is never read.
+            uint4* abuf = reinterpret_cast<uint4*>(smem + kAOff + c * kABytes);
+            put_pos(va, abuf + ((t + 255) & 255), abuf + t, sx);
+            put_pos(vb, abuf + t + 127, abuf + t + 128, sx);
+            if (t == 0) invs[c] = invx;
+            fence_async();
+            bar_arrive(fullbar + 8 * c);
+
+            const int tile = start + it + 1;
+            if (tile >= stop) break;
+#if W_FIRST
+            if (it == 0) bar_wait(wbar, 0);  // leave the path from L2 to the weights
+#endif
+            int img, jt;
+            tile_at(tile, img, jt);
+            if (jt == 0) {
+                load_pos(va, x, img, t - 1);
+            } else {
+#pragma unroll
+                for (int u = 0; u < 12; ++u) va[u] = vb[u];
+            }
+            load_pos(vb, x, img, 128 * jt + t + 127);
+#if PF_DIST > 0
+            prefetch_tile(x, tile + PF_DIST, stop, lane == 0 && warp < 3, warp);
+#endif
+        }
+    } else {
+        // ---- weights: rescale and repack as float16; a thread makes word q of 48 chunks ----
+        {
+            const int n = (tid >> 5) * 8 + g;
+            const int ch = chan_of(n);
+            const float bv = __ldg(bias + ch);
+            const float* raw = reinterpret_cast<const float*>(smem) + ch * 363;
+            const float* r0 = raw + list_offset(q);
+            const float* r1 = raw + list_offset(4 + q);
+            const float* ra = raw + list_offset(2 * q);
+            const float* rb = raw + list_offset(2 * q + 1);
+            const float* r3 = raw + (264 + (q & 1) * 11 + (q & 2));
+            const float* r4 = raw + (33 + (q & 1) * 121 + (q & 2));
+            bar_wait(wbar, 0);
+
+            float wv[48][2];
+#pragma unroll
+            for (int tap = 0; tap < 9; ++tap) {
+                const int dy = tap / 3, dx = tap % 3;
+                const int o = dy * 44 + dx * 4;
+                const bool rowok = dy < 2 || (q & 1) == 0;
+                const bool colok = dx < 2 || q < 2;
+                wv[4 * tap][0] = r0[o];
+                wv[4 * tap][1] = r0[o + 1];
+                wv[4 * tap + 1][0] = r1[o];
+                wv[4 * tap + 1][1] = r1[o + 1];
+                wv[4 * tap + 2][0] = ra[o + 2];
+                wv[4 * tap + 2][1] = rb[o + 2];
+                wv[4 * tap + 3][0] = rowok ? r3[o] : 0.0f;
+                wv[4 * tap + 3][1] = (rowok && colok) ? r3[o + 1] : 0.0f;
+                if (dy < 2) {
+                    const int i = dx < 2 ? 36 + 2 * (2 * dy + dx) : 46 + dy;
+                    wv[i][0] = r4[o];
+                    wv[i][1] = colok ? r4[o + 1] : 0.0f;
+                }
+                if (dx < 2) {
+                    const int i = dy < 2 ? 37 + 2 * (2 * dy + dx) : 44 + dx;
+                    wv[i][0] = ra[o + 3];
+                    wv[i][1] = rb[o + 3];
+                }
+            }
+            float m0 = 0.0f, m1 = 0.0f;
+#pragma unroll
+            for (int i = 0; i < 48; ++i) {
+                m0 = fmaxf(m0, fabsf(wv[i][0]));
+                m1 = fmaxf(m1, fabsf(wv[i][1]));
+            }
+            float m = fmaxf(m0, m1);
+            m = fmaxf(m, __shfl_xor_sync(0xffffffffu, m, 1));
+            m = fmaxf(m, __shfl_xor_sync(0xffffffffu, m, 2));
+            float sw, invw;
+            scales_of(__float_as_uint(m), sw, invw);
+
+            weights_sync();  // the raw weights are all in registers
+
+            unsigned* dst = reinterpret_cast<unsigned*>(smem) + n * 4 + q;
+#pragma unroll
+            for (int i = 0; i < 48; ++i) dst[i * 384] = pack2(wv[i][0] * sw, wv[i][1] * sw);
+            if (q == 0) reinterpret_cast<float2*>(smem + kParOff)[n] = make_float2(invw, bv);
+        }
+        fence_async();
+        weights_sync();
+
+        if (wg == 2) {
+            // ================= store warps: one channel for each lane =================
+            if (warp < 3) {
+                const float* myrow = reinterpret_cast<const float*>(smem + kRingOff) + t * 256;
+                const unsigned rowaddr = sbase + kRingOff + t * 1024;
+                const unsigned long long gout = (unsigned long long)__cvta_generic_to_global(out);
+                unsigned long long policy = 0;
+#if ST_CS
+                asm volatile("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+#endif
+                int seg0 = 0;  // first pixel of this strip's part of the current image
+
+#pragma unroll 1
+                for (int tile = start; tile < stop; ++tile) {
+                    const int it = tile - start;
+                    int img, jt;
+                    tile_at(tile, img, jt);
+                    const int pix0 = pixels_before(128 * jt);
+                    const int pix1 = pixels_before(128 * jt + 128);
+                    if (it == 0 || jt == 0) seg0 = pix0;
+                    const bool last = tile + 1 == stop || jt == 24;
+                    const int plane = (img * 96 + t) * 3025;
+
+                    // Floats lo to hi of out leave now: normally one block of 128, or nothing.
+                    const int lo = max(plane + seg0, (plane + pix0) & ~127);
+                    const int hi = last ? plane + pix1 : ((plane + pix1) & ~127);
+                    const int lo4 = (lo + 3) & ~3, hi4 = hi & ~3;
+                    const int mid = min(hi4, (lo4 | 255) + 1);  // where the ring wraps
+
+                    bar_wait(stagedbar + 8 * warp, (unsigned)(it & 1));
+
+                    if (mid > lo4) bulk_out(gout, rowaddr, lo4, mid, policy);
+                    __syncwarp();
+                    if (last) {
+                        if (hi4 > mid) bulk_out(gout, rowaddr, mid, hi4, policy);
+                        __syncwarp();
+                    }
+                    asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+
+                    if (pix0 - seg0 < 128) {
+#pragma unroll
+                        for (int k = 0; k < 3; ++k) {
+                            const int i = lo + k;
+                            if (i < lo4 && i < hi) out[i] = myrow[i & 255];
+                        }
+                    }
+                    if (last) {
+#pragma unroll
+                        for (int k = 0; k < 3; ++k) {
+                            const int i = hi4 + k;
+                            if (i >= lo && i < hi) out[i] = myrow[i & 255];
+                        }
+                    }
+                    __syncwarp();
+                    asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+                    bar_arrive(drainedbar + 16 * warp + 8 * ((it & 1) ^ 1));
+                }
+                asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+            }
+        } else {
+            // ================= consumers =================
+            const unsigned aaddr = sbase + kAOff + wg * kABytes;
+            const unsigned adesc = (aaddr >> 4) & 0x3FFFu;
+            const unsigned bdesc = ((sbase >> 4) & 0x3FFFu) | (96u << 16);  // LBO = 1536 bytes
+            unsigned parity = 0;
+            if (wg == 1) bar_wait(gobar, 0);  // the first tile has the tensor cores to itself
+
+#pragma unroll 1
+            for (int tile = start + wg; tile < stop; tile += 2) {
+                int img, jt;
+                tile_at(tile, img, jt);
+
+                // ---- matrix products ----
+                float d0[48], d1[48];
+#pragma unroll
+                for (int i = 0; i < 48; ++i) {
+                    d0[i] = 0.0f;
+                    d1[i] = 0.0f;
+                }
+                bar_wait(fullbar + 8 * wg, parity);
+                const float invx = invs[wg];
+                if (jt != 24) {
+                    tile_mma<true>(d0, d1, adesc, bdesc);
+                } else {
+                    tile_mma<false>(d0, d1, adesc, bdesc);
+                }
+                bar_arrive(emptybar + 8 * wg);
+                if (tile == start) bar_arrive(gobar);
+
+                // ---- scale and bias, in place ----
+                {
+                    const float4* par = reinterpret_cast<const float4*>(smem + kParOff) + q;
+#pragma unroll
+                    for (int j = 0; j < 12; ++j) {
+                        const float4 pr = par[j * 4];
+#pragma unroll
+                        for (int e = 0; e < 2; ++e) {
+                            const float sc = (e ? pr.z : pr.x) * invx;
+                            const float bv = e ? pr.w : pr.y;
+                            d0[4 * j + e] = fmaf(d0[4 * j + e], sc, bv);
+                            d1[4 * j + e] = fmaf(d1[4 * j + e], sc, bv);
+                            d0[4 * j + 2 + e] = fmaf(d0[4 * j + 2 + e], sc, bv);
+                            d1[4 * j + 2 + e] = fmaf(d1[4 * j + 2 + e], sc, bv);
+                        }
+                    }
+                    pin(d0);
+                    pin(d1);
+                }
+
+                // ---- the thread's four positions ----
+                int p0 = 128 * jt + warp * 16 + g;
+                asm volatile("" : "+r"(p0));
+                const int base = (img * 96 + q * 8) * 3025;
+                unsigned a[4];
+                bool ok[4];
+#pragma unroll
+                for (int i = 0; i < 4; ++i) {
+                    const int p = p0 + 64 * (i >> 1) + 8 * (i & 1);
+                    const int y = div57(p);
+                    ok[i] = y < 55 && p - 57 * y < 55;
+                    a[i] = (unsigned)(base + p - 2 * y) * 4u;
+                }
+
+                // ---- stage, group by group (the very first tile's waits pass at once) ----
+                unsigned char* ring = smem + kRingOff;
+                const unsigned qoff = (unsigned)q * 8192u;
+                const unsigned drained = drainedbar + 8 * wg;
+                const unsigned dpar = parity ^ (unsigned)(wg ^ 1);
+                stage_group<0>(d0, d1, ring, a, ok, qoff, drained, dpar, stagedbar);
+                stage_group<1>(d0, d1, ring, a, ok, qoff, drained, dpar, stagedbar);
+                stage_group<2>(d0, d1, ring, a, ok, qoff, drained, dpar, stagedbar);
+                parity ^= 1;
+            }
+        }
+    }
+}
