@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -85,9 +85,7 @@ class Handler:
             return trial_run.judge(arena, job, goal)
 
     def load_compiler(self, device: str) -> None:
-        self._device_name = device
-        self._announce(Phase("waiting for the card", seconds=None))
-        with self._device.exclusive():  # or the compiler would open the card out of turn
+        with self._exclusive(device):  # or the compiler would open the card out of turn
             self._announce(Phase("loading torch.compile"))
         baselines.load_compiler()
 
@@ -117,12 +115,15 @@ class Handler:
     def _device(self) -> Device:
         return open_device(self._device_name)
 
+    def _exclusive(self, device: str) -> AbstractContextManager[None]:
+        self._device_name = device
+        self._announce(Phase("waiting for the card", seconds=None))
+        return self._device.exclusive()
+
     @contextmanager
     def _turn(self, task: Task, findings: Findings) -> Iterator[Arena]:
-        self._device_name = task.device
-        self._announce(Phase("waiting for the card", seconds=None))
         try:
-            with self._device.exclusive():
+            with self._exclusive(task.device):
                 self._arena = self._arena or Arena(task, findings, self._device, self._announce)
                 self._announce(Phase("preparing the inputs"))
                 yield self._arena
