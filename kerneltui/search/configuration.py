@@ -15,6 +15,7 @@ from kerneltui.llm.endpoint import HOSTED, LOCAL
 from kerneltui.llm.prices import is_billed
 from kerneltui.llm.specs import NONE, check_spec, default_specs, price_is_known
 from kerneltui.records.errors import UserError
+from kerneltui.records.files import decode
 from kerneltui.records.settings import Settings
 from kerneltui.search.consent import CPU
 
@@ -115,7 +116,7 @@ def _flag(name: str) -> str:
 
 def _read_file(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8"))
+        return tomllib.loads(decode(path.read_bytes()))
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:
