@@ -20,8 +20,13 @@ def bundled_names() -> list[str]:
 
 
 def read_problem(
-    name_or_path: str, overrides: Sequence[str] = (), eval_mode: bool = False
+    name_or_path: str,
+    overrides: Sequence[str] = (),
+    eval_mode: bool = False,
+    dynamic: str | None = None,
+    sizes: str | None = None,
 ) -> ProblemSource:
+    """`dynamic` and `sizes` are as on the command line: "tokens=1..8192" and "1,64,8192"."""
     path = _locate(name_or_path)
     source = read_python(path)
     return ProblemSource(

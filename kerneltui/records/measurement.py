@@ -41,8 +41,23 @@ class CompileMode(StrEnum):
     MAX_AUTOTUNE = "max-autotune"
 
 
+class SizeSetup(Record):
+    """One timed size of a dynamic problem."""
+
+    size: int
+    bytes: int
+    flops: int
+    baselines_us: dict[str, float] = {}
+    floor_us: float | None = None
+    launch_bound: bool = False
+    graph_baselines_us: dict[str, float] = {}
+
+
 class Setup(Record):
-    """A problem, vetted on one device. Times are comparable only within one `key`."""
+    """A problem, vetted on one device. Times are comparable only within one `key`.
+
+    For a dynamic problem, each time here and in its measurements is a geometric mean over `sizes`.
+    """
 
     key: str  # of the problem, its shapes, the card, the precision and the judge's version
     card: Card
@@ -53,6 +68,9 @@ class Setup(Record):
     baselines_us: dict[str, float] = {}  # "eager", "compile", "max-autotune", "eager-tf32", ...
     floor_us: float | None = None
     notes: tuple[str, ...] = ()
+    launch_bound: bool = False  # eager torch takes longer to queue its work than the card to do it
+    graph_baselines_us: dict[str, float] = {}  # if so, the baselines as CUDA graph replays
+    sizes: tuple[SizeSetup, ...] = ()
 
 
 class Trial(Record):
@@ -62,6 +80,7 @@ class Trial(Record):
     error: float | None = None  # norm of the difference over norm of the truth
     bound: float | None = None
     skipped: str = ""  # why it proves nothing
+    size: int | None = None  # of a dynamic problem
 
 
 class LaunchReport(Record):
@@ -73,7 +92,9 @@ class LaunchReport(Record):
     grid: tuple[int, ...] = ()
     block: tuple[int, ...] = ()
     occupancy: float | None = None  # resident threads over the most that an SM can hold
-    time_us: float | None = None
+    time_us: float | None = None  # of all its repeats
+    repeats: int = 1  # in a `for` loop
+    once: bool = False
 
 
 class Timing(Record):
@@ -85,6 +106,19 @@ class Timing(Record):
     def beats(self, other: "Timing") -> bool:
         """Faster by more than the noise. If neither beats the other, they tie."""
         return self.high_us < other.low_us and self.median_us < other.median_us * 0.995
+
+
+class SizeResult(Record):
+    """A candidate at one timed size of a dynamic problem. The fields are as in Measurement."""
+
+    size: int
+    timing: Timing
+    baselines_us: dict[str, float] = {}
+    gbps: float | None = None
+    tflops: float | None = None
+    floor_share: float | None = None
+    graph_us: float | None = None
+    graph_baselines_us: dict[str, float] = {}
 
 
 class Measurement(Record):
@@ -108,6 +142,10 @@ class Measurement(Record):
     warnings: tuple[str, ...] = ()
     fingerprint: str = ""  # of the binary and the evaluated plan
     repeat: bool = False  # copied from an earlier candidate with this fingerprint
+    once_us: float | None = None  # the `once` launches; in `timing` only at the paper's precision
+    graph_us: float | None = None  # as a CUDA graph replay, if the problem is launch-bound
+    graph_baselines_us: dict[str, float] = {}
+    sizes: tuple[SizeResult, ...] = ()
 
     @property
     def time_us(self) -> float | None:

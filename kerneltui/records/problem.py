@@ -36,16 +36,58 @@ class PythonSource(Record):
         return self.files[self.main]
 
 
+class Dynamic(Record):
+    """A constant of the problem that one kernel must serve over a whole range."""
+
+    name: str
+    low: int
+    high: int
+    timed: tuple[int, ...]  # ascending; candidates are ranked by the geometric mean over these
+
+
 class ProblemSource(PythonSource):
     name: str
     overrides: dict[str, str] = {}  # from --set: constant -> Python literal
     eval_mode: bool = False
+    dynamic: Dynamic | None = None
+
+    def at(self, size: int) -> "ProblemSource":
+        """The fixed problem at one size of its range."""
+        assert self.dynamic
+        overrides = self.overrides | {self.dynamic.name: str(size)}
+        return self.model_copy(update={"overrides": overrides, "dynamic": None})
+
+
+class Extent(Record):
+    """The length of an axis, given the dynamic size."""
+
+    scale: int = 1
+    offset: int = 0
+    divisor: int = 1
+
+    def at(self, size: int) -> int:
+        return (self.scale * size + self.offset) // self.divisor
+
+    def spelled(self, name: str) -> str:
+        text = name if self.scale == 1 else f"{self.scale} * {name}"
+        if self.offset:
+            text += f" {'+' if self.offset > 0 else '-'} {abs(self.offset)}"
+        if self.divisor == 1:
+            return text
+        return f"{text if text == name else f'({text})'} // {self.divisor}"
 
 
 class TensorInfo(Record):
     name: str  # as a plan spells it: "x", "self.net[0].weight", "out[1]"
     shape: tuple[int, ...]
     dtype: str
+    extents: dict[int, Extent] = {}  # by axis: those that follow the dynamic size
+
+    def at(self, size: int) -> "TensorInfo":
+        shape = (
+            self.extents[a].at(size) if a in self.extents else n for a, n in enumerate(self.shape)
+        )
+        return self.model_copy(update={"shape": tuple(shape)})
 
     @property
     def numel(self) -> int:
@@ -72,6 +114,14 @@ class ProblemInfo(Record):
     longest_reduction: int = 1
     float_dtypes: tuple[str, ...] = ()  # every floating type that the reference computes in
     random_modules: tuple[str, ...] = ()  # what draws random numbers in `forward`
+    # Only inputs and outputs follow it, and some axis of an input gives it exactly (divisor 1).
+    # The shapes and counts above are at its `high`.
+    dynamic: Dynamic | None = None
+
+    def at(self, size: int) -> "ProblemInfo":
+        """With the shapes at another size, for plans. `bytes` and `flops` do not follow."""
+        inputs, outputs = (tuple(t.at(size) for t in ts) for ts in (self.inputs, self.outputs))
+        return self.model_copy(update={"inputs": inputs, "outputs": outputs})
 
     @property
     def tensors(self) -> dict[str, TensorInfo]:
