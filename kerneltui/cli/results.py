@@ -3,13 +3,14 @@
 import math
 from typing import Any
 
-from kerneltui.records.measurement import Measurement, Verdict
+from kerneltui.records.comparison import EAGER, MARK, Timed, speedup_over
+from kerneltui.records.measurement import Measurement, Setup, Verdict
+from kerneltui.records.problem import Dynamic, PythonSource
 
 
 def check_fields(measurement: Measurement | None) -> dict[str, Any]:
     """With no measurement, the fields of a candidate that still waits for the judge."""
     result = measurement or Measurement(verdict=Verdict.UNJUDGED, reason="not judged yet")
-    timing = result.timing
     fields = {
         "verdict": result.verdict.value,
         "reason": result.reason,
@@ -19,19 +20,46 @@ def check_fields(measurement: Measurement | None) -> dict[str, Any]:
         "precision": result.precision and result.precision.value,
         "reached": result.reached and result.reached.value,
         "error": result.error,
-        "time_us": result.time_us,
-        "interval_us": timing and [timing.low_us, timing.high_us],
-        "speedup": result.speedup,
-        "baselines_us": result.baselines_us,
-        "gbps": result.gbps,
-        "tflops": result.tflops,
-        "floor_share": result.floor_share,
+        **_speed_fields(result),
+        "once_us": result.once_us,
+        "sizes": [{"size": entry.size, **_speed_fields(entry)} for entry in result.sizes],
         "under_floor": result.under_floor,
         "trials": [trial.model_dump() for trial in result.trials],
         "launches": [launch.model_dump() for launch in result.launches],
         "warnings": list(result.warnings),
     }
     return {name: _finite(value) for name, value in fields.items()}
+
+
+def baseline_fields(
+    source: PythonSource | None, measurement: Measurement | None
+) -> dict[str, Any] | None:
+    return source and {"name": source.main, **check_fields(measurement)}
+
+
+def problem_fields(dynamic: Dynamic | None, setup: Setup | None) -> dict[str, Any]:
+    """The range is the one that the device runs, once there is a device."""
+    dynamic = setup.problem.dynamic if setup else dynamic
+    return {
+        "dynamic": dynamic and dynamic.model_dump(),
+        "launch_bound": bool(setup and setup.launch_bound),
+    }
+
+
+def _speed_fields(timed: Timed) -> dict[str, Any]:
+    timing = timed.timing
+    return {
+        "time_us": timing and timing.median_us,
+        "interval_us": timing and [timing.low_us, timing.high_us],
+        "speedup": speedup_over(timed, EAGER),
+        "speedup_baseline": speedup_over(timed, MARK),
+        "baselines_us": timed.baselines_us,
+        "gbps": timed.gbps,
+        "tflops": timed.tflops,
+        "floor_share": timed.floor_share,
+        "graph_us": timed.graph_us,
+        "graph_baselines_us": timed.graph_baselines_us,
+    }
 
 
 def _finite(value: Any) -> Any:

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from kerneltui.records.base import Record
 from kerneltui.records.measurement import TunedValues
+from kerneltui.records.problem import PythonSource
 from kerneltui.records.search import Category
 from kerneltui.records.settings import MAX_COUNT
 
@@ -105,6 +106,11 @@ class AddKernel(Record):
     tuned: TunedValues = {}
 
 
+class SetBaseline(Record):
+    do: Literal["set_baseline"] = "set_baseline"
+    source: PythonSource | None  # None removes it
+
+
 class Tune(Record):
     do: Literal["tune"] = "tune"
     candidate: int
@@ -137,6 +143,7 @@ Command = Annotated[
     | SetNote
     | ChangeSettings
     | AddKernel
+    | SetBaseline
     | Tune
     | Repair
     | TakeProfile,

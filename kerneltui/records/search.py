@@ -5,7 +5,7 @@ from typing import Literal
 
 from kerneltui.records.base import Record
 from kerneltui.records.measurement import CompileMode, Measurement, Profile, TunedValues
-from kerneltui.records.problem import ProblemInfo, ProblemSource
+from kerneltui.records.problem import ProblemInfo, ProblemSource, PythonSource
 
 Category = Literal["memory", "async", "precision", "compute", "occupancy", "control"]
 CallKind = Literal["ideas", "code", "repair"]
@@ -92,6 +92,18 @@ class Candidate(Record):
 
 class Judgement(Record):
     candidate: int
+    measurement: Measurement
+
+
+class Baseline(Record):
+    """The user's present best, a `ModelNew`. It takes the place of any earlier one."""
+
+    id: int
+    source: PythonSource | None  # None: the user removed it
+
+
+class BaselineJudgement(Record):
+    baseline: int
     measurement: Measurement
 
 

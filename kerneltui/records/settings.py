@@ -28,13 +28,14 @@ class Settings(Record):
     budget_usd: float | None = Field(default=None, ge=0)
     budget_tokens: int | None = Field(default=None, ge=0)
     device: str = "auto"  # as last asked for; each machine keeps its own choice
+    ray: str | None = None  # a Ray cluster's address; kept for each machine like `device`
     precision: Precision | None = None  # None: torch's own, until a GPU fixes it
     compile: CompileMode = CompileMode.DEFAULT
     strategy: Strategy = "branching"
     repairs: int = Field(default=2, ge=0)  # for each branch that fails
     tune_seconds: float = Field(default=TUNE_SECONDS, ge=0)  # for each kernel; 0: on request only
     profile: bool = True  # show the model its seeds' Nsight Compute counters, where permitted
-    target: float | None = Field(default=None, gt=0)  # stop at this speed-up over eager torch
+    target: float | None = Field(default=None, gt=0)  # over the baseline, or eager torch
     near_floor: float = Field(default=0.97, ge=0)  # stop at this share of the floor; 0: never
     patience: int = Field(default=5, ge=0)  # stop after so many rounds with no new best; 0: never
     max_output_tokens: int = Field(default=32000, ge=1)  # for one call, reasoning included

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import Literal
 
+from kerneltui.records.comparison import with_times_of
 from kerneltui.records.measurement import CompileMode, Timing, Verdict
 from kerneltui.records.search import BANK, TUNER, Candidate, Compared, Job, Judgement, Profiled
 from kerneltui.records.settings import TUNE_SECONDS
 from kerneltui.search.backlog import UNJUDGED_TRIES, Backlog
+from kerneltui.search.baseline import BaselineDuty
 from kerneltui.search.crew import Crew
 from kerneltui.search.draft import Draft
 from kerneltui.search.placement import JudgeFactory, Placement
@@ -38,6 +40,7 @@ class Bench:
         self._abandoned: set[int] = set()  # by the user, until the search is resumed
         self._unjudged_in_a_row = 0
         self._compared: set[Compared] = set()  # begun by this engine
+        self._baseline = BaselineDuty(session)
         self.backlog = Backlog(session)
 
     @property
@@ -64,6 +67,7 @@ class Bench:
     def activity(self) -> Activity:
         jobs = [self._session.jobs[number] for work, number in self._crew.tasks if work == "job"]
         phases = {
+            "measuring your baseline": self._baseline.under_way,
             "vetting the problem": self.is_placing,
             "profiling": any(job.kind == "profile" for job in jobs),
             "timing torch.compile": not self.is_working and not self.is_idle,
@@ -133,15 +137,18 @@ class Bench:
 
     def _start_placing(self) -> bool:
         """The judge is not started for nothing: a step that only reads the mailbox is quick."""
-        place, setup = self._place, self._session.setup
+        place, setup, baseline_due = self._place, self._session.setup, self._baseline.is_due
         if place.card is None:
             could_do_better = not setup or setup.card.emulated or setup.fault
-            if could_do_better or self._due() or self._open_jobs() or self._comparison_due():
+            has_work = baseline_due or self._due() or self._open_jobs() or self._comparison_due()
+            if could_do_better or has_work:
                 self._crew.start(("place", 0), place.find_card())
         elif place.is_usable and not place.vetted:
-            can_measure = any(map(place.can_run, self._due())) or self._next_job()
+            can_measure = baseline_due or any(map(place.can_run, self._due())) or self._next_job()
             if place.is_new or can_measure or (self._comparison_due() and not place.card.emulated):
                 self._crew.start(("place", 0), place.vet())
+        elif place.vetted and baseline_due:  # prompts and --target wait for the mark to beat
+            self._crew.start(("place", 0), self._baseline.measure(place.judge))
         return self.is_placing
 
     async def _measure(self, candidate: Candidate) -> None:
@@ -210,8 +217,7 @@ class Bench:
 
     async def _compare(self, due: Compared) -> None:
         setup = await (await self._place.judge()).baselines(due.mode)
-        times = self._session.setups[due.setup].baselines_us | setup.baselines_us
-        self._session.write(setup.model_copy(update={"baselines_us": times}), due)
+        self._session.write(with_times_of(self._session.setups[due.setup], setup), due)
 
     def _set_stage(self, candidate: int, stage: str) -> None:
         self._stages[candidate] = stage

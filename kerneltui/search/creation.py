@@ -10,8 +10,8 @@ from kerneltui.llm.specs import NONE
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import TunedValues
-from kerneltui.records.problem import ProblemInfo, ProblemSource
-from kerneltui.records.search import BANK, USER, Candidate, Origin
+from kerneltui.records.problem import ProblemInfo, ProblemSource, PythonSource
+from kerneltui.records.search import BANK, USER, Baseline, Candidate, Origin
 from kerneltui.records.settings import Settings
 from kerneltui.search.bank import BankEntry, bank_entries
 from kerneltui.search.catalog import fresh_folder
@@ -28,6 +28,7 @@ def create_session(
     folder: Path | None = None,
     seed_files: Sequence[tuple[str, str]] = (),
     info: ProblemInfo | None = None,
+    baseline: PythonSource | None = None,
 ) -> Path:
     """Starts nothing. `seed_files` are pairs of a name and a source.
 
@@ -63,7 +64,8 @@ def create_session(
     folder = folder or fresh_folder(problem.name)
     origin = Origin(id=uuid.uuid4().hex, created=time.time(), problem=problem, info=info)
     texts = [source for _, _, source, _ in seeds]
-    Session.create(folder, origin, capped(settings), *candidates, texts=texts)
+    marks = [Baseline(id=1, source=baseline)] if baseline else []
+    Session.create(folder, origin, capped(settings), *marks, *candidates, texts=texts)
     consent = Consent(origin.id, folder)
     consent.choose_device(settings.device)
     named = [entry.source_for(info) for entry in entries if not entry.session]

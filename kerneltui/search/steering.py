@@ -7,7 +7,7 @@ from kerneltui.llm.specs import NONE, check_spec
 from kerneltui.records import commands
 from kerneltui.records.commands import Command
 from kerneltui.records.errors import UserError
-from kerneltui.records.search import USER, Candidate, Idea, Receipt, State, Status
+from kerneltui.records.search import USER, Baseline, Candidate, Idea, Receipt, State, Status
 from kerneltui.search.branching import ask_for_ideas, branch, has_model, repair
 from kerneltui.search.configuration import capped, changed
 from kerneltui.search.draft import Draft
@@ -202,6 +202,16 @@ def _add_kernel(command: commands.AddKernel, draft: Draft) -> str:
         name=command.name,
     )
     return f"Added candidate {candidate.id}."
+
+
+@_carry_out.register
+def _set_baseline(command: commands.SetBaseline, draft: Draft) -> str:
+    if not (command.source or draft.session.baseline):
+        raise UserError("This search has no baseline to remove.")
+    draft.add(Baseline(id=draft.session.baseline_id + 1, source=command.source))
+    if command.source is None:
+        return "Removed the baseline: torch is the mark to beat again."
+    return f"{command.source.main} is the baseline: if it is right, it is the mark to beat."
 
 
 @_carry_out.register

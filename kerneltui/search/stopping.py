@@ -1,5 +1,6 @@
 """When a search has gone far enough."""
 
+from kerneltui.records.comparison import EAGER, MARK, speedup_over
 from kerneltui.records.text import format_percent
 from kerneltui.store.session import Session
 
@@ -18,11 +19,12 @@ def stop_reason(session: Session, finished: int) -> str:
 
 def _good_enough(session: Session, finished: int) -> str:
     settings, best = session.settings, session.best
-    measurement = session.measurement(best.id) if best else None
+    measurement = session.result(best.id) if best else None
     if not (best and measurement):
         return ""
-    if settings.target and (measurement.speedup or 0) >= settings.target:
-        return f"It reached the target of {format_percent(settings.target)} of torch (--target)."
+    rival, name = (MARK, "your baseline") if session.mark else (EAGER, "torch")
+    if settings.target and (speedup_over(measurement, rival) or 0) >= settings.target:
+        return f"It reached the target of {format_percent(settings.target)} of {name} (--target)."
     share = None if measurement.emulated else measurement.floor_share
     if settings.near_floor and share and settings.near_floor <= share <= _FLOOR_DISPROVED:
         return f"The best runs at {format_percent(share)} of the floor's speed (--near-floor)."

@@ -37,6 +37,8 @@ KINDS: dict[str, type[Record]] = {
     "call": search.Call,
     "candidate": search.Candidate,
     "judgement": search.Judgement,
+    "baseline": search.Baseline,
+    "baseline_judgement": search.BaselineJudgement,
     "profiled": search.Profiled,
     "job": search.Job,
     "compared": search.Compared,

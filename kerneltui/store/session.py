@@ -6,9 +6,13 @@ from pathlib import Path
 from typing import Self
 
 from kerneltui.records.base import Record
+from kerneltui.records.comparison import compared
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Measurement, Profile, Setup, Timing, Verdict
+from kerneltui.records.problem import PythonSource
 from kerneltui.records.search import (
+    Baseline,
+    BaselineJudgement,
     Call,
     Candidate,
     Compared,
@@ -40,6 +44,8 @@ class Session:
         self.steering = Steering()
         self.status = Status()
         self.setup: Setup | None = None  # the latest; only its measurements are ranked
+        self.baseline: PythonSource | None = None  # the user's present best
+        self.baseline_id = 0
         self.rounds: dict[int, Round] = {}
         self.ideas: dict[int, Idea] = {}
         self.calls: dict[int, Call] = {}
@@ -51,6 +57,7 @@ class Session:
         self.profiles: dict[int, Profile] = {}
         self.receipts: dict[str, Receipt] = {}
         self._measurements: dict[int, list[Measurement]] = defaultdict(list)
+        self._baseline_measurements: dict[tuple[int, str], Measurement] = {}  # by id and setup
         self._champions: dict[str, tuple[int, Timing]] = {}  # by Setup.key
         self._watchers: list[Callable[[Record], None]] = []
         self.revision = 0  # grows with each record
@@ -132,6 +139,23 @@ class Session:
         current = (m for m in reversed(history) if m.setup == key)
         return next(current, history[-1] if history else None)
 
+    def result(self, candidate: int) -> Measurement | None:
+        """Its measurement, with the times of torch.compile and the mark among its baselines."""
+        measurement = self.measurement(candidate)
+        return measurement and compared(measurement, self.setup, self.mark)
+
+    @property
+    def baseline_measurement(self) -> Measurement | None:
+        """Under the current setup."""
+        key = self.setup.key if self.setup else ""
+        return self._baseline_measurements.get((self.baseline_id, key))
+
+    @property
+    def mark(self) -> Measurement | None:
+        """The time to beat: the user's baseline, if it is right here."""
+        measurement = self.baseline_measurement
+        return measurement if measurement and measurement.verdict is Verdict.OK else None
+
     def timing(self, candidate: int) -> Timing | None:
         """Its time if it can be ranked: `ok`, and measured under the current setup."""
         measurement = self.measurement(candidate)
@@ -198,6 +222,11 @@ class Session:
                 self.ideas[record.id] = record
             case Round():
                 self.rounds[record.number] = record
+            case Baseline():
+                self.baseline_id, self.baseline = record.id, record.source
+            case BaselineJudgement():
+                key = (record.baseline, record.measurement.setup)
+                self._baseline_measurements[key] = record.measurement
             case Profiled():
                 self.profiles[record.candidate] = record.profile
             case Receipt():
