@@ -48,8 +48,8 @@ def list_entries(as_json: JsonOption = False) -> None:
 
 def show(name: NameArgument) -> None:
     """Print a kernel's file."""
+    from kerneltui.candidate.tuned_source import with_defaults
     from kerneltui.search.bank import find_entry
-    from kerneltui.search.tuned_source import with_defaults
 
     entry = find_entry(name)
     print(printable(with_defaults(entry.source, entry.tuned)[0]).rstrip("\n"))

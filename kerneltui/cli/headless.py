@@ -10,8 +10,7 @@ from kerneltui.cli.tables import describe_result, print_session
 from kerneltui.records.base import Record
 from kerneltui.records.measurement import Setup, Verdict
 from kerneltui.records.search import Call, Idea, Job, Judgement, Round, State, Status
-from kerneltui.records.text import format_time, printable, redact
-from kerneltui.search.history import one_line
+from kerneltui.records.text import format_time, one_line, printable, redact
 from kerneltui.search.notices import mode_notices
 from kerneltui.search.remote import take_over
 from kerneltui.store.session import Session

@@ -1,8 +1,8 @@
 """A measurement as the JSON fields of `check` and `show`."""
 
-import math
 from typing import Any
 
+from kerneltui.records.base import finite
 from kerneltui.records.comparison import EAGER, MARK, Timed, speedup_over
 from kerneltui.records.measurement import Measurement, Setup, Verdict
 from kerneltui.records.problem import Dynamic, PythonSource
@@ -28,7 +28,7 @@ def check_fields(measurement: Measurement | None) -> dict[str, Any]:
         "launches": [launch.model_dump() for launch in result.launches],
         "warnings": list(result.warnings),
     }
-    return {name: _finite(value) for name, value in fields.items()}
+    return {name: finite(value) for name, value in fields.items()}
 
 
 def baseline_fields(
@@ -60,12 +60,3 @@ def _speed_fields(timed: Timed) -> dict[str, Any]:
         "graph_us": timed.graph_us,
         "graph_baselines_us": timed.graph_baselines_us,
     }
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
-    if isinstance(value, dict):
-        return {name: _finite(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -86,8 +86,8 @@ def stop(session: SessionArgument) -> None:
 
 
 def _show_candidate(folder: Path, name: str, as_json: bool) -> None:
+    from kerneltui.candidate.tuned_source import with_defaults
     from kerneltui.cli.tables import candidate_fields, print_json
-    from kerneltui.search.tuned_source import with_defaults
     from kerneltui.store.session import Session
 
     with Session(folder) as session:

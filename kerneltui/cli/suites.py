@@ -12,11 +12,10 @@ from kerneltui.cli.tables import print_json, print_table
 from kerneltui.problem.source import read_problem
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import State, Usage
-from kerneltui.records.text import format_percent, format_time
+from kerneltui.records.text import format_percent, format_time, one_line
 from kerneltui.search.catalog import SESSIONS
 from kerneltui.search.configuration import load_settings
 from kerneltui.search.creation import create_session
-from kerneltui.search.history import one_line
 from kerneltui.search.remote import change_settings
 from kerneltui.search.suite import BASELINES, Outcome, caps_left, find_problems, outcome_of, scores
 from kerneltui.store.session import is_session

@@ -14,11 +14,11 @@ from kerneltui.cli.results import check_fields
 from kerneltui.llm.specs import MAILBOX
 from kerneltui.records.measurement import Measurement
 from kerneltui.records.search import TUNER, Candidate
-from kerneltui.records.text import format_error, format_percent, format_time, printable
+from kerneltui.records.text import format_error, format_percent, format_time, one_line, printable
 from kerneltui.search.catalog import current_status, is_running
-from kerneltui.search.history import candidate_title, one_line
 from kerneltui.search.notices import mode_notices, reserved_notice
 from kerneltui.store.session import Session
+from kerneltui.store.titles import candidate_title
 
 _BRIEF_ROWS = 20
 _PIPED_WIDTH = 400

@@ -1,6 +1,8 @@
 """The base of every record, and content hashing."""
 
 import hashlib
+import math
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
@@ -20,3 +22,12 @@ def digest(*parts: str | bytes) -> str:
         data = part.encode(errors="replace") if isinstance(part, str) else part
         hasher.update(len(data).to_bytes(8, "little") + data)
     return hasher.hexdigest()[:32]
+
+
+def finite(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, dict):
+        return {name: finite(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -13,10 +13,11 @@ from kerneltui.search.crew import Crew
 from kerneltui.search.draft import Draft
 from kerneltui.search.placement import JudgeFactory, Placement
 from kerneltui.search.prompting import target_card
-from kerneltui.search.space import Space, assignments
+from kerneltui.search.space import Space
 from kerneltui.search.tuner import tune
 from kerneltui.store.live import Activity
 from kerneltui.store.session import Session
+from kerneltui.store.titles import assignments
 
 Work = Literal["place", "verdict", "job", "baselines"]
 

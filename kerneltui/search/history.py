@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import get_args
 
 from kerneltui.records.measurement import Measurement
-from kerneltui.records.search import USER, Candidate, Category, Idea
-from kerneltui.records.text import format_percent
+from kerneltui.records.search import Candidate, Category, Idea
+from kerneltui.records.text import format_percent, one_line
 from kerneltui.store.session import Session
 
 RECENT_IDEAS = 24
@@ -37,32 +37,8 @@ def least_explored(session: Session) -> list[Category]:
     return sorted(get_args(Category), key=lambda category: tried[category])
 
 
-def candidate_title(session: Session, candidate: Candidate) -> str:
-    """Where its source came from, for lists."""
-    if candidate.name:
-        return candidate.name
-    if candidate.author == USER:
-        return f"your edit of #{candidate.parent}" if candidate.parent else "your own kernel"
-    title = session.ideas[candidate.idea].title if candidate.idea else ""
-    if candidate.call and session.calls[candidate.call].kind == "repair":
-        return (
-            f"{title} (repair of #{candidate.parent})"
-            if title
-            else f"repair of #{candidate.parent}"
-        )
-    return title or "from the torch code"
-
-
 def failure_line(measurement: Measurement) -> str:
     return f"{measurement.verdict}: {one_line(measurement.reason, 200)}"
-
-
-def clipped(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"
-
-
-def one_line(text: str, limit: int) -> str:
-    return clipped(" ".join(text.split()), limit)
 
 
 def _line(session: Session, idea: Idea, branches: Sequence[Candidate]) -> str:

@@ -7,8 +7,9 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.search import TUNER, Candidate, Idea
 from kerneltui.search.draft import Draft
 from kerneltui.search.prompting import target_card
-from kerneltui.search.space import Space, assignments, parse_assignments
+from kerneltui.search.space import Space, parse_assignments
 from kerneltui.store.session import Session
+from kerneltui.store.titles import assignments
 
 
 def propose_moves(draft: Draft, round: int, seeds: Sequence[Candidate], count: int) -> None:

@@ -1,7 +1,6 @@
 """Filling the templates in `prompts/` from a session."""
 
 import functools
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,16 +8,16 @@ from pathlib import Path
 import jinja2
 
 from kerneltui.candidate.names import name_lines
+from kerneltui.candidate.tuned_source import with_defaults
 from kerneltui.records.card import ASSUMED_GPU, Card
 from kerneltui.records.measurement import Measurement, Precision, Profile
 from kerneltui.records.search import Candidate, Category, Idea
-from kerneltui.records.text import format_percent, format_time
+from kerneltui.records.text import clipped, fenced, format_percent, format_time, one_line
 from kerneltui.search.bank import related_entry
 from kerneltui.search.consent import CPU, Consent
-from kerneltui.search.history import clipped, failure_line, one_line, recent_history
-from kerneltui.search.space import assignments
-from kerneltui.search.tuned_source import with_defaults
+from kerneltui.search.history import failure_line, recent_history
 from kerneltui.store.session import Session
+from kerneltui.store.titles import assignments
 
 _MAX_BLOCK_CHARS = 60_000
 _MAX_FAILURES = 4
@@ -127,8 +126,7 @@ def _failures(session: Session, candidates: Sequence[Candidate]) -> list[str]:
 
 
 def _fenced(text: str, language: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{clipped(text.rstrip(), _MAX_BLOCK_CHARS)}\n{fence}"
+    return fenced(clipped(text.rstrip(), _MAX_BLOCK_CHARS), language)
 
 
 @functools.cache

@@ -108,10 +108,6 @@ class Space:
         return tuple(self.complete(tuned).values())
 
 
-def assignments(values: Mapping[str, object]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in values.items())
-
-
 def parse_assignments(text: str) -> TunedValues:
     """Every NAME=VALUE in a text. A later one wins."""
     return {name: _scalar(value.lower()) for name, value in _ASSIGNMENT.findall(text)}

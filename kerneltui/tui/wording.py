@@ -8,7 +8,7 @@ from kerneltui.llm.specs import MAILBOX
 from kerneltui.records.measurement import Measurement, TunedValues, Verdict
 from kerneltui.records.search import TUNER, Call, Candidate
 from kerneltui.records.text import format_percent, format_time
-from kerneltui.search.history import candidate_title
+from kerneltui.store.titles import candidate_title
 from kerneltui.tui.safe import one_line
 from kerneltui.tui.view import View
 

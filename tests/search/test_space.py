@@ -1,6 +1,6 @@
 from kerneltui.candidate.plan import parse_plan
+from kerneltui.candidate.tuned_source import with_defaults
 from kerneltui.search.space import Space, parse_assignments
-from kerneltui.search.tuned_source import with_defaults
 from kerneltui.search.tuner import tune
 from tests.search.standins import H100, INFO, PROBLEM, TUNABLE, kernel
 

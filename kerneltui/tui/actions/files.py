@@ -4,11 +4,11 @@ import os
 import re
 from pathlib import Path
 
+from kerneltui.candidate.tuned_source import with_defaults
 from kerneltui.export.destination import check_destination
 from kerneltui.export.verified import from_session
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import Candidate
-from kerneltui.search.tuned_source import with_defaults
 from kerneltui.tui import terminal, wording
 from kerneltui.tui.dialogs.form import Field, Form
 from kerneltui.tui.safe import clean
