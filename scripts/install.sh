@@ -40,4 +40,4 @@ else
         install torch --index-url "$TORCH_INDEX_URL"
     fi
 fi
-install --editable ".[$extra,dev]"
+install --editable ".[$extra,ray,dev]"

@@ -1,4 +1,4 @@
-"""What the user chose for a session on this machine: its device, and what the emulator may run.
+"""What the user chose for a session on this machine: where it runs, and what the emulator may run.
 
 The emulator turns a candidate into host code. These choices are kept with the user's own data,
 never in the session's folder, so a session that is copied from elsewhere brings none of them.
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from kerneltui.judge.ray_address import cluster_of
 from kerneltui.records.base import Record, digest
 from kerneltui.records.files import write_whole
 from kerneltui.records.paths import bundled_kernels, data_dir
@@ -20,6 +21,7 @@ CPU = "cpu"
 
 class _Choices(Record):
     devices: dict[str, str] = {}  # by host, since a home folder may be shared
+    clusters: dict[str, str | None] = {}  # by host: the address of --ray
     sources: frozenset[str] = frozenset()  # digests of files that the user named or edited
 
 
@@ -36,14 +38,20 @@ class Consent:
     def choose_device(self, device: str) -> None:
         if device == self.device:
             return
-        choices = self._read()
-        devices = {**choices.devices, socket.gethostname(): device}
-        self._write(_Choices(devices=devices, sources=choices.sources))
+        self._change(devices={**self._read().devices, socket.gethostname(): device})
+
+    @property
+    def ray(self) -> str | None:
+        """The cluster that may be sent this session's problem and kernels."""
+        return self._read().clusters.get(socket.gethostname())
+
+    def choose_ray(self, address: str | None) -> None:
+        if (cluster := cluster_of(address)) != self.ray:
+            self._change(clusters={**self._read().clusters, socket.gethostname(): cluster})
 
     def trust(self, *sources: str) -> None:
-        choices = self._read()
-        trusted = choices.sources | ({digest(source) for source in sources} - _bundled())
-        self._write(_Choices(devices=choices.devices, sources=trusted))
+        named = {digest(source) for source in sources} - _bundled()
+        self._change(sources=self._read().sources | named)
 
     def may_emulate(self, source: str) -> bool:
         """Takes the text, because a digest in a copied store could name any text at all."""
@@ -56,8 +64,9 @@ class Consent:
         except (OSError, ValidationError):
             return _Choices()
 
-    def _write(self, choices: _Choices) -> None:
-        if choices != self._read():
+    def _change(self, **changes: object) -> None:
+        earlier = self._read()
+        if (choices := earlier.model_copy(update=changes)) != earlier:
             write_whole(self._path, choices.model_dump_json())
 
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from kerneltui.judge.judge import Judge
+from kerneltui.judge.pool import open_judge
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Verdict
@@ -193,7 +193,7 @@ def run_engine(session: Session, mode: Mode) -> Status:
     """Run an engine on the main thread. Ctrl-C or a polite signal stops it with nothing lost."""
 
     async def run() -> Status:
-        engine = Engine(session, mode, Judge)
+        engine = Engine(session, mode, open_judge)
         signals = [signal.SIGINT, signal.SIGTERM]
         if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # else it is under nohup
             signals.append(signal.SIGHUP)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
-from kerneltui.judge.judge import Judge
+from kerneltui.judge.pool import AnyJudge
 from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Precision, Verdict
@@ -13,7 +13,8 @@ from kerneltui.search.consent import AUTO, CPU, Consent
 from kerneltui.search.draft import Draft
 from kerneltui.store.session import Session
 
-JudgeFactory = Callable[[ProblemSource, str, Precision | None], Judge]
+# As `open_judge`: the problem, the device, the precision, the timeout and the cluster.
+JudgeFactory = Callable[[ProblemSource, str, Precision | None, float | None, str | None], AnyJudge]
 
 
 class Placement:
@@ -23,17 +24,17 @@ class Placement:
         self._session = session
         self._make_judge = make_judge
         self._consent = Consent(session.origin.id, session.folder)
-        self._device = self._consent.device
-        self._judge: Judge | None = None
+        self._device, self._ray = self._consent.device, self._consent.ray
+        self._judge: AnyJudge | None = None
         self._stack = AsyncExitStack()
         self.card: Card | None = None
         self.vetted = False
 
-    async def judge(self) -> Judge:
+    async def judge(self) -> AnyJudge:
         if self._judge is None:
             session = self._session
             self._judge = self._make_judge(
-                session.origin.problem, self._device, session.settings.precision
+                session.origin.problem, self._device, session.settings.precision, None, self._ray
             )
             await self._stack.enter_async_context(self._judge)
         return self._judge
@@ -47,9 +48,12 @@ class Placement:
         try:
             self.card = await (await self.judge()).card()
         except UserError as error:
-            if self._device == AUTO:
+            if self._ray:
+                chosen = f"This session keeps --ray {self._ray} here until you pass --ray off."
+            elif self._device != AUTO:
+                chosen = f"This session keeps --device {self._device} here until you pass another."
+            else:
                 raise
-            chosen = f"This session keeps --device {self._device} here until you pass another."
             raise UserError(f"{error} {chosen}") from error
 
     async def vet(self) -> None:
