@@ -16,6 +16,7 @@ from kerneltui.records.paths import bundled_kernels
 KERNELS = sorted(bundled_kernels().glob("*/*.cu"))
 A100 = Card(name="A100", capability=80, sm_count=108, shared_max=166912)
 L40S = Card(name="L40S", capability=89, sm_count=142, shared_max=101376)
+BOUND_BY_LATENCY = {"rnn"}  # its products are too small for tensor cores to matter
 
 
 @functools.cache
@@ -58,7 +59,7 @@ def test_requires_leaves_every_tuned_value_some_use(path):
 def test_older_cards_have_a_kernel_that_fits_as_it_is(problem, card):
     info = full_size(problem)
     sources = [path.read_text() for path in KERNELS if path.parent.name == problem]
-    if info.flops:
+    if info.flops and problem not in BOUND_BY_LATENCY:
         sources = [source for source in sources if "mma.sync.aligned" in source]
     plans = [plan for plan in map(parse_plan, sources) if plan.arch is None]
     assert any(allowed(plan, {}, info, card) for plan in plans)

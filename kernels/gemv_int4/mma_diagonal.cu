@@ -1,0 +1,158 @@
+// Tensor cores as sixteen separate dot products. The rows of A are eight groups of a weight row and
+// of the next, the columns of B are the same groups of x, and only the diagonals are kept. So the
+// weights are read just as they are stored, and a thread's 32 activations stay in its registers.
+// Each thread copies its own weights through a ring in shared memory, which needs no barrier.
+/* plan
+requires = [
+  "x.numel() == COLS and self.packed.shape[1] * 2 == COLS",
+  "self.scales.shape[1] * 128 == COLS",
+  "COLS % 1024 == 0 and COLS <= 32768",
+  "out.numel() % 2 == 0",
+  "SHARED_BYTES <= SHARED_MAX",
+]
+
+[tune]
+BLOCKS_PER_SM = [2, 3, 4, 1]
+STAGES = [4, 2, 3, 6, 8]
+EVICT_FIRST = [1, 0]
+
+[define]
+COLS = "x.shape[-1]"
+PAIRS = "out.numel() // 2"
+BLOCKS = "min(PAIRS, BLOCKS_PER_SM * SM_COUNT)"
+MOST_ROWS = "2 * cdiv(PAIRS, BLOCKS)"
+SHARED_BYTES = "STAGES * COLS + MOST_ROWS * (COLS // 128) * 6"
+
+[[launch]]
+kernel = "gemv"
+grid = ["BLOCKS"]
+block = ["COLS // 32"]
+shared = "SHARED_BYTES"
+args = ["x", "self.packed", "self.scales", "out"]
+*/
+#include <cuda_bf16.h>
+#include <stdint.h>
+
+using bf16 = __nv_bfloat16;
+constexpr int THREADS = COLS / 32, GROUPS = COLS / 128;
+
+// A nibble under the bits of 128 is the bfloat16 128 + nibble, which is the weight plus 136.
+constexpr uint32_t TWICE_128 = 0x43004300, TWICE_MINUS_136 = 0xc308c308;
+
+struct alignas(16) Words { uint32_t at[4]; };
+
+struct Shared {
+  Words ring[STAGES][2][THREADS];
+  float dots[MOST_ROWS * GROUPS];
+  bf16 scales[MOST_ROWS * GROUPS];
+};
+static_assert(sizeof(Shared) == SHARED_BYTES);
+
+__device__ void copy_async(void* to, const void* from) {
+  const uint32_t address = __cvta_generic_to_shared(to);
+  if (EVICT_FIRST) {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;"
+                 ::"r"(address), "l"(from), "l"(policy) : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from) : "memory");
+  }
+}
+
+__device__ void mma(float (&d)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint2 b) {
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+               : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b.x), "r"(b.y));
+}
+
+// Nibbles i and i + 4 of a word, as two bfloat16 values.
+__device__ uint32_t widen(uint32_t word, int i) {
+  uint32_t pair;
+  asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;" : "=r"(pair) : "r"(word >> 4 * i), "r"(TWICE_128));
+  return pair;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+    gemv(const Words* __restrict__ x, const Words* __restrict__ packed,
+         const bf16* __restrict__ scales, bf16* __restrict__ out) {
+  extern __shared__ Shared memory[];
+  Shared& shared = memory[0];
+  constexpr int FEWEST = PAIRS / BLOCKS, LONGER = PAIRS % BLOCKS;
+  const int pairs = FEWEST + (blockIdx.x < LONGER);
+  const size_t first_row = 2 * (blockIdx.x * FEWEST + min(int(blockIdx.x), LONGER));
+  packed += first_row * THREADS + threadIdx.x;
+
+  auto fetch = [&](int pair, int stage) {
+    if (pair < pairs) {
+      copy_async(&shared.ring[stage][0][threadIdx.x], packed + 2 * pair * THREADS);
+      copy_async(&shared.ring[stage][1][threadIdx.x], packed + (2 * pair + 1) * THREADS);
+    }
+    asm volatile("cp.async.commit_group;");
+  };
+
+  Words own_x[4];
+#pragma unroll
+  for (int w = 0; w < 4; ++w) own_x[w] = x[4 * threadIdx.x + w];
+#pragma unroll 1
+  for (int i = 8 * threadIdx.x; i < 2 * pairs * GROUPS; i += 8 * THREADS)
+    copy_async(shared.scales + i, scales + first_row * GROUPS + i);
+#pragma unroll
+  for (int stage = 0; stage < STAGES; ++stage) fetch(stage, stage);
+
+  // x is paired as `widen` pairs the weights. Every sum starts at -136 times its group's sum of x.
+  uint2 b[4][2];
+  float start[4] = {};
+#pragma unroll
+  for (int w = 0; w < 4; ++w)
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const uint32_t low = own_x[w].at[half], high = own_x[w].at[half + 2];
+      b[w][half] = {__byte_perm(low, high, 0x5410), __byte_perm(low, high, 0x7632)};
+      mma(start, TWICE_MINUS_136, TWICE_MINUS_136, TWICE_MINUS_136, TWICE_MINUS_136, b[w][half]);
+    }
+
+  // Lanes 4g to 4g + 3 hold row g of the result, two columns each.
+  const int group = threadIdx.x / 4;
+  const bool on_diagonal = threadIdx.x % 4 == group % 8 / 2;
+#pragma unroll 1
+  for (int pair = 0, stage = 0; pair < pairs; ++pair, stage = stage + 1 < STAGES ? stage + 1 : 0) {
+    asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 1) : "memory");
+    const Words upper = shared.ring[stage][0][threadIdx.x];
+    const Words lower = shared.ring[stage][1][threadIdx.x];
+    fetch(pair + STAGES, stage);
+    float d[2][4] = {{start[0], start[1], start[2], start[3]}, {}};
+#pragma unroll
+    for (int w = 0; w < 4; ++w)
+#pragma unroll
+      for (int half = 0; half < 2; ++half)
+        mma(d[half], widen(upper.at[w], 2 * half), widen(lower.at[w], 2 * half),
+            widen(upper.at[w], 2 * half + 1), widen(lower.at[w], 2 * half + 1), b[w][half]);
+    if (on_diagonal) {
+      float* dots = shared.dots + 2 * pair * GROUPS + group;
+      dots[0] = group % 2 ? d[0][1] + d[1][1] : d[0][0] + d[1][0];
+      dots[GROUPS] = group % 2 ? d[0][3] + d[1][3] : d[0][2] + d[1][2];
+    }
+  }
+  __syncthreads();
+
+  // Four lanes scale and add up a row's groups.
+#pragma unroll 1
+  for (int top = 0; top < 2 * pairs; top += THREADS / 4) {
+    const int row = top + threadIdx.x / 4;
+    float sum = 0.f;
+    if (row < 2 * pairs) {
+#pragma unroll
+      for (int i = 0; i < GROUPS; i += 8) {
+        const int at = row * GROUPS + (i + 8 * row) % GROUPS + threadIdx.x % 4 * 2;  // other banks
+        const float2 dot = *reinterpret_cast<const float2*>(shared.dots + at);
+        const auto scale = *reinterpret_cast<const __nv_bfloat162*>(shared.scales + at);
+        sum = fmaf(dot.x, __low2float(scale), fmaf(dot.y, __high2float(scale), sum));
+      }
+    }
+    sum += __shfl_xor_sync(~0u, sum, 1);
+    sum += __shfl_xor_sync(~0u, sum, 2);
+    if (row < 2 * pairs && threadIdx.x % 4 == 0) out[first_row + row] = bf16(sum);
+  }
+}

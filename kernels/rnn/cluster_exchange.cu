@@ -1,0 +1,168 @@
+// One launch. A cluster runs all the steps of a sequence, with both layers' weights in its
+// registers. Each new state is stored straight into every block's shared memory, where an mbarrier
+// counts the bytes; while they travel, the next step's input is projected.
+/* plan
+arch = "sm_90a"
+requires = [
+  "x.dim() == 3 and x.shape[2] == WIDTH and h.numel() == x.shape[1] * WIDTH",
+  "WIDTH % (4 * LANES) == 0 and WIDTH % (CLUSTER * ROWS) == 0 and WIDTH <= 320",
+  "SENT <= ROWS and ROWS <= LANES",
+  "THREADS % 32 == 0 and THREADS <= 1024",
+  "WEIGHTS_EACH <= 128 and (WEIGHTS_EACH + 32) * THREADS <= 65536",
+]
+
+[tune]
+CLUSTER = [4, 8]
+LANES = [16, 8, 32, 4]
+ROWS = [4, 2, 8, 1]
+SENT = [1, 4]
+
+[define]
+WIDTH = "out.shape[-1]"
+THREADS = "WIDTH // (CLUSTER * ROWS) * LANES"
+WEIGHTS_EACH = "2 * ROWS * WIDTH // LANES"
+
+[[launch]]
+kernel = "rnn"
+grid = ["x.shape[1] * CLUSTER"]
+block = ["THREADS"]
+args = ["x", "h", "self.input.weight", "self.input.bias", "self.hidden.weight", "out", "x.shape[0]"]
+*/
+#include <stdint.h>
+
+constexpr int ROW_VECTORS = WIDTH / 4, VECTORS = ROW_VECTORS / LANES;
+constexpr int CHUNK = 16;  // steps of x that are fetched together
+
+__device__ uint32_t shared_address(const void* p) { return __cvta_generic_to_shared(p); }
+
+__device__ uint32_t in_block(uint32_t address, int block) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
+  return address;
+}
+
+__device__ void wait_for(const uint64_t* barrier, int parity) {
+  asm volatile("{ .reg .pred done;\n"
+               "again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], %1;\n"
+               "@!done bra again; }" ::"r"(shared_address(barrier)), "r"(parity) : "memory");
+}
+
+__device__ void send(uint32_t to, uint32_t barrier, const float (&v)[1]) {
+  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %2, [%1];"
+               ::"r"(to), "r"(barrier), "f"(v[0]) : "memory");
+}
+
+__device__ void send(uint32_t to, uint32_t barrier, const float (&v)[4]) {
+  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 "
+               "[%0], {%2, %3, %4, %5}, [%1];"
+               ::"r"(to), "r"(barrier), "f"(v[0]), "f"(v[1]), "f"(v[2]), "f"(v[3]) : "memory");
+}
+
+__device__ void add_products(float (&sums)[ROWS], const float4 (&weights)[VECTORS][ROWS],
+                             const float4* vector) {
+#pragma unroll
+  for (int v = 0; v < VECTORS; ++v) {
+    const float4 b = vector[v * LANES];
+#pragma unroll
+    for (int s = 0; s < ROWS; ++s) {
+      const float4 a = weights[v][s];
+      sums[s] = fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sums[s]))));
+    }
+  }
+}
+
+// LANES lanes share ROWS rows. A lane's slot s holds row s ^ mine, so each exchange halves the
+// slots with no selecting, and slot 0 ends as the whole sum of row `mine`.
+__device__ float sum_across_lanes(float (&sums)[ROWS]) {
+#pragma unroll
+  for (int d = ROWS / 2; d; d /= 2)
+#pragma unroll
+    for (int s = 0; s < d; ++s) sums[s] += __shfl_xor_sync(~0u, sums[s + d], d);
+#pragma unroll
+  for (int d = ROWS; d < LANES; d *= 2) sums[0] += __shfl_xor_sync(~0u, sums[0], d);
+  return sums[0];
+}
+
+extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THREADS, 1)
+    rnn(const float4* __restrict__ x, const float4* __restrict__ h,
+        const float4* __restrict__ input_weight, const float* __restrict__ input_bias,
+        const float4* __restrict__ hidden_weight, float* __restrict__ out, int steps) {
+  // Two states are enough: no block can send the one after next until every warp has sent the next.
+  __shared__ float4 states[2][ROW_VECTORS], inputs[2 * CHUNK][ROW_VECTORS];
+  __shared__ uint64_t arrived[2];
+  const int sequence = blockIdx.x / CLUSTER, lane = threadIdx.x % LANES;
+  const int first_row = blockIdx.x % CLUSTER * (WIDTH / CLUSTER) + threadIdx.x / LANES * ROWS;
+  const int row = first_row + lane % ROWS;
+  const size_t sequences = gridDim.x / CLUSTER;
+  out += (size_t)sequence * WIDTH + row;
+
+  if (threadIdx.x < 2) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;"
+                 ::"r"(shared_address(arrived + threadIdx.x)) : "memory");
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+  __syncwarp();
+  asm volatile("barrier.cluster.arrive.relaxed;");
+
+  auto fetch_chunk = [&](int first) {
+    for (int i = threadIdx.x; i < CHUNK * ROW_VECTORS; i += THREADS) {
+      const int t = first + i / ROW_VECTORS, v = i % ROW_VECTORS;
+      if (t < steps)
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+                     ::"r"(shared_address(&inputs[t % (2 * CHUNK)][v])),
+                       "l"(x + (t * sequences + sequence) * ROW_VECTORS + v) : "memory");
+    }
+  };
+  fetch_chunk(0);
+
+  float4 from_input[VECTORS][ROWS], from_state[VECTORS][ROWS];
+#pragma unroll
+  for (int v = 0; v < VECTORS; ++v)
+#pragma unroll
+    for (int s = 0; s < ROWS; ++s) {
+      from_input[v][s] = input_weight[(row ^ s) * ROW_VECTORS + v * LANES + lane];
+      from_state[v][s] = hidden_weight[(row ^ s) * ROW_VECTORS + v * LANES + lane];
+    }
+  const float bias = input_bias && lane < ROWS ? input_bias[row] : 0.f;
+  for (int v = threadIdx.x; v < ROW_VECTORS; v += THREADS)
+    states[0][v] = h[(size_t)sequence * ROW_VECTORS + v];
+  asm volatile("barrier.cluster.wait;" ::: "memory");
+
+  // The lanes that share some rows also share the sending of them, SENT values to a message.
+  constexpr int PARTS = ROWS / SENT, MESSAGES = PARTS * CLUSTER;
+  const int first_sent = lane % PARTS * SENT;
+
+#pragma unroll 1
+  for (uint32_t t = 0; t < steps; ++t, out += sequences * WIDTH) {
+    if (t % CHUNK == 0) {
+      asm volatile("cp.async.wait_all;" ::: "memory");
+      __syncthreads();
+      fetch_chunk(t + CHUNK);
+    }
+    const bool is_last = t + 1 == steps;
+    const uint32_t next_barrier = shared_address(arrived + (t + 1) % 2);
+    const uint32_t next_state = shared_address(states[(t + 1) % 2]) + 4 * (first_row + first_sent);
+    if (threadIdx.x == 0 && !is_last)
+      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                   ::"r"(next_barrier), "n"(4 * WIDTH) : "memory");
+
+    float sums[ROWS] = {bias};
+    add_products(sums, from_input, inputs[t % (2 * CHUNK)] + lane);
+#pragma unroll
+    for (float& sum : sums) asm volatile("" : "+f"(sum));  // keeps that work ahead of the wait
+    if (t > 0) wait_for(arrived + t % 2, (t - 1) / 2 % 2);
+    add_products(sums, from_state, states[t % 2] + lane);
+    const float state = tanhf(sum_across_lanes(sums));
+
+    float values[SENT];
+#pragma unroll
+    for (int i = 0; i < SENT; ++i)
+      values[i] = SENT == 1 ? state : __shfl_sync(~0u, state, first_sent + i, LANES);
+#pragma unroll
+    for (int before = 0; before < MESSAGES; before += LANES) {
+      const int block = (before + lane) / PARTS;
+      if (block < CLUSTER && !is_last)
+        send(in_block(next_state, block), in_block(next_barrier, block), values);
+    }
+    if (lane < ROWS) *out = state;
+  }
+}
