@@ -1,18 +1,20 @@
 """A launch's grid and arguments, checked against the kernel's real signature."""
 
+import functools
 import math
 import re
 import struct
 from dataclasses import dataclass
 
-from kerneltui.candidate.names import TensorMap, Value
-from kerneltui.candidate.resolve import Dim3, dim3
+from kerneltui.candidate.expressions import mentions
+from kerneltui.candidate.names import CAPACITIES, Slice, TensorMap, Value
 from kerneltui.candidate.scope import Scope
 from kerneltui.candidate.signature import Parameter
+from kerneltui.candidate.steps import Dim3, Step, running_turns
 from kerneltui.records.problem import Scalar, TensorInfo
 
-# A scalar's bytes, a tensor's name (for its address), or a descriptor still to be encoded.
-Argument = bytes | str | TensorMap
+# A scalar's bytes, a tensor's name or a slice (for its address), or a descriptor to be encoded.
+Argument = bytes | str | Slice | TensorMap
 
 _MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 _TENSOR_MAP_BYTES = 128
@@ -44,44 +46,66 @@ class _Mismatch(Exception):
     pass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Call:
+    """One repeat of a launch."""
+
     grid: Dim3
     arguments: tuple[Argument, ...]
+    turn: int  # its loop's variable
 
 
 def bind(
-    scope: Scope, index: int, parameters: tuple[Parameter, ...], blocks: int, clusters: int
-) -> Call:
+    scope: Scope, step: Step, parameters: tuple[Parameter, ...], blocks: int, clusters: int
+) -> tuple[Call, ...]:
     """`blocks` and `clusters` say how many of this launch fit on the card at once."""
-    launch, key = scope.plan.launch[index], ("launch", index)
-    scope = Scope(scope.plan, {**scope.names, "MAX_BLOCKS": blocks, "MAX_CLUSTERS": clusters})
-    grid = dim3(scope.counts((*key, "grid"), launch.grid))
-    if any(size > most for size, most in zip(grid, _MOST_BLOCKS, strict=True)):
-        complaint = f"is {list(grid)}, and the limit is {list(_MOST_BLOCKS)}"
-        raise scope.plan.fault((*key, "grid"), complaint)
+    launch, key = scope.plan.launch[step.index], ("launch", step.index)
     if len(launch.args) != len(parameters):
         takes = f"{len(parameters)}: ({', '.join(parameter.type for parameter in parameters)})"
         complaint = f"has {len(launch.args)} arguments, but {launch.kernel} takes {takes}"
-        raise scope.plan.fault((*key, "args"), complaint)
-    arguments = []
-    for place, (expression, parameter) in enumerate(zip(launch.args, parameters, strict=True)):
-        try:
-            arguments.append(_convert(scope.value((*key, "args", place), expression), parameter))
-        except _Mismatch as mismatch:
-            complaint = f'= "{expression}" {mismatch}, but {launch.kernel} takes {parameter.type}'
-            raise scope.plan.fault((*key, "args", place), complaint) from None
-    return Call(grid, tuple(arguments))
+        raise scope.fault((*key, "args"), complaint)
+    scope = scope.with_names({"MAX_BLOCKS": blocks, "MAX_CLUSTERS": clusters})
+    varying = [place for place, each in enumerate(launch.args) if mentions(each, launch.variable)]
+    calls: list[Call] = []
+    arguments: dict[int, Argument] = {}
+    for turn, inner, grid in running_turns(scope, step.index, step.turns):
+        if any(size > most for size, most in zip(grid, _MOST_BLOCKS, strict=True)):
+            complaint = f"is {list(grid)}, and the limit is {list(_MOST_BLOCKS)}"
+            raise inner.fault((*key, "grid"), complaint)
+        for place in varying if calls else range(len(parameters)):
+            arguments[place] = _argument(inner, step.index, place, parameters[place])
+        calls.append(Call(grid, tuple(arguments.values()), turn))
+    return tuple(calls)
+
+
+def tensor_of(argument: Argument) -> str | None:
+    """The name of the tensor that an argument points into."""
+    if isinstance(argument, bytes):
+        return None
+    return argument if isinstance(argument, str) else argument.tensor
+
+
+def _argument(scope: Scope, index: int, place: int, parameter: Parameter) -> Argument:
+    launch, key = scope.plan.launch[index], ("launch", index, "args", place)
+    expression = launch.args[place]
+    try:
+        argument = _convert(scope.value(key, expression), parameter)
+    except _Mismatch as mismatch:
+        complaint = f'= "{expression}" {mismatch}, but {launch.kernel} takes {parameter.type}'
+        raise scope.fault(key, complaint) from None
+    if launch.once and tensor_of(argument) and mentions(expression, *CAPACITIES):
+        raise scope.fault(key, "picks a tensor by MAX_BLOCKS, which a `once` launch cannot do")
+    return argument
 
 
 def _convert(value: Value, parameter: Parameter) -> Argument:
     match value:
         case None if parameter.is_pointer:
             return bytes(8)
-        case TensorInfo():
+        case TensorInfo() | Slice():
             if not (parameter.is_pointer and _suits(parameter.base, value.dtype)):
                 raise _Mismatch(f"is a {value.dtype} tensor")
-            return value.name
+            return value if isinstance(value, Slice) else value.name
         case TensorMap():
             if parameter.is_pointer or parameter.size != _TENSOR_MAP_BYTES:
                 raise _Mismatch("is passed by value, as `const __grid_constant__ CUtensorMap`")
@@ -94,6 +118,7 @@ def _convert(value: Value, parameter: Parameter) -> Argument:
     raise _Mismatch("is a sequence" if isinstance(value, tuple) else f"is {value}")
 
 
+@functools.lru_cache(maxsize=256)
 def _suits(pointee: str, dtype: str) -> bool:
     element = _element_dtype(pointee)
     if element is None:  # void, or the kernel's own struct, which the judge's inputs will test

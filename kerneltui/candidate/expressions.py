@@ -2,14 +2,16 @@
 
 import ast
 import difflib
+import functools
+import math
 import operator
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from kerneltui.candidate import limits
-from kerneltui.candidate.names import Value
-from kerneltui.records.problem import Scalar, TensorInfo
+from kerneltui.candidate.names import CAPACITIES, Slice, Value, as_slice
+from kerneltui.records.problem import DTYPE_BYTES, Scalar, TensorInfo
 
 _BINARY: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -48,6 +50,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "min": min,
     "max": max,
 }
+_TENSORS = (TensorInfo, Slice)
 _ALLOWED = "arithmetic, comparisons, cdiv, min, max, .shape[i], .size(i), .numel() and .dim()"
 
 
@@ -55,22 +58,52 @@ class ExpressionError(Exception):
     pass
 
 
-def evaluate(expression: Scalar | str, names: Mapping[str, Value]) -> Value:
-    if not isinstance(expression, str):
+class UnknownName(ExpressionError):
+    """Looks for near names only when it is shown, since that is slow."""
+
+    def __init__(self, name: str, names: Mapping[str, Value]) -> None:
+        self.name, self._names = name, names
+
+    def __str__(self) -> str:
+        if self.name in CAPACITIES:
+            return f"{self.name} is known only in a launch's grid and args"
+        near = difflib.get_close_matches(self.name[:100], self._names, n=4, cutoff=0.5)
+        return f"there is no name {self.name}; there are {', '.join(near or [*self._names][:12])}"
+
+
+def evaluate(expression: Scalar | str | ast.expr, names: Mapping[str, Value]) -> Value:
+    if isinstance(expression, int | float):
         return _bounded(expression)
     try:
-        return _Interpreter(names).value(_parse(expression))
+        tree = parse(expression) if isinstance(expression, str) else expression
+        return _Interpreter(names).value(tree)
     except (ArithmeticError, TypeError, ValueError) as error:
         raise ExpressionError(str(error).replace("<lambda>", "cdiv")) from None
 
 
-def _parse(expression: str) -> ast.expr:
+def mentions(expression: Scalar | str, *names: str) -> bool:
+    """False for text that is no expression: evaluating it says what is wrong."""
+    return isinstance(expression, str) and not _identifiers(expression).isdisjoint(names)
+
+
+@functools.lru_cache(maxsize=4096)
+def _identifiers(expression: str) -> frozenset[str]:
+    try:
+        parts = ast.walk(parse(expression))
+    except ExpressionError:
+        return frozenset()
+    return frozenset(part.id for part in parts if isinstance(part, ast.Name))
+
+
+@functools.lru_cache(maxsize=512)
+def parse(expression: str) -> ast.expr:
+    """The tree is shared, and must not be changed."""
     if len(expression) > limits.EXPRESSION_LENGTH:
         raise ExpressionError(f"longer than the limit of {limits.EXPRESSION_LENGTH} characters")
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(" ".join(expression.split()), mode="eval").body
-    except (SyntaxError, RecursionError, MemoryError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise ExpressionError(
             "not a Python expression (write `and`, `a if c else b`, and self.net[0].weight)"
         ) from None
@@ -121,7 +154,7 @@ class _Interpreter:
     def _number(self, node: ast.expr) -> Scalar:
         value = self.value(node)
         if not isinstance(value, int | float):
-            hint = "; use .numel() or .shape[i]" if isinstance(value, TensorInfo) else ""
+            hint = "; use .numel() or .shape[i]" if isinstance(value, _TENSORS) else ""
             raise ExpressionError(f"{ast.unparse(node)} is not a number{hint}")
         return value
 
@@ -151,9 +184,9 @@ class _Interpreter:
                 return _bounded(_FUNCTIONS[name](*map(self._number, node.args)))
             case ast.Attribute(value=owner, attr="size" | "numel" | "dim" as method):
                 match self.value(owner), method, node.args:
-                    case TensorInfo() as tensor, "size", [axis]:
+                    case TensorInfo() | Slice() as tensor, "size", [axis]:
                         return self._item(tensor.shape, self.value(axis), owner)
-                    case TensorInfo() as tensor, _, []:
+                    case TensorInfo() | Slice() as tensor, _, []:
                         size, rank = tensor.shape, len(tensor.shape)
                         return {"size": size, "numel": tensor.numel, "dim": rank}[method]  # type: ignore[return-value]
         raise self._forbidden(node)
@@ -165,13 +198,15 @@ class _Interpreter:
                 spelling = name
             case ast.Attribute(value=parent, attr=attribute):
                 owner = self._place(parent)
-                if isinstance(owner, TensorInfo) and attribute in ("shape", "ndim"):
+                if isinstance(owner, _TENSORS) and attribute in ("shape", "ndim"):
                     return owner.shape if attribute == "shape" else len(owner.shape)
                 if not isinstance(owner, str):
                     raise self._forbidden(node)
                 spelling = f"{owner}.{attribute}"
             case ast.Subscript(value=parent, slice=index):
                 owner = self._place(parent)
+                if isinstance(owner, _TENSORS):
+                    return self._slice(as_slice(owner), index, parent)
                 if not isinstance(owner, str):
                     return self._item(owner, self.value(index), parent)
                 spelling = self._subscripted(owner, index)
@@ -189,9 +224,22 @@ class _Interpreter:
             return f"{owner}[{key!r}]"
         raise ExpressionError(f"count the items of {owner} from 0")
 
+    def _slice(self, whole: Slice, index: ast.expr, owner: ast.expr) -> Slice:
+        shape, offset = whole.shape, whole.offset
+        for part in index.elts if isinstance(index, ast.Tuple) else (index,):
+            if isinstance(part, ast.Slice):
+                raise ExpressionError("a slice takes whole leading axes, as in x[t], and no `:`")
+            place = self._number(part)
+            if not (shape and isinstance(place, int) and 0 <= place < shape[0]):
+                has = f"its shape is {list(whole.shape)}, and items count from 0"
+                raise ExpressionError(f"{ast.unparse(owner)} has no item {place}: {has}")
+            shape = shape[1:]
+            offset += place * math.prod(shape) * DTYPE_BYTES[whole.dtype]
+        return Slice(whole.tensor, whole.dtype, shape, offset)
+
     def _item(self, items: Value, index: Value, owner: ast.expr) -> Value:
         if not isinstance(items, tuple):
-            raise ExpressionError(f"{ast.unparse(owner)} cannot be indexed; pass it whole")
+            raise ExpressionError(f"{ast.unparse(owner)} cannot be indexed")
         if not isinstance(index, int) or not -len(items) <= index < len(items):
             raise ExpressionError(f"{ast.unparse(owner)} has no axis {index}: it is {list(items)}")
         return items[index]
@@ -204,11 +252,7 @@ class _Interpreter:
             items.append(self._names[f"{place}[{len(items)}]"])
         if items:
             return tuple(items)
-        if place in ("MAX_BLOCKS", "MAX_CLUSTERS"):
-            raise ExpressionError(f"{place} is known only in a launch's grid and args")
-        near = difflib.get_close_matches(place, self._names, n=4, cutoff=0.5)
-        some = ", ".join(near or list(self._names)[:12])
-        raise ExpressionError(f"there is no name {place}; there are {some}")
+        raise UnknownName(place, self._names)
 
     def _forbidden(self, node: ast.expr) -> ExpressionError:
         return ExpressionError(f"{ast.unparse(node)} is not allowed; only {_ALLOWED} are")

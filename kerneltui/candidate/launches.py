@@ -1,17 +1,21 @@
 """Launches that are ready to run: a resolved plan joined with its compiled kernels."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from kerneltui.candidate.arguments import Argument, bind
+from kerneltui.candidate.arguments import Call, bind
 from kerneltui.candidate.nvrtc import Binary, Kernel
-from kerneltui.candidate.resolve import Dim3, Resolved, Step, dim3
+from kerneltui.candidate.resolve import Resolved
+from kerneltui.candidate.steps import Dim3, Step, dim3
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import LaunchReport
 
 # How many blocks of a step fit on the card at once.
 Capacity = Callable[[Step, Kernel], int]
+
+FIRST_TO_OVERLAP = 90  # the capability from which a launch can start before the last has ended
 
 _REGISTERS_PER_BLOCK = 65536
 
@@ -20,8 +24,7 @@ _REGISTERS_PER_BLOCK = 65536
 class Launch:
     step: Step
     kernel: Kernel
-    grid: Dim3
-    arguments: tuple[Argument, ...]
+    calls: tuple[Call, ...]  # at least one
 
     @property
     def report(self) -> LaunchReport:
@@ -32,36 +35,66 @@ class Launch:
             spill_bytes=resources.spill_bytes,
             stack_bytes=resources.stack_bytes,
             shared_bytes=resources.shared_bytes + self.step.shared,
-            grid=self.grid,
+            grid=max((call.grid for call in self.calls), key=math.prod),
             block=self.step.block,
+            repeats=len(self.calls),
+            once=self.step.once,
         )
 
 
 def make_launches(
     resolved: Resolved, binary: Binary, card: Card, capacity: Capacity | None = None
 ) -> list[Launch]:
-    """Without `capacity`, one block or cluster is taken to fit on each multiprocessor."""
-    launches, fault = [], resolved.scope.plan.fault
-    for index, step in enumerate(resolved.steps):
-        kernel = binary.kernels[step.kernel]
+    """Those that run. Without `capacity`, the assumed one stands in for it."""
+    launches, fault = [], resolved.scope.fault
+    for step in resolved.steps:
+        kernel, key = binary.kernels[step.kernel], ("launch", step.index)
         if complaint := _too_large(step, kernel, card):
-            raise fault(("launch", index), complaint)
-        size = math.prod(kernel.cluster)
-        blocks = capacity(step, kernel) if capacity else max(1, card.sm_count // size) * size
+            raise fault(key, complaint)
+        if step.overlap and card.capability >= FIRST_TO_OVERLAP and not kernel.can_wait:
+            complaint = f"lets {step.kernel} start before the launch ahead of it has ended, so it "
+            raise fault((*key, "overlap"), complaint + "must call cudaGridDependencySynchronize()")
+        blocks = capacity(step, kernel) if capacity else assumed_capacity(kernel, card)
         if not blocks:
-            raise fault(("launch", index), "does not fit on the card even once")
-        call = bind(resolved.scope, index, kernel.parameters, blocks, blocks // size)
-        key = ("launch", index, "grid")
-        if any(n % side for n, side in zip(call.grid, dim3(kernel.cluster), strict=True)):
-            cluster = list(kernel.cluster)
-            raise fault(
-                key, f"is {list(call.grid)} blocks, not a multiple of the cluster {cluster}"
-            )
-        if capacity and step.cooperative and math.prod(call.grid) > blocks:
-            raise fault(key, f"is {list(call.grid)}, but only {blocks} (MAX_BLOCKS) fit at once")
-        if math.prod(call.grid):
-            launches.append(Launch(step, kernel, call.grid, call.arguments))
+            raise fault(key, "does not fit on the card even once")
+        clusters = blocks // math.prod(kernel.cluster)
+        calls = bind(resolved.scope, step, kernel.parameters, blocks, clusters)
+        most_blocks = blocks if capacity and step.cooperative else None
+        for grid in dict.fromkeys(call.grid for call in calls):
+            if complaint := _unfit_grid(grid, kernel, most_blocks):
+                raise fault((*key, "grid"), complaint)
+        if calls:
+            launches.append(Launch(step, kernel, calls))
     return launches
+
+
+def assumed_capacity(kernel: Kernel, card: Card) -> int:
+    """MAX_BLOCKS where no card can be asked: one block for each multiprocessor, in clusters."""
+    size = math.prod(kernel.cluster)
+    return max(1, card.sm_count // size) * size
+
+
+def stages(launches: Iterable[Launch]) -> list[list[tuple[Launch, Call]]]:
+    """Every call in running order. A loop is one stage, and so is each other launch."""
+
+    def stage_of(launch: Launch) -> int:
+        return launch.step.loop.first if launch.step.loop else launch.step.index
+
+    return [
+        sorted(
+            ((launch, call) for launch in body for call in launch.calls),
+            key=lambda pair: pair[1].turn,
+        )
+        for _, body in itertools.groupby(launches, stage_of)
+    ]
+
+
+def _unfit_grid(grid: Dim3, kernel: Kernel, most_blocks: int | None) -> str | None:
+    if any(n % side for n, side in zip(grid, dim3(kernel.cluster), strict=True)):
+        return f"is {list(grid)} blocks, not a multiple of the cluster {list(kernel.cluster)}"
+    if most_blocks and math.prod(grid) > most_blocks:
+        return f"is {list(grid)}, but only {most_blocks} (MAX_BLOCKS) fit at once"
+    return None
 
 
 def _too_large(step: Step, kernel: Kernel, card: Card) -> str | None:

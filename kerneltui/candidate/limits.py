@@ -3,6 +3,8 @@
 SOURCE_BYTES = 256 * 1024
 PLAN_BYTES = 32 * 1024
 LAUNCHES = 256
+REPEATS = 16_384  # launches in one call, with each repeat of a loop counted
+UNROLLED_CHARACTERS = 1_000_000  # of the expressions that loops evaluate again and again
 TUNING_POINTS = 1_000_000
 EXPRESSION_LENGTH = 1000
 EXPRESSION_DEPTH = 32

@@ -1,9 +1,26 @@
 """The names that a plan's expressions can use."""
 
+import math
 from dataclasses import dataclass
 
 from kerneltui.records.card import Card
 from kerneltui.records.problem import ProblemInfo, Scalar, TensorInfo
+
+CAPACITIES = ("MAX_BLOCKS", "MAX_CLUSTERS")  # known only once the kernel is compiled
+
+
+@dataclass(frozen=True)
+class Slice:
+    """A tensor with its leading axes indexed: `x[t]`."""
+
+    tensor: str
+    dtype: str
+    shape: tuple[int, ...]
+    offset: int  # bytes
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
 
 
 @dataclass(frozen=True)
@@ -19,7 +36,13 @@ class TensorMap:
     swizzle: int
 
 
-Value = Scalar | None | TensorInfo | TensorMap | tuple["Value", ...]
+Value = Scalar | None | TensorInfo | Slice | TensorMap | tuple["Value", ...]
+
+
+def as_slice(tensor: TensorInfo | Slice) -> Slice:
+    if isinstance(tensor, Slice):
+        return tensor
+    return Slice(tensor.name, tensor.dtype, tensor.shape, offset=0)
 
 
 def problem_names(info: ProblemInfo, card: Card) -> dict[str, Value]:
@@ -41,7 +64,7 @@ def name_lines(info: ProblemInfo) -> list[str]:
             role += ", updated in place"
         elif tensor.name in info.updated_buffers:
             role = "buffer; a kernel need not update it"
-        return f"{tensor.name}: {tensor.dtype} {list(tensor.shape)} ({role})"
+        return f"{tensor.name}: {tensor.dtype} [{', '.join(_axes(tensor, info))}] ({role})"
 
     return [
         *(line(tensor, "input") for tensor in info.inputs),
@@ -49,4 +72,28 @@ def name_lines(info: ProblemInfo) -> list[str]:
         *(line(tensor, "output") for tensor in info.outputs),
         *(f"{alias}: the same tensor as {name}" for alias, name in info.aliases.items()),
         *(f"{name} = {value!r}" for name, value in info.scalars.items()),
+        *_range_lines(info),
+    ]
+
+
+def _axes(tensor: TensorInfo, info: ProblemInfo) -> list[str]:
+    axes = [str(length) for length in tensor.shape]
+    if info.dynamic:
+        for axis, extent in tensor.extents.items():
+            axes[axis] = extent.spelled(info.dynamic.name)
+    return axes
+
+
+def _range_lines(info: ProblemInfo) -> list[str]:
+    if not (dynamic := info.dynamic):
+        return []
+    readings = (
+        f" as {tensor.name}.shape[{axis}]"
+        for tensor in info.inputs
+        for axis, extent in tensor.extents.items()
+        if extent.spelled(dynamic.name) == dynamic.name
+    )
+    return [
+        f"{dynamic.name} is any size from {dynamic.low} to {dynamic.high}; "
+        f"a plan reads it{next(readings, ' from those shapes')}, and never in a macro"
     ]

@@ -32,6 +32,7 @@ class Kernel:
     resources: diagnostics.Resources
     most_threads: int | None  # from __launch_bounds__
     cluster: tuple[int, ...]  # from __cluster_dims__; empty without
+    can_wait: bool  # for the launch before it, with griddepcontrol.wait
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,9 @@ def _kernel(program: Any, name: str, log: str, ptx: str) -> Kernel:
         return str(_call(_library().nvrtcGetLoweredName, program, expression.encode()).decode())
 
     symbol = lowered(name)
-    heading = ptx.partition(f".entry {symbol}(")[2].partition("{")[0]
+    heading, _, rest = ptx.partition(f".entry {symbol}(")[2].partition("{")
+    body = rest.partition(".entry ")[0]
+    reachable = ptx if re.search(r"\bcall\b", body) else body
 
     def directive(name: str) -> tuple[int, ...]:
         found = re.search(rf"\.{name} ([\d, ]+)", heading)
@@ -144,4 +147,5 @@ def _kernel(program: Any, name: str, log: str, ptx: str) -> Kernel:
         resources=diagnostics.resources(log, symbol),
         most_threads=math.prod(bounds) if (bounds := directive("maxntid")) else None,
         cluster=directive("reqnctapercluster"),
+        can_wait="griddepcontrol.wait" in reachable,
     )

@@ -20,6 +20,7 @@ _OPENING = re.compile(r"/\*[ \t]*plan\b")
 _OPENING_LINE = re.compile(rf"{_OPENING.pattern}(?=[ \t\r]*\n)")  # not a mention in a remark
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _KERNEL_NAME = r"^[A-Za-z_:][A-Za-z0-9_:]*( ?<[A-Za-z0-9_:<>,()+*/% -]*>)?$"
+_LOOP = 'for = { t = "x.shape[0]" }'
 _TOP_KEYS = ("version", "requires", "zero", "arch")
 
 
@@ -57,6 +58,15 @@ class LaunchPlan(_Table):
     shared: Expression = 0
     cooperative: bool = False
     args: list[Expression] = []
+    when: Expression = True
+    once: bool = False
+    for_: dict[str, Expression] = Field(default={}, alias="for")
+    overlap: bool = False
+
+    @property
+    def variable(self) -> str:
+        """Of its loop; empty without one."""
+        return next(iter(self.for_), "")
 
 
 class Plan(_Table):
@@ -71,6 +81,10 @@ class Plan(_Table):
     launch: list[LaunchPlan] = Field(min_length=1, max_length=limits.LAUNCHES)
     # Not a key: the file up to the plan's end, to give the line of a fault.
     _text: str = ""
+
+    @property
+    def kernels(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(launch.kernel for launch in self.launch))
 
     def fault(self, key: Key, complaint: str) -> PlanError:
         return _fault(self._text, key, complaint)
@@ -95,6 +109,7 @@ def parse_plan(source: str) -> Plan:
         raise _explained(text, first) from None
     plan._text = text
     _check_names(plan)
+    _check_launches(plan)
     if (points := math.prod(map(len, plan.tune.values()))) > limits.TUNING_POINTS:
         raise plan.fault(("tune",), f"has {points:,} points; the limit is {limits.TUNING_POINTS:,}")
     return plan
@@ -149,12 +164,24 @@ def _check_names(plan: Plan) -> None:
             taken.add(name)
 
 
+def _check_launches(plan: Plan) -> None:
+    for index, launch in enumerate(plan.launch):
+        key = ("launch", index)
+        if len(launch.for_) > 1 or not all(map(_IDENTIFIER.fullmatch, launch.for_)):
+            raise plan.fault((*key, "for"), f"must name one variable, as in {_LOOP}")
+        if launch.once and index and not plan.launch[index - 1].once:
+            raise plan.fault((*key, "once"), "must come before every launch without it")
+        if launch.overlap and launch.cooperative:
+            raise plan.fault((*key, "overlap"), "does not go with cooperative; drop one of them")
+
+
 def _explained(text: str, details: ErrorDetails) -> PlanError:
     # pydantic appends the branch of a union that it tried.
     key = tuple(part for part in details["loc"] if part not in ("bool", "int", "float", "str"))
     match details["type"]:
         case "extra_forbidden":
-            known = list((_TABLES[str(key[0])] if len(key) > 1 else Plan).model_fields)
+            fields = (_TABLES[str(key[0])] if len(key) > 1 else Plan).model_fields
+            known = [field.alias or name for name, field in fields.items()]
             near = difflib.get_close_matches(str(key[-1]), known, n=1)
             hint = f"did you mean {near[0]}?" if near else f"the keys here are {', '.join(known)}"
             complaint = f"is an unknown key; {hint}"
@@ -162,6 +189,8 @@ def _explained(text: str, details: ErrorDetails) -> PlanError:
             complaint = "is missing"
         case "list_type" if key == ("launch",):
             complaint = "must be written [[launch]], with two brackets"
+        case "dict_type" if key[0] == "launch" and key[-1] == "for":
+            complaint = f"must be a table, as in {_LOOP}"
         case "bool_type" if key != details["loc"]:
             complaint = "must be a number" + ("" if key[0] == "tune" else " or an expression")
         case "string_pattern_mismatch":

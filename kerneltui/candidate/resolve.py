@@ -1,31 +1,23 @@
 """A plan applied to one problem, one card and one point of its tuning space."""
 
-import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 from kerneltui.candidate.errors import PlanError
-from kerneltui.candidate.names import problem_names
+from kerneltui.candidate.expressions import ExpressionError, evaluate
+from kerneltui.candidate.names import Value, problem_names
+from kerneltui.candidate.once import kept_scratch
 from kerneltui.candidate.plan import Plan
 from kerneltui.candidate.scope import Scope
-from kerneltui.candidate.tensor_maps import resolve_tensor_map
+from kerneltui.candidate.steps import Dim3 as Dim3
+from kerneltui.candidate.steps import Step, resolve_steps
+from kerneltui.candidate.steps import dim3 as dim3
+from kerneltui.candidate.tensor_maps import follows_size, resolve_tensor_map
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import TunedValues
 from kerneltui.records.problem import ProblemInfo, Scalar, TensorInfo
 
-Dim3 = tuple[int, int, int]
-
-_MOST_THREADS = 1024
-_MOST_THREADS_IN_Z = 64
-
-
-@dataclass(frozen=True)
-class Step:
-    """A launch, less its grid and arguments, which can depend on the compiled kernel."""
-
-    kernel: str
-    block: Dim3
-    shared: int
-    cooperative: bool
+_NOT_IN_A_MACRO = "One binary serves every size, so pass it to the kernel in `args`"
 
 
 @dataclass(frozen=True)
@@ -34,30 +26,34 @@ class Resolved:
     macros: dict[str, Scalar]
     scratch: tuple[TensorInfo, ...]
     zero: tuple[str, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[Step, ...]  # the launches that run
+    kept: tuple[str, ...]  # scratch that `once` launches fill, and the others only read
 
     @property
     def kernels(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(step.kernel for step in self.steps))
+        """Those of skipped launches too, so that one binary serves every size."""
+        return self.scope.plan.kernels
+
+    @property
+    def running(self) -> tuple[bool, ...]:
+        """For each launch of the plan."""
+        indices = {step.index for step in self.steps}
+        return tuple(index in indices for index in range(len(self.scope.plan.launch)))
 
 
 def resolve(plan: Plan, tuned: TunedValues, info: ProblemInfo, card: Card) -> Resolved:
-    scope = Scope(plan, problem_names(info, card))
+    following = {name: frozenset(t.extents) for name, t in info.tensors.items() if t.extents}
+    scope = Scope(plan, problem_names(info, card), following)
     macros = _declare_macros(scope, tuned)
-    scratch = []
-    for name, entry in plan.scratch.items():
-        shape = scope.counts(("scratch", name, "shape"), entry.shape)
-        dtype = scope.dtype(("scratch", name, "dtype"), entry.dtype)
-        scratch.append(TensorInfo(name=name, shape=shape, dtype=dtype))
-        scope.declare(("scratch", name), scratch[-1])
-    for name, view in plan.tensor_map.items():
-        scope.declare(("tensor_map", name), resolve_tensor_map(scope, name, view))
-    zero = [scope.tensor(("zero", place), name) for place, name in enumerate(plan.zero)]
-    for tensor in zero:
-        if tensor not in (*scratch, *info.outputs):
-            raise plan.fault(("zero",), f"lists {tensor.name}, which is not an output or scratch")
-    steps = tuple(_step(scope, index, card) for index in range(len(plan.launch)))
-    return Resolved(scope, macros, tuple(scratch), tuple(tensor.name for tensor in zero), steps)
+    scratch = tuple(_declare_scratch(scope, name) for name in plan.scratch)
+    for name, entry in plan.tensor_map.items():
+        view = resolve_tensor_map(scope, name, entry)
+        if follows_size(scope, view, entry):
+            following[name] = frozenset(range(len(view.shape)))
+        scope.declare(("tensor_map", name), view)
+    steps = resolve_steps(scope, card)
+    kept = kept_scratch(scope, steps, info)
+    return Resolved(scope, macros, scratch, _zeroed(scope, info, kept), steps, kept)
 
 
 def allowed(plan: Plan, tuned: TunedValues, info: ProblemInfo, card: Card) -> bool:
@@ -69,11 +65,6 @@ def allowed(plan: Plan, tuned: TunedValues, info: ProblemInfo, card: Card) -> bo
     return True
 
 
-def dim3(sizes: tuple[int, ...]) -> Dim3:
-    x, y, z = (*sizes, 1, 1, 1)[:3]
-    return x, y, z
-
-
 def _declare_macros(scope: Scope, tuned: TunedValues) -> dict[str, Scalar]:
     plan = scope.plan
     if unknown := [name for name in tuned if name not in plan.tune]:
@@ -83,6 +74,7 @@ def _declare_macros(scope: Scope, tuned: TunedValues) -> dict[str, Scalar]:
     chosen = {name: tuned.get(name, values[0]) for name, values in plan.tune.items()}
     for section, entries in (("tune", chosen), ("define", plan.define)):
         for name, expression in entries.items():
+            scope.refuse_size((section, name), expression, _NOT_IN_A_MACRO)
             try:
                 macros[name] = scope.scalar((section, name), expression)
             except PlanError:
@@ -95,26 +87,37 @@ def _declare_macros(scope: Scope, tuned: TunedValues) -> dict[str, Scalar]:
 
 def _check_requirements(scope: Scope, so_far: bool) -> None:
     for place, requirement in enumerate(scope.plan.requires):
-        try:
+        if so_far:
+            holds: Value = True
+            with suppress(ExpressionError):
+                holds = evaluate(requirement, scope.names)
+        else:
             holds = scope.value(("requires", place), requirement)
-        except PlanError:
-            if so_far:
-                continue
-            raise
         if not holds:
             raise scope.plan.fault(("requires", place), f"does not hold here: {requirement}")
 
 
-def _step(scope: Scope, index: int, card: Card) -> Step:
-    launch, key = scope.plan.launch[index], ("launch", index)
-    block = dim3(scope.counts((*key, "block"), launch.block, least=1))
-    if math.prod(block) > _MOST_THREADS or block[2] > _MOST_THREADS_IN_Z:
-        raise scope.plan.fault(
-            (*key, "block"),
-            f"is {list(block)}; the limit is {_MOST_THREADS} threads, {_MOST_THREADS_IN_Z} in z",
-        )
-    shared = scope.count((*key, "shared"), launch.shared)
-    if shared > card.shared_max:
-        complaint = f"is {shared} bytes; a block can have {card.shared_max} (SHARED_MAX)"
-        raise scope.plan.fault((*key, "shared"), complaint)
-    return Step(launch.kernel, block, shared, launch.cooperative)
+def _declare_scratch(scope: Scope, name: str) -> TensorInfo:
+    key, entry = ("scratch", name), scope.plan.scratch[name]
+    shape = scope.counts((*key, "shape"), entry.shape)
+    tensor = TensorInfo(name=name, shape=shape, dtype=scope.dtype((*key, "dtype"), entry.dtype))
+    if axes := frozenset(axis for axis, side in enumerate(entry.shape) if scope.size_read(side)):
+        scope.following[name] = axes
+    scope.declare(key, tensor)
+    return tensor
+
+
+def _zeroed(scope: Scope, info: ProblemInfo, kept: tuple[str, ...]) -> tuple[str, ...]:
+    writable = {*scope.plan.scratch, *(tensor.name for tensor in info.outputs)}
+    names = []
+    for place, expression in enumerate(scope.plan.zero):
+        tensor = scope.value(("zero", place), expression)
+        if not isinstance(tensor, TensorInfo):
+            raise scope.fault(("zero",), f"lists {expression}, which is not a whole tensor")
+        if tensor.name not in writable:
+            raise scope.fault(("zero",), f"lists {tensor.name}, which is not an output or scratch")
+        if tensor.name in kept:
+            complaint = f"lists {tensor.name}, which a `once` launch fills for all later calls"
+            raise scope.fault(("zero",), f"{complaint}; clear it in that kernel")
+        names.append(tensor.name)
+    return tuple(names)

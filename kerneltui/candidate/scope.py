@@ -1,11 +1,13 @@
 """Evaluating a plan's keys, with each fault traced to its key and line."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
-from kerneltui.candidate.expressions import ExpressionError, evaluate
-from kerneltui.candidate.names import Value
+from kerneltui.candidate.errors import PlanError
+from kerneltui.candidate.expressions import ExpressionError, UnknownName, evaluate
+from kerneltui.candidate.names import CAPACITIES, Slice, Value, as_slice
 from kerneltui.candidate.plan import Expression, Key, Plan
+from kerneltui.candidate.size_reads import Following, size_read
 from kerneltui.records.problem import DTYPE_BYTES, Scalar, TensorInfo
 
 _DTYPE_ALIASES = {"float": "float32", "half": "float16", "double": "float64", "int": "int32"}
@@ -15,46 +17,81 @@ _DTYPE_ALIASES = {"float": "float32", "half": "float16", "double": "float64", "i
 class Scope:
     plan: Plan
     names: dict[str, Value]
+    following: Following = field(default_factory=dict)
+    variable: str = ""  # of the loop that is being unrolled
 
     def declare(self, key: Key, value: Value) -> None:
-        if key[-1] in self.names or key[-1] in ("self", "out", "MAX_BLOCKS", "MAX_CLUSTERS"):
-            raise self.plan.fault(key, "is already a name of the problem or the card; rename it")
+        if key[-1] in self.names or key[-1] in ("self", "out", *CAPACITIES):
+            raise self.fault(
+                key, "is already a name of the problem, the card or the plan; rename it"
+            )
         self.names[str(key[-1])] = value
+
+    def with_names(self, names: dict[str, Value]) -> "Scope":
+        return replace(self, names=self.names | names)
+
+    def turns(self, index: int, count: int) -> Iterator[tuple[int, "Scope"]]:
+        """Each value of a launch's loop variable, with a scope that holds it until the next."""
+        variable = self.plan.launch[index].variable
+        inner = replace(self, names=dict(self.names), variable=variable)
+        for turn in range(count):
+            if variable:
+                inner.names[variable] = turn
+            yield turn, inner
+
+    def fault(self, key: Key, complaint: str) -> PlanError:
+        turn = f" (at {self.variable} = {self.names[self.variable]})" if self.variable else ""
+        return self.plan.fault(key, complaint + turn)
+
+    def size_read(self, expression: Expression) -> str | None:
+        """The part of an expression that reads the dynamic size, if any does."""
+        return size_read(expression, self.names, self.following)
+
+    def refuse_size(self, key: Key, expression: Expression, why: str) -> None:
+        if read := self.size_read(expression):
+            raise self.fault(key, f"reads {read}, which follows the dynamic size. {why}")
 
     def value(self, key: Key, expression: Expression) -> Value:
         try:
             return evaluate(expression, self.names)
         except ExpressionError as error:
-            raise self.plan.fault(key, f"= {_quoted(expression)}: {error}") from None
+            cause = self._misplaced_variable(error) or error
+            raise self.fault(key, f"= {_quoted(expression)}: {cause}") from None
 
     def scalar(self, key: Key, expression: Expression) -> Scalar:
         value = self.value(key, expression)
         if not isinstance(value, int | float):
-            raise self.plan.fault(key, f"= {_quoted(expression)} is not a number")
+            raise self.fault(key, f"= {_quoted(expression)} is not a number")
         return value
 
     def count(self, key: Key, expression: Expression, least: int = 0) -> int:
         value = self.scalar(key, expression)
         if isinstance(value, float) and not value.is_integer():
-            raise self.plan.fault(key, f"is {value}, not a whole number; divide with cdiv or //")
+            raise self.fault(key, f"is {value}, not a whole number; divide with cdiv or //")
         if value < least:
-            raise self.plan.fault(key, f"is {value}, and must be at least {least}")
+            raise self.fault(key, f"is {value}, and must be at least {least}")
         return int(value)
 
     def counts(self, key: Key, items: Sequence[Expression], least: int = 0) -> tuple[int, ...]:
         return tuple(self.count((*key, place), item, least) for place, item in enumerate(items))
 
-    def tensor(self, key: Key, expression: str) -> TensorInfo:
+    def tensor(self, key: Key, expression: str) -> Slice:
         value = self.value(key, expression)
-        if not isinstance(value, TensorInfo):
-            raise self.plan.fault(key, f"= {_quoted(expression)} is not a tensor")
-        return value
+        if not isinstance(value, TensorInfo | Slice):
+            raise self.fault(key, f"= {_quoted(expression)} is not a tensor")
+        return as_slice(value)
 
     def dtype(self, key: Key, name: str) -> str:
         dtype = _DTYPE_ALIASES.get(name, name)
         if dtype not in DTYPE_BYTES:
-            raise self.plan.fault(key, f"= {_quoted(name)} is not one of {', '.join(DTYPE_BYTES)}")
+            raise self.fault(key, f"= {_quoted(name)} is not one of {', '.join(DTYPE_BYTES)}")
         return dtype
+
+    def _misplaced_variable(self, error: ExpressionError) -> str | None:
+        variables = {launch.variable for launch in self.plan.launch}
+        if isinstance(error, UnknownName) and error.name in variables:
+            return f"{error.name} is known only in when, grid and args of a launch with that `for`"
+        return None
 
 
 def _quoted(expression: Expression) -> str:

@@ -3,6 +3,7 @@
 import ctypes
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from kerneltui.candidate.errors import PlanError
 
@@ -12,11 +13,11 @@ class Parameter:
     type: str  # as the demangler spells it: "float const*"
     size: int
 
-    @property
+    @cached_property
     def is_pointer(self) -> bool:
         return "*" in re.sub(r"<.*>", "", self.type)
 
-    @property
+    @cached_property
     def base(self) -> str:
         """Without qualifiers, array bounds and one level of pointer."""
         bare = re.sub(r"\b(?:const|volatile|restrict)\b|\[\d+\]|\(\*\)", "", self.type)

@@ -18,18 +18,27 @@ def resolve_tensor_map(scope: Scope, name: str, plan: TensorMapPlan) -> TensorMa
     elif shape:  # another dtype rescales the last axis, as torch's `view` does
         shape = (*shape[:-1], shape[-1] * DTYPE_BYTES[tensor.dtype] // DTYPE_BYTES[dtype])
     strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    skipped, misaligned = divmod(tensor.offset, DTYPE_BYTES[dtype])
+    if misaligned:
+        raise scope.fault((*key, "tensor"), f"does not start at a whole {dtype} element")
     view = TensorMap(
-        tensor=tensor.name,
+        tensor=tensor.tensor,
         dtype=dtype,
         shape=shape,
         strides=scope.counts((*key, "strides"), plan.strides) if plan.strides else strides,
-        offset=scope.count((*key, "offset"), plan.offset),
+        offset=skipped + scope.count((*key, "offset"), plan.offset),
         box=scope.counts((*key, "box"), plan.box, least=1),
         swizzle=scope.count((*key, "swizzle"), plan.swizzle),
     )
-    if complaint := _broken_rule(view, tensor.nbytes):
-        raise scope.plan.fault(key, complaint)
+    end = tensor.offset + tensor.numel * DTYPE_BYTES[tensor.dtype]
+    if complaint := _broken_rule(view, end):
+        raise scope.fault(key, complaint)
     return view
+
+
+def follows_size(scope: Scope, view: TensorMap, plan: TensorMapPlan) -> bool:
+    numbers = (*plan.box, plan.swizzle, *(plan.shape or ()), *(plan.strides or ()), plan.offset)
+    return view.tensor in scope.following or any(map(scope.size_read, (plan.tensor, *numbers)))
 
 
 def _broken_rule(view: TensorMap, tensor_bytes: int) -> str | None:

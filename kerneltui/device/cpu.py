@@ -3,16 +3,19 @@
 import itertools
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import torch
 
+from kerneltui.candidate.arguments import Call
 from kerneltui.candidate.launches import Launch, make_launches
+from kerneltui.candidate.names import TensorMap
 from kerneltui.candidate.resolve import Resolved
 from kerneltui.device.base import Build, Result
 from kerneltui.device.emulator.module import EmulatedModule
+from kerneltui.device.schedule import Schedule, packed
 from kerneltui.records.card import EMULATOR
 
 
@@ -44,28 +47,37 @@ class Emulator:
         return False
 
 
-class _Program:
+class _Program(Schedule[Callable[[], None]]):
     def __init__(self, resolved: Resolved, build: Build, addresses: Mapping[str, int]) -> None:
         assert build.host_library is not None
-        launches = make_launches(resolved, build.binary, EMULATOR)
+        self._binary = build.binary
+        self._arrange(resolved, addresses)
         with tempfile.NamedTemporaryFile(suffix=".so") as file:
             Path(file.name).write_bytes(build.host_library)
             self._module = EmulatedModule(Path(file.name), resolved.kernels)
-        self.launches = [self._bound(launch, addresses) for launch in launches]
-        self.reports = [launch.report for launch in launches]
 
     def close(self) -> None:
         self._module.close()
 
-    def _bound(self, launch: Launch, addresses: Mapping[str, int]) -> Callable[[], None]:
-        arguments = [
-            argument
-            if isinstance(argument, bytes)
-            else addresses[str(argument)].to_bytes(8, "little")
-            for argument in launch.arguments
-        ]
+    def _launches(self, resolved: Resolved) -> list[Launch]:
+        return make_launches(resolved, self._binary, EMULATOR)
+
+    def _bind(
+        self, launch: Launch, call: Call, addresses: Mapping[str, int], overlap: bool
+    ) -> Callable[[], None]:
+        arguments = []
+        for argument in call.arguments:
+            assert not isinstance(argument, TensorMap)
+            arguments.append(packed(argument, addresses))
         # Threads run in both orders by turns, so that a missing barrier shows.
         step, reverse = launch.step, itertools.cycle((False, True))
         return lambda: self._module.launch(
-            step.kernel, launch.grid, step.block, step.shared, arguments, reverse=next(reverse)
+            step.kernel, call.grid, step.block, step.shared, arguments, reverse=next(reverse)
         )
+
+    def _runner(self, calls: Sequence[Callable[[], None]]) -> Callable[[], None]:
+        def run() -> None:
+            for call in calls:
+                call()
+
+        return run

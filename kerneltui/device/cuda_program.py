@@ -1,38 +1,44 @@
 """A cubin, loaded and launched through CuPy on the caller's memory and stream."""
 
+import functools
 import math
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import cupy
 import numpy
 
-from kerneltui.candidate.arguments import Argument
+from kerneltui.candidate.arguments import Argument, Call
 from kerneltui.candidate.errors import PlanError
-from kerneltui.candidate.launches import Launch, make_launches
+from kerneltui.candidate.launches import FIRST_TO_OVERLAP, Launch, make_launches
 from kerneltui.candidate.names import TensorMap
 from kerneltui.candidate.nvrtc import Binary, Kernel
-from kerneltui.candidate.resolve import Resolved, Step
+from kerneltui.candidate.resolve import Resolved
+from kerneltui.candidate.steps import Step
 from kerneltui.device import driver
+from kerneltui.device.schedule import Schedule, packed
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import LaunchReport
 
+_TENSOR_MAP = numpy.dtype([("words", "u8", 16)])
 
-class CudaProgram:
+_Bound = tuple[str, Callable[[Any], None]]  # a kernel's name, and its launch on a CuPy stream
+
+
+class CudaProgram(Schedule[_Bound]):
     def __init__(
         self,
         resolved: Resolved,
         binary: Binary,
         addresses: Mapping[str, int],
         card: Card,
-        stream: Any = None,
+        stream: Callable[[], int] = lambda: 0,
     ) -> None:
-        self._card = card
-        self._stream = (
-            cupy.cuda.Stream.null if stream is None else cupy.cuda.Stream.from_external(stream)
-        )
+        """`stream` gives the handle of the stream that is current, and is asked at each call."""
+        self._binary, self._card, self._stream = binary, card, stream
         # CuPy remembers modules by path. A new one keeps __device__ variables from carrying over.
         with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
             Path(file.name).write_bytes(binary.cubin)
@@ -40,14 +46,16 @@ class CudaProgram:
             symbols = {name: kernel.symbol for name, kernel in binary.kernels.items()}
             self._kernels = {name: module.get_function(symbol) for name, symbol in symbols.items()}
             self._handles = {name: kernel.kernel.ptr for name, kernel in self._kernels.items()}
-        launches = make_launches(resolved, binary, card, self._capacity)
-        self.launches = [self._bound(launch, addresses) for launch in launches]
-        self.reports = [self._report(launch) for launch in launches]
+        self._arrange(resolved, addresses)
 
     def close(self) -> None:
-        self.launches.clear()
+        for callables in (self.once, self.launches, self.parts):
+            callables.clear()
         self._kernels.clear()
         cupy.clear_memo()
+
+    def _launches(self, resolved: Resolved) -> list[Launch]:
+        return make_launches(resolved, self._binary, self._card, self._capacity)
 
     def _capacity(self, step: Step, kernel: Kernel) -> int:
         function = self._handles[step.kernel]
@@ -62,28 +70,58 @@ class CudaProgram:
         occupancy = blocks * math.ceil(math.prod(launch.step.block) / 32) * 32 / most
         return launch.report.model_copy(update={"occupancy": occupancy})
 
-    def _bound(self, launch: Launch, addresses: Mapping[str, int]) -> Callable[[], None]:
-        step, kernel = launch.step, self._kernels[launch.step.kernel]
-        arguments = tuple(_for_cupy(argument, addresses) for argument in launch.arguments)
-        options: dict[str, Any] = {"shared_mem": step.shared, "stream": self._stream}
+    def _bind(
+        self, launch: Launch, call: Call, addresses: Mapping[str, int], overlap: bool
+    ) -> _Bound:
+        step, grid = launch.step, call.grid
+        values = [_encoded(argument, addresses) for argument in call.arguments]
+        if overlap and self._card.capability >= FIRST_TO_OVERLAP:
+            early = driver.OverlappingLaunch(self._handles[step.kernel], grid, step, values)
+            return step.kernel, lambda on: early.start(on.ptr)
+        kernel, arguments = self._kernels[step.kernel], tuple(map(_for_cupy, values))
         if step.cooperative:
             # RawKernel has this switch for a whole module only; its function has it for a call.
-            kernel, options["enable_cooperative_groups"] = kernel.kernel, True
+            kernel = functools.partial(kernel.kernel, enable_cooperative_groups=True)
+        block, shared = step.block, step.shared
+        return step.kernel, lambda on: kernel(grid, block, arguments, shared_mem=shared, stream=on)
+
+    def _runner(self, calls: Sequence[_Bound]) -> Callable[[], None]:
+        current = self._stream
 
         def run() -> None:
-            try:
-                kernel(launch.grid, step.block, arguments, **options)
-            except cupy.cuda.driver.CUDADriverError as error:
-                driver.synchronize()  # raises if an earlier launch is the real cause
-                raise PlanError(f"launch: the driver refuses {step.kernel}: {error}") from None
+            stream = _cupy_stream(current())
+            for kernel, launch in calls:
+                try:
+                    launch(stream)
+                except (cupy.cuda.driver.CUDADriverError, driver.DriverError) as error:
+                    driver.synchronize()  # raises if an earlier launch is the real cause
+                    raise PlanError(f"launch: the driver refuses {kernel}: {error}") from None
 
         return run
 
 
-def _for_cupy(argument: Argument, addresses: Mapping[str, int]) -> Any:
+@dataclass(frozen=True)
+class _ForeignStream:
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle  # the protocol's version comes first
+
+
+@functools.lru_cache(maxsize=64)
+def _cupy_stream(handle: int) -> Any:
+    return (
+        cupy.cuda.Stream.from_external(_ForeignStream(handle)) if handle else cupy.cuda.Stream.null
+    )
+
+
+def _encoded(argument: Argument, addresses: Mapping[str, int]) -> bytes:
     if isinstance(argument, TensorMap):
-        encoded = driver.encode_tensor_map(argument, addresses[argument.tensor])
-        return numpy.frombuffer(encoded, numpy.dtype([("words", "u8", 16)])).copy()
-    if isinstance(argument, str):
-        return numpy.uint64(addresses[argument])
-    return numpy.frombuffer(argument, f"u{len(argument)}")[0]
+        return driver.encode_tensor_map(argument, addresses[argument.tensor])
+    return packed(argument, addresses)
+
+
+def _for_cupy(value: bytes) -> Any:
+    if len(value) == _TENSOR_MAP.itemsize:
+        return numpy.frombuffer(value, _TENSOR_MAP).copy()
+    return numpy.frombuffer(value, f"u{len(value)}")[0]

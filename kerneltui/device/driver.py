@@ -1,7 +1,9 @@
 """The few CUDA driver calls that neither torch nor CuPy offers."""
 
 import ctypes
+import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from cuda.bindings import driver as cuda
@@ -9,11 +11,36 @@ from cuda.bindings import driver as cuda
 from kerneltui.candidate.errors import PlanError
 from kerneltui.candidate.names import TensorMap
 from kerneltui.candidate.nvrtc import Kernel
-from kerneltui.candidate.resolve import Step, dim3
+from kerneltui.candidate.steps import Dim3, Step, dim3
 from kerneltui.records.problem import DTYPE_BYTES
 
 _PORTABLE_CLUSTER = 8
 _TMA_FLOATS = ("float16", "bfloat16", "float32", "float64")
+
+
+class DriverError(RuntimeError):
+    pass
+
+
+class OverlappingLaunch:
+    """A programmatic dependent launch, which CuPy cannot make."""
+
+    def __init__(self, function: int, grid: Dim3, step: Step, arguments: Sequence[bytes]) -> None:
+        self._function = cuda.CUfunction(function)
+        self._arguments = (ctypes.c_char_p * len(arguments))(*arguments)  # keeps them alive
+        self._address = ctypes.addressof(self._arguments) if arguments else 0
+        attribute = cuda.CUlaunchAttribute()
+        attribute.id = (
+            cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        )
+        attribute.value.programmaticStreamSerializationAllowed = 1
+        self._config, self._stream = _config(grid, step), 0
+        self._config.attrs, self._config.numAttrs = [attribute], 1
+
+    def start(self, stream: int) -> None:
+        if stream != self._stream:
+            self._config.hStream, self._stream = cuda.CUstream(stream), stream
+        _call(cuda.cuLaunchKernelEx, self._config, self._function, self._address, 0)
 
 
 def allow_resources(function: int, kernel: Kernel, dynamic_shared: int) -> None:
@@ -41,14 +68,12 @@ def synchronize() -> None:
 
 
 def clusters_at_once(function: int, step: Step, kernel: Kernel) -> int:
-    config = cuda.CUlaunchConfig()
-    config.gridDimX, config.gridDimY, config.gridDimZ = dim3(kernel.cluster)
-    config.blockDimX, config.blockDimY, config.blockDimZ = step.block
-    config.sharedMemBytes = step.shared
+    config = _config(dim3(kernel.cluster), step)
     status, clusters = cuda.cuOccupancyMaxActiveClusters(cuda.CUfunction(function), config)
     return 0 if status else int(clusters)
 
 
+@functools.lru_cache(maxsize=256)  # a loop passes the same ones again and again
 def encode_tensor_map(view: TensorMap, address: int) -> bytes:
     size = DTYPE_BYTES[view.dtype]
     dtype = view.dtype.upper() if view.dtype in (*_TMA_FLOATS, "int32") else f"UINT{8 * size}"
@@ -80,8 +105,16 @@ def record_after_all_streams(event: int) -> None:
     _call(cuda.cuCtxRecordEvent, _call(cuda.cuCtxGetCurrent), cuda.CUevent(event))
 
 
+def _config(grid: Dim3, step: Step) -> Any:
+    config = cuda.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = step.block
+    config.sharedMemBytes = step.shared
+    return config
+
+
 def _call(function: Any, *arguments: object) -> Any:
     status, *results = function(*arguments)
     if status:
-        raise RuntimeError(f"{function.__name__}: {status.name}")
+        raise DriverError(f"{function.__name__}: {status.name}")
     return results[0] if results else None

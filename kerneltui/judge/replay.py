@@ -29,7 +29,8 @@ def run(replay: Replay) -> None:
             runtime.memcpy(address, data.ctypes.data, data.nbytes, runtime.memcpyHostToDevice)
         else:
             runtime.memset(address, 0, tensor.nbytes)
-    for launch in CudaProgram(resolved, job.build.binary, addresses, card).launches:
+    program = CudaProgram(resolved, job.build.binary, addresses, card)
+    for launch in (*program.once, *program.launches):
         launch()
     runtime.deviceSynchronize()
 

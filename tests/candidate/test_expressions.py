@@ -49,7 +49,7 @@ def test_values(names, expression, value):
         ("'a' * 3", "not allowed"),
         ("(1,) * 10**9", "not a number"),
         ("x + 1", "use .numel()"),
-        ("x[0]", "cannot be indexed"),
+        ("self.eps[0]", "cannot be indexed"),
         ("x.shape[2]", "no axis 2"),
         ("self.net[0].wieght", "self.net[0].weight"),
         ("self.net.0.weight", "self.net[0].weight"),

@@ -56,7 +56,7 @@ __global__ void {attributes} run({parameters}) {{}}"""
     ],
 )
 def test_arguments_that_suit_are_converted(info, parameter, argument, passed):
-    assert launches(info, f"{parameter} a", [argument])[0].arguments == (passed,)
+    assert launches(info, f"{parameter} a", [argument])[0].calls[0].arguments == (passed,)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,8 @@ def test_capacity_reaches_the_grid_and_the_arguments(info):
         attributes="__cluster_dims__(4, 1, 1)",
         capacity=lambda step, kernel: 40,
     )
-    assert (launch.grid, launch.arguments) == ((40, 1, 1), (struct.pack("<i", 10),))
+    (call,) = launch.calls
+    assert (call.grid, call.arguments) == ((40, 1, 1), (struct.pack("<i", 10),))
 
 
 def test_a_grid_of_zero_launches_nothing(info):

@@ -92,6 +92,20 @@ using ::fabsf, ::fminf, ::fmaxf, ::fmaf, ::expf, ::logf, ::sqrtf, ::powf, ::tanh
 using ::memcpy, ::memset;
 }  // namespace std
 
+// Programmatic dependent launch. Before sm_90 launches never overlap, so there is nothing to do.
+// As templates, these give way to CUDA's own definitions where a header brings them.
+#if __CUDA_ARCH__ >= 900
+template <class = void> inline void cudaGridDependencySynchronize() {
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+}
+template <class = void> inline void cudaTriggerProgrammaticLaunchCompletion() {
+  asm volatile("griddepcontrol.launch_dependents;");
+}
+#else
+template <class = void> inline void cudaGridDependencySynchronize() {}
+template <class = void> inline void cudaTriggerProgrammaticLaunchCompletion() {}
+#endif
+
 // The mangled name of `signature<F, sizes<F>::type>` spells out a kernel's parameters.
 namespace kerneltui {
 template <unsigned long...> struct bytes;

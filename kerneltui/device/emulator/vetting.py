@@ -11,7 +11,6 @@ _NEEDS_HARDWARE = {
     "tensor cores": r"wmma|__[bdhi]mma_\w+",
     "clusters": r"__cluster\w+|this_cluster|cluster_group",
     "TMA": r"CUtensorMap\w*",
-    "dependent launch": r"cudaGridDependencySynchronize|cudaTriggerProgrammaticLaunchCompletion",
     "shared-memory addresses for PTX": r"__cvta_\w+",
     "8-bit floats": r"__nv_\w*fp8\w+",
     "a directive that a macro wrote": r"#",

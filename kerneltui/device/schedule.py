@@ -1,0 +1,66 @@
+"""A candidate's launches as callables in running order, on either device."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Generic, Self, TypeVar
+
+from kerneltui.candidate.arguments import Call
+from kerneltui.candidate.launches import Launch, stages
+from kerneltui.candidate.names import Slice
+from kerneltui.candidate.resolve import Resolved
+from kerneltui.records.measurement import LaunchReport
+
+Bound = TypeVar("Bound")  # one call, as its device runs it
+
+
+class Schedule(ABC, Generic[Bound]):
+    once: list[Callable[[], None]]  # a loop is one callable, here and in `launches`
+    launches: list[Callable[[], None]]
+    reports: list[LaunchReport]  # for each of the plan's launches that runs
+    parts: list[Callable[[], None]]  # for each report, that launch's repeats alone
+
+    def at(self, resolved: Resolved, addresses: Mapping[str, int]) -> Self:
+        """The same loaded kernels at another size. Closing either closes both."""
+        other = copy.copy(self)
+        other._arrange(resolved, addresses)
+        return other
+
+    def _arrange(self, resolved: Resolved, addresses: Mapping[str, int]) -> None:
+        launches = self._launches(resolved)
+        bound: dict[int, list[Bound]] = {launch.step.index: [] for launch in launches}
+        self.once, self.launches = [], []
+        for stage in stages(launches):
+            phase = self.once if stage[0][0].step.once else self.launches
+            calls: list[Bound] = []
+            for launch, call in stage:
+                # What runs ahead of the first launch is not the plan's, and must end first.
+                overlap = launch.step.overlap and bool(phase or calls)
+                calls.append(self._bind(launch, call, addresses, overlap))
+                bound[launch.step.index].append(calls[-1])
+            phase.append(self._runner(calls))
+        self.parts = [self._runner(calls) for calls in bound.values()]
+        self.reports = [self._report(launch) for launch in launches]
+
+    def _report(self, launch: Launch) -> LaunchReport:
+        return launch.report
+
+    @abstractmethod
+    def _launches(self, resolved: Resolved) -> list[Launch]: ...
+
+    @abstractmethod
+    def _bind(
+        self, launch: Launch, call: Call, addresses: Mapping[str, int], overlap: bool
+    ) -> Bound: ...
+
+    @abstractmethod
+    def _runner(self, calls: Sequence[Bound]) -> Callable[[], None]: ...
+
+
+def packed(argument: bytes | str | Slice, addresses: Mapping[str, int]) -> bytes:
+    """As the kernel receives it."""
+    if isinstance(argument, bytes):
+        return argument
+    if isinstance(argument, Slice):
+        return (addresses[argument.tensor] + argument.offset).to_bytes(8, "little")
+    return addresses[argument].to_bytes(8, "little")
