@@ -28,7 +28,16 @@ class Program(Protocol):
     @property
     def launches(self) -> Sequence[Callable[[], None]]: ...
     @property
+    def once(self) -> Sequence[Callable[[], None]]: ...
+    @property
     def reports(self) -> Sequence[LaunchReport]: ...
+    @property
+    def parts(self) -> Sequence[Callable[[], None]]:
+        """For each report, that launch's repeats alone."""
+
+    def at(self, resolved: Resolved, addresses: Mapping[str, int]) -> "Program":
+        """Another size, on the same loaded code. Close only one of the two."""
+
     def close(self) -> None: ...
 
 

@@ -58,9 +58,8 @@ class Gpu:
                     torch.cuda.empty_cache()  # whoever has the next turn may need it
 
     def load(self, resolved: Resolved, build: Build, addresses: Mapping[str, int]) -> Program:
-        return CudaProgram(
-            resolved, build.binary, addresses, self.card, torch.cuda.current_stream()
-        )
+        stream = partial(torch._C._cuda_getCurrentRawStream, self.torch_device.index)
+        return CudaProgram(resolved, build.binary, addresses, self.card, stream)
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()

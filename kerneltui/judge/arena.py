@@ -8,12 +8,13 @@ from kerneltui.device.base import Device
 from kerneltui.judge.buffers import Buffer
 from kerneltui.judge.deviation import has_nan
 from kerneltui.judge.messages import FatalDraw, Findings, Phase, Task
-from kerneltui.problem.kinds import Kind
+from kerneltui.problem.kinds import GIVEN, Kind
 from kerneltui.problem.load import is_out_of_memory
 from kerneltui.problem.reference import Nudge, Reference
 from kerneltui.problem.state import Tensors
 from kerneltui.records.errors import UserError
-from kerneltui.records.problem import TensorInfo
+from kerneltui.records.measurement import Setup, SizeSetup
+from kerneltui.records.problem import ProblemInfo, TensorInfo
 
 _LEAST_TIMEOUT_S = 10
 _MOST_TIMEOUT_S = 120
@@ -25,11 +26,18 @@ class Undefined(Exception):
 
 class Arena:
     def __init__(
-        self, task: Task, findings: Findings, device: Device, announce: Callable[[Phase], None]
+        self,
+        task: Task,
+        findings: Findings,
+        device: Device,
+        announce: Callable[[Phase], None],
+        info: ProblemInfo,
+        size: int | None,
     ) -> None:
         announce(Phase("building the problem"))
         self.task, self.findings, self.device, self.announce = task, findings, device, announce
-        self.info = info = findings.setup.problem
+        self.info, self.size = info, size  # the size is None unless the problem is dynamic
+        self.parameter_draw: int | None = None  # changes whenever the parameters do
         self.reference = Reference(task.problem, info, device.torch_device)
         self.reference.has_float64 = findings.has_float64
         self.inputs = self.reference.inputs
@@ -45,6 +53,13 @@ class Arena:
 
     def fill(self, kind: Kind, seed: int) -> None:
         self.inputs.fill(self.data, kind, seed)
+        self.parameter_draw = -1 if kind is GIVEN else seed
+
+    @property
+    def figures(self) -> Setup | SizeSetup:
+        """What vetting measured at this size."""
+        setup = self.findings.setup
+        return next((size for size in setup.sizes if size.size == self.size), setup)
 
     def truth(self, kind: Kind, nudge: Nudge | None = None) -> Tensors:
         """On the data that is there now. Raises Undefined."""
@@ -77,7 +92,8 @@ class Arena:
     def candidate_running(self, kind: Kind) -> Iterator[None]:
         """A crash or a hang in here is the candidate's."""
         self.device.synchronize()
-        self.announce(Phase(f"running on the input '{kind.name}'", self.timeout_s, True))
+        size = f" with {self.info.dynamic.name}={self.size}" if self.info.dynamic else ""
+        self.announce(Phase(f"running on the input '{kind.name}'{size}", self.timeout_s, True))
         try:
             yield
             self.device.synchronize()
@@ -91,5 +107,6 @@ class Arena:
     @property
     def timeout_s(self) -> float:
         """For one call. A plain translation can be hundreds of times slower than torch."""
-        eager_s = self.findings.setup.baselines_us.get("eager", 0) / 1e6
+        setup = self.findings.setup
+        eager_s = (setup.sizes[-1] if setup.sizes else setup).baselines_us.get("eager", 0) / 1e6
         return self.task.timeout_s or min(max(_LEAST_TIMEOUT_S, 1000 * eager_s), _MOST_TIMEOUT_S)

@@ -2,17 +2,45 @@
 
 import torch
 
-from kerneltui.judge import bounds, timing
+from kerneltui.judge import bounds, graphs, timing
 from kerneltui.judge.arena import Arena
 from kerneltui.judge.contenders import Torch
+from kerneltui.judge.messages import Baselines
 from kerneltui.problem.load import is_out_of_memory
 from kerneltui.records.measurement import Precision
 
-# CUDA graphs would add a copy of every input to each call.
+# torch's own CUDA graphs would add a copy of every input to each call.
 _TORCH_MODES = {"compile": "default", "max-autotune": "max-autotune-no-cudagraphs"}
 
 
-def time_eager(arena: Arena, default: Precision) -> dict[str, float]:
+def time_eager(arena: Arena, default: Precision) -> Baselines:
+    times = _eager_times(arena, default)
+    replay_us = graphs.eager_replay_if_launch_bound(arena, times["eager"])
+    return Baselines(times, {"eager": replay_us} if replay_us else {}, bool(replay_us))
+
+
+def load_compiler() -> None:
+    """The slow part of a first compile that needs no card."""
+    import torch._inductor.compile_fx
+
+    torch.compile(torch.neg, backend="aot_eager")(torch.zeros(1))
+
+
+def time_compiled(arena: Arena, name: str) -> Baselines:
+    """Compiled for this size alone, which is the strongest that torch can be."""
+    torch.compiler.reset()
+    model = arena.reference.native.model
+    function = torch.compile(model, mode=_TORCH_MODES[name], dynamic=False)
+    compiled = Torch(arena, function, name=name)
+    arena.fill(timing.timing_kind(arena), 0)
+    for _ in range(2):  # the first call compiles, and the second would show a recompile
+        compiled.ready()()
+    time_us = timing.race(arena, compiled, timing.CAREFUL)[0].median_us
+    replays = graphs.race(compiled, timing.USUAL) if arena.figures.launch_bound else None
+    return Baselines({name: time_us}, {name: replays[0]} if replays else {})
+
+
+def _eager_times(arena: Arena, default: Precision) -> dict[str, float]:
     """Also at the user's precision, if that is lower than torch's `default`."""
     allowed = arena.findings.setup.precision
     allowed = Precision.FP16 if allowed is Precision.PAPER else allowed
@@ -24,22 +52,5 @@ def time_eager(arena: Arena, default: Precision) -> dict[str, float]:
     except RuntimeError as error:  # some operators refuse autocast
         if is_out_of_memory(error):
             raise
-        return time_eager(arena, allowed)
+        return _eager_times(arena, allowed)
     return {"eager": eager.median_us, f"eager-{allowed}": lower.median_us}
-
-
-def load_compiler() -> None:
-    """The slow part of a first compile that needs no card."""
-    import torch._inductor.compile_fx
-
-    torch.compile(torch.neg, backend="aot_eager")(torch.zeros(1))
-
-
-def time_compiled(arena: Arena, name: str) -> float:
-    torch.compiler.reset()
-    model = arena.reference.native.model
-    compiled = Torch(arena, torch.compile(model, mode=_TORCH_MODES[name], dynamic=False))
-    arena.fill(timing.timing_kind(arena), 0)
-    for _ in range(2):  # the first call compiles, and the second would show a recompile
-        compiled.ready()()
-    return timing.race(arena, compiled, timing.CAREFUL)[0].median_us

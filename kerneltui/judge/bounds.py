@@ -45,6 +45,10 @@ def floor(precision: Precision, longest_reduction: int, shifted: bool) -> Bound:
     return bound.widened(*_FAR_FROM_ZERO) if shifted else bound
 
 
+def laxness(precision: Precision) -> int:
+    return (*CLASSES, Precision.PAPER).index(precision)
+
+
 def headroom(precision: Precision) -> int:
     """Times the error of torch's run at this class. At 16, TF32 would let bfloat16 in."""
     return 16 if precision is Precision.FP32 else 4

@@ -40,6 +40,10 @@ class Buffer:
             guard.fill_(pattern)
         self._checksum = self._sums() if read_only else None
 
+    def freeze(self) -> None:
+        """Makes a sealed buffer read-only from now on."""
+        self._checksum = self._sums()
+
     def is_broken(self) -> Tensor:
         changed = [(guard != self._poison).any() for guard in self._guards]
         if self._checksum is not None:

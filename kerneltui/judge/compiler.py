@@ -1,6 +1,7 @@
 """From a candidate's source to a checked build, on a pool of workers."""
 
 import asyncio
+import math
 import os
 import re
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from kerneltui.candidate.errors import CompileError, NeedsGpu
 from kerneltui.candidate.launches import make_launches
 from kerneltui.candidate.plan import Plan, parse_plan
 from kerneltui.candidate.resolve import Resolved, resolve
+from kerneltui.candidate.sizes import at_size, usual_sizes
 from kerneltui.device.base import Build
 from kerneltui.judge.messages import KernelJob
 from kerneltui.judge.workers import ForkServer, Worker, WorkerLost
@@ -23,19 +25,27 @@ _MOST_WORKERS = 16
 
 
 @dataclass(frozen=True)
-class Compiled:
+class Built:
+    """Ready to run on any card like the one that it was compiled for."""
+
     job: KernelJob
-    resolved: Resolved
     reports: tuple[LaunchReport, ...]
     fingerprint: str
+
+
+@dataclass(frozen=True)
+class Compiled(Built):
+    resolved: Resolved
     obstacle: str = ""  # why the card cannot run it
 
 
 class Compiler:
-    def __init__(self) -> None:
+    def __init__(self, sharers: int = 1) -> None:
+        """`sharers` is the number of compilers on this machine, which divide its cores."""
         self._server: ForkServer | None = None
         self._idle: list[Worker] = []
-        self._places = asyncio.Semaphore(min(len(os.sched_getaffinity(0)), _MOST_WORKERS))
+        workers = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+        self._places = asyncio.Semaphore(math.ceil(workers / sharers))
 
     async def check_tools(self, card: Card) -> None:
         await self._call("check_tools", card.capability, card.emulated)
@@ -49,8 +59,9 @@ class Compiler:
         line_info: bool = False,
     ) -> Compiled:
         """Raises PlanError or CompileError."""
-        resolved = resolve(parse_plan(source), tuned, info, card)
-        arch, obstacle = _architecture(resolved.scope.plan, card)
+        plan = parse_plan(source)
+        resolved = resolve(plan, tuned, info, card)
+        arch, obstacle = _architecture(plan, card)
         arguments = (source, resolved.macros, resolved.kernels, arch, line_info)
         try:
             build: Build = await self._call("build", *arguments)
@@ -62,9 +73,12 @@ class Compiler:
                 limit if lost.timed_out else f"the compiler failed: {lost}"
             ) from None
         launches = make_launches(resolved, build.binary, card)
-        # What depends on the card's capacity is not known yet, so its text stands in for it.
-        written = repr(resolved.scope.plan.launch)
-        open_ended = (written, resolved.macros) if "MAX_" in written else None
+        for size in usual_sizes(info.dynamic) if info.dynamic else ():
+            with at_size(info.dynamic, size):
+                make_launches(resolve(plan, tuned, info.at(size), card), build.binary, card)
+        # What depends on the size or the card's capacity has its text to stand in for it.
+        written = repr((plan.launch, plan.scratch, plan.tensor_map))
+        open_ended = (written, resolved.macros) if info.dynamic or "MAX_" in written else None
         evaluated = repr((launches, resolved.scratch, resolved.zero, open_ended))
         return Compiled(
             job=KernelJob(source, tuned, build),
@@ -77,7 +91,8 @@ class Compiler:
     async def for_emulator(self, compiled: Compiled) -> KernelJob:
         """Raises NeedsGpu."""
         job, resolved = compiled.job, compiled.resolved
-        if resolved.scope.plan.tensor_map or any(step.cooperative for step in resolved.steps):
+        plan = resolved.scope.plan
+        if plan.tensor_map or any(launch.cooperative for launch in plan.launch):
             raise NeedsGpu("the emulator has no tensor maps or cooperative launches")
         library = await self._call("build_for_host", job.source, resolved.macros, resolved.kernels)
         return KernelJob(job.source, job.tuned, Build(job.build.binary, library))

@@ -11,11 +11,13 @@ import torch
 from kerneltui.candidate.errors import PlanError
 from kerneltui.candidate.plan import parse_plan
 from kerneltui.candidate.resolve import resolve
+from kerneltui.device.base import Program
 from kerneltui.judge.arena import Arena
 from kerneltui.judge.buffers import POISONS, Buffer
 from kerneltui.judge.messages import KernelJob
 from kerneltui.problem.rounding import EVERYWHERE, HALF_DTYPES
 from kerneltui.problem.state import Tensors
+from kerneltui.records.base import digest
 from kerneltui.records.measurement import Precision
 
 _EMULATOR_SCRATCH_BYTES = 1 << 30
@@ -23,6 +25,8 @@ _EMULATOR_SCRATCH_BYTES = 1 << 30
 
 class Contender(ABC):
     all_streams = False  # whether it could put work on a stream other than ours
+    name = ""  # unlike any other contender's
+    kept: tuple[str, ...] = ()  # the scratch that `once` fills, and the call may only read
 
     def __init__(self, arena: Arena) -> None:
         self.arena = arena
@@ -32,14 +36,19 @@ class Contender(ABC):
     def ready(self) -> Callable[[], Any]:
         """Prepares, untimed, for the data that is there now, and returns the call to time."""
 
+    def once(self) -> None:  # noqa: B027 - only kernels have such work
+        """The untimed work after `ready`, if the parameters have changed."""
+
     @abstractmethod
     def results(self, returned: Any) -> Tensors:
         """The outputs and the updated inputs of the last call."""
 
 
 class Kernels(Contender):
-    def __init__(self, arena: Arena, job: KernelJob) -> None:
+    def __init__(self, arena: Arena, job: KernelJob, loaded: Program | None = None) -> None:
+        """`loaded` is the same job at another size."""
         super().__init__(arena)
+        self.name = digest(job.source, repr(job.tuned))
         device, plan = arena.device, parse_plan(job.source)
         resolved = resolve(plan, job.tuned, arena.info, device.card)
         scratch_bytes = sum(tensor.nbytes for tensor in resolved.scratch)
@@ -49,16 +58,30 @@ class Kernels(Contender):
             self.written[tensor.name] = Buffer(tensor, device.torch_device)
         buffers = arena.buffers | self.written
         addresses = {name: buffer.address for name, buffer in buffers.items()}
-        self.program = device.load(resolved, job.build, addresses)
+        self.program: Program = (
+            loaded.at(resolved, addresses)
+            if loaded
+            else device.load(resolved, job.build, addresses)
+        )
+        self.kept = resolved.kept
+        self._packed_for: int | None = None
         self._zeroed = [self.written[name].bytes for name in resolved.zero]
         self._results = {name: buffers[name].tensor for name in arena.checked}
         self._poisons = itertools.cycle(POISONS)
 
     def ready(self) -> Callable[[], None]:
         pattern = next(self._poisons)
-        for buffer in self.written.values():
-            buffer.poison(pattern)
+        is_packed = self._packed_for == self.arena.parameter_draw
+        for name, buffer in self.written.items():
+            if not (is_packed and name in self.kept):
+                buffer.poison(pattern)
         return self._run
+
+    def once(self) -> None:
+        if self._packed_for != self.arena.parameter_draw:
+            self._packed_for = self.arena.parameter_draw
+            for launch in self.program.once:
+                launch()
 
     def results(self, returned: None) -> Tensors:
         return self._results
@@ -81,15 +104,17 @@ class Torch(Contender):
         arena: Arena,
         function: Callable[..., Any] | None = None,
         precision: Precision | None = None,
+        name: str = "eager",
     ) -> None:
         super().__init__(arena)
-        self._function, self._precision = function, precision
-        self._inputs: Tensors = {}
+        self._function, self._precision, self.name = function, precision, name
+        self._inputs = arena.reference.private_inputs(arena.data)
 
     def ready(self) -> Callable[[], Any]:
         reference = self.arena.reference
         reference.native.state.load(self.arena.data)
-        self._inputs = reference.private_inputs(self.arena.data)
+        for name in self.arena.info.updated_inputs:
+            self._inputs[name].copy_(self.arena.data[name])
         call = reference.native.bind(self._inputs, self._function)
         flags = EVERYWHERE if self._precision else reference.default_tf32
 

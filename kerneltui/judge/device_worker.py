@@ -8,12 +8,16 @@ from pathlib import Path
 
 import torch
 
+from kerneltui.candidate.plan import parse_plan
+from kerneltui.candidate.sizes import switching_sizes
 from kerneltui.device.base import Device
 from kerneltui.device.opening import missing_gpu, open_device
 from kerneltui.device.select import has_driver
 from kerneltui.judge import baselines, bounds, nvidia_tools, roofline, trial_run
-from kerneltui.judge.arena import Arena
+from kerneltui.judge.arenas import Arenas
+from kerneltui.judge.means import mean, with_baselines
 from kerneltui.judge.messages import (
+    Baselines,
     Findings,
     Goal,
     Job,
@@ -29,7 +33,7 @@ from kerneltui.problem.describe import describe
 from kerneltui.problem.kinds import GIVEN
 from kerneltui.problem.load import is_out_of_memory
 from kerneltui.records.card import Card
-from kerneltui.records.measurement import Precision, Profile, Verdict
+from kerneltui.records.measurement import Profile, SizeSetup, Verdict
 from kerneltui.records.problem import ProblemInfo, ProblemSource
 
 if has_driver():
@@ -41,7 +45,7 @@ class Handler:
     def __init__(self, announce: Callable[[Phase], None]) -> None:
         self._announce = announce
         self._device_name = "auto"
-        self._arena: Arena | None = None
+        self._arenas: Arenas | None = None
         torch.set_grad_enabled(False)
 
     def describe(self, problem: ProblemSource) -> ProblemInfo:
@@ -54,62 +58,88 @@ class Handler:
         return self._device.card, missing_gpu()
 
     def vet(self, task: Task, findings: Findings) -> Findings:
-        self._arena = None
-        with self._turn(task, findings) as arena:
+        self._arenas = None
+        with self._turn(task, findings) as arenas:
             self._announce(Phase("vetting the problem"))
             try:
-                default, notes = vet(arena)
+                default, notes = vet(arenas.top)
             except BadProblem as bad:
                 fault = {"fault": Verdict.BAD_PROBLEM, "reason": str(bad)}
                 return Findings(findings.setup.model_copy(update=fault))
             precision = task.precision or default
-            order = (*bounds.CLASSES, Precision.PAPER).index
-            if order(precision) < order(findings.strictest):
+            if bounds.laxness(precision) < bounds.laxness(findings.strictest):
                 precision = findings.strictest
                 notes.append(f"the reference computes in {precision}, so no kernel can do better")
-            arena.device.measure_rates()
-            card = arena.device.card
+            self._device.measure_rates()
+            card, timed = self._device.card, arenas.timed
+            floors = [roofline.floor_us(arena.info, card, precision) for arena in timed]
+            sizes = [
+                SizeSetup(
+                    size=arena.size, bytes=arena.info.bytes, flops=arena.info.flops, floor_us=floor
+                )
+                for arena, floor in zip(timed, floors, strict=True)
+                if arena.size is not None
+            ]
             found = {
                 "card": card,
                 "precision": precision,
-                "floor_us": roofline.floor_us(arena.info, card, precision),
+                "floor_us": mean(floors),
+                "sizes": tuple(sizes),
                 "notes": (*findings.setup.notes, *notes),
             }
             findings.setup = findings.setup.model_copy(update=found)
-            times = {"baselines_us": baselines.time_eager(arena, default)}
-            findings.setup = findings.setup.model_copy(update=times)
+            readings = [baselines.time_eager(arena, default) for arena in timed]
+            findings.setup = with_baselines(findings.setup, readings)
         return findings
 
     def judge(self, task: Task, findings: Findings, job: Job, goal: Goal) -> Outcome:
-        with self._turn(task, findings) as arena:
-            return trial_run.judge(arena, job, goal)
+        with self._turn(task, findings) as arenas:
+            return trial_run.judge(arenas, job, goal)
 
     def load_compiler(self, device: str) -> None:
         with self._exclusive(device):  # or the compiler would open the card out of turn
             self._announce(Phase("loading torch.compile"))
         baselines.load_compiler()
 
-    def time_compiled(self, task: Task, findings: Findings, name: str) -> float:
-        with self._turn(task, findings) as arena:
+    def time_compiled(self, task: Task, findings: Findings, name: str) -> list[Baselines]:
+        with self._turn(task, findings) as arenas:
+            timed = arenas.timed
             self._announce(Phase("running torch.compile", seconds=1800))
-            return baselines.time_compiled(arena, name)
+            return [baselines.time_compiled(arena, name) for arena in timed]
 
     def sanitize(self, task: Task, findings: Findings, job: KernelJob) -> nvidia_tools.Sanitized:
-        with self._replay(task, findings, job) as replay:
-            return nvidia_tools.sanitize(replay)
+        """A dynamic problem at its ends, at an odd size, and wherever other launches begin."""
+        sizes: list[int | None] = [None]
+        if dynamic := task.problem.dynamic:
+            setup, odd = findings.setup, min((dynamic.low + 1) | 1, dynamic.high)
+            switches = switching_sizes(parse_plan(job.source), job.tuned, setup.problem, setup.card)
+            sizes = [*sorted({dynamic.low, odd, *switches[1::2], dynamic.high})]
+        notes: dict[str, None] = {}
+        for size in sizes:
+            with self._replay(task, findings, job, size) as replay:
+                found = nvidia_tools.sanitize(replay)
+            if found.fault:
+                where = f"with {dynamic.name}={size}, " if dynamic else ""
+                return nvidia_tools.Sanitized(fault=where + found.fault)
+            notes |= dict.fromkeys(found.notes)
+        return nvidia_tools.Sanitized(notes=tuple(notes))
 
     def profile(self, task: Task, findings: Findings, job: KernelJob) -> Profile:
-        with self._replay(task, findings, job) as replay:
+        with self._replay(task, findings, job, None) as replay:
             return nvidia_tools.profile(replay)
 
     @contextmanager
-    def _replay(self, task: Task, findings: Findings, job: KernelJob) -> Iterator[Replay]:
-        with self._turn(task, findings) as arena, tempfile.TemporaryDirectory() as folder:
+    def _replay(
+        self, task: Task, findings: Findings, job: KernelJob, size: int | None
+    ) -> Iterator[Replay]:
+        with self._turn(task, findings) as arenas, tempfile.TemporaryDirectory() as folder:
+            arena = arenas.top if size is None else arenas.at(size)
             arena.fill(GIVEN, seed=0)
             files = {name: Path(folder, str(number)) for number, name in enumerate(arena.buffers)}
             for name, path in files.items():
                 arena.buffers[name].bytes.cpu().numpy().tofile(path)
-            yield Replay(findings.setup, job, arena.device.torch_device.index, files)
+            setup = findings.setup.model_copy(update={"problem": arena.info})
+            yield Replay(setup, job, arena.device.torch_device.index, files)
 
     @cached_property
     def _device(self) -> Device:
@@ -121,12 +151,12 @@ class Handler:
         return self._device.exclusive()
 
     @contextmanager
-    def _turn(self, task: Task, findings: Findings) -> Iterator[Arena]:
+    def _turn(self, task: Task, findings: Findings) -> Iterator[Arenas]:
         try:
             with self._exclusive(task.device):
-                self._arena = self._arena or Arena(task, findings, self._device, self._announce)
+                self._arenas = self._arenas or Arenas(task, findings, self._device, self._announce)
                 self._announce(Phase("preparing the inputs"))
-                yield self._arena
+                yield self._arenas
         except Exception as error:
             if is_out_of_memory(error):
                 raise OutOfMemory(

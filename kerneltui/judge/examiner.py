@@ -10,12 +10,14 @@ from kerneltui.judge import bounds, ties
 from kerneltui.judge.arena import Arena, Undefined
 from kerneltui.judge.bounds import Bound
 from kerneltui.judge.buffers import POISONS, first_broken, is_poison, place_in
-from kerneltui.judge.contenders import Contender
+from kerneltui.judge.contenders import Contender, Kernels
 from kerneltui.judge.deviation import Deviation
 from kerneltui.judge.evidence import Evidence, draws_needed, joined
 from kerneltui.problem.kinds import GIVEN, HUGE, Kind
 from kerneltui.problem.state import Tensors
 from kerneltui.records.measurement import Precision, Trial, Verdict
+
+_FEW_KINDS = 3
 
 
 class WrongResult(CandidateError):
@@ -32,30 +34,39 @@ def fresh_seed() -> int:
 
 class Examiner:
     def __init__(self, arena: Arena, contender: Contender) -> None:
-        self._arena, self._contender = arena, contender
+        self.arena, self.contender = arena, contender
         self._allowed = arena.findings.setup.precision
         self._is_paper = self._allowed is Precision.PAPER
         self._calls = 0
         self.reached = self._allowed if self._is_paper else arena.findings.strictest
         self.trials: list[Trial] = []
 
-    def try_every_kind(self) -> None:
+    def try_kinds(self, every: bool) -> None:
         """Raises WrongResult at the first that fails."""
-        has_float16 = any(tensor.dtype == "float16" for tensor in self._arena.info.inputs)
-        for kind in (GIVEN,) if self._is_paper else self._arena.inputs.kinds:
+        has_float16 = any(tensor.dtype == "float16" for tensor in self.arena.info.inputs)
+        kinds = (GIVEN,) if self._is_paper else self.arena.inputs.kinds
+        if isinstance(self.contender, Kernels) and self.contender.program.once:
+            self._try(GIVEN, "as given (first call)", {})  # the next call must do without `once`
+        for kind in kinds if every else kinds[:_FEW_KINDS]:
             if kind is HUGE and has_float16:
-                self.trials.append(Trial(kind=kind.name, skipped="it is beyond float16's range"))
+                self._note(Trial(kind=kind.name, skipped="it is beyond float16's range"))
             else:
                 self._try(kind, kind.name, {})
 
     def audit(self, kind: Kind, seed: int, got: Tensors) -> None:
         """The full check, on what a timed call gave."""
         label = f"{kind.name} (timed)"
-        self.trials = [trial for trial in self.trials if trial.kind != label]
+        self.trials[:] = [trial for trial in self.trials if trial.kind != label]
         self._try(kind, label, {seed: self._kept(got)})
 
+    def forget_last_trial(self) -> None:
+        del self.trials[-1:]
+
+    def _note(self, trial: Trial) -> None:
+        self.trials.append(trial.model_copy(update={"size": self.arena.size}))
+
     def _try(self, kind: Kind, label: str, given: dict[int, Tensors]) -> None:
-        arena, truths, results, cause = self._arena, [], {}, ""
+        arena, truths, results, cause = self.arena, [], {}, ""
         for seed in [*given, *(fresh_seed() for _ in range(draws_needed(arena) - len(given)))]:
             arena.fill(kind, seed)
             try:
@@ -66,7 +77,7 @@ class Examiner:
             truths.append(truth)
             results[seed] = given.get(seed) or self._run(kind, seed)
         if not results:
-            self.trials.append(Trial(kind=label, skipped=cause))
+            self._note(Trial(kind=label, skipped=cause))
             return
         evidence = Evidence(arena, kind, list(results), joined(truths))
         got = joined(list(results.values()))
@@ -75,10 +86,10 @@ class Examiner:
             evidence.follow_picks(got, self.reached)
         weigh = self._weigh_as_the_paper if self._is_paper else self._weigh
         trials = [weigh(evidence, label, name, got[name]) for name in arena.checked]
-        self.trials.append(max(trials, key=lambda trial: (not trial.skipped, trial.error or 0)))
+        self._note(max(trials, key=lambda trial: (not trial.skipped, trial.error or 0)))
 
     def _run(self, kind: Kind, seed: int) -> Tensors:
-        arena, contender = self._arena, self._contender
+        arena, contender = self.arena, self.contender
         call = contender.ready()
         self._calls += 1
         changing = (*arena.info.updated_inputs, *arena.info.updated_buffers, *contender.written)
@@ -88,23 +99,31 @@ class Examiner:
             pattern = POISONS[(self._calls + (name in contender.written)) % len(POISONS)]
             buffer.seal(pattern, read_only=name not in changing)
         with arena.candidate_running(kind):
+            contender.once()
+            for name in contender.kept:
+                buffers[name].freeze()
             returned = call()
         if broken := first_broken(buffers.values()):
             if stray := broken.stray_write():
                 raise StrayWrite(f"on the input '{kind.name}', {stray}")
+            if broken.info.name in contender.kept:
+                raise WrongResult(
+                    f"on the input '{kind.name}', it changed {broken.info.name}, which a `once` "
+                    "launch fills and later calls still need; the other launches may only read it"
+                )
             raise WrongResult(self._changed_input(kind, seed, broken.info.name))
         return self._kept(contender.results(returned))
 
     def _kept(self, results: Tensors) -> Tensors:
         """Copies of those that the next draw would overwrite."""
-        arena = self._arena
+        arena = self.arena
         overwritten = results if draws_needed(arena) > 1 else arena.data
         return {n: tensor.clone() if n in overwritten else tensor for n, tensor in results.items()}
 
     def _changed_input(self, kind: Kind, seed: int, name: str) -> str:
-        buffer = self._arena.buffers[name]
+        buffer = self.arena.buffers[name]
         after = buffer.tensor.reshape(-1).clone()
-        self._arena.fill(kind, seed)
+        self.arena.fill(kind, seed)
         before = buffer.tensor.reshape(-1)
         place = (
             int((after.view(torch.uint8) != buffer.bytes).byte().argmax()) // after.element_size()
@@ -116,7 +135,7 @@ class Examiner:
 
     def _weigh(self, evidence: Evidence, label: str, name: str, got: Tensor) -> Trial:
         error = evidence.deviation(name, got)
-        jumps = ties.can_jump(self._arena.info, self._arena.checked[name])
+        jumps = ties.can_jump(self.arena.info, self.arena.checked[name])
         first, last = map(bounds.CLASSES.index, (self.reached, self._allowed))
         for place, precision in enumerate(bounds.CLASSES[first : last + 1], first):
             bound = evidence.bound(name, precision, error)
@@ -133,7 +152,7 @@ class Examiner:
             return Trial(kind=label, skipped=_why_loose(bound, precision))
         if evidence.overflowed(name, error.place) and got[error.place].isfinite():
             return Trial(kind=label, skipped="the reference overflows, even in float64")
-        self.trials.append(Trial(kind=label, error=error.norm, bound=bound.norm))
+        self._note(Trial(kind=label, error=error.norm, bound=bound.norm))
         raise WrongResult(
             self._mismatch(evidence, label, name, got, error.place)
             + _excess(error, bound, precision)
@@ -145,15 +164,15 @@ class Examiner:
         trial = Trial(kind=label, error=evidence.deviation(name, got).norm)
         if close.all():
             return trial
-        self.trials.append(trial)
+        self._note(trial)
         mismatch = self._mismatch(evidence, label, name, got, int(close.byte().argmin()))
         raise WrongResult(f"{mismatch}; the bound is allclose at {tolerance}")
 
     def _mismatch(self, evidence: Evidence, label: str, name: str, got: Tensor, place: int) -> str:
-        info, shown = self._arena.checked[name], _shown(got[place])
+        info, shown = self.arena.checked[name], _shown(got[place])
         if is_poison(got[place]):
             shown += " (the poison that it started with: never written, or not in `zero`)"
-        update = " (the reference updates it in place)" if name in self._arena.data else ""
+        update = " (the reference updates it in place)" if name in self.arena.data else ""
         expected = _shown(evidence.truth[name][place])
         element = place_in(info, place)
         return f"on the input '{label}', {element} is {shown}, expected {expected}{update}"

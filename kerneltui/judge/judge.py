@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 from kerneltui.candidate.errors import CandidateError, NeedsGpu
 from kerneltui.device.select import check_spelling
 from kerneltui.judge import nvidia_tools, roofline
-from kerneltui.judge.compiler import Compiled, Compiler
+from kerneltui.judge.compiler import Built, Compiled, Compiler
+from kerneltui.judge.means import with_baselines, with_setups_baselines
 from kerneltui.judge.messages import Findings, Goal, Job, Outcome, Task
 from kerneltui.judge.station import Station
 from kerneltui.judge.workers import WorkerLost
@@ -27,6 +28,7 @@ from kerneltui.records.measurement import (
 from kerneltui.records.problem import ProblemInfo, ProblemSource, PythonSource
 
 Stage = Literal["compiling", "judging"]
+Made = TypeVar("Made")
 
 _COMPILED_BASELINES = {
     CompileMode.OFF: (),
@@ -43,17 +45,23 @@ class Judge:
     missing tool raises UserError.
     """
 
+    card_count = 1  # how many candidates can run at once
+
     def __init__(
         self,
         problem: ProblemSource,
         device: str = "auto",
         precision: Precision | None = None,
         timeout_s: float | None = None,
+        compiler: Compiler | None = None,
     ) -> None:
         check_spelling(device)
         self._problem = problem
         self._station = Station(Task(problem, device, precision, timeout_s))
-        self._compiler = Compiler()
+        self._compiler = compiler or Compiler()
+        self._owned: list[Station | Compiler] = (
+            [self._station] if compiler else [self._station, self._compiler]
+        )
         self._card: Card | None = None
         self._findings: Findings | None = None
         self._in_flight = 0
@@ -64,7 +72,7 @@ class Judge:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await asyncio.gather(self._station.close(), self._compiler.close())
+        await asyncio.gather(*(part.close() for part in self._owned))
 
     async def card(self) -> Card:
         """What the device resolves to, without vetting."""
@@ -111,6 +119,38 @@ class Judge:
             async with self._station.turn:
                 return _stamped(await _verdict_of(self._run(solution, Goal())), setup)
 
+    async def measure_baseline(self, solution: PythonSource) -> Measurement:
+        """The user's mark to beat. A pool times it on every card."""
+        return await self.measure_solution(solution)
+
+    async def build(self, source: str, tuned: TunedValues) -> Built | Measurement:
+        """The first half of `measure`. A measurement says why there is nothing to run."""
+
+        async def runnable(compiled: Compiled) -> Built | Measurement:
+            if compiled.obstacle:
+                raise NeedsGpu(compiled.obstacle)
+            if setup.fault:
+                return Measurement(verdict=setup.fault, reason=setup.reason)
+            is_emulated = setup.card.emulated
+            job = await self._compiler.for_emulator(compiled) if is_emulated else compiled.job
+            return Built(job, compiled.reports, compiled.fingerprint)
+
+        setup = await self.prepare()
+        if setup.fault is Verdict.BAD_PROBLEM:
+            return _stamped(Measurement(verdict=setup.fault, reason=setup.reason), setup)
+        compiling = self._compiler.compile(source, tuned, setup.problem, setup.card)
+        if isinstance(compiled := await _verdict_of(compiling), Measurement):
+            return _stamped(compiled, setup)
+        built = await _verdict_of(runnable(compiled))
+        return built if isinstance(built, Built) else _stamped(_annotated(built, compiled), setup)
+
+    async def run(self, built: Built, goal: Goal) -> Measurement:
+        """The second half of `measure`, for a pool."""
+        with self._busy():
+            await self.prepare()
+            async with self._station.turn:
+                return await self._run_built(built, goal)
+
     async def compile_only(
         self, source: str, tuned: TunedValues, info: ProblemInfo, card: Card
     ) -> Measurement:
@@ -147,11 +187,10 @@ class Judge:
                     while self._in_flight:
                         await self._lull.wait()
                     async with self._station.turn:
-                        time_us = await worker.call(
+                        readings = await worker.call(
                             "time_compiled", self._station.task, findings, name
                         )
-                    times = {**setup.baselines_us, name: time_us}
-                    setup = setup.model_copy(update={"baselines_us": times})
+                    setup = with_baselines(setup, readings)
             except Exception as error:
                 notes = (*setup.notes, f"torch.compile gave no baseline: {error}"[:400])
                 setup = setup.model_copy(update={"notes": notes})
@@ -207,31 +246,20 @@ class Judge:
         known: Mapping[str, Measurement] | None,
         on_stage: Callable[[Stage], None],
     ) -> Measurement:
-        async def run(compiled: Compiled) -> Measurement:
-            if compiled.obstacle:
-                raise NeedsGpu(compiled.obstacle)
-            if setup.fault:
-                return Measurement(verdict=setup.fault, reason=setup.reason)
-            job = (
-                await self._compiler.for_emulator(compiled) if setup.card.emulated else compiled.job
-            )
-            async with self._station.turn:
-                if known and (seen := known.get(compiled.fingerprint)) and seen.setup == setup.key:
-                    return seen.model_copy(update={"repeat": True})
-                on_stage("judging")
-                return await self._run(job, goal())
-
-        async def compile_and_run() -> Measurement:
-            on_stage("compiling")
-            compiled = await self._compiler.compile(source, tuned, setup.problem, setup.card)
-            return _annotated(await _verdict_of(run(compiled)), compiled)
-
         with self._busy():
             setup = await self.prepare()
-            if setup.fault is Verdict.BAD_PROBLEM:
-                return _stamped(Measurement(verdict=setup.fault, reason=setup.reason), setup)
-            measurement = await _verdict_of(compile_and_run())
-            return _stamped(measurement, await self.prepare())
+            on_stage("compiling")
+            if isinstance(built := await self.build(source, tuned), Measurement):
+                return built
+            async with self._station.turn:
+                if repeat := repeat_of(built, known, setup):
+                    return repeat
+                on_stage("judging")
+                return await self._run_built(built, goal())
+
+    async def _run_built(self, built: Built, goal: Goal) -> Measurement:
+        measurement = await _verdict_of(self._run(built.job, goal))
+        return _stamped(_annotated(measurement, built), await self.prepare())
 
     async def _run(self, job: Job, goal: Goal) -> Measurement:
         """The caller holds the station's turn."""
@@ -256,7 +284,15 @@ class Judge:
                 self._lull.set()
 
 
-async def _verdict_of(work: Awaitable[Measurement]) -> Measurement:
+def repeat_of(
+    built: Built, known: Mapping[str, Measurement] | None, setup: Setup
+) -> Measurement | None:
+    """The measurement of an earlier candidate that compiled to the same thing."""
+    seen = known.get(built.fingerprint) if known else None
+    return seen.model_copy(update={"repeat": True}) if seen and seen.setup == setup.key else None
+
+
+async def _verdict_of(work: Awaitable[Made]) -> Made | Measurement:
     try:
         return await work
     except CandidateError as error:
@@ -272,7 +308,7 @@ async def _verdict_of(work: Awaitable[Measurement]) -> Measurement:
         return Measurement(verdict=Verdict.UNJUDGED, reason=str(error) or repr(error))
 
 
-def _annotated(measurement: Measurement, compiled: Compiled) -> Measurement:
+def _annotated(measurement: Measurement, compiled: Built) -> Measurement:
     warnings = dict.fromkeys((*measurement.warnings, *compiled.job.build.binary.notes))
     return measurement.model_copy(
         update={
@@ -284,15 +320,13 @@ def _annotated(measurement: Measurement, compiled: Compiled) -> Measurement:
 
 
 def _stamped(measurement: Measurement, setup: Setup) -> Measurement:
-    if measurement.repeat:
-        return measurement
-    baselines = setup.baselines_us | measurement.baselines_us if measurement.timing else {}
+    if measurement.timing:
+        measurement = with_setups_baselines(measurement, setup)
     return roofline.with_rates(measurement, setup).model_copy(
         update={
             "setup": setup.key,
             "device": setup.card.label,
             "emulated": setup.card.emulated,
             "precision": setup.precision,
-            "baselines_us": baselines,
         }
     )

@@ -34,7 +34,7 @@ class Task:
     device: str
     precision: Precision | None
     timeout_s: float | None
-    fatal: frozenset[str] = frozenset()  # draws on which the reference ruined an earlier worker
+    fatal: frozenset[str] = frozenset()  # the draws and graph captures that ruined earlier workers
 
 
 @dataclass
@@ -48,6 +48,15 @@ class Findings:
     sentinels: dict[str, float] = field(default_factory=dict)  # by output: a mask's "infinity"
     timing_kind: str = ""
     eager_error: float = 0.0
+
+
+@dataclass(frozen=True)
+class Baselines:
+    """Torch's times at one size, by name."""
+
+    times: dict[str, float]
+    graph_times: dict[str, float]
+    launch_bound: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,7 +90,7 @@ class Replay:
 
 
 class FatalDraw(Exception):
-    """The reference failed on this draw, such as by a device assertion, and ruined the context."""
+    """The reference failed on this draw, or a graph's capture did, and that ruined the worker."""
 
 
 class OutOfMemory(Exception):

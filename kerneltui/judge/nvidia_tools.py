@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kerneltui.candidate.headers import toolkit_program
+from kerneltui.candidate.plan import parse_plan
 from kerneltui.judge.messages import Replay
 from kerneltui.judge.workers import python_module
 from kerneltui.records.measurement import Profile
@@ -75,7 +76,11 @@ def profile(replay: Replay) -> Profile:
     symbols = "|".join(kernel.symbol for kernel in replay.job.build.binary.kernels.values())
     command = [program, "--csv", "--clock-control=none", f"--metrics={','.join(_COUNTERS)}"]
     command += ["--kernel-name-base=mangled", f"--kernel-name=regex:^({symbols})$"]
-    _, output = _replay([*command, f"--launch-count={_PROFILED_LAUNCHES}"], replay)
+    if any(launch.for_ for launch in parse_plan(replay.job.source).launch):
+        command += ["--filter-mode=per-launch-config", "--launch-count=1"]  # not each repeat
+    else:
+        command += [f"--launch-count={_PROFILED_LAUNCHES}"]
+    _, output = _replay(command, replay)
     return read_profile(output)
 
 

@@ -10,19 +10,21 @@ from kerneltui.candidate.errors import CompileError, KernelFault, NeedsGpu
 from kerneltui.judge.arena import Arena
 from kerneltui.judge.buffers import POISONS
 from kerneltui.judge.contenders import Contender
-from kerneltui.judge.examiner import WrongResult
+from kerneltui.judge.examiner import WrongResult, fresh_seed
 from kerneltui.judge.messages import Phase
 from kerneltui.problem.constants import constants
 from kerneltui.problem.describe import dtype_name
 from kerneltui.problem.instance import Instance
+from kerneltui.problem.kinds import GIVEN
 from kerneltui.problem.load import blamed_on, load_module
 from kerneltui.problem.rounding import Tf32
 from kerneltui.problem.state import Tensors
 from kerneltui.problem.tracing import storage_of
+from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import PythonSource
 
-TRUSTED = "a Python solution is your own trusted code: it could tamper with the clock or the check"
+_TRUSTED = "a Python solution is your own trusted code: it could tamper with the clock or the check"
 
 _NEEDS_A_CARD = ("triton", "cuda_sources", "cupy", "is_cuda", "torch.cuda.")
 
@@ -35,6 +37,7 @@ class Solution(Contender):
     def __init__(self, arena: Arena, source: PythonSource) -> None:
         super().__init__(arena)
         self._source = source
+        self.name = digest(source.model_dump_json())
         reference = arena.reference
         texts = source.files.values()
         if arena.device.card.emulated and any(w in text for w in _NEEDS_A_CARD for text in texts):
@@ -57,14 +60,14 @@ class Solution(Contender):
         self._instance = Instance(model, reference.arguments, arena.device.torch_device)
         self._weights = match_weights(arena.inputs.as_built, self._instance.state.tensors)
         followed = {name for name, _ in self._weights.values()}
-        self.unmatched = [
-            name
-            for name in arena.inputs.as_built
-            if name not in {*followed, *arena.info.updated_buffers}
-        ]
+        known = {*followed, *arena.info.updated_buffers}
+        self.warnings = [_TRUSTED]
+        if unmatched := [name for name in arena.inputs.as_built if name not in known]:
+            self.warnings.append(f"ModelNew has no tensor that follows {', '.join(unmatched[:5])}")
 
     def warm_up(self) -> None:
         """Its first call may compile, so that has no kernel's time limit."""
+        self.arena.fill(GIVEN, fresh_seed())
         self.ready()()
         self.arena.device.synchronize()
 

@@ -9,7 +9,7 @@ from typing import Any
 from kerneltui.device.select import has_driver, is_emulator
 from kerneltui.judge.messages import FatalDraw, Findings, Task
 from kerneltui.judge.workers import ForkServer, Worker, WorkerLost
-from kerneltui.problem.constants import emulator_shapes
+from kerneltui.problem.constants import for_emulator
 from kerneltui.records.base import digest
 from kerneltui.records.card import EMULATOR, Card
 from kerneltui.records.errors import UserError
@@ -17,7 +17,7 @@ from kerneltui.records.measurement import Precision, Setup, Verdict
 from kerneltui.records.problem import ProblemInfo, ProblemSource
 
 # Part of every measurement's key. Raise it when a verdict or a time could come out differently.
-JUDGE_VERSION = 2
+JUDGE_VERSION = 3
 
 _EMULATOR_BYTES = 64 << 20
 _EMULATOR_FLOPS = 10**9
@@ -55,8 +55,7 @@ class Station:
         if card.emulated:
             if self.task.device == "auto" and has_driver():
                 notes.append(f"emulated, because {self._no_gpu}")
-            overrides = emulator_shapes(problem) | problem.overrides
-            problem = problem.model_copy(update={"overrides": overrides})
+            problem = for_emulator(problem)
             self.task = replace(self.task, problem=problem)
         info = await self.describe(problem)
         precision = self.task.precision or Precision.FP32

@@ -18,7 +18,9 @@ from kerneltui.records.measurement import Precision, Timing
 
 _SAMPLE = 1 << 16
 _HOPELESS = 1.5  # times the best
+_BEATEN = 1.05  # times the best: it needs no finer reading
 _FEWEST = 3
+_RESOLUTION_US = 0.1  # events tick in steps of 0.03
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,9 @@ class Effort:
 
 
 PROBE = Effort(least=3, most=7, seconds=0.03, settled=0.02, audited=False)
-USUAL = Effort(least=11, most=100, seconds=0.15, settled=0.005)
-CAREFUL = Effort(least=21, most=300, seconds=0.4, settled=0.003)
+USUAL = Effort(least=15, most=200, seconds=0.8, settled=0.006)
+CAREFUL = Effort(least=25, most=300, seconds=1.0, settled=0.004)
+REPLAYS = Effort(least=11, most=100, seconds=0.2, settled=0.01)
 EMULATED = Effort(least=5, most=9, seconds=0.05, settled=0.05)
 
 
@@ -54,9 +57,10 @@ def race(
     effort: Effort,
     examiner: Examiner | None = None,
     best: Timing | None = None,
+    eager: Contender | None = None,
 ) -> tuple[Timing, Timing]:
     """The contender's time and eager torch's. With an examiner, it may raise WrongResult."""
-    kind, eager = timing_kind(arena), Torch(arena)
+    kind, eager = timing_kind(arena), eager or Torch(arena)
     times: dict[Contender, list[float]] = {contender: [], eager: []}
     start = time.monotonic()
     for turn in range(effort.most + 1):
@@ -66,6 +70,7 @@ def race(
         for each in (eager, contender)[:: 1 if turn % 2 else -1]:
             if examiner and each is contender:
                 with arena.candidate_running(kind):
+                    each.once()
                     time_us, returned = arena.device.time(calls[each], each.all_streams)
             else:
                 time_us, returned = arena.device.time(calls[each], contender.all_streams)
@@ -90,8 +95,9 @@ def time_each_launch(arena: Arena, kernels: Kernels) -> list[float]:
         arena.fill(kind, fresh_seed())
         kernels.ready()
         with arena.candidate_running(kind):
+            kernels.once()
             kernels.clear()
-            runs.append([arena.device.time(launch)[0] for launch in kernels.program.launches])
+            runs.append([arena.device.time(part)[0] for part in kernels.program.parts])
     return [statistics.median(times) for times in zip(*runs, strict=True)]
 
 
@@ -107,10 +113,16 @@ def _is_enough(
     own = next(iter(times.values()))
     if len(own) < _FEWEST:
         return False
-    if (best and min(own) > _HOPELESS * best.high_us) or elapsed > 20 * effort.seconds + 1:
+    if (best and min(own) > _HOPELESS * best.high_us) or elapsed > 4 * effort.seconds + 1:
         return True
-    widths = ((t.high_us - t.low_us) / t.median_us for t in map(summarise, times.values()))
-    return len(own) >= effort.least and (elapsed > effort.seconds or max(widths) < effort.settled)
+    if len(own) < effort.least:
+        return False
+    timings = [summarise(each) for each in times.values()]
+    if elapsed > effort.seconds or (best and timings[0].low_us > _BEATEN * best.high_us):
+        return True
+    return all(
+        t.high_us - t.low_us < max(effort.settled * t.median_us, _RESOLUTION_US) for t in timings
+    )
 
 
 def _agree(arena: Arena, examiner: Examiner, got: Tensors, eager: Tensors) -> bool:

@@ -1,93 +1,96 @@
-"""One candidate's way through the arena: every kind of input, and then the clock."""
+"""One candidate's way through the arenas: every size and kind of input, and then the clock."""
 
-from contextlib import closing
+from contextlib import ExitStack
 
+from kerneltui.candidate import sizes
 from kerneltui.candidate.errors import CandidateError, KernelFault
-from kerneltui.judge import timing
+from kerneltui.candidate.plan import parse_plan
+from kerneltui.judge import bounds, clocking
 from kerneltui.judge.arena import Arena
+from kerneltui.judge.arenas import Arenas
 from kerneltui.judge.contenders import Contender, Kernels
-from kerneltui.judge.examiner import Examiner, StrayWrite, fresh_seed
+from kerneltui.judge.examiner import Examiner, StrayWrite
 from kerneltui.judge.messages import Goal, Job, KernelJob, Outcome
-from kerneltui.judge.solution import TRUSTED, Solution
-from kerneltui.problem.kinds import GIVEN
-from kerneltui.records.measurement import Measurement, Precision, Verdict
-from kerneltui.records.problem import PythonSource
+from kerneltui.judge.solution import Solution
+from kerneltui.records.measurement import Measurement, Precision, Trial, Verdict
 
 _SHARED_CARD = "another process is using the card, so the times may be too long"
 _PAPER = "checked only by allclose at 1e-2, which wrong kernels can pass"
+_TOO_LOOSE = "on every kind of input, torch's own error is too large to judge by"
 
 
-def judge(arena: Arena, job: Job, goal: Goal) -> Outcome:
-    try:
+def judge(arenas: Arenas, job: Job, goal: Goal) -> Outcome:
+    with ExitStack() as loaded:
+        run = _TrialRun(arenas, job, loaded)
+        try:
+            measurement, tainted = run.verdict(goal), False
+        except CandidateError as error:
+            measurement = Measurement(verdict=error.verdict, reason=error.reason, line=error.line)
+            tainted = run.first is None or isinstance(error, StrayWrite | KernelFault)
+        return Outcome(run.annotated(measurement), tainted or not isinstance(job, KernelJob))
+
+
+class _TrialRun:
+    def __init__(self, arenas: Arenas, job: Job, loaded: ExitStack) -> None:
+        self._arenas, self._job, self._loaded = arenas, job, loaded
+        self.first: Contender | None = None  # at the first size that is tried
+        self._trials: list[list[Trial]] = []  # each examiner's own, which it goes on filling
+        self._reached: list[Precision] = []
+
+    def verdict(self, goal: Goal) -> Measurement:
+        arenas, timed = self._arenas, self._arenas.timed
+        examiners = [self._examined(arena, goal) for arena in timed]
+        for size in () if goal.probe else self._untimed_sizes():
+            self._examined(arenas.at(size), goal)
+        if not goal.probe and all(trial.skipped for trials in self._trials for trial in trials):
+            return Measurement(verdict=Verdict.UNJUDGED, reason=_TOO_LOOSE)
+        measurement = clocking.measure(examiners, goal)
+        reached = max(*self._reached, *(each.reached for each in examiners), key=bounds.laxness)
+        warnings = [_SHARED_CARD] if arenas.top.device.is_shared() else []
+        warnings += [_PAPER] if reached is Precision.PAPER else []
+        return measurement.model_copy(
+            update={"reached": reached, "warnings": (*measurement.warnings, *warnings)}
+        )
+
+    def annotated(self, measurement: Measurement) -> Measurement:
+        trials = [trial for own in self._trials for trial in own]
+        update: dict[str, object] = {"trials": tuple(trials)}
+        if isinstance(self.first, Solution):
+            update["warnings"] = (*measurement.warnings, *self.first.warnings)
+        elif isinstance(self.first, Kernels) and not self._arenas.dynamic:
+            update["launches"] = measurement.launches or tuple(self.first.program.reports)
+        return measurement.model_copy(update=update)
+
+    def _examined(self, arena: Arena, goal: Goal) -> Examiner:
+        dynamic = self._arenas.dynamic
+        with sizes.at_size(dynamic, arena.size):
+            examiner = Examiner(arena, self._contender(arena))
+            self._trials.append(examiner.trials)
+            if not goal.probe:
+                # Between the ends a kernel goes wrong by its indexing, which a few kinds show.
+                is_main = not dynamic or arena.size in (dynamic.low, dynamic.high, *dynamic.timed)
+                examiner.try_kinds(every=is_main)
+        self._reached.append(examiner.reached)
+        return examiner
+
+    def _contender(self, arena: Arena) -> Contender:
+        if not isinstance(self._job, KernelJob):
+            solution = Solution(arena, self._job)
+            self.first = self.first or solution
+            solution.warm_up()
+            return solution
+        if isinstance(self.first, Kernels):
+            return Kernels(arena, self._job, self.first.program)
+        self.first = kernels = Kernels(arena, self._job)
+        self._loaded.callback(kernels.program.close)
+        return kernels
+
+    def _untimed_sizes(self) -> list[int]:
+        dynamic, job, top = self._arenas.dynamic, self._job, self._arenas.top
+        if not dynamic:
+            return []
+        found = {*sizes.usual_sizes(dynamic), *sizes.random_sizes(dynamic)}
         if isinstance(job, KernelJob):
-            return _judge_kernels(arena, job, goal)
-        return _judge_solution(arena, job, goal)
-    except CandidateError as error:
-        return Outcome(
-            Measurement(verdict=error.verdict, reason=error.reason, line=error.line), True
-        )
-
-
-def _judge_kernels(arena: Arena, job: KernelJob, goal: Goal) -> Outcome:
-    kernels = Kernels(arena, job)
-    with closing(kernels.program):
-        outcome = _judge(arena, kernels, goal)
-        reports, measurement = list(kernels.program.reports), outcome.measurement
-        if measurement.timing and not goal.probe:
-            several = len(reports) > 1
-            times = timing.time_each_launch(arena, kernels) if several else [measurement.time_us]
-            reports = [
-                r.model_copy(update={"time_us": t}) for r, t in zip(reports, times, strict=False)
-            ]
-    return Outcome(measurement.model_copy(update={"launches": tuple(reports)}), outcome.tainted)
-
-
-def _judge_solution(arena: Arena, source: PythonSource, goal: Goal) -> Outcome:
-    solution = Solution(arena, source)
-    arena.fill(GIVEN, fresh_seed())
-    solution.warm_up()
-    measurement = _judge(arena, solution, goal).measurement
-    warnings = [*measurement.warnings, TRUSTED]
-    if solution.unmatched:
-        warnings.append(f"ModelNew has no tensor that follows {', '.join(solution.unmatched[:5])}")
-    return Outcome(measurement.model_copy(update={"warnings": tuple(warnings)}), tainted=True)
-
-
-def _judge(arena: Arena, contender: Contender, goal: Goal) -> Outcome:
-    examiner = Examiner(arena, contender)
-    try:
-        if not goal.probe:
-            examiner.try_every_kind()
-            if all(trial.skipped for trial in examiner.trials):
-                reason = "on every kind of input, torch's own error is too large to judge by"
-                trials = tuple(examiner.trials)
-                return Outcome(Measurement(verdict=Verdict.UNJUDGED, reason=reason, trials=trials))
-        return Outcome(_timed(arena, contender, examiner, goal))
-    except CandidateError as error:
-        failure = Measurement(
-            verdict=error.verdict, reason=error.reason, trials=tuple(examiner.trials)
-        )
-        return Outcome(failure, tainted=isinstance(error, StrayWrite | KernelFault))
-
-
-def _timed(arena: Arena, contender: Contender, examiner: Examiner, goal: Goal) -> Measurement:
-    is_emulated = arena.device.card.emulated
-    effort = timing.PROBE if goal.probe else timing.EMULATED if is_emulated else timing.USUAL
-    own, eager = timing.race(arena, contender, effort, examiner, goal.best)
-    # The fastest of many readings tends to be a lucky one, so a challenger's first is discarded.
-    retimed = bool(goal.best and not goal.probe and own.median_us < goal.best.median_us)
-    if retimed:
-        own, eager = timing.race(
-            arena, contender, effort if is_emulated else timing.CAREFUL, examiner
-        )
-    warnings = [_SHARED_CARD] if arena.device.is_shared() else []
-    return Measurement(
-        verdict=Verdict.OK,
-        reached=examiner.reached,
-        trials=tuple(examiner.trials),
-        timing=own,
-        retimed=retimed,
-        # Beside emulated kernels torch's time wanders, which would scramble their percentages.
-        baselines_us={} if is_emulated else {"eager": eager.median_us},
-        warnings=(*warnings, *([_PAPER] if examiner.reached is Precision.PAPER else [])),
-    )
+            plan = parse_plan(job.source)
+            found.update(sizes.switching_sizes(plan, job.tuned, top.info, top.device.card))
+        return sorted(found.difference(dynamic.timed))

@@ -3,9 +3,10 @@
 import ast
 from collections.abc import Iterator
 
+from kerneltui.problem.dynamic import ending_at
+from kerneltui.problem.literals import stated
 from kerneltui.problem.source import parse_python
-from kerneltui.records.errors import UserError
-from kerneltui.records.problem import PythonSource
+from kerneltui.records.problem import ProblemSource, PythonSource
 
 
 def constants(source: PythonSource) -> list[str]:
@@ -15,16 +16,16 @@ def constants(source: PythonSource) -> list[str]:
 
 def emulator_shapes(source: PythonSource) -> dict[str, str]:
     """The file's `EMULATOR_SHAPES`, in the form of `--set`."""
-    for statement in parse_python(source.text, source.main).body:
-        match statement:
-            case ast.Assign(targets=[ast.Name(id="EMULATOR_SHAPES")], value=value):
-                try:
-                    return {name: repr(size) for name, size in ast.literal_eval(value).items()}
-                except (ValueError, AttributeError) as error:
-                    raise UserError(
-                        f'{source.main}: EMULATOR_SHAPES must be a literal such as {{"rows": 8}}.'
-                    ) from error
-    return {}
+    tree = parse_python(source.text, source.main)
+    shapes = stated(tree, source.main, "EMULATOR_SHAPES", dict[str, object], '{"rows": 8}')
+    return {name: repr(size) for name, size in (shapes or {}).items()}
+
+
+def for_emulator(problem: ProblemSource) -> ProblemSource:
+    overrides, dynamic = emulator_shapes(problem) | problem.overrides, problem.dynamic
+    if dynamic and (high := overrides.pop(dynamic.name, "")).isdigit():
+        dynamic = ending_at(dynamic, int(high))
+    return problem.model_copy(update={"overrides": overrides, "dynamic": dynamic})
 
 
 def assigned(node: ast.AST, source: PythonSource | None = None) -> Iterator[str]:

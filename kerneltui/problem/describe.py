@@ -5,6 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from kerneltui.problem.extents import with_extents
 from kerneltui.problem.instance import CPU, Instance, Problem, named_outputs
 from kerneltui.problem.load import blamed_on
 from kerneltui.problem.tracing import Trace, WholeLayers, storage_of
@@ -16,6 +17,8 @@ _NEEDS_VALUES = ("meta", "data-dependent", "data dependent", "data-independent",
 
 
 def describe(source: ProblemSource) -> ProblemInfo:
+    if source.dynamic:
+        return with_extents(source.dynamic, lambda size: describe(source.at(size)))
     try:
         return _trace(Problem(source, _META))
     except UserError as error:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from kerneltui.problem.instance import Problem
+from kerneltui.problem.instance import BUILD_SEED, Problem
 from kerneltui.problem.kinds import BUILT_IN, EDGES, GIVEN, SELECTING_OPS, TINY, Kind
 from kerneltui.problem.load import blamed_on
 from kerneltui.problem.placement import seed_everything
@@ -21,6 +21,7 @@ from kerneltui.records.problem import ProblemInfo
 Domain = Literal["positive", "between 0 and 1", "between -1 and 1", "as given"]
 PARAMETERS = "the parameters"
 MOST_DRAWS = 8  # of one kind
+_OTHER_BUILDS = 2
 
 
 class Inputs:
@@ -34,6 +35,7 @@ class Inputs:
         first, second = self._make(None, 1), self._make(None, 2)
         self.structures = {name: find_structure(first[name], second[name]) for name in first}
         self.structures |= {name: self._state_structure(name) for name in self.as_built}
+        self._tables = self._random_tables()
         self.varies = any(not _same(first[name], second[name]) for name in first)
         del second
         if not all(map(_same, first.values(), self._make(None, 1).values())):
@@ -58,7 +60,8 @@ class Inputs:
     def fill_parameters(self, data: Mapping[str, Tensor], kind: Kind, seed: int) -> None:
         seed_everything(seed)
         domain = self.domains.get(PARAMETERS)
-        for name, built in self.as_built.items():
+        tables = {} if kind is GIVEN else self._tables[seed % len(self._tables)]
+        for name, built in (self.as_built | tables).items():
             tensor, structure = data[name], self.structures[name]
             if kind is GIVEN or structure.as_given or domain == "as given":
                 tensor.copy_(built)
@@ -77,6 +80,13 @@ class Inputs:
                 tensor.normal_(mean, deviation)
             self._constrain(tensor, domain, structure)
 
+    def keep_structures_of(self, larger: "Inputs") -> None:
+        """Where a tensor is too small to show its structure, only the problem can make it."""
+        for tensor in self._info.inputs:
+            known = larger.structures[tensor.name]
+            if known.name and known.name != self.structures[tensor.name].name:
+                self.structures[tensor.name] = Structure(known.name, as_given=True)
+
     def is_free(self, name: str) -> bool:
         return not self.structures[name].as_given and self.domains.get(name) != "as given"
 
@@ -85,6 +95,22 @@ class Inputs:
         """Whether any draw of any kind can give other inputs."""
         has_own = any(kind.maker for kind in self.kinds)
         return self.varies or has_own or any(self.is_free(t.name) for t in self._info.inputs)
+
+    def _random_tables(self) -> list[Tensors]:
+        """Packed weights and the like, which only the module can make, from other builds of it."""
+        names = [
+            n
+            for n, t in self.as_built.items()
+            if self.structures[n].as_given and not is_constant(t)
+        ]
+        builds = []
+        for seed in range(1, 1 + _OTHER_BUILDS) if names else ():
+            built = State(self._problem.build(seed=BUILD_SEED + seed)).tensors
+            if all(n in built and built[n].shape == self.as_built[n].shape for n in names):
+                builds.append(
+                    {name: built[name].detach().to(self._problem.device) for name in names}
+                )
+        return builds or [{}]
 
     def _state_structure(self, name: str) -> Structure:
         built = self.as_built[name]

@@ -81,7 +81,10 @@ class Problem:
                 return maker()
 
     def build(
-        self, model_class: Callable[..., Any] | None = None, author: PythonSource | None = None
+        self,
+        model_class: Callable[..., Any] | None = None,
+        author: PythonSource | None = None,
+        seed: int = BUILD_SEED,
     ) -> nn.Module:
         """The reference or, given its class and file, another solution."""
 
@@ -89,7 +92,7 @@ class Problem:
             arguments: Any = getattr(self.module, "get_init_inputs", list)() or []
             return (model_class or self.module.Model)(*arguments)
 
-        model = self.make(construct, BUILD_SEED, author)
+        model = self.make(construct, seed, author)
         if not isinstance(model, nn.Module):
             raise UserError(f"In {self.source.main}, the model must derive from torch.nn.Module.")
         if self.source.eval_mode:

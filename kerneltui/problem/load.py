@@ -35,7 +35,7 @@ def load_module(source: PythonSource, overrides: Mapping[str, str]) -> ModuleTyp
     module.__file__ = str(folder / source.main)
     vars(module)[_OVERRIDE] = lambda name: _override(name, overrides[name], vars(module))
     sys.modules[module.__name__] = module
-    sys.path.insert(0, str(folder))
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
     with blamed_on(source):
         exec(compile(tree, module.__file__, "exec", dont_inherit=True), vars(module))
     return module

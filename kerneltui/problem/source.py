@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from kerneltui.problem.dynamic import read_dynamic
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import decode, read_bytes
 from kerneltui.records.paths import bundled_kernels
@@ -29,12 +30,14 @@ def read_problem(
     """`dynamic` and `sizes` are as on the command line: "tokens=1..8192" and "1,64,8192"."""
     path = _locate(name_or_path)
     source = read_python(path)
+    fixed, tree = dict(map(split_assignment, overrides)), parse_python(source.text, source.main)
     return ProblemSource(
         main=source.main,
         files=source.files,
         name=path.resolve().parent.name if path.name == _PROBLEM_FILE else path.stem,
-        overrides=dict(map(split_assignment, overrides)),
+        overrides=fixed,
         eval_mode=eval_mode,
+        dynamic=read_dynamic(tree, source.main, fixed, dynamic, sizes),
     )
 
 

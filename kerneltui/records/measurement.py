@@ -71,6 +71,7 @@ class Setup(Record):
     launch_bound: bool = False  # eager torch takes longer to queue its work than the card to do it
     graph_baselines_us: dict[str, float] = {}  # if so, the baselines as CUDA graph replays
     sizes: tuple[SizeSetup, ...] = ()
+    by_card: dict[str, "Setup"] = {}  # in a pool: each card's own baselines, by `card_id`
 
 
 class Trial(Record):
@@ -146,6 +147,8 @@ class Measurement(Record):
     graph_us: float | None = None  # as a CUDA graph replay, if the problem is launch-bound
     graph_baselines_us: dict[str, float] = {}
     sizes: tuple[SizeResult, ...] = ()
+    card_id: str = ""  # which card of a pool ran it
+    by_card: dict[str, "Measurement"] = {}  # the user's baseline, on each card of a pool
 
     @property
     def time_us(self) -> float | None:

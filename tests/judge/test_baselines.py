@@ -23,5 +23,5 @@ def test_the_compiled_module_is_what_gets_timed(in_process, problem, monkeypatch
     findings = worker.vet(task, Findings(setup))
     worker.load_compiler("cpu")
     calls.clear()
-    assert worker.time_compiled(task, findings, "compile") > 0
+    assert worker.time_compiled(task, findings, "compile")[0].times["compile"] > 0
     assert len(calls) > baselines.timing.CAREFUL.least

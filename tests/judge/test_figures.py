@@ -1,10 +1,18 @@
 import pytest
 
+from kerneltui.judge.means import mean_timing
 from kerneltui.judge.nvidia_tools import read_profile
 from kerneltui.judge.roofline import floor_us, with_rates
 from kerneltui.judge.timing import summarise
 from kerneltui.records.card import ASSUMED_GPU, EMULATOR
-from kerneltui.records.measurement import Measurement, Precision, Setup, Verdict
+from kerneltui.records.measurement import (
+    Measurement,
+    Precision,
+    Setup,
+    SizeResult,
+    SizeSetup,
+    Verdict,
+)
 from kerneltui.records.problem import ProblemInfo
 
 RATES = {"fp32": 50.0, "tf32": 400.0, "fp16": 900.0, "bf16": 800.0}
@@ -56,3 +64,16 @@ def test_the_profilers_table_is_read_and_its_refusal_explained():
     )
     assert read_profile(table).counters == (("run", {"L2 hit rate": "48.2 %"}),)
     assert "administrators" in read_profile("==ERROR== ERR_NVGPUCTRPERM").unavailable
+
+
+def test_each_size_has_its_own_rates_and_floor():
+    sizes = [SizeSetup(size=n, bytes=3 * 10**6 * n, flops=0, floor_us=n) for n in (1, 100)]
+    setup = Setup(
+        key="", card=CARD, problem=work(), precision=Precision.FP32, floor_us=10, sizes=sizes
+    )
+    results = [SizeResult(size=n, timing=summarise([t])) for n, t in ((1, 20), (100, 80))]
+    timing = mean_timing([result.timing for result in results])
+    result = with_rates(Measurement(verdict=Verdict.OK, timing=timing, sizes=results), setup)
+    assert [size.floor_share for size in result.sizes] == pytest.approx([0.05, 1.25])
+    assert (result.time_us, result.floor_share) == pytest.approx((40, 0.25))
+    assert result.under_floor and "100.0 µs" in result.warnings[0]

@@ -113,3 +113,29 @@ async def test_a_stranger_on_the_card_is_reported(problem):
             result = await judge.measure(RIGHT)
         stranger.communicate(b"\n")
     assert any("another process" in warning for warning in result.warnings)
+
+
+async def test_a_launch_bound_problem_is_also_timed_as_graph_replays(problem, solution):
+    chain = problem("x.add_(1); " + "x = x + 0; " * 30 + "2 * x")
+    in_place = COPY.replace("const volatile ", "") % "out[i] = 2 * (x[i] += 1);"
+    waits = solution("x.add_(1); x * (2 + 0 * x[0, 0].item())")
+    async with Judge(chain, "cuda") as judge:
+        setup = await judge.baselines(CompileMode.DEFAULT)
+        result = await judge.measure(in_place)
+        uncaptured = await judge.measure_solution(waits)
+        hidden = await judge.measure_solution(
+            solution("x.add_(1); torch.cuda.synchronize(); 2 * x")
+        )
+    assert setup.launch_bound
+    assert set(result.graph_baselines_us) == {"eager", "compile"}, setup.notes
+    assert 0 < result.graph_us < result.graph_baselines_us["eager"]
+    for mine in (uncaptured, hidden):
+        assert (mine.verdict, mine.graph_us) == ("ok", None), mine.reason
+        assert any("CUDA graph" in warning for warning in mine.warnings)
+
+
+async def test_a_large_problem_is_not_launch_bound(problem):
+    async with Judge(problem("2 * x", "torch.rand(1 << 27)"), "cuda") as judge:
+        result = await judge.measure(RIGHT)
+        assert not (await judge.prepare()).launch_bound
+    assert (result.verdict, result.graph_us) == ("ok", None)

@@ -1,0 +1,44 @@
+"""A problem's arenas: one, or one for each size of a dynamic problem."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from kerneltui.device.base import Device
+from kerneltui.judge.arena import Arena
+from kerneltui.judge.messages import Findings, Phase, Task
+from kerneltui.problem.describe import describe
+
+_COUNTS = {"bytes", "flops", "longest_reduction"}
+
+
+class Arenas:
+    """The largest and the timed ones are kept. Any other lasts as long as its check."""
+
+    def __init__(
+        self, task: Task, findings: Findings, device: Device, announce: Callable[[Phase], None]
+    ) -> None:
+        self._problem = problem = task.problem
+        self.dynamic = dynamic = problem.dynamic
+        if dynamic:
+            task = replace(task, problem=problem.at(dynamic.high))
+        size = dynamic.high if dynamic else None
+        self.top = Arena(task, findings, device, announce, findings.setup.problem, size)
+        self._kept = {size: self.top}
+
+    @property
+    def timed(self) -> list[Arena]:
+        return [self.at(size) for size in self.dynamic.timed] if self.dynamic else [self.top]
+
+    def at(self, size: int) -> Arena:
+        if size in self._kept:
+            return self._kept[size]
+        assert self.dynamic
+        top, problem = self.top, self._problem.at(size)
+        top.announce(Phase(f"tracing the problem with {self.dynamic.name}={size}"))
+        info = top.info.at(size).model_copy(update=describe(problem).model_dump(include=_COUNTS))
+        task = replace(top.task, problem=problem)
+        arena = Arena(task, top.findings, top.device, top.announce, info, size)
+        arena.inputs.keep_structures_of(top.inputs)
+        if size in self.dynamic.timed:
+            self._kept[size] = arena
+        return arena

@@ -1,0 +1,115 @@
+"""All the times of a candidate that has passed its checks, at each timed size."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kerneltui.candidate.sizes import at_size
+from kerneltui.judge import graphs, timing
+from kerneltui.judge.contenders import Kernels
+from kerneltui.judge.examiner import Examiner, WrongResult
+from kerneltui.judge.means import mean, mean_timing, means
+from kerneltui.judge.messages import Goal
+from kerneltui.records.measurement import (
+    LaunchReport,
+    Measurement,
+    Precision,
+    SizeResult,
+    Timing,
+    Verdict,
+)
+
+_NO_GRAPH = "it has no time as a CUDA graph, because its work cannot be captured in one"
+
+
+def measure(examiners: Sequence[Examiner], goal: Goal) -> Measurement:
+    """One examiner for each timed size, smallest first. Raises WrongResult."""
+    arena = examiners[0].arena
+    is_emulated, is_dynamic = arena.device.card.emulated, arena.size is not None
+    effort = timing.PROBE if goal.probe else timing.EMULATED if is_emulated else timing.USUAL
+    results = _raced(examiners, effort, None if is_dynamic else goal.best)
+    # The fastest of many readings tends to be a lucky one, so a challenger's first is discarded.
+    own = mean_timing([result.timing for result in results])
+    retimed = bool(goal.best and not goal.probe and own.median_us < goal.best.median_us)
+    if retimed:
+        results = _raced(examiners, effort if is_emulated else timing.CAREFUL, None)
+    launches: tuple[LaunchReport, ...] = ()
+    warnings = []
+    if not goal.probe:
+        launches = _timed_launches(examiners, results)
+        for place, examiner in enumerate(examiners):
+            if examiner.arena.figures.launch_bound:
+                results[place] = _with_replay(examiner, results[place], len(examiners))
+                warnings += [] if results[place].graph_us else [_NO_GRAPH]
+    once_us = sum(launch.time_us or 0 for launch in launches if launch.once) or None
+    if once_us and arena.findings.setup.precision is Precision.PAPER:
+        results = [r.model_copy(update={"timing": _later(r.timing, once_us)}) for r in results]
+    return Measurement(
+        verdict=Verdict.OK,
+        timing=mean_timing([result.timing for result in results]),
+        retimed=retimed,
+        baselines_us=means([result.baselines_us for result in results]),
+        once_us=once_us,
+        graph_us=mean(result.graph_us for result in results),
+        graph_baselines_us=means([result.graph_baselines_us for result in results]),
+        sizes=tuple(results) if is_dynamic else (),
+        launches=launches,
+        warnings=tuple(warnings[:1]),
+    )
+
+
+def _raced(
+    examiners: Sequence[Examiner], effort: timing.Effort, best: Timing | None
+) -> list[SizeResult]:
+    results = []
+    for examiner in examiners:
+        arena = examiner.arena
+        with at_size(arena.info.dynamic, arena.size):
+            own, eager = timing.race(
+                arena, examiner.contender, _shared(effort, len(examiners)), examiner, best
+            )
+        # Beside emulated kernels torch's time wanders, which would scramble their percentages.
+        baselines = {} if arena.device.card.emulated else {"eager": eager.median_us}
+        results.append(SizeResult(size=arena.size or 0, timing=own, baselines_us=baselines))
+    return results
+
+
+def _with_replay(examiner: Examiner, result: SizeResult, size_count: int) -> SizeResult:
+    arena = examiner.arena
+    try:
+        with at_size(arena.info.dynamic, arena.size):
+            times = graphs.race(examiner.contender, _shared(timing.REPLAYS, size_count), examiner)
+    except WrongResult as wrong:
+        if isinstance(examiner.contender, Kernels):
+            raise type(wrong)(f"as a CUDA graph, {wrong.reason}") from None
+        # A solution's launch on the default stream runs at the capture, and is not replayed.
+        examiner.forget_last_trial()
+        return result
+    if times is None:
+        return result
+    return result.model_copy(
+        update={"graph_us": times[0], "graph_baselines_us": {"eager": times[1]}}
+    )
+
+
+def _timed_launches(
+    examiners: Sequence[Examiner], results: Sequence[SizeResult]
+) -> tuple[LaunchReport, ...]:
+    """At the largest timed size."""
+    kernels, arena = examiners[-1].contender, examiners[-1].arena
+    if not isinstance(kernels, Kernels):
+        return ()
+    reports = kernels.program.reports
+    times = [results[-1].timing.median_us]
+    if len(reports) != 1:
+        with at_size(arena.info.dynamic, arena.size):
+            times = timing.time_each_launch(arena, kernels)
+    return tuple(r.model_copy(update={"time_us": t}) for r, t in zip(reports, times, strict=True))
+
+
+def _shared(effort: timing.Effort, size_count: int) -> timing.Effort:
+    return replace(effort, seconds=effort.seconds / size_count)
+
+
+def _later(own: Timing, by_us: float) -> Timing:
+    times = own.model_dump(exclude={"samples"})
+    return own.model_copy(update={name: time + by_us for name, time in times.items()})
