@@ -47,7 +47,7 @@ WORKBENCH = Mode(unattended=False, waits_for_mail=True, linger_s=FREE_DEVICE_AFT
 class Engine:
     """The caller holds the session's lease."""
 
-    def __init__(self, session: Session, mode: Mode, make_judge: JudgeFactory) -> None:
+    def __init__(self, session: Session, mode: Mode, make_judge: JudgeFactory = open_judge) -> None:
         self._session = session
         self._mode = mode
         self._live = Live(session.folder)
@@ -193,7 +193,7 @@ def run_engine(session: Session, mode: Mode) -> Status:
     """Run an engine on the main thread. Ctrl-C or a polite signal stops it with nothing lost."""
 
     async def run() -> Status:
-        engine = Engine(session, mode, open_judge)
+        engine = Engine(session, mode)
         signals = [signal.SIGINT, signal.SIGTERM]
         if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # else it is under nohup
             signals.append(signal.SIGHUP)
