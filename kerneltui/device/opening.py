@@ -4,7 +4,7 @@ import torch
 
 from kerneltui.device.base import Device
 from kerneltui.device.cpu import Emulator
-from kerneltui.device.select import has_driver, is_emulator
+from kerneltui.device.select import check_index, has_driver, is_emulator
 from kerneltui.records.errors import UserError
 
 
@@ -13,9 +13,8 @@ def open_device(name: str) -> Device:
         return Emulator()
     if cause := missing_gpu():
         raise UserError(f"There is no GPU for --device {name}: {cause}. --device cpu emulates one.")
-    index, count = int(name.partition(":")[2] or 0), torch.cuda.device_count()
-    if index >= count:
-        raise UserError(f"There is no {name}. The cards are cuda:0 to cuda:{count - 1}.")
+    index = int(name.partition(":")[2] or 0)
+    check_index(index, torch.cuda.device_count())
     from kerneltui.device.cuda import Gpu
 
     return Gpu(index)

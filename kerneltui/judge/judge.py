@@ -1,14 +1,14 @@
 """The judge: it compiles, checks and times candidates for one problem on one device."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Literal, Self, TypeVar
 
 from kerneltui.candidate.errors import CandidateError, NeedsGpu
 from kerneltui.device.select import check_spelling
 from kerneltui.judge import nvidia_tools, roofline
 from kerneltui.judge.compiler import Built, Compiled, Compiler
+from kerneltui.judge.lull import Lull
 from kerneltui.judge.means import with_baselines, with_setups_baselines
 from kerneltui.judge.messages import Findings, Goal, Job, Outcome, Task
 from kerneltui.judge.station import Station
@@ -64,9 +64,7 @@ class Judge:
         )
         self._card: Card | None = None
         self._findings: Findings | None = None
-        self._in_flight = 0
-        self._lull = asyncio.Event()
-        self._lull.set()
+        self._lull = Lull()
 
     async def __aenter__(self) -> Self:
         return self
@@ -112,7 +110,7 @@ class Judge:
 
     async def measure_solution(self, solution: PythonSource) -> Measurement:
         """A KernelBench solution, on the same inputs and clock."""
-        with self._busy():
+        with self._lull.busy():
             setup = await self.prepare()
             if setup.fault:
                 return _stamped(Measurement(verdict=setup.fault, reason=setup.reason), setup)
@@ -146,7 +144,7 @@ class Judge:
 
     async def run(self, built: Built, goal: Goal) -> Measurement:
         """The second half of `measure`, for a pool."""
-        with self._busy():
+        with self._lull.busy():
             await self.prepare()
             async with self._station.turn:
                 return await self._run_built(built, goal)
@@ -184,8 +182,7 @@ class Judge:
             try:
                 await worker.call("load_compiler", self._station.task.device)
                 for name in wanted:
-                    while self._in_flight:
-                        await self._lull.wait()
+                    await self._lull.wait()
                     async with self._station.turn:
                         readings = await worker.call(
                             "time_compiled", self._station.task, findings, name
@@ -246,7 +243,7 @@ class Judge:
         known: Mapping[str, Measurement] | None,
         on_stage: Callable[[Stage], None],
     ) -> Measurement:
-        with self._busy():
+        with self._lull.busy():
             setup = await self.prepare()
             on_stage("compiling")
             if isinstance(built := await self.build(source, tuned), Measurement):
@@ -271,17 +268,6 @@ class Judge:
         if outcome.tainted:
             await self._station.replace_worker()
         return outcome.measurement
-
-    @contextmanager
-    def _busy(self) -> Iterator[None]:
-        self._in_flight += 1
-        self._lull.clear()
-        try:
-            yield
-        finally:
-            self._in_flight -= 1
-            if not self._in_flight:
-                self._lull.set()
 
 
 def repeat_of(

@@ -1,9 +1,11 @@
 """What passes between the judge and its workers."""
 
+import asyncio
 import pickle
 import struct
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from kerneltui.device.base import Build
 from kerneltui.records.measurement import Measurement, Precision, Setup, Timing, TunedValues
@@ -15,6 +17,11 @@ HEADER = struct.Struct("<Q")  # the length of the pickle that follows
 def framed(message: object) -> bytes:
     body = pickle.dumps(message)
     return HEADER.pack(len(body)) + body
+
+
+async def read_message(reader: asyncio.StreamReader) -> Any:
+    (size,) = HEADER.unpack(await reader.readexactly(HEADER.size))
+    return pickle.loads(await reader.readexactly(size))
 
 
 @dataclass(frozen=True)

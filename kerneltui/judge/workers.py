@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import pickle
 import signal
 import socket
 import subprocess
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import kerneltui
-from kerneltui.judge.messages import HEADER, Phase, framed
+from kerneltui.judge.messages import Phase, framed, read_message
 from kerneltui.records.errors import UserError
 from kerneltui.records.text import without_secrets
 
@@ -44,7 +43,7 @@ class ForkServer:
             self._process = subprocess.Popen(
                 [*python_module("kerneltui.judge.fork_server"), module, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
-                env=_environment(),
+                env=worker_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=self._log,
@@ -119,7 +118,7 @@ class Worker:
         phase = Phase("starting")
         try:
             self._writer.write(framed((method, arguments)))
-            while isinstance(message := await asyncio.wait_for(self._next(), phase.seconds), Phase):
+            while isinstance(message := await self._next(phase.seconds), Phase):
                 phase = message
         except TimeoutError:
             await self.end()
@@ -143,9 +142,8 @@ class Worker:
                 self._writer.close()
         return self._exit_code
 
-    async def _next(self) -> Any:
-        (size,) = HEADER.unpack(await self._reader.readexactly(HEADER.size))
-        return pickle.loads(await self._reader.readexactly(size))
+    async def _next(self, seconds: float | None) -> Any:
+        return await asyncio.wait_for(read_message(self._reader), seconds)
 
 
 def python_module(name: str) -> list[str]:
@@ -153,7 +151,7 @@ def python_module(name: str) -> list[str]:
     return [sys.executable, "-P", "-m", name]
 
 
-def _environment() -> dict[str, str]:
+def worker_environment() -> dict[str, str]:
     environment = without_secrets(os.environ)
     package_root = Path(kerneltui.__file__).parent.parent
     if package_root.name not in ("site-packages", "dist-packages"):
