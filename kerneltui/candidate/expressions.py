@@ -7,6 +7,7 @@ import math
 import operator
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from kerneltui.candidate import limits
@@ -54,6 +55,14 @@ _TENSORS = (TensorInfo, Slice)
 _ALLOWED = "arithmetic, comparisons, cdiv, min, max, .shape[i], .size(i), .numel() and .dim()"
 
 
+@dataclass(frozen=True)
+class Found:
+    """What searches through one problem's names gave, so that a loop does not repeat them."""
+
+    lists: dict[str, tuple[Value, ...]] = field(default_factory=dict)
+    children: dict[str, bool] = field(default_factory=dict)
+
+
 class ExpressionError(Exception):
     pass
 
@@ -71,12 +80,14 @@ class UnknownName(ExpressionError):
         return f"there is no name {self.name}; there are {', '.join(near or [*self._names][:12])}"
 
 
-def evaluate(expression: Scalar | str | ast.expr, names: Mapping[str, Value]) -> Value:
+def evaluate(
+    expression: Scalar | str | ast.expr, names: Mapping[str, Value], found: Found | None = None
+) -> Value:
     if isinstance(expression, int | float):
         return _bounded(expression)
     try:
         tree = parse(expression) if isinstance(expression, str) else expression
-        return _Interpreter(names).value(tree)
+        return _Interpreter(names, found or Found()).value(tree)
     except (ArithmeticError, TypeError, ValueError) as error:
         raise ExpressionError(str(error).replace("<lambda>", "cdiv")) from None
 
@@ -124,8 +135,8 @@ def _bounded(number: object) -> Scalar:
 
 
 class _Interpreter:
-    def __init__(self, names: Mapping[str, Value]) -> None:
-        self._names = names
+    def __init__(self, names: Mapping[str, Value], found: Found) -> None:
+        self._names, self._found = names, found
 
     def value(self, node: ast.expr) -> Value:
         match node:
@@ -217,12 +228,17 @@ class _Interpreter:
     def _subscripted(self, owner: str, index: ast.expr) -> str:
         if isinstance(index, ast.Constant) and isinstance(index.value, str):
             attribute = f"{owner}.{index.value}"  # as a ModuleDict's children are listed
-            parts = (f"{attribute}.", f"{attribute}[")
-            is_listed = any(name == attribute or name.startswith(parts) for name in self._names)
-            return attribute if is_listed else f"{owner}[{index.value!r}]"
+            return attribute if self._is_child(attribute) else f"{owner}[{index.value!r}]"
         if (key := self._number(index)) >= 0:
             return f"{owner}[{key!r}]"
         raise ExpressionError(f"count the items of {owner} from 0")
+
+    def _is_child(self, path: str) -> bool:
+        if path not in self._found.children:
+            parts = (f"{path}.", f"{path}[")
+            is_listed = path in self._names or any(name.startswith(parts) for name in self._names)
+            self._found.children[path] = is_listed
+        return self._found.children[path]
 
     def _slice(self, whole: Slice, index: ast.expr, owner: ast.expr) -> Slice:
         shape, offset = whole.shape, whole.offset
@@ -247,12 +263,14 @@ class _Interpreter:
     def _named(self, place: Value | str) -> Value:
         if not isinstance(place, str):
             return place
-        items: list[Value] = []
-        while f"{place}[{len(items)}]" in self._names:
-            items.append(self._names[f"{place}[{len(items)}]"])
-        if items:
-            return tuple(items)
-        raise UnknownName(place, self._names)
+        if place not in self._found.lists:
+            items: list[Value] = []
+            while f"{place}[{len(items)}]" in self._names:
+                items.append(self._names[f"{place}[{len(items)}]"])
+            if not items:
+                raise UnknownName(place, self._names)
+            self._found.lists[place] = tuple(items)
+        return self._found.lists[place]
 
     def _forbidden(self, node: ast.expr) -> ExpressionError:
         return ExpressionError(f"{ast.unparse(node)} is not allowed; only {_ALLOWED} are")

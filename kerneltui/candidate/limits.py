@@ -2,6 +2,8 @@
 
 SOURCE_BYTES = 256 * 1024
 PLAN_BYTES = 32 * 1024
+DOTS_IN_A_LINE = 500  # TOML's reader takes memory with the square of a dotted key's parts
+AXES = 32
 LAUNCHES = 256
 REPEATS = 16_384  # launches in one call, with each repeat of a loop counted
 UNROLLED_CHARACTERS = 1_000_000  # of the expressions that loops evaluate again and again

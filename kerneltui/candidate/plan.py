@@ -29,6 +29,7 @@ def _listed(value: object) -> object:
 
 
 Expressions = Annotated[list[Expression], BeforeValidator(_listed)]
+Axes = Annotated[Expressions, Field(max_length=limits.AXES)]
 Dimensions = Annotated[Expressions, Field(min_length=1, max_length=3)]
 
 
@@ -38,15 +39,15 @@ class _Table(BaseModel):
 
 class ScratchPlan(_Table):
     dtype: str
-    shape: Expressions
+    shape: Axes
 
 
 class TensorMapPlan(_Table):
     tensor: str
-    box: Expressions
+    box: Axes
     swizzle: Expression = 0
-    shape: Expressions | None = None
-    strides: Expressions | None = None
+    shape: Axes | None = None
+    strides: Axes | None = None
     offset: Expression = 0
     dtype: str | None = None
 
@@ -132,12 +133,16 @@ def _plan_text(source: str) -> str:
 
 
 def _parse_toml(text: str) -> dict[str, Any]:
+    for line, written in enumerate(text.split("\n"), 1):
+        if written.count(".") > limits.DOTS_IN_A_LINE:
+            limit = f"more than the limit of {limits.DOTS_IN_A_LINE} dots"
+            raise PlanError(f"line {line}: it has {limit}; break it into several", line)
     try:
         return tomllib.loads(text)
     except RecursionError:
         raise PlanError("the plan's lists or tables are nested too deeply") from None
     except ValueError as error:
-        place = re.search(r"at line (\d+)", str(error))
+        place = re.search(r"at line (\d+), column \d+\)$", str(error))
         line = int(place[1]) if place else text.rstrip().count("\n") + 1
         written = text.split("\n")[line - 1].strip()[:200]
         raise PlanError(f"line {line}: the plan is not TOML: {error}: {written}", line) from None

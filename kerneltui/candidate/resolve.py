@@ -1,14 +1,13 @@
 """A plan applied to one problem, one card and one point of its tuning space."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 from kerneltui.candidate.errors import PlanError
-from kerneltui.candidate.expressions import ExpressionError, evaluate
-from kerneltui.candidate.names import Value, problem_names
+from kerneltui.candidate.names import problem_names
 from kerneltui.candidate.once import kept_scratch
 from kerneltui.candidate.plan import Plan
 from kerneltui.candidate.scope import Scope
+from kerneltui.candidate.size_reads import from_the_end
 from kerneltui.candidate.steps import Dim3 as Dim3
 from kerneltui.candidate.steps import Step, resolve_steps
 from kerneltui.candidate.steps import dim3 as dim3
@@ -42,14 +41,16 @@ class Resolved:
 
 
 def resolve(plan: Plan, tuned: TunedValues, info: ProblemInfo, card: Card) -> Resolved:
-    following = {name: frozenset(t.extents) for name, t in info.tensors.items() if t.extents}
+    following = {
+        t.name: from_the_end(t.extents, len(t.shape)) for t in info.tensors.values() if t.extents
+    }
     scope = Scope(plan, problem_names(info, card), following)
     macros = _declare_macros(scope, tuned)
     scratch = tuple(_declare_scratch(scope, name) for name in plan.scratch)
     for name, entry in plan.tensor_map.items():
         view = resolve_tensor_map(scope, name, entry)
         if follows_size(scope, view, entry):
-            following[name] = frozenset(range(len(view.shape)))
+            following[name] = frozenset(range(-len(view.shape), 0))
         scope.declare(("tensor_map", name), view)
     steps = resolve_steps(scope, card)
     kept = kept_scratch(scope, steps, info)
@@ -88,9 +89,7 @@ def _declare_macros(scope: Scope, tuned: TunedValues) -> dict[str, Scalar]:
 def _check_requirements(scope: Scope, so_far: bool) -> None:
     for place, requirement in enumerate(scope.plan.requires):
         if so_far:
-            holds: Value = True
-            with suppress(ExpressionError):
-                holds = evaluate(requirement, scope.names)
+            holds = scope.value_if_any(requirement, otherwise=True)
         else:
             holds = scope.value(("requires", place), requirement)
         if not holds:
@@ -101,8 +100,8 @@ def _declare_scratch(scope: Scope, name: str) -> TensorInfo:
     key, entry = ("scratch", name), scope.plan.scratch[name]
     shape = scope.counts((*key, "shape"), entry.shape)
     tensor = TensorInfo(name=name, shape=shape, dtype=scope.dtype((*key, "dtype"), entry.dtype))
-    if axes := frozenset(axis for axis, side in enumerate(entry.shape) if scope.size_read(side)):
-        scope.following[name] = axes
+    if axes := [axis for axis, side in enumerate(entry.shape) if scope.size_read(side)]:
+        scope.following[name] = from_the_end(axes, len(shape))
     scope.declare(key, tensor)
     return tensor
 

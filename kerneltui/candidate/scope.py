@@ -1,10 +1,11 @@
 """Evaluating a plan's keys, with each fault traced to its key and line."""
 
+import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from kerneltui.candidate.errors import PlanError
-from kerneltui.candidate.expressions import ExpressionError, UnknownName, evaluate
+from kerneltui.candidate.expressions import ExpressionError, Found, UnknownName, evaluate
 from kerneltui.candidate.names import CAPACITIES, Slice, Value, as_slice
 from kerneltui.candidate.plan import Expression, Key, Plan
 from kerneltui.candidate.size_reads import Following, size_read
@@ -19,6 +20,7 @@ class Scope:
     names: dict[str, Value]
     following: Following = field(default_factory=dict)
     variable: str = ""  # of the loop that is being unrolled
+    found: Found = field(default_factory=Found, repr=False)
 
     def declare(self, key: Key, value: Value) -> None:
         if key[-1] in self.names or key[-1] in ("self", "out", *CAPACITIES):
@@ -45,7 +47,7 @@ class Scope:
 
     def size_read(self, expression: Expression) -> str | None:
         """The part of an expression that reads the dynamic size, if any does."""
-        return size_read(expression, self.names, self.following)
+        return size_read(expression, self.value_if_any, self.following)
 
     def refuse_size(self, key: Key, expression: Expression, why: str) -> None:
         if read := self.size_read(expression):
@@ -53,10 +55,16 @@ class Scope:
 
     def value(self, key: Key, expression: Expression) -> Value:
         try:
-            return evaluate(expression, self.names)
+            return evaluate(expression, self.names, self.found)
         except ExpressionError as error:
             cause = self._misplaced_variable(error) or error
             raise self.fault(key, f"= {_quoted(expression)}: {cause}") from None
+
+    def value_if_any(self, expression: Expression | ast.expr, otherwise: Value = None) -> Value:
+        try:
+            return evaluate(expression, self.names, self.found)
+        except ExpressionError:
+            return otherwise
 
     def scalar(self, key: Key, expression: Expression) -> Scalar:
         value = self.value(key, expression)

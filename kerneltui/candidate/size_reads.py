@@ -1,20 +1,24 @@
 """Finding where an expression reads the dynamic size, in any of its branches."""
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 
-from kerneltui.candidate.expressions import ExpressionError, evaluate, parse
-from kerneltui.candidate.names import Slice, Value
+from kerneltui.candidate.expressions import ExpressionError, parse
+from kerneltui.candidate.names import CAPACITIES, Slice, Value, as_slice
 from kerneltui.candidate.plan import Expression
 from kerneltui.records.problem import TensorInfo
 
 # By a tensor's or a tensor map's name, its axes that follow the dynamic size. Others are left out.
+# They count back from -1, and so hold for a slice too.
 Following = dict[str, frozenset[int]]
+Reader = Callable[[ast.expr], Value]  # gives None for what cannot be evaluated
 
 
-def size_read(
-    expression: Expression, names: Mapping[str, Value], following: Following
-) -> str | None:
+def from_the_end(axes: Iterable[int], rank: int) -> frozenset[int]:
+    return frozenset(axis - rank for axis in axes)
+
+
+def size_read(expression: Expression, value_of: Reader, following: Following) -> str | None:
     if not (following and isinstance(expression, str)):
         return None
     try:
@@ -22,7 +26,7 @@ def size_read(
     except ExpressionError:
         return None
     for read, owner, axis in _reads(tree):
-        if _follows(owner, axis, names, following):
+        if _follows(owner, axis, value_of, following):
             return ast.unparse(read)
     return None
 
@@ -43,39 +47,20 @@ def _reads(node: ast.AST) -> Iterator[tuple[ast.AST, ast.expr, ast.expr | None]]
         ):
             yield node, owner, None
             parts = [owner]
-        case ast.Compare(left=left, comparators=others) if not any(map(_is_none, others)):
-            for side in (left, *others):  # tensors are compared by their shapes too
-                yield node, side, None
-            parts = [left, *others]
         case _:
             parts = list(ast.iter_child_nodes(node))
     for part in parts:
         yield from _reads(part)
 
 
-def _is_none(node: ast.expr) -> bool:
-    return isinstance(node, ast.Constant) and node.value is None
-
-
 def _follows(
-    owner: ast.expr, axis: ast.expr | None, names: Mapping[str, Value], following: Following
+    owner: ast.expr, axis: ast.expr | None, value_of: Reader, following: Following
 ) -> bool:
-    match _value(owner, names):
-        case TensorInfo(name=name, shape=shape):
-            indexed = 0
-        case Slice(tensor=name, shape=shape):
-            whole = names[name]
-            assert isinstance(whole, TensorInfo)
-            indexed = len(whole.shape) - len(shape)
-        case _:
-            return False
-    axes = {place - indexed for place in following.get(name, ()) if place >= indexed}
-    chosen = None if axis is None else _value(axis, names)
-    return bool(axes) and (not isinstance(chosen, int) or chosen % len(shape) in axes)
-
-
-def _value(node: ast.expr, names: Mapping[str, Value]) -> Value:
-    try:
-        return evaluate(node, names)
-    except ExpressionError:
-        return None  # in a branch that is not taken, or it fails again when it is evaluated
+    tensor = value_of(owner)
+    if not isinstance(tensor, TensorInfo | Slice):
+        # Not known yet, and so it could be any tensor; or else it fails if it is ever evaluated.
+        return any(isinstance(part, ast.Name) and part.id in CAPACITIES for part in ast.walk(owner))
+    rank = len(tensor.shape)
+    axes = [back for back in following.get(as_slice(tensor).tensor, ()) if back >= -rank]
+    chosen = None if axis is None else value_of(axis)
+    return bool(axes) and (not isinstance(chosen, int) or chosen % rank - rank in axes)

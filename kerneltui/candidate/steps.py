@@ -51,8 +51,7 @@ def resolve_steps(scope: Scope, card: Card) -> tuple[Step, ...]:
     """The launches that run. Nothing of the others is evaluated after what skips them."""
     steps, repeats, characters = [], 0, 0
     for index, launch in enumerate(scope.plan.launch):
-        key = ("launch", index)
-        if not (mentions(launch.when, launch.variable) or scope.value((*key, "when"), launch.when)):
+        if is_ruled_out(scope, index):
             continue
         loop = _loop(scope, index)
         count = loop.count if loop else 1
@@ -64,6 +63,14 @@ def resolve_steps(scope: Scope, card: Card) -> tuple[Step, ...]:
             flags = (launch.cooperative, launch.once, launch.overlap)
             steps.append(Step(index, launch.kernel, block, shared, *flags, loop))
     return tuple(steps)
+
+
+def is_ruled_out(scope: Scope, index: int) -> bool:
+    """Whether a launch's `when` is false, whatever its loop's variable."""
+    launch = scope.plan.launch[index]
+    if mentions(launch.when, launch.variable):
+        return False
+    return not scope.scalar(("launch", index, "when"), launch.when)
 
 
 def running_turns(scope: Scope, index: int, count: int) -> Iterator[tuple[int, Scope, Dim3]]:
@@ -78,7 +85,7 @@ def running_turns(scope: Scope, index: int, count: int) -> Iterator[tuple[int, S
     varying = [place for place, side in enumerate(sides) if mentions(side, launch.variable)]
     grid: list[int] = []
     for turn, inner in scope.turns(index, count):
-        if when_varies and not inner.value((*key, "when"), launch.when):
+        if when_varies and not inner.scalar((*key, "when"), launch.when):
             continue
         grid = grid or list(inner.counts((*key, "grid"), sides))
         for place in varying:

@@ -1,6 +1,6 @@
 import pytest
 
-from kerneltui.records.problem import ProblemInfo, TensorInfo
+from kerneltui.records.problem import Dynamic, Extent, ProblemInfo, TensorInfo
 
 
 @pytest.fixture(scope="session")
@@ -22,4 +22,20 @@ def info():
         aliases={"self.tied": "self.net[0].weight"},
         bytes=0,
         flops=0,
+    )
+
+
+@pytest.fixture(scope="session")
+def dynamic_info():
+    def tensor(name, *shape, **fields):
+        return TensorInfo(name=name, shape=shape, dtype="float32", **fields)
+
+    return ProblemInfo(
+        inputs=(tensor("x", 64, 32, extents={0: Extent()}), tensor("bias", 32)),
+        outputs=(tensor("out", 2, 65, extents={1: Extent(offset=1)}),),
+        parameters=tuple(tensor(f"self.layers[{n}].weight", 4, 32) for n in range(3)),
+        scalars={"self.eps": 1e-5},
+        bytes=0,
+        flops=0,
+        dynamic=Dynamic(name="tokens", low=1, high=64, timed=(1, 64)),
     )

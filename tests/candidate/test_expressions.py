@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kerneltui.candidate.expressions import ExpressionError, evaluate
-from kerneltui.candidate.names import problem_names
+from kerneltui.candidate.names import Slice, problem_names
 from kerneltui.records.card import ASSUMED_GPU
 
 
@@ -33,6 +33,11 @@ def names(info):
         ("-self.eps", -1e-5),
         ("self['net'][0]['bias'] is None", True),
         (" 1 +\n 2", 3),
+        ("x[2]", Slice("x", "float32", (128,), 1024)),
+        ("h[5][3]", Slice("h", "float16", (), 1286)),
+        ("h[5, 3]", Slice("h", "float16", (), 1286)),
+        ("self.tied[1]", Slice("self.net[0].weight", "float32", (), 4)),
+        ("x[1].numel() + x[1].shape[0] + x[1].dim()", 257),
     ],
 )
 def test_values(names, expression, value):
@@ -50,6 +55,12 @@ def test_values(names, expression, value):
         ("(1,) * 10**9", "not a number"),
         ("x + 1", "use .numel()"),
         ("self.eps[0]", "cannot be indexed"),
+        ("x[6]", "x has no item 6: its shape is [6, 128]"),
+        ("x[-1]", "count from 0"),
+        ("x[0.5]", "no item 0.5"),
+        ("x[0, 0, 0]", "no item 0"),
+        ("x[1:]", "no `:`"),
+        ("x[0] + 1", "use .numel()"),
         ("x.shape[2]", "no axis 2"),
         ("self.net[0].wieght", "self.net[0].weight"),
         ("self.net.0.weight", "self.net[0].weight"),
@@ -71,6 +82,7 @@ def test_refusals_name_the_cause(names, expression, cause):
 
 PIECES = [*"()[],.+-*/%<>~0123456789 ", "x", "shape", "size", "numel", "self", "stride", "cdiv"]
 PIECES += ["**", "<<", " if ", " else ", " in ", " not ", "None", "min", "1e999", "'a'", "\0"]
+PIECES += ["x[", "[1]", "[-1]", ":", ".shape", ".size(", ".numel()", "net", "\ud800", "*x"]
 
 
 @settings(derandomize=True, max_examples=400, deadline=None)
@@ -81,4 +93,4 @@ def test_any_text_gives_a_plain_value_or_a_clear_error(names, text):
     except ExpressionError as error:
         assert str(error)
     else:
-        assert isinstance(value, int | float | tuple | None) or value in names.values()
+        assert isinstance(value, int | float | tuple | Slice | None) or value in names.values()

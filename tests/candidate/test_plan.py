@@ -97,6 +97,9 @@ def tensor_map(keys):
         (tensor_map("box = [1, 4], offset = 4"), 4, "past the end of x"),
         ("[tune]\n" + "".join(f"T{n} = [1, 2]\n" for n in range(21)) + LAUNCH, 3, "limit"),
         (LAUNCH * 257, 3, "256"),
+        ("a." * 501 + "b = 1\n" + LAUNCH, 3, "500 dots"),
+        (f"[scratch]\ns = {{ dtype = 'int', shape = {[1] * 33} }}\n{LAUNCH}", 4, "at most 32"),
+        ('["at line 99"]\n["at line 99"]\n', 4, "not TOML"),
     ],
     ids=lambda value: value[-30:] if isinstance(value, str) else "",
 )
