@@ -1,0 +1,66 @@
+"""The places where a pool can have a judge, and those that this machine's cards give."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from typing import Any, Protocol
+
+from kerneltui.judge.compiler import Compiler
+from kerneltui.judge.judge import Judge
+from kerneltui.judge.messages import Task
+
+
+class SeatLost(Exception):
+    """The judge is gone, with all that it was doing. Its seat can be opened again."""
+
+
+class Seat(Protocol):
+    name: str  # of its card; both of these are known once it is open
+    software: str  # what must be the same on two machines for their times to be compared
+
+    async def open(self) -> None: ...
+
+    async def call(self, method: str, *arguments: object) -> Any:
+        """A method of its `Judge`."""
+
+    async def lost(self) -> None:
+        """Returns when its judge is gone."""
+
+    async def close(self) -> None: ...
+
+
+Seats = AbstractAsyncContextManager[Sequence[Seat]]
+
+
+class LocalSeat:
+    """A judge in this process. It cannot be lost, since it replaces its own workers."""
+
+    software = ""
+
+    def __init__(self, task: Task, compiler: Compiler) -> None:
+        self.name = task.device
+        self._judge = Judge(task.problem, task.device, task.precision, task.timeout_s, compiler)
+        self._stack = AsyncExitStack()
+
+    async def open(self) -> None:
+        await self._stack.enter_async_context(self._judge)
+
+    async def call(self, method: str, *arguments: object) -> Any:
+        return await getattr(self._judge, method)(*arguments)
+
+    async def lost(self) -> None:
+        await asyncio.Future()
+
+    async def close(self) -> None:
+        await self._stack.aclose()
+
+
+@asynccontextmanager
+async def local_seats(task: Task, devices: Sequence[str]) -> AsyncIterator[Sequence[Seat]]:
+    """One for each device. They share the compile workers."""
+    compiler = Compiler()
+    try:
+        yield [LocalSeat(replace(task, device=device), compiler) for device in devices]
+    finally:
+        await compiler.close()
