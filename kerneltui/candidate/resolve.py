@@ -8,9 +8,7 @@ from kerneltui.candidate.once import kept_scratch
 from kerneltui.candidate.plan import Plan
 from kerneltui.candidate.scope import Scope
 from kerneltui.candidate.size_reads import from_the_end
-from kerneltui.candidate.steps import Dim3 as Dim3
 from kerneltui.candidate.steps import Step, resolve_steps
-from kerneltui.candidate.steps import dim3 as dim3
 from kerneltui.candidate.tensor_maps import follows_size, resolve_tensor_map
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import TunedValues
