@@ -1,1 +1,1 @@
-"""Turning a kernel that was judged on a GPU into a package that needs only torch and CuPy."""
+"""Turning a kernel that was judged on a GPU into a package that needs only torch."""

@@ -11,7 +11,11 @@ from pathlib import Path
 
 import jinja2
 
-from kerneltui.export.launches import Written, written_launches
+from kerneltui.candidate.sizes import usual_sizes
+from kerneltui.export import spelling
+from kerneltui.export.blueprint import Blueprint
+from kerneltui.export.drafting import draft_blueprint
+from kerneltui.export.formulas import python
 from kerneltui.export.reference import main_module, reference_files
 from kerneltui.export.verified import Verified
 from kerneltui.judge import bounds
@@ -30,8 +34,8 @@ class Contents:
     folder_name: str
 
     @cached_property
-    def launches(self) -> list[Written]:
-        return list(written_launches(self.compiled, self.verified.setup.card))
+    def blueprint(self) -> Blueprint:
+        return draft_blueprint(self.compiled, self.verified.setup)
 
     @property
     def is_importable(self) -> bool:
@@ -43,20 +47,28 @@ class Contents:
 
 
 def package_files(contents: Contents) -> dict[str, bytes]:
-    verified, compiled = contents.verified, contents.compiled
+    verified, compiled, blueprint = contents.verified, contents.compiled, contents.blueprint
+    read_once = blueprint.tensors(blueprint.once)
     texts = {"kernel.cu": verified.source, **reference_files(verified.problem)}
-    files = {name: _encoded(text) for name, text in texts.items()}
+    files = {name: encoded(text) for name, text in texts.items()}
     files["kernel.cubin"] = compiled.job.build.binary.cubin
     sha256 = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
     for path in sorted((_HERE / "runtime").glob("*.py")):
         files[f"runtime/{path.name}"] = path.read_bytes()
     # torch.compile caches by the operator's name, so whatever could change its work goes in.
-    identity = digest(*files.values(), compiled.fingerprint, verified.setup.key)
+    identity = digest(*files.values(), repr(blueprint), verified.setup.key)
+    setup, measurement = verified.setup, verified.measurement
+    at_size = {each.size: each.baselines_us for each in setup.sizes}
     names = {
         **vars(verified),
         "info": verified.setup.problem,
         "resolved": compiled.resolved,
-        "launches": contents.launches,
+        "blueprint": blueprint,
+        "dynamic": blueprint.dynamic,
+        "packed": tuple(p.name for p in blueprint.parameters if p.name in read_once),
+        "tested_sizes": _tested_sizes(verified),
+        "spelling": spelling,
+        "python": python,
         "package": contents.package,
         "main_module": main_module(verified.problem),
         "op_name": f"{_identifier(verified.problem.name)}_{identity[:8]}",
@@ -64,12 +76,14 @@ def package_files(contents: Contents) -> dict[str, bytes]:
         "caveats": list(caveats(contents)),
         "flags": shlex.join(_flags(verified)),
         "tolerance": _tolerance(verified),
-        "baselines_us": verified.setup.baselines_us | verified.measurement.baselines_us,
+        "baselines_us": setup.baselines_us | measurement.baselines_us,
+        "graph_baselines_us": setup.graph_baselines_us | measurement.graph_baselines_us,
+        "sizes": [(r, at_size.get(r.size, {}) | r.baselines_us) for r in measurement.sizes],
     }
-    environment = _environment()
-    for template in environment.list_templates(extensions=["j2"]):
-        text = environment.get_template(template).render(names)
-        files[template.removesuffix(".j2")] = _encoded(printable(text))
+    templates = environment(_HERE / "templates")
+    for template in templates.list_templates(extensions=["j2"]):
+        text = templates.get_template(template).render(names)
+        files[template.removesuffix(".j2")] = encoded(printable(text))
     return files
 
 
@@ -83,14 +97,7 @@ def caveats(contents: Contents) -> Iterator[str]:
             "ModelNew runs the reference until you set `model.skip_buffer_updates = True`. For "
             "inference, search with --eval."
         )
-    passed = {name for launch in contents.launches for name in launch.tensors}
-    ignored = {tensor.name for tensor in info.parameters} - passed - set(info.updated_buffers)
-    if ignored:
-        yield f"The kernel never reads {', '.join(sorted(ignored))}: other values change nothing."
-    if measurement.precision is Precision.PAPER:
-        yield "It was only checked by allclose at 1e-2 on the given inputs, which proves little."
-    if measurement.under_floor:
-        yield "Its time is under the floor, faster than the card should allow: doubt it."
+    yield from doubts(contents.verified, contents.blueprint)
     if measurement.fingerprint != contents.compiled.fingerprint:
         yield (
             "This is another build than the one that was judged, as happens with another version "
@@ -98,13 +105,34 @@ def caveats(contents: Contents) -> Iterator[str]:
         )
 
 
+def doubts(verified: Verified, blueprint: Blueprint) -> Iterator[str]:
+    """The caveats that hold whatever the format."""
+    info, measurement = verified.setup.problem, verified.measurement
+    passed = blueprint.tensors((*blueprint.once, *blueprint.steps))
+    ignored = {tensor.name for tensor in info.parameters} - passed - set(info.updated_buffers)
+    if ignored:
+        yield f"The kernel never reads {', '.join(sorted(ignored))}: other values change nothing."
+    if measurement.precision is Precision.PAPER:
+        yield "It was only checked by allclose at 1e-2 on the given inputs, which proves little."
+    if measurement.under_floor:
+        yield "Its time is under the floor, faster than the card should allow: doubt it."
+
+
 def _flags(verified: Verified) -> Iterator[str]:
     """Those that have `export` judge the kernel as it was judged."""
     yield from ("--precision", verified.setup.precision)
     yield from ["--eval"] * verified.problem.eval_mode
+    if dynamic := verified.problem.dynamic:
+        yield from ("--dynamic", f"{dynamic.name}={dynamic.low}..{dynamic.high}")
+        yield from ("--sizes", ",".join(map(str, dynamic.timed)))
     for flag, values in (("--set", verified.problem.overrides), ("--define", verified.tuned)):
         for name, value in values.items():
             yield from (flag, f"{name}={value}")
+
+
+def _tested_sizes(verified: Verified) -> list[int]:
+    dynamic = verified.setup.problem.dynamic
+    return usual_sizes(dynamic) if dynamic else []
 
 
 def _tolerance(verified: Verified) -> float:
@@ -113,24 +141,24 @@ def _tolerance(verified: Verified) -> float:
     if setup.precision is Precision.PAPER:
         return bounds.PAPER_TOLERANCE
     floor = bounds.floor(setup.precision, setup.problem.longest_reduction, shifted=False).norm
-    return 2 * max([floor, *(trial.bound or 0 for trial in trials[:1])])
+    return 2 * max([floor, *(t.bound or 0 for t in trials if t.kind == trials[0].kind)])
 
 
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_HERE / "templates"),
+def environment(folder: Path) -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(folder),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {
+    templates.filters |= {
         "py": repr,
         "identifier": _identifier,
         "time": format_time,
         "percent": format_percent,
     }
-    return environment
+    return templates
 
 
 def _identifier(text: str) -> str:
@@ -138,5 +166,5 @@ def _identifier(text: str) -> str:
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"op_{name}"
 
 
-def _encoded(text: str) -> bytes:
+def encoded(text: str) -> bytes:
     return text.replace("\r\n", "\n").encode(errors="replace")

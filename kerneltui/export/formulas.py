@@ -1,66 +1,152 @@
-"""A plan's expression as Python, where it depends on how many blocks fit on the card."""
+"""Numbers that are known only when a kernel is called, as trees that any language can spell.
+
+A model wrote the expressions that they come from, so a tree holds no text of a plan's.
+"""
 
 import ast
+import math
+from dataclasses import dataclass
+from enum import StrEnum
 
 from kerneltui.candidate.expressions import ExpressionError, evaluate
-from kerneltui.candidate.names import Value
-from kerneltui.candidate.plan import Expression
-from kerneltui.candidate.scope import Scope
-from kerneltui.records.errors import UserError
-
-_CAPACITIES = ("MAX_BLOCKS", "MAX_CLUSTERS")
-_FUNCTIONS = ("cdiv", "min", "max")
-_OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Tuple, ast.List)
-_AS_EQUALITY: dict[type[ast.AST], ast.AST] = {ast.Is: ast.Eq(), ast.IsNot: ast.NotEq()}
 
 
-def formula(expression: Expression, scope: Scope) -> str | None:
-    """The source of a lambda, or None if the expression has one value on every card.
+class Variable(StrEnum):
+    SIZE = "size"  # the problem's dynamic size
+    STEP = "step"  # a loop's variable
+    MAX_BLOCKS = "max_blocks"
+    MAX_CLUSTERS = "max_clusters"
 
-    A model wrote the expression, so only numbers, operators and known names reach the source.
+
+@dataclass(frozen=True)
+class Operation:
+    """Each operator means what it does in Python.
+
+    `if` takes a test and two branches, `pick` an index and the options, and `fail` nothing: the
+    plan is at fault if it is reached. These, `and` and `or` evaluate only the operands they need.
     """
-    if not isinstance(expression, str):
-        return None
-    tree = ast.parse(" ".join(expression.split()), mode="eval").body
-    if not _is_open(tree):
-        return None
-    return f"lambda {', '.join(_CAPACITIES)}: {ast.unparse(_Folder(scope).visit(tree))}"
+
+    operator: str
+    operands: tuple["Formula", ...] = ()
 
 
-def _is_open(node: ast.AST) -> bool:
-    return any(isinstance(part, ast.Name) and part.id in _CAPACITIES for part in ast.walk(node))
+Formula = bool | int | float | Variable | Operation
+
+FAIL = Operation("fail")
+
+BINARY: dict[str, type[ast.operator]] = {
+    "+": ast.Add,
+    "-": ast.Sub,
+    "*": ast.Mult,
+    "/": ast.Div,
+    "//": ast.FloorDiv,
+    "%": ast.Mod,
+    "**": ast.Pow,
+    "<<": ast.LShift,
+    ">>": ast.RShift,
+    "&": ast.BitAnd,
+    "|": ast.BitOr,
+    "^": ast.BitXor,
+}
+UNARY: dict[str, type[ast.unaryop]] = {"neg": ast.USub, "~": ast.Invert, "not": ast.Not}
+COMPARISONS: dict[str, type[ast.cmpop]] = {
+    "==": ast.Eq,
+    "!=": ast.NotEq,
+    "<": ast.Lt,
+    "<=": ast.LtE,
+    ">": ast.Gt,
+    ">=": ast.GtE,
+}
+LOGIC: dict[str, type[ast.boolop]] = {"and": ast.And, "or": ast.Or}
+FUNCTIONS = ("cdiv", "min", "max")
+
+_NEUTRAL = {"+": 0, "-": 0, "*": 1}
 
 
-class _Folder(ast.NodeTransformer):
-    """Replaces every part that is known already by its value."""
-
-    def __init__(self, scope: Scope) -> None:
-        self._names = scope.names
-
-    def visit(self, node: ast.AST) -> ast.AST:
-        if not isinstance(node, ast.expr):
-            return _AS_EQUALITY.get(type(node), node)
-        if not _is_open(node):
-            try:
-                return _literal(evaluate(ast.unparse(node), self._names))
-            except ExpressionError:
-                return _literal(None)  # in a branch that the judged run did not take
-        match node:
-            case ast.Name():
-                return node
-            case ast.Call(func=ast.Name(id=function), keywords=[]) if function in _FUNCTIONS:
-                return ast.Call(node.func, [self.visit(part) for part in node.args], [])  # type: ignore[misc]
-            case _ if isinstance(node, _OPERATIONS):
-                return self.generic_visit(node)
-        raise UserError(
-            f"The plan's `{ast.unparse(node)}` cannot be exported. Use {' and '.join(_CAPACITIES)} "
-            f"only with operators, {', '.join(_FUNCTIONS)}."
-        )
+def is_known(formula: object) -> bool:
+    return isinstance(formula, int | float)
 
 
-def _literal(value: Value) -> ast.expr:
-    if isinstance(value, tuple):
-        return ast.Tuple([_literal(item) for item in value], ast.Load())
-    if not isinstance(value, int | float):
-        return ast.Constant(None if value is None else True)  # a tensor can only be tested for None
-    return ast.UnaryOp(ast.USub(), ast.Constant(-value)) if value < 0 else ast.Constant(value)
+def operation(operator: str, *operands: Formula) -> Formula:
+    """With whatever is known already worked out."""
+    if operator in ("if", "pick", *LOGIC):
+        return _lazy(operator, *operands)
+    if FAIL in operands:
+        return FAIL
+    if all(map(is_known, operands)):
+        source = python(Operation(operator, operands))
+        try:
+            value = evaluate(source, {"inf": math.inf, "nan": math.nan})
+        except ExpressionError:
+            return FAIL
+        assert isinstance(value, int | float)
+        return value
+    if operator in _NEUTRAL:
+        for kept, other in (operands, operands[::-1])[: 1 if operator == "-" else 2]:
+            if type(other) is int and other == _NEUTRAL[operator]:
+                return kept
+    return Operation(operator, operands)
+
+
+def product(*factors: Formula) -> Formula:
+    known: Formula = 1
+    unknown: Formula = 1
+    for factor in factors:
+        if is_known(factor):
+            known = operation("*", known, factor)
+        else:
+            unknown = operation("*", unknown, factor)
+    return operation("*", unknown, known) if known else 0
+
+
+def variables(*formulas: Formula) -> set[Variable]:
+    found = {formula for formula in formulas if isinstance(formula, Variable)}
+    return found.union(*(variables(*f.operands) for f in formulas if isinstance(f, Operation)))
+
+
+def python(formula: Formula, spelling: str = "at.{}") -> str:
+    """It needs the functions of runtime/formulas.py, and `inf` and `nan`."""
+    return ast.unparse(_syntax(formula, spelling))
+
+
+def _lazy(operator: str, first: Formula, *rest: Formula) -> Formula:
+    if first == FAIL:
+        return FAIL
+    if is_known(first):
+        if operator == "pick":
+            return rest[first] if isinstance(first, int) and 0 <= first < len(rest) else FAIL
+        if operator == "if":
+            return rest[0] if first else rest[1]
+        return first if bool(first) == (operator == "or") else rest[0]
+    if operator not in LOGIC and len(set(map(repr, rest))) == 1:  # by repr, since 1 == 1.0
+        return rest[0]
+    if operator == "pick" and repr(rest) == repr(tuple(range(len(rest)))):
+        return first
+    return Operation(operator, (first, *rest))
+
+
+def _syntax(formula: Formula, spelling: str) -> ast.expr:
+    if isinstance(formula, Variable):
+        return ast.Name(spelling.format(formula))
+    if not isinstance(formula, Operation):
+        literal = ast.Name(repr(formula).removeprefix("-"))
+        return ast.UnaryOp(ast.USub(), literal) if repr(formula).startswith("-") else literal
+    operator, parts = formula.operator, [_syntax(part, spelling) for part in formula.operands]
+    if operator in BINARY:
+        return ast.BinOp(parts[0], BINARY[operator](), parts[1])
+    if operator in UNARY:
+        return ast.UnaryOp(UNARY[operator](), parts[0])
+    if operator in COMPARISONS:
+        return ast.Compare(parts[0], [COMPARISONS[operator]()], parts[1:])
+    if operator in LOGIC:
+        return ast.BoolOp(LOGIC[operator](), parts)
+    if operator == "if":
+        return ast.IfExp(*parts)
+    if operator == "pick":
+        nothing = ast.arguments([], [], None, [], [], None, [])
+        for place, option in enumerate(formula.operands[1:], 1):
+            if option == FAIL:
+                parts[place] = ast.Name(FAIL.operator)
+            elif isinstance(option, Operation):
+                parts[place] = ast.Lambda(nothing, parts[place])
+    return ast.Call(ast.Name(operator), parts, [])

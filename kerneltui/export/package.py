@@ -18,13 +18,17 @@ def export(verified: Verified, folder: Path, *, force: bool = False) -> list[str
     Blocks while it compiles, so call it from a thread in an app.
     """
     check_destination(folder, force)
-    contents = Contents(verified, asyncio.run(_compile(verified)), folder.resolve().name)
+    contents = Contents(verified, compiled_again(verified), folder.resolve().name)
     write_files(folder, package_files(contents), force)
     return list(caveats(contents))
 
 
+def compiled_again(verified: Verified) -> Compiled:
+    """By the judge's own compiler, so that an export holds the very binary that was judged."""
+    return asyncio.run(_compile(verified))
+
+
 async def _compile(verified: Verified) -> Compiled:
-    """By the judge's own compiler, so that the package holds the very binary that was judged."""
     compiler, setup = Compiler(), verified.setup
     try:
         await compiler.check_tools(setup.card)

@@ -3,7 +3,7 @@
 import ast
 import keyword
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from kerneltui.problem.constants import assigned
@@ -33,7 +33,7 @@ def reference_files(problem: ProblemSource) -> dict[str, str]:
         tree = parse_python(problem.files[name], name)
         edits = list(_relative_imports(tree, local, level=len(path.parts)))
         if name == problem.main:
-            edits += _overrides(tree, problem.overrides)
+            edits += _overrides(tree, problem)
             path = PurePosixPath(f"{main_module(problem)}.py")
         files[f"original/{path}"] = _edited(problem.files[name], edits)
     return files
@@ -72,13 +72,16 @@ def _relative(alias: ast.alias, dots: str) -> str:
     return f"{load}from {dots} import {top}"
 
 
-def _overrides(tree: ast.Module, overrides: Mapping[str, str]) -> Iterator[Edit]:
+def _overrides(tree: ast.Module, problem: ProblemSource) -> Iterator[Edit]:
     """Setting a constant right after each assignment lets those derived from it follow."""
-    opening = "\nfrom ..runtime.overrides import overridden"
+    values = {n: f"overridden({n!r}, {text!r}, globals())" for n, text in problem.overrides.items()}
+    opening = "\nfrom ..runtime.overrides import overridden" * bool(values)
+    if dynamic := problem.dynamic:  # the package's test runs the file again for each size
+        values[dynamic.name] = f'globals().get("__dynamic_size__", {dynamic.high})'
     for statement in tree.body:
-        names = [name for name in dict.fromkeys(assigned(statement)) if name in overrides]
+        names = [name for name in dict.fromkeys(assigned(statement)) if name in values]
         if names:
-            lines = (f"\n{n} = overridden({n!r}, {overrides[n]!r}, globals())" for n in names)
+            lines = (f"\n{name} = {values[name]}" for name in names)
             yield _end(statement), _end(statement), opening + "".join(lines)
             opening = ""
 

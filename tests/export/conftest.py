@@ -4,25 +4,39 @@ import warnings
 import pytest
 import torch
 
+from kerneltui.export.contents import Contents, package_files
+from kerneltui.export.destination import write_files
+from kerneltui.export.package import compiled_again
 from tests.export import exports
 
 SETTINGS = {"scaled": {"overrides": ["rows=1e1"], "tuned": {"THREADS": 64}}}
 
 
 @pytest.fixture(scope="session")
-def packages(tmp_path_factory):
-    """Each case is exported and imported once for a device."""
-
+def compiled_case():
     @functools.cache
-    def package(case, device):
+    def compiled(case, device):
         card = exports.real_card() if device == "cuda" else exports.PRETEND_CARD
         kernel = exports.verified(
             exports.CASES / case / "kernel.cu", card, **SETTINGS.get(case, {})
         )
-        folder = tmp_path_factory.mktemp("exports")
-        module = exports.exported(kernel, folder / f"{case}_{device}")
+        return kernel, compiled_again(kernel)
+
+    return compiled
+
+
+@pytest.fixture(scope="session")
+def packages(tmp_path_factory, compiled_case):
+    """Each case is exported and imported once for a device."""
+
+    @functools.cache
+    def package(case, device):
+        kernel, compiled = compiled_case(case, device)
+        folder = tmp_path_factory.mktemp("exports") / f"{case}_{device}"
+        write_files(folder, package_files(Contents(kernel, compiled, folder.name)), force=False)
+        module = exports.imported(folder)
         if device == "cpu":
-            exports.emulate(module, kernel, folder / "emulated.so")
+            exports.emulate(module, compiled, folder.with_suffix(".so"))
         return module
 
     return package
@@ -44,6 +58,7 @@ def load(packages, device):
         package = packages(case, device)
         package._gate._warned.clear()
         warnings.simplefilter("error", package.FallbackWarning)
+        warnings.simplefilter("error", package.RepackWarning)
         arguments = getattr(package.reference, "get_init_inputs", list)()
         model = package.ModelNew(*arguments).to(device)
         original = package.reference.Model(*arguments).to(device)

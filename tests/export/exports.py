@@ -1,17 +1,11 @@
 """Exports that skip the judge: the measurement is a stand-in, and all the rest is real."""
 
-import contextlib
 import importlib
 import sys
 from pathlib import Path
 
-import numpy
 import pytest
-import torch
 
-from kerneltui.candidate.nvrtc import compile_source
-from kerneltui.candidate.plan import parse_plan
-from kerneltui.candidate.resolve import resolve
 from kerneltui.device.emulator.build import build
 from kerneltui.device.emulator.module import EmulatedModule
 from kerneltui.export.package import export
@@ -20,9 +14,11 @@ from kerneltui.problem.describe import describe
 from kerneltui.problem.source import read_problem
 from kerneltui.records.card import ASSUMED_GPU
 from kerneltui.records.measurement import Measurement, Precision, Setup, Timing, Trial, Verdict
+from tests.export.pretend_driver import PretendDriver
 
 CASES = Path(__file__).parent / "cases"
-PRETEND_CARD = ASSUMED_GPU.model_copy(update={"name": "Pretend H100"})
+# Fewer blocks fit on it than a case has rows.
+PRETEND_CARD = ASSUMED_GPU.model_copy(update={"name": "Pretend H100", "sm_count": 3})
 
 on_a_card_too = pytest.mark.parametrize(
     "device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -35,8 +31,10 @@ def real_card():
     return Gpu(0).card
 
 
-def verified(kernel, card=PRETEND_CARD, overrides=(), tuned=None, precision=Precision.FP32):
-    problem = read_problem(str(kernel.parent), overrides)
+def verified(
+    kernel, card=PRETEND_CARD, overrides=(), tuned=None, precision=Precision.FP32, dynamic=None
+):
+    problem = read_problem(str(kernel.parent), overrides, dynamic=dynamic)
     setup = Setup(key=card.name, card=card, problem=describe(problem), precision=precision)
     measurement = Measurement(
         verdict=Verdict.OK,
@@ -62,29 +60,15 @@ def exported(kernel, folder):
     return imported(folder)
 
 
-def emulate(package, kernel, library):
+def emulate(package, compiled, library):
     """Puts the emulator where the package expects a card."""
-    resolved = resolve(parse_plan(kernel.source), kernel.tuned, kernel.setup.problem, PRETEND_CARD)
-    binary = compile_source(kernel.source, resolved.macros, resolved.kernels, "sm_90")
-    library.write_bytes(build(kernel.source, resolved.macros, resolved.kernels, timeout_s=120))
-    module = EmulatedModule(library, resolved.kernels)
-    names = {compiled.symbol: name for name, compiled in binary.kernels.items()}
-
-    class Emulated:
-        def __init__(self, device, card, cubin):
-            assert device == torch.device("cpu")
-
-        current = contextlib.nullcontext
-
-        def stream(self):
-            return None
-
-        def prepare(self, launch):
-            def function(grid, block, arguments, shared_mem, stream, enable_cooperative_groups):
-                raw = [numpy.asarray(argument).tobytes() for argument in arguments]
-                module.launch(names[launch.symbol], grid, block, shared_mem, raw)
-
-            return function, 3  # fewer blocks than a case has rows
-
-    package.runtime.program.Gpu = Emulated
+    source, resolved = compiled.job.source, compiled.resolved
+    library.write_bytes(build(source, resolved.macros, resolved.kernels, timeout_s=120))
+    driver = PretendDriver(EmulatedModule(library, resolved.kernels), compiled.job.build.binary)
+    package.runtime.driver.library = lambda: driver
+    package.runtime.program.Gpu = lambda device, card: driver
     package.runtime.program.ALIGNMENT = 64  # all that torch's allocator gives on the CPU
+
+
+def driver_of(package):
+    return package.runtime.driver.library()

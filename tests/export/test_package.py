@@ -101,7 +101,7 @@ def test_a_file_is_judged_first(kernel, tmp_path, monkeypatch, verdict):
     judge.__aenter__.return_value = judge
     judge.card.return_value, judge.prepare.return_value = kernel.setup.card, kernel.setup
     judge.measure.return_value = kernel.measurement.model_copy(update={"verdict": verdict})
-    monkeypatch.setattr("kerneltui.judge.judge.Judge", lambda *settings: judge)
+    monkeypatch.setattr("kerneltui.judge.pool.open_judge", lambda *settings, **more: judge)
     words = ["export", CASE, CASE / "kernel.cu", "-o", tmp_path / "out", "--define", "THREADS=64"]
     result = CliRunner().invoke(app, list(map(str, words)))
     judge.measure.assert_awaited_once_with(kernel.source, {"THREADS": 64})
@@ -153,10 +153,11 @@ def test_a_kernel_that_no_longer_compiles_is_refused(kernel, tmp_path):
 def test_tensor_maps_and_clusters_reach_the_plan_as_clean_code(tmp_path):
     source = bundled_kernels() / "matmul_fp16" / "wgmma_persistent.cu"
     package = exports.exported(exports.verified(source, tuned={"CLUSTER": 2}), tmp_path / "mapped")
-    (launch,) = package.plan.PLAN.launches
+    (launch,), maps = package.plan.PLAN.steps, package.plan.PLAN.tensor_maps
+    views = [maps[argument.maps[0]] for argument in launch.arguments]
     assert launch.cluster == (2, 1, 1) and launch.shared > 48 * 1024
-    assert [view.tensor for view in launch.arguments] == ["A", "B", "out"]
-    assert launch.arguments[0].strides == (4096, 1)
+    assert [view.tensor for view in views] == ["A", "B", "out"]
+    assert views[0].strides == (4096, 1)
     ruff = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--select=F,I,B"]
     done = subprocess.run([*ruff, tmp_path / "mapped"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

@@ -1,8 +1,6 @@
 """What is rewritten for a package must mean what it meant to the judge."""
 
 import importlib
-import math
-import struct
 import sys
 import types
 from pathlib import Path
@@ -10,61 +8,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from kerneltui.candidate.expressions import evaluate
-from kerneltui.candidate.scope import Scope
-from kerneltui.candidate.signature import Parameter
-from kerneltui.export import launches, package
-from kerneltui.export.formulas import formula
+from kerneltui.export import package
 from kerneltui.export.reference import main_module, reference_files
-from kerneltui.export.runtime import gate, records, rehearsal
+from kerneltui.export.runtime import gate, rehearsal
 from kerneltui.problem.load import load_module
 from kerneltui.problem.state import State
 from kerneltui.records.errors import UserError
-from kerneltui.records.problem import ProblemSource, TensorInfo
+from kerneltui.records.problem import ProblemSource
 from tests.export import exports
-
-NAMES = {"x": TensorInfo(name="x", shape=(300, 8), dtype="float32"), "LOW": -2, "bias": None}
-
-
-@pytest.mark.parametrize(
-    "expression",
-    [
-        "min(MAX_BLOCKS, cdiv(x.numel(), 7))",
-        "cdiv(x.shape[0],\n MAX_CLUSTERS) * LOW ** (MAX_BLOCKS % 3)",
-        "MAX_BLOCKS if MAX_CLUSTERS in (4, 66) and bias is None else x.size(1)",
-        "1 if MAX_BLOCKS is 528 else 2",
-        "MAX_BLOCKS if MAX_BLOCKS else __import__('os').getpid()",
-    ],
-)
-def test_a_formula_agrees_with_the_plan(expression):
-    source = formula(expression, Scope(None, NAMES))
-    function = eval(source, {"__builtins__": {"min": min}, "cdiv": records.cdiv})
-    assert "import" not in source
-    for blocks, clusters in ((8, 4), (528, 66), (131, 131)):
-        names = {**NAMES, "MAX_BLOCKS": blocks, "MAX_CLUSTERS": clusters}
-        assert function(blocks, clusters) == evaluate(expression, names)
-
-
-@pytest.mark.parametrize("call", ["print(MAX_BLOCKS)", "MAX_BLOCKS.real", "min(*[MAX_BLOCKS])"])
-def test_no_other_python_gets_into_a_formula(call):
-    with pytest.raises(UserError, match="cannot be exported"):
-        formula(f"1 if MAX_BLOCKS else {call}", Scope(None, NAMES))
-
-
-@pytest.mark.parametrize(
-    ("kind", "packed", "written"),
-    [
-        ("float", struct.pack("<f", -math.inf), "Number('float32', float('-inf'))"),
-        ("__half", struct.pack("<e", 0.5), "Number('float16', 0.5)"),
-        ("__nv_bfloat16", b"\x80\xbf", "Number('uint16', 49024)"),
-        ("long long", struct.pack("<q", -(2**40)), f"Number('int64', {-(2**40)})"),
-        ("unsigned int", b"\xff" * 4, f"Number('uint32', {2**32 - 1})"),
-        ("bool", b"\1", "Number('uint8', 1)"),
-    ],
-)
-def test_a_number_keeps_its_bits(kind, packed, written):
-    assert launches._argument(packed, Parameter(kind, len(packed)), None) == written
-
 
 MAIN = """#!/usr/bin/env python
 # coding: latin-1

@@ -35,6 +35,11 @@ class Gate:
         self._updated = [(name, names.index(name)) for name in plan.updated_inputs]
         self._side_effects = (*plan.updated_buffers, *self._verified.side_effects)
         self._returns_one_tensor = self._verified.result.layout.is_leaf() and bool(plan.outputs)
+        # A number in the result might follow the dynamic size.
+        extras = any(
+            leaf is not Tensor and leaf is not None for leaf in self._verified.result.leaves
+        )
+        self._has_fixed_result = self._verified.has_fixed_result and not (plan.dynamic and extras)
         self._warned: set[str] = set()
 
         # torch.compile runs these two while it traces, and leaves them out of the graph.
@@ -87,7 +92,7 @@ class Gate:
     def _model_differs(self, model: nn.Module) -> str | None:
         if not model._is_built_as_verified:
             return "the model was built with other arguments than get_init_inputs() gives"
-        if not self._verified.has_fixed_result:
+        if not self._has_fixed_result:
             return "forward returns more than tensors"
         if type(model).__bases__ != (self._model_class,):
             return "the model is of a subclass, whose changes the kernel would pass by"

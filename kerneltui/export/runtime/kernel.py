@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 
+from .formulas import At, value
 from .gpu import Unusable
 from .program import Program
 from .records import Plan
@@ -25,6 +26,8 @@ class Kernel:
     def __init__(self, plan: Plan, folder: Path) -> None:
         self._plan = plan
         self._operands = (*plan.inputs, *plan.parameters)
+        names = [operand.name for operand in plan.inputs]
+        self._sizer = names.index(plan.dynamic.tensor) if plan.dynamic else 0
         self._cubin = (folder / "kernel.cubin").read_bytes()
         self._edited = [name for name, sha in plan.sha256.items() if _sha256(folder / name) != sha]
         self._programs: dict[torch.device, Program | str] = {}
@@ -35,17 +38,28 @@ class Kernel:
 
     def mismatch(self, tensors: Sequence[Any]) -> str | None:
         """How these differ from the tensors that the kernel was verified on."""
-        device = None
         for tensor, operand in zip(tensors, self._operands, strict=True):
             if type(tensor) not in _PLAIN_TENSORS or tensor.layout is not torch.strided:
                 return f"{operand.name} is not a plain, dense tensor"
-            if tensor.dtype is not operand.dtype or tensor.shape != operand.shape:
-                return f"{operand.name} is not {operand.dtype} of shape {operand.shape}"
-            if device is None:
-                device = tensor.device
-            elif tensor.device != device:
+        device, at = tensors[0].device, At(self.size(tensors))
+        for tensor, operand in zip(tensors, self._operands, strict=True):
+            shape = operand.shape(at) if callable(operand.shape) else operand.shape
+            if tensor.dtype is not operand.dtype or tensor.shape != shape:
+                return f"{operand.name} is not {operand.dtype} of shape {operand.spelled or shape}"
+            if tensor.device != device:
                 return f"{operand.name} is not on the same device as {self._operands[0].name}"
+        dynamic = self._plan.dynamic
+        if dynamic and not dynamic.low <= at.size <= dynamic.high:
+            return f"{dynamic.name} is outside {dynamic.low}..{dynamic.high}"
         return None
+
+    def size(self, tensors: Sequence[Tensor]) -> int:
+        """The dynamic size, which is symbolic while torch.compile traces. 0 if there is none."""
+        dynamic = self._plan.dynamic
+        if dynamic is None:
+            return 0
+        shape = tensors[self._sizer].shape
+        return dynamic.size(shape[dynamic.axis]) if dynamic.axis < len(shape) else 0
 
     def obstacle(self, device: torch.device) -> str | None:
         """Why the kernel cannot run on this device. The first question loads it there."""
@@ -65,7 +79,10 @@ class Kernel:
         # `torch.library.custom_op` would add a layer of Python, for autograd, to every call.
         name = self._plan.op_name
         self._library = torch.library.Library(NAMESPACE, "FRAGMENT")  # type: ignore[no-untyped-call]
-        self._library.define(name + self._schema(), tags=[torch.Tag.pt2_compliant_tag])  # type: ignore[no-untyped-call]
+        tags = [torch.Tag.pt2_compliant_tag]
+        if self._plan.once:  # so that torch.compile's own CUDA graphs leave the weights' check in
+            tags.append(torch.Tag.cudagraph_unsafe)
+        self._library.define(name + self._schema(), tags=tags)  # type: ignore[no-untyped-call]
         # torch.compile must not trace the launcher, even where it gives up on the caller.
         run = torch.compiler.disable(self._run)  # type: ignore[no-untyped-call]
         self._library.impl(name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
@@ -88,11 +105,12 @@ class Kernel:
         program = self._programs.get(device) or self._load(device)
         if isinstance(program, str):
             raise ValueError(self._refusal(program))
-        return _returned(program.run(tensors))
+        return _returned(program.run(tensors, self.size(tensors)))
 
     def _fake(self, *tensors: Tensor) -> object:
         self._check(tensors)
-        return _returned([tensors[0].new_empty(o.shape, dtype=o.dtype) for o in self._plan.outputs])
+        at, new = At(self.size(tensors)), tensors[0].new_empty
+        return _returned([new(value(o.shape, at), dtype=o.dtype) for o in self._plan.outputs])
 
     def _check(self, tensors: Sequence[Tensor]) -> None:
         if cause := self.mismatch(tensors) or needs_gradients(tensors):

@@ -1,56 +1,105 @@
-"""A plan's launches on one card, with all that does not change between calls worked out."""
+"""A plan on one card: the tensors of a call, and the schedule for its size."""
 
-import math
+import struct
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
-import numpy
 import torch
 from torch import Tensor
 
-from .gpu import Gpu, Unusable
-from .records import Formula, Launch, Number, Plan
+from .arguments import Cells
+from .driver import DriverError
+from .formulas import At, value, whole
+from .gpu import Gpu, Module, Unusable
+from .packing import Packer
+from .records import Operand, Plan
+from .schedule import Schedule, Steps, symbols
 
 ALIGNMENT = 256  # of every tensor, as the kernel's author was promised
+
+_REMEMBERED_LAUNCHES = 1 << 15  # over all the sizes that have been seen
+
+_Recipe = tuple[Callable[..., Tensor], tuple[int, ...], torch.dtype]
+
+
+class _Sized(NamedTuple):
+    made: list[_Recipe]  # the outputs, and then the scratch
+    schedule: Schedule
 
 
 class Program:
     def __init__(self, plan: Plan, cubin: bytes, device: torch.device) -> None:
-        self._gpu, self._device = Gpu(device, plan.card, cubin), device
-        made = (*plan.outputs, *plan.scratch)
-        names = [operand.name for operand in (*plan.inputs, *plan.parameters, *made)]
+        self._plan, self._device, self._gpu = plan, device, Gpu(device, plan.card)
+        self._made = (*plan.outputs, *plan.scratch)
+        self._names = names = _names(*plan.inputs, *plan.parameters, *self._made, *plan.kept)
         self._outputs = len(plan.outputs)
-        self._made = [(torch.zeros if o.name in plan.zero else torch.empty, o) for o in made]
-        self._updated = [names.index(name) for name in plan.updated_inputs]
+        self._updated = [names[name] for name in plan.updated_inputs]
         # Nothing has checked what the kernel writes to these, so it only gets copies.
-        self._shielded = [names.index(name) for name in plan.updated_buffers if name in names]
-        with self._gpu.current():
-            steps = [_Step(self._gpu, launch, names) for launch in plan.launches]
-        self._steps = [step for step in steps if math.prod(step.grid)]
+        self._shielded = [names[name] for name in plan.updated_buffers if name in names]
+        self._packed = [names[name] for name in plan.packed]
+        self._packer = Packer(plan.op_name, self._gpu, self._pack) if plan.once else None
+        self._sizes: dict[int, _Sized] = {}
+        self._remembered = 0
+        top = plan.dynamic.high if plan.dynamic else 0
+        try:
+            needed = symbols((*plan.once, *plan.steps))
+            self._module = Module(device.index, plan.card, cubin, set(needed))
+        except DriverError as error:
+            raise Unusable(f"the driver does not load kernel.cubin ({error})") from error
+        places = {name: place for place, name in enumerate((*plan.packed, *_names(*plan.kept)))}
+        try:
+            self._once = self._schedule(plan.once, places, top)
+            self._prepare(top)
+        except ValueError as error:
+            raise Unusable(str(error)) from error
 
-    def run(self, given: Sequence[Tensor]) -> list[Tensor]:
+    def run(self, given: Sequence[Tensor], size: int) -> list[Tensor]:
         """The caller has checked the shapes, dtypes and devices."""
-        with self._gpu.current():
-            tensors = [
-                tensor if tensor.is_contiguous() and not tensor.data_ptr() % ALIGNMENT
-                else _copy(tensor)
-                for tensor in given
-            ]  # fmt: skip
-            for index in self._shielded:
+        recipes, schedule = self._sizes.get(size) or self._prepare(size)
+        stream, device = self._gpu.stream(), self._device
+        tensors = _plain(given)
+        for index in self._shielded:
+            tensors[index] = _copy(given[index])
+        for index in self._updated:
+            if shares_memory(tensors, index):
                 tensors[index] = _copy(given[index])
-            for index in self._updated:
-                if shares_memory(tensors, index):
-                    tensors[index] = _copy(given[index])
-            made = [make(o.shape, dtype=o.dtype, device=self._device) for make, o in self._made]
-            addresses = [tensor.data_ptr() for tensor in tensors + made]
-            stream = self._gpu.stream()
-            for step in self._steps:
-                step.run(addresses, stream)
-            for index in self._updated:
-                if tensors[index] is not given[index]:
-                    given[index].copy_(tensors[index])
-                torch.autograd.graph.increment_version(given[index])
+        made = [make(shape, dtype=dtype, device=device) for make, shape, dtype in recipes]
+        tensors += made
+        if self._packer:
+            tensors += self._packer.kept([given[index] for index in self._packed], stream)
+        schedule.run([tensor.data_ptr() for tensor in tensors], stream)
+        for index in self._updated:
+            if tensors[index] is not given[index]:
+                given[index].copy_(tensors[index])
+            torch._C._increment_version((given[index],))
         return made[: self._outputs]
+
+    def _prepare(self, size: int) -> _Sized:
+        try:
+            made = [self._recipe(operand, size) for operand in self._made]
+            schedule = self._schedule(self._plan.steps, self._names, size)
+        except (ArithmeticError, TypeError, ValueError, struct.error) as error:
+            where = f" at {self._plan.dynamic.name} = {size}" if self._plan.dynamic else ""
+            raise ValueError(f"{self._plan.op_name} cannot run{where}: {error}") from error
+        self._remembered += len(schedule) + 1
+        if self._remembered > _REMEMBERED_LAUNCHES:
+            self._sizes, self._remembered = {}, len(schedule)
+        return self._sizes.setdefault(size, _Sized(made, schedule))
+
+    def _schedule(self, steps: Steps, places: dict[str, int], size: int) -> Schedule:
+        return Schedule(self._module, steps, Cells(places, self._plan.tensor_maps), size)
+
+    def _recipe(self, operand: Operand, size: int) -> _Recipe:
+        make = torch.zeros if operand.name in self._plan.zero else torch.empty
+        return make, tuple(map(whole, value(operand.shape, At(size)))), operand.dtype
+
+    def _pack(self, weights: Sequence[Tensor], kept: list[Tensor] | None) -> list[Tensor]:
+        if kept is None:
+            recipes = [self._recipe(operand, 0) for operand in self._plan.kept]
+            kept = [make(shape, dtype=dtype, device=self._device) for make, shape, dtype in recipes]
+        plain = _plain(weights)
+        self._once.run([tensor.data_ptr() for tensor in plain + kept], self._gpu.stream())
+        return kept
 
 
 def shares_memory(tensors: Sequence[Tensor], index: int) -> bool:
@@ -62,43 +111,13 @@ def shares_memory(tensors: Sequence[Tensor], index: int) -> bool:
     return storages.count(storages[index]) > 1
 
 
+def _names(*operands: Operand) -> dict[str, int]:
+    return {operand.name: place for place, operand in enumerate(operands)}
+
+
+def _plain(tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [t if t.is_contiguous() and not t.data_ptr() % ALIGNMENT else _copy(t) for t in tensors]
+
+
 def _copy(tensor: Tensor) -> Tensor:
     return tensor.clone(memory_format=torch.contiguous_format)
-
-
-class _Step:
-    def __init__(self, gpu: Gpu, launch: Launch, names: list[str]) -> None:
-        self._launch = launch
-        self._function, blocks = gpu.prepare(launch)
-
-        def value(formula: Formula) -> float:
-            clusters = blocks // math.prod(launch.cluster or ())
-            return formula(blocks, clusters) if callable(formula) else formula
-
-        self.grid = tuple(int(value(size)) for size in launch.grid) if blocks else ()
-        # CuPy would shrink a cooperative grid that is too large, and the result would be wrong.
-        if not blocks or (launch.cooperative and math.prod(self.grid) > blocks):
-            raise Unusable(f"only {blocks} blocks of {launch.symbol} fit on this card at once")
-        self._arguments: list[object] = [None] * len(launch.arguments)
-        self._pointers: list[tuple[int, int, Callable[[int], Any]]] = []
-        for place, argument in enumerate(launch.arguments):
-            if isinstance(argument, Number):
-                number = numpy.dtype(argument.dtype).type(value(argument.value))
-                self._arguments[place] = number.view(f"u{number.itemsize}")
-            elif isinstance(argument, str):
-                self._pointers.append((place, names.index(argument), numpy.uint64))
-            else:
-                self._pointers.append((place, names.index(argument.tensor), gpu.encoder(argument)))
-
-    def run(self, addresses: Sequence[int], stream: object) -> None:
-        launch, arguments = self._launch, self._arguments.copy()
-        for place, index, convert in self._pointers:
-            arguments[place] = convert(addresses[index])
-        self._function(
-            self.grid,
-            launch.block,
-            tuple(arguments),
-            shared_mem=launch.shared,
-            stream=stream,
-            enable_cooperative_groups=launch.cooperative,
-        )

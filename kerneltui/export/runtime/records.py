@@ -1,29 +1,33 @@
 """The types in which plan.py states a kernel's tensors and launches."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
-# A number, or a function of how many blocks and clusters of a launch fit on the card at once.
-Formula = float | Callable[[int, int], float]
+from .formulas import Formula
+
+Sides = Formula[tuple[int, ...]]
 
 
-def cdiv(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
+@dataclass(frozen=True)
+class Range:
+    """The dynamic size, and the axis of an input that tells it."""
+
+    name: str
+    low: int
+    high: int
+    tensor: str
+    axis: int
+    size: Callable[[int], int]  # from that axis's length
 
 
 @dataclass(frozen=True)
 class Operand:
     name: str  # as `forward` spells it
     dtype: torch.dtype
-    shape: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Number:
-    dtype: str  # NumPy's name for the type of the kernel's parameter
-    value: Formula
+    shape: Sides
+    spelled: str = ""  # for messages, if the shape is a formula
 
 
 @dataclass(frozen=True)
@@ -32,22 +36,56 @@ class TensorMap:
 
     tensor: str
     dtype: torch.dtype
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int
-    box: tuple[int, ...]
-    swizzle: int
+    shape: Sides
+    strides: Sides
+    offset: Formula[int]
+    box: Sides
+    swizzle: Formula[int]
+
+
+@dataclass(frozen=True)
+class Number:
+    dtype: str  # of the kernel's parameter
+    value: Formula[float]
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """The address of `tensors[choice]`, plus `offset` bytes. None is a null pointer."""
+
+    tensors: tuple[str | None, ...]
+    choice: Formula[int] = 0
+    offset: Formula[int] = 0
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    """The tensor map named `maps[choice]`."""
+
+    maps: tuple[str, ...]
+    choice: Formula[int] = 0
+
+
+Argument = str | Number | Pointer | Descriptor | None  # a name stands for that tensor's address
 
 
 @dataclass(frozen=True)
 class Launch:
     symbol: str
-    grid: tuple[Formula, Formula, Formula]
-    block: tuple[int, int, int]
-    arguments: tuple[str | Number | TensorMap, ...]  # a name stands for that tensor's address
-    shared: int = 0  # dynamic bytes
+    grid: Sides
+    block: Sides
+    arguments: tuple[Argument, ...]
+    when: Formula[float] = True
+    shared: Formula[int] = 0  # dynamic bytes
     cluster: tuple[int, int, int] | None = None
     cooperative: bool = False
+    overlap: bool = False  # it may start before the launch ahead of it has ended
+
+
+@dataclass(frozen=True)
+class Loop:
+    count: Formula[int]
+    launches: tuple[Launch, ...]
 
 
 @dataclass(frozen=True)
@@ -63,12 +101,17 @@ class Plan:
     card: Card
     eval_mode: bool
     inputs: tuple[Operand, ...]
-    parameters: tuple[Operand, ...]  # and buffers
-    outputs: tuple[Operand, ...]
-    scratch: tuple[Operand, ...]
-    zero: tuple[str, ...]
-    updated_inputs: tuple[str, ...]
-    updated_buffers: tuple[str, ...]  # the reference changes them, and the kernel need not
-    aliases: dict[str, str]  # a second name of a shared parameter -> its first
-    launches: tuple[Launch, ...]
+    steps: tuple[Launch | Loop, ...]
     sha256: dict[str, str]  # of the files that were verified together
+    dynamic: Range | None = None
+    parameters: tuple[Operand, ...] = ()  # and buffers
+    outputs: tuple[Operand, ...] = ()
+    scratch: tuple[Operand, ...] = ()
+    zero: tuple[str, ...] = ()
+    updated_inputs: tuple[str, ...] = ()
+    updated_buffers: tuple[str, ...] = ()  # the reference changes them, and the kernel need not
+    aliases: dict[str, str] = field(default_factory=dict)  # a shared parameter's second name
+    tensor_maps: dict[str, TensorMap] = field(default_factory=dict)
+    once: tuple[Launch | Loop, ...] = ()  # they run again only when `packed` have changed
+    packed: tuple[str, ...] = ()  # the parameters that `once` reads
+    kept: tuple[Operand, ...] = ()  # the scratch that `once` fills

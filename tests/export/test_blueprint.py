@@ -1,0 +1,174 @@
+"""A blueprint must say, at every size, what the judge's own reading of the plan says."""
+
+import dataclasses
+import itertools
+import math
+import struct
+
+import pytest
+import torch
+
+from kerneltui.candidate.arguments import _convert
+from kerneltui.candidate.expressions import ExpressionError, evaluate
+from kerneltui.candidate.launches import make_launches, stages
+from kerneltui.candidate.names import Slice, TensorMap
+from kerneltui.candidate.plan import parse_plan
+from kerneltui.candidate.resolve import resolve
+from kerneltui.candidate.signature import Parameter
+from kerneltui.export import drafting, symbolic
+from kerneltui.export.formulas import FAIL, Variable, python
+from kerneltui.export.runtime import formulas
+from kerneltui.export.runtime.arguments import bits
+from kerneltui.records.errors import UserError
+from kerneltui.records.problem import Extent, TensorInfo
+from tests.export import exports
+
+X = TensorInfo(name="x", shape=(9, 4, 8), dtype="float32", extents={1: Extent(scale=2, offset=1)})
+FIXED = {
+    "LOW": -2,
+    "bias": None,
+    "self.stride[0]": 5,
+    "self.stride[1]": 6,
+    "self.table.a.gain": 0.5,
+    "self.table['b-c'].gain": math.inf,
+}
+WEIGHTS = [TensorInfo(name=f"self.net[{n}].w", shape=(n + 1,), dtype="int8") for n in (0, 2, 3)]
+OPEN = {"t": Variable.STEP, "MAX_BLOCKS": Variable.MAX_BLOCKS}
+
+
+def computed(formula, at):
+    """As plan.py would. None where it fails."""
+    names = {**vars(formulas), "inf": math.inf, "at": at, "__builtins__": {"min": min, "max": max}}
+    try:
+        return eval(python(formula), names)
+    except (ValueError, ArithmeticError):
+        return None
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "min(MAX_BLOCKS, cdiv(x.numel(), 7), 100)",
+        "cdiv(x.shape[1],\n MAX_BLOCKS) * LOW ** (t % 3) - -t",
+        "x.size(-2) / 4 - (1 - t) + (~t << 2 ^ x.dim() | 1) // LOW",
+        "MAX_BLOCKS if t in (1, x.ndim) and bias is None else x[t].size(0)",
+        "1 < t <= x.shape[1] or 7 * (not t)",
+        "x.shape == (9, 3, 8) != (t not in self.stride)",
+        "self.stride[t] + x.shape[t - 2] + (3, 6 // (t + 1))[t]",
+        "self.net[t].w.numel() if t != 1 else self.table['a'].gain",
+        "(self.net[t].w if t > 1 else bias) is None",
+        "(bias or x)[t, 0].shape[0] + min(self.table['b-c'].gain, t)",
+        "t if t else __import__('os').getpid()",
+        "t if t < 2 else min(*[t]) + t.real",
+    ],
+)
+def test_a_formula_agrees_with_the_plan(expression):
+    views = {tensor.name: drafting._view(tensor) for tensor in (X, *WEIGHTS)}
+    formula = symbolic.number(symbolic.fold(expression, FIXED | OPEN | views))
+    assert formula != FAIL and "import" not in python(formula)
+    for size, step, blocks in itertools.product((1, 6), range(4), (1, 528)):
+        tensors = {tensor.name: tensor.at(size) for tensor in (X, *WEIGHTS)}
+        try:
+            expected = evaluate(expression, {**FIXED, **tensors, "t": step, "MAX_BLOCKS": blocks})
+        except ExpressionError:
+            expected = None
+        assert computed(formula, formulas.At(size, step, blocks)) == expected, (size, step)
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "numbers"),
+    [
+        ("float", 4, [-math.inf, 0.1, 3, 1e39]),
+        ("__half", 2, [0.5, 1e5]),
+        ("__nv_bfloat16", 2, [-1.0, 1.00390625, 1.01171875, 1e-5, 3.4e38]),
+        ("long long", 8, [-(2**40), 2.0, 2.5, 2**63]),
+        ("char", 1, [-128, 128]),
+        ("unsigned int", 4, [2**32 - 1, 2**32, -1]),
+        ("bool", 1, [True, 0, 2]),
+    ],
+)
+def test_a_number_gets_the_judges_bits(kind, size, numbers):
+    parameter = Parameter(kind, size)
+    for number in numbers:
+        dtype = drafting._argument(number, parameter).dtype
+        try:
+            expected = _convert(number, parameter)
+        except Exception:
+            with pytest.raises((ValueError, OverflowError, struct.error)):
+                bits(dtype, number)
+        else:
+            assert bits(dtype, number).to_bytes(size, "little") == expected
+
+
+@pytest.fixture(scope="module")
+def redrafted(compiled_case):
+    """The layered case's blueprint and resolver, after an edit of its plan."""
+    kernel, compiled = compiled_case("layered", "cpu")
+
+    def redraft(old="", new=""):
+        plan, setup = parse_plan(kernel.source.replace(old, new, 1)), kernel.setup
+
+        def at(size):
+            return resolve(plan, {}, setup.problem.at(size), setup.card)
+
+        edited = dataclasses.replace(compiled, resolved=at(setup.problem.dynamic.high))
+        return drafting.draft_blueprint(edited, setup), at
+
+    return redraft
+
+
+def test_the_package_launches_what_the_judge_would(packages, compiled_case):
+    package, (kernel, compiled) = packages("layered", "cpu"), compiled_case("layered", "cpu")
+    plan, setup = package.plan.PLAN, kernel.setup
+    program, driver = (
+        package.runtime.program.Program(plan, b"", torch.device("cpu")),
+        exports.driver_of(package),
+    )
+    addresses = {name: (place + 1) << 32 for name, place in program._names.items()}
+
+    def packed(argument):
+        if isinstance(argument, Slice):
+            return struct.pack("<Q", addresses[argument.tensor] + argument.offset)
+        return argument if isinstance(argument, bytes) else struct.pack("<Q", addresses[argument])
+
+    for size in range(1, 41):
+        resolved = resolve(compiled.resolved.scope.plan, {}, setup.problem.at(size), setup.card)
+        launches = make_launches(resolved, compiled.job.build.binary, setup.card)
+        expected = [
+            (each.step.kernel, call.grid, each.step.block, 0, list(map(packed, call.arguments)))
+            for each, call in itertools.chain(*stages(launches))
+            if not each.step.once
+        ]
+        with driver.recording(emulated=False) as launched:
+            program._prepare(size).schedule.run(list(addresses.values()), stream=0)
+        assert [launch[:5] for launch in launched] == expected
+
+
+def test_tensor_maps_follow_the_size(redrafted):
+    maps = """[tensor_map]
+whole = { tensor = "x", box = [4, 8], swizzle = 32 }
+bytes = { tensor = "hidden[1]", dtype = "uint8", box = ["min(x.shape[0], 8)", 16] }
+split = { tensor = "out", shape = ["x.shape[0]", 4], strides = [32, 1], offset = 4, box = [1, 4] }
+"""
+    blueprint, at = redrafted("[[launch]]", maps + "[[launch]]")
+    assert len(blueprint.tensor_maps) == 3
+    for size, view in itertools.product((1, 7, 40), blueprint.tensor_maps):
+        point = formulas.At(size)
+        shape, strides, box, (offset, swizzle) = (
+            tuple(computed(side, point) for side in sides)
+            for sides in (view.shape, view.strides, view.box, (view.offset, view.swizzle))
+        )
+        ours = TensorMap(view.tensor, view.dtype, shape, strides, offset, box, swizzle)
+        assert ours == at(size).scope.names[view.name]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("[scratch]", 'requires = ["x.shape[0] != 23"]\n[scratch]', "does not hold with rows=23"),
+        ('"x.size(0)", "x.size(0)",', '"x.size(0)",', "gives layer 5 arguments, and it takes 6"),
+    ],
+)
+def test_a_fault_at_a_size_that_was_not_judged_is_refused(redrafted, old, new, cause):
+    with pytest.raises(UserError, match=cause):
+        redrafted(old, new)
