@@ -25,6 +25,10 @@ kernel = "run<EACH>"
 grid = ["x.shape[0]"]
 block = ["THREADS", 2]
 shared = "COLS * 4"
+for = { t = "x.shape[0]" }
+when = "x[t].numel() > t"
+once = false
+overlap = true
 """
 
 
@@ -151,7 +155,7 @@ JUNK = [
 @given(st.integers(0, len(FULL)), st.integers(0, 12), st.sampled_from(JUNK))
 def test_a_damaged_plan_resolves_or_gives_a_plan_error(info, start, length, junk):
     try:
-        assert resolved(FULL[:start] + junk + FULL[start + length :], info).steps
+        assert resolved(FULL[:start] + junk + FULL[start + length :], info).kernels
     except PlanError as error:
         assert error.reason
 
