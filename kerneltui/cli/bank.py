@@ -7,11 +7,15 @@ import typer
 
 from kerneltui.cli.options import (
     DeviceOption,
+    DynamicOption,
     EvalOption,
     JsonOption,
     PrecisionOption,
     ProblemArgument,
+    RayOption,
     SetOption,
+    SizesOption,
+    problem_from,
 )
 from kerneltui.records.text import printable
 
@@ -61,7 +65,10 @@ def add(
     name: Annotated[str | None, typer.Option(help="Default: PROBLEM/FILE.")] = None,
     overrides: SetOption = None,
     eval_mode: EvalOption = False,
+    dynamic: DynamicOption = None,
+    sizes: SizesOption = None,
     device: DeviceOption = None,
+    ray: RayOption = None,
     precision: PrecisionOption = None,
 ) -> None:
     """Judge a kernel, and keep it unless it fails."""
@@ -69,14 +76,14 @@ def add(
 
     from kerneltui.candidate.files import read_candidate
     from kerneltui.cli.tables import describe_result
-    from kerneltui.problem.source import read_problem
+    from kerneltui.judge.pool import open_judge
     from kerneltui.search.bank import add_entry
     from kerneltui.search.winners import vetted_entry
 
-    source = read_problem(problem, overrides or [], eval_mode)
+    source = problem_from(problem, overrides, eval_mode, dynamic, sizes)
     name = name or f"{source.name}/{file.stem}"
-    vetting = vetted_entry(name, source, read_candidate(file), device or "auto", precision)
-    measurement, entry = asyncio.run(vetting)
+    kernel, judge = read_candidate(file), open_judge(source, device or "auto", precision, ray=ray)
+    measurement, entry = asyncio.run(vetted_entry(name, kernel, judge))
     if entry is None:
         print(printable(f"Not added. {describe_result(measurement)}"))
         raise typer.Exit(1)

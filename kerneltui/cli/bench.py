@@ -2,14 +2,16 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
 
-from kerneltui.cli.options import CompileOption, DeviceOption, JsonOption
-from kerneltui.cli.results import check_fields
+from kerneltui.cli.options import CompileOption, DeviceOption, JsonOption, RayOption
+from kerneltui.cli.results import check_fields, problem_fields
+from kerneltui.records import figures
+from kerneltui.records.comparison import COMPILED, EAGER, Timed, compared, speedup_over, time_of
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import CompileMode, Measurement, Setup, Timing, Verdict
 from kerneltui.records.paths import bundled_kernels
@@ -24,15 +26,10 @@ class _Result:
     setup: Setup
     kernels: dict[str, Measurement]  # fastest first
 
-    def compiled_us(self) -> float | None:
-        times = self.setup.baselines_us
-        return min(
-            (times[name] for name in ("compile", "max-autotune") if name in times), default=None
-        )
-
-    def over_compiled(self, measurement: Measurement) -> float | None:
-        compiled, time_us = self.compiled_us(), measurement.time_us
-        return compiled / time_us if compiled and time_us else None
+    def copy_share(self, timed: Timed) -> float | None:
+        """Its necessary traffic a second, over that of a device copy."""
+        copy_gbps = self.setup.card.copy_gbps
+        return timed.gbps / copy_gbps if timed.gbps and copy_gbps else None
 
 
 def register(app: typer.Typer) -> None:
@@ -45,6 +42,7 @@ def bench(
         typer.Argument(metavar="[NAME]...", help="Default: every bundled problem."),
     ] = None,
     device: DeviceOption = None,
+    ray: RayOption = None,
     compile_mode: CompileOption = CompileMode.MAX_AUTOTUNE,
     as_json: JsonOption = False,
 ) -> None:
@@ -54,9 +52,8 @@ def bench(
     if unknown := [name for name in problems or () if name not in bundled_names()]:
         raise UserError(f"{unknown[0]} is not bundled. Choose from: {', '.join(bundled_names())}.")
     mode = compile_mode or CompileMode.MAX_AUTOTUNE
-    results = asyncio.run(
-        _measure_all(problems or bundled_names(), device or "auto", mode, as_json)
-    )
+    names = problems or bundled_names()
+    results = asyncio.run(_measure_all(names, device or "auto", ray, mode, as_json))
     if not as_json:
         _print(results)
     verdicts = [
@@ -66,14 +63,14 @@ def bench(
 
 
 async def _measure_all(
-    names: Sequence[str], device: str, mode: CompileMode, as_json: bool
+    names: Sequence[str], device: str, ray: str | None, mode: CompileMode, as_json: bool
 ) -> list[_Result]:
     """Prints each problem's JSON line as it is done, since the whole takes minutes."""
     places = asyncio.Semaphore(_PROBLEMS_AT_ONCE)
 
     async def measure(name: str) -> _Result:
         async with places:
-            result = await _measure(name, device, mode)
+            result = await _measure(name, device, ray, mode)
         if as_json:
             print(json.dumps(_fields(result)), flush=True)
         return result
@@ -81,9 +78,9 @@ async def _measure_all(
     return await asyncio.gather(*map(measure, names))
 
 
-async def _measure(name: str, device: str, mode: CompileMode) -> _Result:
+async def _measure(name: str, device: str, ray: str | None, mode: CompileMode) -> _Result:
     from kerneltui.candidate.files import read_candidate
-    from kerneltui.judge.judge import Judge
+    from kerneltui.judge.pool import open_judge
     from kerneltui.problem.source import read_problem
 
     folder = bundled_kernels() / name
@@ -93,7 +90,7 @@ async def _measure(name: str, device: str, mode: CompileMode) -> _Result:
         timings = (m.timing for m in kernels.values() if m.timing)
         return min(timings, key=lambda timing: timing.median_us, default=None)
 
-    async with Judge(read_problem(str(folder)), device) as judge:
+    async with open_judge(read_problem(str(folder)), device, ray=ray) as judge:
 
         async def measure(file_name: str) -> None:
             kernels[file_name] = await judge.measure(read_candidate(folder / file_name), best=best)
@@ -101,7 +98,9 @@ async def _measure(name: str, device: str, mode: CompileMode) -> _Result:
         files = sorted(path.name for path in folder.glob("*.cu"))
         _, setup = await asyncio.gather(asyncio.gather(*map(measure, files)), judge.baselines(mode))
     ranked = sorted(kernels.items(), key=lambda item: item[1].time_us or float("inf"))
-    return _Result(name, setup, dict(ranked))
+    return _Result(
+        name, setup, {file: compared(measurement, setup) for file, measurement in ranked}
+    )
 
 
 def _fields(result: _Result) -> dict[str, Any]:
@@ -111,14 +110,24 @@ def _fields(result: _Result) -> dict[str, Any]:
         "device": setup.card.label,
         "precision": setup.precision.value,
         "baselines_us": setup.baselines_us,
+        "graph_baselines_us": setup.graph_baselines_us,
         "floor_us": setup.floor_us,
         "copy_gbps": setup.card.copy_gbps,
+        **problem_fields(setup.problem.dynamic, setup),
+        "sizes": [entry.model_dump() for entry in setup.sizes],
         "notes": setup.notes,
-        "kernels": [
-            {"candidate": name, **check_fields(m), "speedup_compiled": result.over_compiled(m)}
-            for name, m in result.kernels.items()
-        ],
+        "kernels": [_kernel_fields(result, name) for name in result.kernels],
     }
+
+
+def _kernel_fields(result: _Result, name: str) -> dict[str, Any]:
+    measurement = result.kernels[name]
+    fields = {"candidate": name, **check_fields(measurement)}
+    timed: Sequence[Timed] = (measurement, *measurement.sizes)
+    for entry, its in zip(timed, (fields, *fields["sizes"]), strict=True):
+        its["speedup_compiled"] = speedup_over(entry, *COMPILED)
+        its["copy_share"] = result.copy_share(entry)
+    return fields
 
 
 def _print(results: Sequence[_Result]) -> None:
@@ -126,17 +135,45 @@ def _print(results: Sequence[_Result]) -> None:
 
     card = results[0].setup.card
     print(printable(card.label) + (": these times say nothing about a GPU" * card.emulated))
-    rows: list[Sequence[object]] = []
-    remarks = []
-    for result in results:
-        for place, (name, m) in enumerate(result.kernels.items()):
-            ratios = (m.speedup, result.over_compiled(m), m.floor_share)
-            heading = (result.problem, result.setup.precision) if place == 0 else ("", "")
-            time = format_time(m.time_us) if m.timing else m.verdict
-            rows.append((*heading, time, *map(format_percent, ratios), name))
-            problems = (m.reason,) * (m.verdict not in (Verdict.OK, Verdict.NEEDS_GPU))
-            remarks += [f"{result.problem}/{name}: {text}" for text in (*problems, *m.warnings)]
-        remarks += [f"{result.problem}: {note}" for note in result.setup.notes]
-    print_table(("problem", "class", "time", "of eager", "of compiled", "of floor", "kernel"), rows)
-    for remark in remarks:
+    headings = ("problem", "class", "time", "of eager", "of compiled", "of floor", "of copy")
+    print_table((*headings, "kernel"), (row for result in results for row in _rows(result)))
+    for remark in (remark for result in results for remark in _remarks(result)):
         print(printable(remark))
+
+
+def _rows(result: _Result) -> Iterator[Sequence[object]]:
+    """A row for each kernel, and under it one for each size and each graph replay."""
+    heading, dynamic = (result.problem, result.setup.precision.value), result.setup.problem.dynamic
+    for name, measurement in result.kernels.items():
+        cells = (
+            _cells(result, measurement) if measurement.timing else (measurement.verdict, *"––––")
+        )
+        yield (*heading, *cells, f"{name} ({figures.MEAN})" if measurement.sizes else name)
+        heading = ("", "")
+        for entry in measurement.sizes:
+            size = figures.size_heading(entry.size, dynamic)
+            yield (*heading, *_cells(result, entry), f"  {size}")
+            if entry.graph_us:
+                yield (*heading, *_cells(result, entry, graph=True), f"  {size}, as graphs")
+        if measurement.graph_us and not measurement.sizes:
+            yield (*heading, *_cells(result, measurement, graph=True), "  as graphs")
+        if measurement.once_us:
+            yield (*heading, format_time(measurement.once_us), *[""] * 4, "  once, timed apart")
+
+
+def _cells(result: _Result, timed: Timed, *, graph: bool = False) -> Sequence[str]:
+    ratios = (
+        speedup_over(timed, EAGER, graph=graph),
+        speedup_over(timed, *COMPILED, graph=graph),
+        *((None, None) if graph else (timed.floor_share, result.copy_share(timed))),
+    )
+    return (format_time(time_of(timed, graph=graph)), *map(format_percent, ratios))
+
+
+def _remarks(result: _Result) -> Iterator[str]:
+    for name, measurement in result.kernels.items():
+        is_fine = measurement.verdict in (Verdict.OK, Verdict.NEEDS_GPU)
+        for text in (*([] if is_fine else [measurement.reason]), *measurement.warnings):
+            yield f"{result.problem}/{name}: {text}"
+    for note in (*figures.problem_notices(result.setup), *result.setup.notes):
+        yield f"{result.problem}: {note}"

@@ -8,8 +8,19 @@ import typer
 
 from kerneltui.cli.tables import describe_result, print_session
 from kerneltui.records.base import Record
-from kerneltui.records.measurement import Setup, Verdict
-from kerneltui.records.search import Call, Idea, Job, Judgement, Round, State, Status
+from kerneltui.records.comparison import compared
+from kerneltui.records.figures import baseline_notice, problem_notices
+from kerneltui.records.measurement import Measurement, Setup, Verdict
+from kerneltui.records.search import (
+    BaselineJudgement,
+    Call,
+    Idea,
+    Job,
+    Judgement,
+    Round,
+    State,
+    Status,
+)
 from kerneltui.records.text import format_time, one_line, printable, redact
 from kerneltui.search.notices import mode_notices
 from kerneltui.search.remote import take_over
@@ -91,7 +102,10 @@ class _Progress:
             case Setup():
                 times = ", ".join(f"{n} {format_time(t)}" for n, t in record.baselines_us.items())
                 summary = f"On {record.card.label}, at {record.precision}: {times}"
-                self._say_once(*mode_notices(session), summary, *record.notes)
+                self._say_once(*mode_notices(session), summary, *problem_notices(record))
+                self._say_once(*record.notes)
+            case BaselineJudgement() if session.baseline and record.baseline == session.baseline_id:
+                self._say_once(baseline_notice(session.baseline.main, record.measurement))
             case Round(finished=False):
                 self._say_once(_heading(record))
             case Idea(state="proposed"):
@@ -101,7 +115,8 @@ class _Progress:
             case Call(state="failed"):
                 self._say_once(f"  call {record.id} failed: {one_line(record.error, 200)}")
             case Judgement():
-                self._say_once(f"  #{record.candidate} {describe_result(record.measurement)}")
+                result = compared(record.measurement, session.setup, session.mark)
+                self._say_once(f"  #{record.candidate} {describe_result(result)}{_sizes(result)}")
             case Job(kind="tune", done=True):
                 self._say_once(f"  tuned #{record.candidate}: {record.outcome}")
             case Status(state=State.WAITING) if self._shows_waits and session.pending_calls:
@@ -117,3 +132,10 @@ class _Progress:
 def _heading(round: Round) -> str:
     seeds = ", ".join(f"#{seed}" for seed in round.seeds)
     return f"Round {round.number}{', from ' if seeds else ''}{seeds}"
+
+
+def _sizes(measurement: Measurement) -> str:
+    times = (
+        f"{format_time(entry.timing.median_us)} at {entry.size}" for entry in measurement.sizes
+    )
+    return f"; {', '.join(times)}" if measurement.sizes else ""

@@ -7,14 +7,20 @@ from typing import Annotated
 import typer
 
 from kerneltui.cli.options import (
+    BaselineOption,
     CompileOption,
     DeviceOption,
+    DynamicOption,
     EvalOption,
     JsonOption,
     PrecisionOption,
     ProblemArgument,
+    RayOption,
     SetOption,
+    SizesOption,
+    problem_from,
 )
+from kerneltui.records.figures import mean_notice
 from kerneltui.records.measurement import CompileMode
 from kerneltui.records.problem import ProblemInfo, ProblemSource
 from kerneltui.records.text import printable
@@ -31,10 +37,14 @@ def check(
         list[Path],
         typer.Argument(metavar="FILE...", help="Kernels (.cu), or KernelBench solutions (.py)."),
     ],
+    baseline: BaselineOption = None,
     precision: PrecisionOption = None,
     overrides: SetOption = None,
     eval_mode: EvalOption = False,
+    dynamic: DynamicOption = None,
+    sizes: SizesOption = None,
     device: DeviceOption = None,
+    ray: RayOption = None,
     compile_mode: CompileOption = CompileMode.DEFAULT,
     define: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Choose a tunable's value.")
@@ -56,13 +66,14 @@ def check(
     import asyncio
 
     from kerneltui.cli.checking import Check, read_defines
-    from kerneltui.judge.judge import Judge
-    from kerneltui.problem.source import read_problem
+    from kerneltui.judge.pool import open_judge
+    from kerneltui.search.baseline import read_baseline
 
-    source = read_problem(problem, overrides or (), eval_mode)
+    source = problem_from(problem, overrides, eval_mode, dynamic, sizes)
     run = Check(
-        Judge(source, device or "auto", precision, timeout),
+        open_judge(source, device or "auto", precision, timeout, ray),
         files,
+        baseline=baseline and read_baseline(baseline),
         defined=read_defines(define or ()),
         tune_seconds=tune_seconds if tune else None,
         sanitize=sanitize,
@@ -75,24 +86,25 @@ def describe(
     problem: ProblemArgument,
     overrides: SetOption = None,
     eval_mode: EvalOption = False,
+    dynamic: DynamicOption = None,
+    sizes: SizesOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show a problem's shapes and work, and the names that a plan can use."""
     import asyncio
 
     from kerneltui.candidate.names import name_lines
-    from kerneltui.problem.source import read_problem
+    from kerneltui.cli.results import described_fields
 
-    source = read_problem(problem, overrides or (), eval_mode)
+    source = problem_from(problem, overrides, eval_mode, dynamic, sizes)
     info = asyncio.run(_described(source))
     if as_json:
-        shown = {"inputs", "outputs", "parameters", "scalars", "updated_inputs", "bytes", "flops"}
-        # Strict JSON has no infinity, which a mask's constant can be.
-        fields = json.loads(info.model_dump_json(include=shown), parse_constant=str)
-        print(json.dumps({"name": source.name, **fields}))
+        print(json.dumps({"name": source.name, **described_fields(info)}))
         return
     ops = ", ".join(dict.fromkeys(info.ops)) or "none"
     heading = f"{source.name}: {info.bytes:,} bytes moved, {info.flops:,} FLOPs in products"
+    if info.dynamic:
+        heading += f", at {info.dynamic.name} = {info.dynamic.high}\n{mean_notice(info.dynamic)}"
     print(printable("\n".join([heading, f"operators: {ops}", "", *name_lines(info)])))
 
 

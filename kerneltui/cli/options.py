@@ -62,7 +62,7 @@ RayOption = Annotated[
         "--ray",
         metavar="ADDRESS",
         help="Judge on an existing Ray cluster: HOST:PORT, ray://HOST:PORT or auto. "
-        "none goes back to this machine.",
+        "off goes back to this machine.",
     ),
 ]
 PrecisionOption = Annotated[

@@ -1,11 +1,12 @@
-"""A measurement as the JSON fields of `check` and `show`."""
+"""Measurements and problems as the JSON fields of `check`, `show`, `bench` and `describe`."""
 
+import json
 from typing import Any
 
 from kerneltui.records.base import finite
 from kerneltui.records.comparison import EAGER, MARK, Timed, speedup_over
 from kerneltui.records.measurement import Measurement, Setup, Verdict
-from kerneltui.records.problem import Dynamic, PythonSource
+from kerneltui.records.problem import Dynamic, ProblemInfo, PythonSource, TensorInfo
 
 
 def check_fields(measurement: Measurement | None) -> dict[str, Any]:
@@ -44,6 +45,26 @@ def problem_fields(dynamic: Dynamic | None, setup: Setup | None) -> dict[str, An
         "dynamic": dynamic and dynamic.model_dump(),
         "launch_bound": bool(setup and setup.launch_bound),
     }
+
+
+def described_fields(info: ProblemInfo) -> dict[str, Any]:
+    shown = {"scalars", "updated_inputs", "bytes", "flops", "dynamic"}
+    groups = {"inputs": info.inputs, "outputs": info.outputs, "parameters": info.parameters}
+    return {
+        **{
+            name: [_tensor_fields(t, info.dynamic) for t in group] for name, group in groups.items()
+        },
+        # Strict JSON has no infinity, which a mask's constant can be.
+        **json.loads(info.model_dump_json(include=shown), parse_constant=str),
+    }
+
+
+def _tensor_fields(tensor: TensorInfo, dynamic: Dynamic | None) -> dict[str, Any]:
+    fields = tensor.model_dump(mode="json", include={"name", "shape", "dtype"})
+    if dynamic and tensor.extents:
+        axes = tensor.extents.items()
+        fields["dynamic_axes"] = {str(axis): extent.spelled(dynamic.name) for axis, extent in axes}
+    return fields
 
 
 def _speed_fields(timed: Timed) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from kerneltui.cli.options import CompileOption, DeviceOption, PrecisionOption
+from kerneltui.cli.options import CompileOption, DeviceOption, PrecisionOption, RayOption
 from kerneltui.records.settings import Effort, Settings, Strategy
 
 Flags = dict[str, Any]  # fields of Settings, only those that were given
@@ -27,6 +27,7 @@ def _flag(name: str, kind: Any, text: str, metavar: str | None = None) -> Any:
 
 _FLAGS = {
     "device": DeviceOption,
+    "ray": RayOption,
     "precision": PrecisionOption,
     "compile": CompileOption,
     "models": _flag(
@@ -52,7 +53,7 @@ _FLAGS = {
     "rounds": _flag("--rounds", int, "Rounds after round 0."),
     "budget_usd": _flag("--budget-usd", float, "A hard cap. Paid models default to 5."),
     "budget_tokens": _flag("--budget-tokens", int, "A hard cap, input plus output."),
-    "target": _flag("--target", float, "A speed-up over eager torch, such as 1.5."),
+    "target": _flag("--target", float, "A speed-up such as 1.5, over --baseline or eager torch."),
     "near_floor": _flag("--near-floor", float, "A share of the floor; 0: never."),
     "patience": _flag("--patience", int, "Rounds with no new best; 0: never."),
 }

@@ -6,9 +6,22 @@ from typing import Annotated
 
 import typer
 
-from kerneltui.cli.options import DeviceOption, EvalOption, JsonOption, ProblemArgument, SetOption
+from kerneltui.cli.options import (
+    BaselineOption,
+    DeviceOption,
+    DynamicOption,
+    EvalOption,
+    JsonOption,
+    ProblemArgument,
+    RayOption,
+    SetOption,
+    SizesOption,
+    one_range,
+    problem_from,
+)
 from kerneltui.cli.search_options import Flags, SessionArgument, with_setting_flags
 from kerneltui.records.errors import UserError
+from kerneltui.records.problem import ProblemSource
 from kerneltui.records.text import printable
 
 SessionOption = Annotated[
@@ -42,8 +55,11 @@ def run(
     problem: ProblemArgument,
     session: SessionOption = None,
     seed_file: SeedFileOption = None,
+    baseline: BaselineOption = None,
     overrides: SetOption = None,
     eval_mode: EvalOption = False,
+    dynamic: DynamicOption = None,
+    sizes: SizesOption = None,
     headless: HeadlessOption = False,
     detach: DetachOption = False,
     review: ReviewOption = False,
@@ -52,14 +68,18 @@ def run(
     """Start a search and open it. A folder of problems is searched as a suite."""
     from kerneltui.search.suite import is_suite
 
+    def read(name: str) -> ProblemSource:
+        return problem_from(name, overrides, eval_mode, dynamic, sizes)
+
     if is_suite(problem):
-        if seed_file or detach or review:
-            raise UserError("A suite does not take --seed-file, --detach or --review.")
+        if seed_file or baseline or detach or review:
+            raise UserError("A suite does not take --seed-file, --baseline, --detach or --review.")
         from kerneltui.cli.suites import run_suite
 
-        run_suite(Path(problem), session, flags, overrides or [], eval_mode, as_json)
+        one_range(dynamic)  # refused now, and not once for each problem
+        run_suite(Path(problem), session, flags, read, as_json)
     else:
-        folder = _create(problem, session, flags, seed_file, overrides, eval_mode)
+        folder = _create(read(problem), session, flags, seed_file, baseline)
         _carry_on(folder, headless, detach, review, as_json)
 
 
@@ -68,14 +88,18 @@ def new(
     problem: ProblemArgument,
     session: SessionOption = None,
     seed_file: SeedFileOption = None,
+    baseline: BaselineOption = None,
     overrides: SetOption = None,
     eval_mode: EvalOption = False,
+    dynamic: DynamicOption = None,
+    sizes: SizesOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Create a session, and start nothing."""
     from kerneltui.cli.headless import announce
 
-    folder = _create(problem, session, flags, seed_file, overrides, eval_mode)
+    source = problem_from(problem, overrides, eval_mode, dynamic, sizes)
+    folder = _create(source, session, flags, seed_file, baseline)
     announce(folder, f"Created {folder}. Go on with `kerneltui step {folder}`.", as_json)
 
 
@@ -112,6 +136,7 @@ def resume(
 def open_session(
     session: SessionArgument,
     device: DeviceOption = None,
+    ray: RayOption = None,
     readonly: Annotated[bool, typer.Option("--readonly", help="Watch; change nothing.")] = False,
 ) -> None:
     """Open a session in the workbench. Looking runs none of its code."""
@@ -119,10 +144,9 @@ def open_session(
     from kerneltui.search.control import choose_device, find_session
 
     folder = find_session(session)
-    if device and readonly:
-        raise UserError("--readonly changes nothing, so it cannot take --device.")
-    if device:
-        choose_device(folder, device)
+    if readonly and (device or ray):
+        raise UserError("--readonly changes nothing, so it cannot take --device or --ray.")
+    choose_device(folder, device, ray)
     if _has_terminal():
         from kerneltui.tui.app import run_workbench
 
@@ -132,23 +156,21 @@ def open_session(
 
 
 def _create(
-    problem: str,
+    source: ProblemSource,
     folder: Path | None,
     flags: Flags,
     seed_files: list[Path] | None,
-    overrides: list[str] | None,
-    eval_mode: bool,
+    baseline_file: Path | None,
 ) -> Path:
     from kerneltui.candidate.files import read_candidate
-    from kerneltui.problem.source import read_problem
-    from kerneltui.search.control import create_session, load_settings
+    from kerneltui.search.control import create_session, load_settings, read_baseline
 
-    source = read_problem(problem, overrides or [], eval_mode)
     seeds = [(path.name, read_candidate(path)) for path in seed_files or []]
+    baseline = baseline_file and read_baseline(baseline_file)
     settings = load_settings(flags)
     if _has_terminal():
         print(f"Tracing {printable(source.name)}...", file=sys.stderr)
-    return create_session(source, settings, folder, seeds)
+    return create_session(source, settings, folder, seeds, baseline=baseline)
 
 
 def _prepare(session: str, flags: Flags) -> Path:

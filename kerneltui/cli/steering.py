@@ -186,6 +186,21 @@ def seed(
     _send(session, command, as_json, start)
 
 
+def baseline(
+    session: SessionArgument,
+    file: Annotated[Path | None, typer.Argument(help="A Python file with a ModelNew.")] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Go on without one.")] = False,
+    start: StartOption = True,
+    as_json: JsonOption = False,
+) -> None:
+    """Make your present best the mark to beat. It is run, and shown to the models."""
+    from kerneltui.search.control import read_baseline
+
+    if (file is None) != remove:
+        raise UserError("Give either a Python file with a ModelNew, or --remove.")
+    _send(session, commands.SetBaseline(source=file and read_baseline(file)), as_json, start)
+
+
 def tune(
     session: SessionArgument,
     candidate: CandidateArgument,
@@ -243,6 +258,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "note": note,
     "configure": with_setting_flags(configure),
     "seed": seed,
+    "baseline": baseline,
     "tune": tune,
     "repair": repair,
     "profile": profile,

@@ -1,6 +1,6 @@
 """`run FOLDER`: search each problem in turn, and report the scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -9,8 +9,8 @@ import typer
 from kerneltui.cli.headless import EXIT_INTERRUPTED, say, work_on
 from kerneltui.cli.search_options import Flags
 from kerneltui.cli.tables import print_json, print_table
-from kerneltui.problem.source import read_problem
 from kerneltui.records.errors import UserError
+from kerneltui.records.problem import ProblemSource
 from kerneltui.records.search import State, Usage
 from kerneltui.records.text import format_percent, format_time, one_line
 from kerneltui.search.catalog import SESSIONS
@@ -25,8 +25,7 @@ def run_suite(
     folder: Path,
     root: Path | None,
     flags: Flags,
-    overrides: Sequence[str],
-    eval_mode: bool,
+    read: Callable[[str], ProblemSource],
     as_json: bool,
 ) -> None:
     """Sessions that are there already are carried on, so the same command resumes a suite."""
@@ -42,8 +41,7 @@ def run_suite(
                 if is_session(session):
                     change_settings(session, flags | caps)
                 else:
-                    problem = read_problem(str(path), overrides, eval_mode)
-                    create_session(problem, settings.model_copy(update=caps), session)
+                    create_session(read(str(path)), settings.model_copy(update=caps), session)
                 exit_code = _search(session, as_json)
             outcomes.append(
                 outcome_of(name, session) if is_session(session) else Outcome(name, State.NEW)

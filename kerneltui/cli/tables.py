@@ -1,6 +1,7 @@
 """A session as text or JSON."""
 
 import json
+import math
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,17 +11,20 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from kerneltui.cli.results import check_fields
+from kerneltui.cli.results import baseline_fields, check_fields, problem_fields
 from kerneltui.llm.specs import MAILBOX
+from kerneltui.records import figures
+from kerneltui.records.comparison import MARK, Times, compared, rivals, speedup_over, times_of
 from kerneltui.records.measurement import Measurement
 from kerneltui.records.search import TUNER, Candidate
 from kerneltui.records.text import format_error, format_percent, format_time, one_line, printable
 from kerneltui.search.catalog import current_status, is_running
-from kerneltui.search.notices import mode_notices, reserved_notice
+from kerneltui.search.notices import mark_notice, mode_notices, reserved_notice
 from kerneltui.store.session import Session
-from kerneltui.store.titles import candidate_title
+from kerneltui.store.titles import assignments, candidate_title
 
 _BRIEF_ROWS = 20
+_LEADERS = 5
 _PIPED_WIDTH = 400
 
 
@@ -46,8 +50,7 @@ def describe_result(measurement: Measurement) -> str:
         return f"{measurement.verdict}: {one_line(first_line, 160)}"
     label = " (emulated)" if measurement.emulated else ""
     doubt = ", under the floor: doubt this time" if measurement.under_floor else ""
-    speed = f"{format_time(measurement.time_us)}, {format_percent(measurement.speedup)} of torch"
-    return f"{measurement.verdict}: {speed}{label}{doubt}"
+    return f"{measurement.verdict}: {figures.speed_text(measurement)}{label}{doubt}"
 
 
 def print_session(folder: Path, *, as_json: bool, brief: bool = False) -> None:
@@ -59,13 +62,15 @@ def print_session(folder: Path, *, as_json: bool, brief: bool = False) -> None:
             print(printable("\n".join([f"Session {folder}", *mode_notices(session), ""])))
         _print_ideas(session, brief)
         _print_candidates(session, brief)
+        _print_times(session, graph=False)
+        _print_times(session, graph=True)
         if not brief:
             _print_failed_calls(session)
         print(printable("\n".join(_closing_lines(session))))
 
 
 def session_fields(session: Session) -> dict[str, Any]:
-    status, setup = current_status(session), session.setup
+    status, setup, own = current_status(session), session.setup, session.baseline_measurement
     return {
         "session": str(session.folder),
         "problem": session.origin.problem.name,
@@ -75,6 +80,9 @@ def session_fields(session: Session) -> dict[str, Any]:
         "device": setup.card.label if setup else None,
         "precision": setup.precision.value if setup else None,
         "baselines_us": setup.baselines_us if setup else {},
+        "graph_baselines_us": setup.graph_baselines_us if setup else {},
+        **problem_fields(session.origin.info.dynamic, setup),
+        "baseline": baseline_fields(session.baseline, own and compared(own, setup)),
         "round": max(session.rounds, default=None),
         "best": session.best.id if session.best else None,
         "pinned": list(session.steering.pinned),
@@ -95,10 +103,7 @@ def session_fields(session: Session) -> dict[str, Any]:
 
 
 def candidate_fields(session: Session, candidate: Candidate) -> dict[str, Any]:
-    measurement, setup = session.measurement(candidate.id), session.setup
-    fields = check_fields(measurement)
-    if measurement and measurement.timing and setup and measurement.setup == setup.key:
-        fields["baselines_us"] = setup.baselines_us | fields["baselines_us"]
+    fields = check_fields(session.result(candidate.id))
     own = candidate.model_dump(exclude={"source", "name"})
     return {**own, "candidate": candidate.name or str(candidate.id), **fields}
 
@@ -120,12 +125,35 @@ def _print_candidates(session: Session, brief: bool) -> None:
         return
     shown = candidates[:_BRIEF_ROWS] if brief else candidates
     emulated = session.setup and session.setup.card.emulated
-    time = "emulated time" if emulated else "time"
-    headings = ("#", "round", "idea", "verdict", time, "% of torch", "error", "what")
-    print_table(headings, (_row(session, candidate) for candidate in shown))
+    time = "emulated " * bool(emulated) + (figures.MEAN if session.origin.info.dynamic else "time")
+    over_mark = ("% of baseline",) * bool(session.mark)
+    headings = ("#", "round", "idea", "verdict", time, "% of torch", *over_mark, "error", "what")
+    rows = [_row(session, candidate) for candidate in shown]
+    if session.baseline:
+        mark, timings = session.mark, [session.timing(candidate.id) for candidate in ranked]
+        limit = (mark and mark.time_us) or math.inf
+        place = sum(timing.median_us < limit for timing in timings if timing)
+        rows.insert(place, _baseline_row(session, session.baseline.main))
+    print_table(headings, rows)
     if rest := len(candidates) - len(shown):
         print(f"... and {rest} more: `kerneltui show {session.folder}`")
     print()
+
+
+def _print_times(session: Session, *, graph: bool) -> None:
+    """The leaders at each size, or as graph replays, beside all that they are compared with."""
+    setup = session.setup
+    if not (setup and (graph or setup.sizes)):
+        return
+    rows: dict[str, Times] = {
+        f"#{candidate.id}": times_of(measurement, graph=graph)
+        for candidate in session.ranking()[:_LEADERS]
+        if (measurement := session.measurement(candidate.id))
+    }
+    rows |= rivals(setup, session.mark, graph=graph)
+    corner = "as graphs" if graph else "emulated" if setup.card.emulated else "by size"
+    if table := figures.times_table(corner, rows, setup.problem.dynamic):
+        print(printable("\n".join(figures.aligned(table))), end="\n\n")
 
 
 def _print_failed_calls(session: Session) -> None:
@@ -138,20 +166,31 @@ def _print_failed_calls(session: Session) -> None:
 
 
 def _row(session: Session, candidate: Candidate) -> Sequence[object]:
-    measurement = session.measurement(candidate.id)
-    ranked = measurement if session.timing(candidate.id) else None
     what = candidate_title(session, candidate)
     if candidate.author == TUNER:
-        tuned = ", ".join(f"{name}={value}" for name, value in candidate.tuned.items())
-        what = f"#{candidate.parent} with {tuned or 'the defaults'}"
+        what = f"#{candidate.parent} with {assignments(candidate.tuned) or 'the defaults'}"
+    is_ranked = bool(session.timing(candidate.id))
+    cells = _cells(session, session.result(candidate.id), is_ranked, what)
+    return (candidate.id, candidate.round, candidate.idea, *cells)
+
+
+def _baseline_row(session: Session, name: str) -> Sequence[object]:
+    measurement, mark = session.baseline_measurement, session.mark
+    measurement = measurement and compared(measurement, session.setup, mark)
+    return ("–", "", "", *_cells(session, measurement, bool(mark), f"your baseline, {name}"))
+
+
+def _cells(
+    session: Session, measurement: Measurement | None, is_ranked: bool, what: str
+) -> Sequence[object]:
+    speed = ["", "", ""]
+    if measurement and is_ranked:
+        ratios = (measurement.speedup, speedup_over(measurement, MARK))
+        speed = [format_time(measurement.time_us), *map(format_percent, ratios)]
     fault = measurement.reason if measurement and measurement.verdict.blames_kernel else ""
     return (
-        candidate.id,
-        candidate.round,
-        candidate.idea,
         measurement.verdict if measurement else "queued",
-        format_time(ranked.time_us) if ranked else "",
-        format_percent(ranked.speedup) if ranked else "",
+        *speed[: 3 if session.mark else 2],
         format_error(measurement.error if measurement else None),
         ": ".join(filter(None, (one_line(what, 80), one_line(fault.partition("\n")[0], 120)))),
     )
@@ -162,8 +201,13 @@ def _closing_lines(session: Session) -> list[str]:
     if setup and setup.baselines_us:
         times = ", ".join(f"{name} {format_time(t)}" for name, t in setup.baselines_us.items())
         lines.append(f"Torch on {setup.card.label}: {times}")
-    if session.best and (measurement := session.measurement(session.best.id)):
+        lines += figures.problem_notices(setup)
+    if session.baseline:
+        lines.append(figures.baseline_notice(session.baseline.main, session.baseline_measurement))
+    if session.best and (measurement := session.result(session.best.id)):
         lines.append(f"Best: #{session.best.id}, {describe_result(measurement)}")
+        lines += [f"  {line}" for line in figures.launch_lines(measurement)]
+        lines += filter(None, [mark_notice(session)])
         if ties := [f"#{c.id}" for c in session.ranking()[1:] if session.ties_with_best(c.id)]:
             lines.append(f"Within the noise of it: {', '.join(ties[:_BRIEF_ROWS])}")
     if usage.tokens:

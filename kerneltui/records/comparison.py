@@ -17,20 +17,24 @@ _Whole = TypeVar("_Whole", Measurement, Setup)
 _Holder = TypeVar("_Holder", Measurement, Setup, SizeResult, SizeSetup)
 
 
-def speedup_over(timed: Timed, *baselines: str) -> float | None:
+def time_of(timed: Timed, *, graph: bool = False) -> float | None:
+    """Here and below, `graph` asks for the times of CUDA graph replays."""
+    if graph:
+        return timed.graph_us
+    return timed.timing.median_us if timed.timing else None
+
+
+def speedup_over(timed: Timed, *baselines: str, graph: bool = False) -> float | None:
     """Against the fastest of these that was timed."""
-    times = [timed.baselines_us[name] for name in baselines if name in timed.baselines_us]
-    return min(times) / timed.timing.median_us if times and timed.timing else None
+    own, known = time_of(timed, graph=graph), _baselines(timed, graph)
+    times = [known[name] for name in baselines if name in known]
+    return min(times) / own if times and own else None
 
 
 def times_of(measurement: Measurement, *, graph: bool = False) -> Times:
-    """With `graph`, as CUDA graph replays."""
     found: dict[int | None, Timed] = {entry.size: entry for entry in measurement.sizes}
-    times = {
-        size: timed.graph_us if graph else timed.timing and timed.timing.median_us
-        for size, timed in (found | {None: measurement}).items()
-    }
-    return {size: time_us for size, time_us in times.items() if time_us}
+    found[None] = measurement
+    return {size: time for size, timed in found.items() if (time := time_of(timed, graph=graph))}
 
 
 def rivals(setup: Setup, mark: Measurement | None, *, graph: bool = False) -> dict[str, Times]:
@@ -39,7 +43,7 @@ def rivals(setup: Setup, mark: Measurement | None, *, graph: bool = False) -> di
     setups: dict[int | None, Setup | SizeSetup] = {entry.size: entry for entry in setup.sizes}
     setups[None] = setup
     for size, entry in setups.items():
-        for name, time_us in (entry.graph_baselines_us if graph else entry.baselines_us).items():
+        for name, time_us in _baselines(entry, graph).items():
             found[name][size] = time_us
     if mark:
         found[MARK] = times_of(mark, graph=graph)
@@ -54,8 +58,11 @@ def compared(
     """With the baselines that were timed apart from it, if they are of the same setup."""
     if not (measurement.timing and setup and measurement.setup == setup.key):
         return measurement
-    measurement = with_times_of(setup, measurement)
-    return with_times_of(_as_baseline(mark), measurement) if mark else measurement
+    card = measurement.card_id  # in a pool, times are compared within one card
+    measurement = with_times_of(setup.by_card.get(card, setup), measurement)
+    if mark is None:
+        return measurement
+    return with_times_of(_as_baseline(mark.by_card.get(card, mark)), measurement)
 
 
 def with_times_of(other: Setup | Measurement, own: _Whole) -> _Whole:
@@ -64,6 +71,10 @@ def with_times_of(other: Setup | Measurement, own: _Whole) -> _Whole:
     by_size = {entry.size: entry for entry in others}
     sizes = tuple(_filled(entry, by_size.get(entry.size, entry)) for entry in own.sizes)
     return _filled(own, other).model_copy(update={"sizes": sizes})
+
+
+def _baselines(holder: Timed | Setup | SizeSetup, graph: bool) -> dict[str, float]:
+    return holder.graph_baselines_us if graph else holder.baselines_us
 
 
 def _filled(own: _Holder, other: Timed | Setup | SizeSetup) -> _Holder:

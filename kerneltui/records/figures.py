@@ -1,10 +1,10 @@
 """Sizes, graph replays and the user's baseline in words and tables, alike for people and models."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from kerneltui.records.comparison import COMPILED, EAGER, MARK, Timed, Times, speedup_over
-from kerneltui.records.measurement import LaunchReport, Measurement, Setup, Verdict
-from kerneltui.records.problem import Dynamic, TensorInfo
+from kerneltui.records.comparison import COMPILED, EAGER, MARK, Timed, Times, speedup_over, time_of
+from kerneltui.records.measurement import LaunchReport, Measurement, Precision, Setup, Verdict
+from kerneltui.records.problem import Dynamic
 from kerneltui.records.text import format_percent, format_time
 
 Table = list[list[str]]  # the headings, and then the rows
@@ -14,14 +14,6 @@ MEAN = "geomean"
 
 def range_text(dynamic: Dynamic) -> str:
     return f"{dynamic.name}={dynamic.low}..{dynamic.high}"
-
-
-def shape_text(tensor: TensorInfo, dynamic: Dynamic | None) -> str:
-    axes = (
-        tensor.extents[axis].spelled(dynamic.name) if dynamic and axis in tensor.extents else str(n)
-        for axis, n in enumerate(tensor.shape)
-    )
-    return f"[{', '.join(axes)}]"
 
 
 def mean_notice(dynamic: Dynamic | None) -> str:
@@ -76,22 +68,65 @@ def graph_text(timed: Timed) -> str:
     return "; ".join(filter(None, (format_time(own), against)))
 
 
+def problem_notices(setup: Setup) -> list[str]:
+    return list(filter(None, (mean_notice(setup.problem.dynamic), launch_bound_notice(setup))))
+
+
+def rival_name(name: str) -> str:
+    return "your baseline" if name == MARK else f"torch {name}"
+
+
+def checked_sizes(measurement: Measurement) -> str:
+    sizes = {trial.size for trial in measurement.trials if not trial.skipped}
+    return ", ".join(map(str, sorted(size for size in sizes if size is not None)))
+
+
 def launch_role(launch: LaunchReport) -> str:
     if launch.once:
         return "once, when the parameters change"
     return f"{launch.repeats:,} times a call" if launch.repeats > 1 else ""
 
 
-def size_table(measurement: Measurement, dynamic: Dynamic | None) -> Table:
-    """A row for each size, and their mean. Columns with no figure are left out."""
+def once_text(measurement: Measurement) -> str:
+    if not measurement.once_us:
+        return ""
+    counted = "counted in" if measurement.precision is Precision.PAPER else "apart from"
+    return f"{format_time(measurement.once_us)} for new parameters, {counted} its time"
+
+
+def loop_text(measurement: Measurement) -> str:
+    loops = (launch for launch in measurement.launches if launch.repeats > 1 and not launch.once)
+    return ", ".join(f"{launch.kernel} × {launch.repeats:,}" for launch in loops)
+
+
+def launch_lines(measurement: Measurement) -> list[str]:
+    """What its time leaves unsaid: graph replays, `once` launches and loops."""
+    texts = {
+        "as a CUDA graph": graph_text(measurement),
+        "once": once_text(measurement),
+        "in a loop": loop_text(measurement),
+    }
+    return [f"{label}: {text}" for label, text in texts.items() if text]
+
+
+def size_table(measurement: Measurement, dynamic: Dynamic | None, *, graph: bool = False) -> Table:
+    """A row for each size, and their mean. Rows and columns with no figure are left out."""
     if not (dynamic and measurement.sizes):
         return []
-    results: list[Timed] = [*measurement.sizes, measurement]
-    columns = {dynamic.name: [*(str(entry.size) for entry in measurement.sizes), MEAN]}
-    for heading, (figure, show) in _FIGURES.items():
-        if any(figures := [figure(result) for result in results]):
-            columns[heading] = [show(value) if value else "–" for value in figures]
-    return [list(columns), *map(list, zip(*columns.values(), strict=True))]
+    results: dict[str, Timed] = {str(entry.size): entry for entry in measurement.sizes}
+    results[MEAN] = measurement
+    rows = {size: _figures(timed, graph) for size, timed in results.items()}
+    rows = {size: row for size, row in rows.items() if row["graph" if graph else "time"]}
+    columns = {name: None for row in rows.values() for name in row}
+    shown = [name for name in columns if any(row[name] for row in rows.values())]
+    body = [[size, *(row[name] or "–" for name in shown)] for size, row in rows.items()]
+    return [[dynamic.name, *shown], *body] if body else []
+
+
+def size_lines(measurement: Measurement, dynamic: Dynamic | None) -> list[str]:
+    """Its `size_table`, and that of its graph replays."""
+    tables = (size_table(measurement, dynamic, graph=graph) for graph in (False, True))
+    return [line for table in tables for line in aligned(table)]
 
 
 def times_table(corner: str, rows: Mapping[str, Times], dynamic: Dynamic | None) -> Table:
@@ -124,22 +159,16 @@ def aligned(table: Sequence[Sequence[str]]) -> list[str]:
     ]
 
 
-def _graph_over(baseline: str) -> Callable[[Timed], float | None]:
-    def speedup(timed: Timed) -> float | None:
-        time_us = timed.graph_baselines_us.get(baseline)
-        return time_us / timed.graph_us if time_us and timed.graph_us else None
-
-    return speedup
-
-
-_FIGURES: dict[str, tuple[Callable[[Timed], float | None], Callable[[float], str]]] = {
-    "time": (lambda timed: timed.timing and timed.timing.median_us, format_time),
-    "of eager": (lambda timed: speedup_over(timed, EAGER), format_percent),
-    "of compiled": (lambda timed: speedup_over(timed, *COMPILED), format_percent),
-    "of baseline": (lambda timed: speedup_over(timed, MARK), format_percent),
-    "of floor": (lambda timed: timed.floor_share, format_percent),
-    "GB/s": (lambda timed: timed.gbps, "{:,.0f}".format),
-    "graph": (lambda timed: timed.graph_us, format_time),
-    "of eager's graph": (_graph_over(EAGER), format_percent),
-    "of baseline's graph": (_graph_over(MARK), format_percent),
-}
+def _figures(timed: Timed, graph: bool) -> dict[str, str]:
+    time_us = time_of(timed, graph=graph)
+    ratios = {
+        "of eager": speedup_over(timed, EAGER, graph=graph),
+        "of compiled": speedup_over(timed, *COMPILED, graph=graph),
+        "of baseline": speedup_over(timed, MARK, graph=graph),
+        "of floor": None if graph else timed.floor_share,
+    }
+    return {
+        "graph" if graph else "time": format_time(time_us) if time_us else "",
+        **{name: format_percent(ratio) if ratio else "" for name, ratio in ratios.items()},
+        "GB/s": f"{timed.gbps:,.0f}" if timed.gbps and not graph else "",
+    }

@@ -8,12 +8,14 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from kerneltui.records.base import Record, digest
+from kerneltui.records.card import ASSUMED_GPU
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import write_whole
 from kerneltui.records.measurement import TunedValues
 from kerneltui.records.paths import bundled_kernels, data_dir
 from kerneltui.records.problem import ProblemInfo
 from kerneltui.records.search import BANK
+from kerneltui.search.space import serves_range
 
 BUNDLED_SIGNATURES = Path(__file__).with_name("bundled_signatures.json")
 _PLAN = re.compile(r"/\*\s*plan\b.*?\*/", re.S)
@@ -67,6 +69,12 @@ class BankEntry(Record):
         ours, theirs = self.signature, Signature.of(info)
         return bool(ours.ops) and (ours.ops, ours.dtypes) == (theirs.ops, theirs.dtypes)
 
+    def seeds(self, info: ProblemInfo) -> bool:
+        """Whether it is worth judging there. One that was written for fixed shapes may not be."""
+        return self.computes(info) and serves_range(
+            self.source_for(info), self.tuned, info, ASSUMED_GPU
+        )
+
     def source_for(self, info: ProblemInfo) -> str:
         """The source, with the plan's names changed by position to those of this problem."""
         names = _name_map(self.signature, Signature.of(info))
@@ -96,21 +104,27 @@ def find_entry(name: str) -> BankEntry:
 
 
 def related_entry(info: ProblemInfo) -> BankEntry | None:
-    """A kernel for another problem that a model could learn from. The fullest of the nearest."""
+    """A kernel that is no seed here, which a model could learn from. The fullest of the nearest."""
     wanted = Signature.of(info)
     families = _families(wanted.ops)
 
-    def nearness(entry: BankEntry) -> tuple[float, bool, int]:
+    def nearness(entry: BankEntry) -> tuple[float, bool, int, int]:
         its = _families(entry.signature.ops)
         same_type = entry.signature.dtypes[:1] == wanted.dtypes[:1]
-        return len(its & families) / len(its | families), same_type, len(entry.source)
+        alike_in_length = -abs(len(entry.signature.ops) - len(wanted.ops))
+        return (
+            len(its & families) / len(its | families),
+            same_type,
+            alike_in_length,
+            len(entry.source),
+        )
 
     related = (
         entry
         for entry in bank_entries()
         if families & _families(entry.signature.ops)
         and len(entry.source) <= _LONGEST_EXAMPLE
-        and not entry.computes(info)
+        and not entry.seeds(info)
     )
     return max(related, key=nearness, default=None)
 

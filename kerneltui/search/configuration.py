@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from kerneltui.device.select import check_spelling
+from kerneltui.judge.ray_address import check_address, cluster_of
 from kerneltui.llm.endpoint import HOSTED, LOCAL
 from kerneltui.llm.prices import is_billed
 from kerneltui.llm.specs import NONE, check_spec, default_specs, price_is_known
@@ -20,6 +21,7 @@ from kerneltui.records.settings import Settings
 from kerneltui.search.consent import CPU
 
 FILE_NAME = "kerneltui.toml"
+_OWN_CLUSTER = "auto"  # the one that this machine is part of
 DEFAULT_CAP_USD = 5.0
 DEFAULT_CAP_TOKENS = 1_000_000
 
@@ -32,6 +34,11 @@ def load_settings(flags: Mapping[str, Any] | None = None) -> Settings:
         raise UserError(
             f"{FILE_NAME} cannot give your consent to run model-written code on the emulator. "
             "Remove its `device`, and pass --device cpu or set KERNELTUI_DEVICE=cpu."
+        )
+    if cluster_of(settings.ray) not in (None, _OWN_CLUSTER):
+        raise UserError(
+            f"{FILE_NAME} cannot name a Ray cluster, which would get your code and could run its "
+            f'own here. Write ray = "{_OWN_CLUSTER}", or pass --ray or set KERNELTUI_RAY.'
         )
     for name in Settings.model_fields:
         variable = f"KERNELTUI_{name.upper()}"
@@ -107,6 +114,8 @@ def _merged(settings: Settings, changes: Mapping[str, Any], where: str) -> Setti
         given = f"{name}{where}" if where else _flag(name)
         raise UserError(f"Bad value for {given}: {rule}.") from None
     check_spelling(merged.device)
+    if merged.ray:
+        check_address(merged.ray)
     return merged
 
 

@@ -4,6 +4,7 @@ These functions block: in an app, call `create_session`, `send` and `stop` from 
 """
 
 from kerneltui.search.bank import BankEntry, bank_entries
+from kerneltui.search.baseline import read_baseline
 from kerneltui.search.catalog import (
     Summary,
     copy_example,
@@ -34,6 +35,7 @@ __all__ = [
     "list_sessions",
     "load_settings",
     "mode_notices",
+    "read_baseline",
     "send",
     "start",
     "stop",

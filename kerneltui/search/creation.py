@@ -9,6 +9,7 @@ from pathlib import Path
 from kerneltui.llm.specs import NONE
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
+from kerneltui.records.figures import range_text
 from kerneltui.records.measurement import TunedValues
 from kerneltui.records.problem import ProblemInfo, ProblemSource, PythonSource
 from kerneltui.records.search import BANK, USER, Baseline, Candidate, Origin
@@ -39,7 +40,7 @@ def create_session(
     info = info or asyncio.run(describe(problem))
     entries = _bank_seeds(info) if settings.bank else []
     if NONE in settings.models and not entries and not seed_files:
-        cause = "the bank has no kernel for it" if settings.bank else "the bank is off"
+        cause = _why_no_seeds(info) if settings.bank else "the bank is off"
         raise UserError(
             f"There is nothing to search {problem.name} with: no model, and {cause}. Set "
             "OPENAI_API_KEY or GEMINI_API_KEY, pass --model local:NAME or --model mailbox, or "
@@ -68,6 +69,7 @@ def create_session(
     Session.create(folder, origin, capped(settings), *marks, *candidates, texts=texts)
     consent = Consent(origin.id, folder)
     consent.choose_device(settings.device)
+    consent.choose_ray(settings.ray)
     named = [entry.source_for(info) for entry in entries if not entry.session]
     consent.trust(*(source for _, source in seed_files), *named)
     return folder
@@ -81,6 +83,12 @@ async def describe(problem: ProblemSource) -> ProblemInfo:
 
 
 def _bank_seeds(info: ProblemInfo) -> list[BankEntry]:
-    entries = [entry for entry in bank_entries() if entry.computes(info)]
+    entries = [entry for entry in bank_entries() if entry.seeds(info)]
     winners = [entry for entry in entries if entry.session]
     return [entry for entry in entries if not entry.session] + winners[-MAX_PAST_WINNERS:]
+
+
+def _why_no_seeds(info: ProblemInfo) -> str:
+    if info.dynamic and any(entry.computes(info) for entry in bank_entries()):
+        return f"the bank's kernels for it do not serve all of {range_text(info.dynamic)}"
+    return "the bank has no kernel for it"

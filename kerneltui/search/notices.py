@@ -48,6 +48,17 @@ def cap_notice(session: Session) -> str:
     return f"Spending is capped at {' and '.join(caps)}." if caps else ""
 
 
+def mark_notice(session: Session) -> str:
+    """Whether the search has been worth it, allowing for the noise."""
+    mark = session.mark.timing if session.mark else None
+    best = session.timing(session.best.id) if session.best else None
+    if not (mark and best):
+        return ""
+    if best.beats(mark):
+        return "It beats your baseline."
+    return "Your baseline is still faster." if mark.beats(best) else "It ties with your baseline."
+
+
 def reserved_notice(session: Session) -> str:
     """Why a budget may be nearer its end than the usage suggests."""
     held = sum((call.reserved for call in session.calls.values()), Usage())

@@ -9,7 +9,9 @@ import jinja2
 
 from kerneltui.candidate.names import name_lines
 from kerneltui.candidate.tuned_source import with_defaults
+from kerneltui.records import figures
 from kerneltui.records.card import ASSUMED_GPU, Card
+from kerneltui.records.comparison import MARK, rivals, speedup_over
 from kerneltui.records.measurement import Measurement, Precision, Profile
 from kerneltui.records.search import Candidate, Category, Idea
 from kerneltui.records.text import clipped, fenced, format_percent, format_time, one_line
@@ -97,6 +99,11 @@ def _render(kind: str, session: Session, seed: Candidate | None, **task: object)
             needs_wide_indices=any(tensor.nbytes >= 2**31 for tensor in info.tensors.values()),
             emulated_info=setup.problem if setup and emulating else None,
             setup=setup,
+            rivals=_rivals(session),
+            graph_rivals=_rivals(session, graph=True),
+            launch_bound=figures.launch_bound_notice(setup),
+            baseline=session.baseline if not _is_faulty(session.baseline_measurement) else None,
+            mark=session.mark,
             card=card,
             assumed=card is ASSUMED_GPU,
             precision=session.settings.precision or (setup.precision if setup else Precision.FP32),
@@ -107,8 +114,19 @@ def _render(kind: str, session: Session, seed: Candidate | None, **task: object)
     )
 
 
+def _rivals(session: Session, *, graph: bool = False) -> figures.Table:
+    setup = session.setup
+    if not setup or setup.card.emulated:
+        return []
+    return figures.times_table("", rivals(setup, session.mark, graph=graph), setup.problem.dynamic)
+
+
+def _is_faulty(measurement: Measurement | None) -> bool:
+    return bool(measurement and measurement.verdict.blames_kernel)
+
+
 def _seen(session: Session, candidate: Candidate) -> _Seen:
-    source, measurement = session.text(candidate.source), session.measurement(candidate.id)
+    source, measurement = session.text(candidate.source), session.result(candidate.id)
     line = measurement.line if measurement else None
     return _Seen(
         candidate.id,
@@ -138,7 +156,9 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    environment.globals.update(figures=figures, speedup_over=speedup_over, MARK=MARK)
     environment.filters.update(
+        table=lambda table: fenced("\n".join(figures.aligned(table)), "text"),
         assignments=assignments,
         clipped=clipped,
         fenced=_fenced,

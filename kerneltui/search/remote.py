@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kerneltui.device.select import check_spelling
+from kerneltui.judge.ray_address import cluster_of
 from kerneltui.records import commands
 from kerneltui.records.commands import Command
 from kerneltui.records.errors import UserError
@@ -133,16 +134,23 @@ def take_over(folder: Path, on_wait: Callable[[], None]) -> Lease:
     return Lease(folder)
 
 
-def choose_device(folder: Path, device: str) -> None:
-    """For this session on this machine. A detached engine on another device is stopped."""
+def choose_device(folder: Path, device: str | None, ray: str | None = None) -> None:
+    """For this session on this machine. None leaves a choice as it is.
+
+    A detached engine that judges elsewhere is stopped.
+    """
+    if not (device or ray):
+        return
     check_changeable(folder)
-    check_spelling(device)
     consent = _consent(folder)
-    if consent.device == device:
+    device, cluster = device or consent.device, cluster_of(ray or consent.ray)
+    check_spelling(device)
+    if (device, cluster) == (consent.device, consent.ray):
         return
     if (engine := holder(folder)) and not engine.background:
         raise LeaseHeld(folder, engine)
     consent.choose_device(device)
+    consent.choose_ray(cluster)
     stop(folder)
 
 
@@ -158,8 +166,8 @@ def _record_consent(folder: Path, command: Command) -> None:
     """The sender does this, not the engine: a copied session may come with a full inbox."""
     if isinstance(command, commands.AddKernel):
         _consent(folder).trust(command.source)
-    elif isinstance(command, commands.ChangeSettings) and "device" in command.changes:
-        choose_device(folder, str(command.changes["device"]))
+    elif isinstance(command, commands.ChangeSettings):
+        choose_device(folder, command.changes.get("device"), command.changes.get("ray"))
 
 
 def _consent(folder: Path) -> Consent:

@@ -8,8 +8,9 @@ from itertools import combinations, islice, product
 from statistics import fmean
 
 from kerneltui.candidate.errors import PlanError
-from kerneltui.candidate.plan import parse_plan
+from kerneltui.candidate.plan import Plan, parse_plan
 from kerneltui.candidate.resolve import allowed
+from kerneltui.candidate.sizes import usual_sizes
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import TunedValues
 from kerneltui.records.problem import ProblemInfo, Scalar
@@ -71,7 +72,7 @@ class Space:
     def _is_open(self, tuned: TunedValues) -> bool:
         if self._point(tuned) in self._taken:
             return False
-        if allowed(self._plan, tuned, self._info, self._card):
+        if _is_allowed(self._plan, tuned, self._info, self._card):
             return True
         self.take(tuned)
         return False
@@ -106,6 +107,19 @@ class Space:
 
     def _point(self, tuned: TunedValues) -> Point:
         return tuple(self.complete(tuned).values())
+
+
+def serves_range(source: str, tuned: TunedValues, info: ProblemInfo, card: Card) -> bool:
+    """False if its plan bakes a dynamic size in, or rules some sizes of the range out."""
+    try:
+        return info.dynamic is None or _is_allowed(parse_plan(source), tuned, info, card)
+    except PlanError:
+        return False
+
+
+def _is_allowed(plan: Plan, tuned: TunedValues, info: ProblemInfo, card: Card) -> bool:
+    shapes = map(info.at, usual_sizes(info.dynamic)) if info.dynamic else [info]
+    return all(allowed(plan, tuned, shaped, card) for shaped in shapes)
 
 
 def parse_assignments(text: str) -> TunedValues:

@@ -11,13 +11,13 @@ from kerneltui.records.problem import ProblemInfo
 from kerneltui.search.space import Space
 
 if TYPE_CHECKING:
-    from kerneltui.judge.judge import Judge
+    from kerneltui.judge.pool import AnyJudge
 
 _MOST_AT_ONCE = 8  # probes compile in parallel, but each is chosen on fewer timings
 
 
 async def tune(
-    judge: "Judge",
+    judge: "AnyJudge",
     source: str,
     info: ProblemInfo,
     card: Card,

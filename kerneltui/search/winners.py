@@ -1,8 +1,7 @@
 """What earns a place in the bank: a session's best kernel, or a file that the judge passes."""
 
-from kerneltui.judge.judge import Judge
+from kerneltui.judge.pool import AnyJudge
 from kerneltui.records.measurement import Measurement, Precision, Verdict
-from kerneltui.records.problem import ProblemSource
 from kerneltui.records.search import BANK, USER
 from kerneltui.records.text import format_percent
 from kerneltui.search.bank import BankEntry, Signature, add_entry, bank_entries
@@ -37,10 +36,10 @@ def keep_winner(session: Session) -> None:
 
 
 async def vetted_entry(
-    name: str, problem: ProblemSource, source: str, device: str, precision: Precision | None
+    name: str, source: str, judge: AnyJudge
 ) -> tuple[Measurement, BankEntry | None]:
     """No entry if it fails. One that needs another card is kept: each search judges it again."""
-    async with Judge(problem, device, precision) as judge:
+    async with judge:
         signature = Signature.of(await judge.describe())
         measurement = await judge.measure(source)
     if measurement.verdict not in (Verdict.OK, Verdict.NEEDS_GPU):
@@ -55,4 +54,5 @@ def _note(measurement: Measurement) -> str:
     if measurement.verdict is Verdict.NEEDS_GPU:
         return "compiled, and not run"
     speed = "right" if measurement.emulated else f"{format_percent(measurement.speedup)} of torch"
-    return f"{speed} on {measurement.device}"
+    sizes = ", ".join(str(entry.size) for entry in measurement.sizes)
+    return f"{speed} on {measurement.device}" + (f", over sizes {sizes}" if sizes else "")

@@ -121,6 +121,7 @@ KERNELS = (
         Key("P", "kernels.pin", "Pin or unpin this candidate as a seed", "pin", "right"),
         Key("o", "kernels.profile", "Profile this kernel"),
         Key("+", "kernels.seed", "Seed from the bank or a file"),
+        Key("=", "kernels.baseline", "Set your own baseline as the mark to beat"),
     ),
     Key("y", "files.copy", "Copy this tab's text", "copy", "source"),
     Key("w", "files.save", "Save this kernel to a file"),

@@ -12,12 +12,16 @@ class Progress(NamedTuple):
     of_round: dict[int, float]  # each round's own fastest, which may be a step back
     best_so_far: dict[int, float]
     floor: float | None
+    mark: float | None
 
     @property
     def legend(self) -> Text:
         floor = f"  ⠒ floor {format_percent(self.floor / 100)}" if self.floor else ""
         return Text.assemble(
-            ("● best  ○ each round", "green"), ("  ⠒ torch", "cyan"), (floor, "magenta")
+            ("● best  ○ each round", "green"),
+            ("  ⠒ torch", "cyan"),
+            ("  ⠒ baseline" if self.mark else "", "blue"),
+            (floor, "magenta"),
         )
 
 
@@ -35,4 +39,5 @@ def progress(view: View) -> Progress:
     setup = view.session.setup
     eager = setup.baselines_us.get("eager") if setup else None
     floor = eager / setup.floor_us * 100 if eager and setup and setup.floor_us else None
-    return Progress(of_round, best_so_far, floor)
+    mark = view.session.mark.speedup if view.session.mark else None
+    return Progress(of_round, best_so_far, floor, mark and mark * 100)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from kerneltui.records.base import Record
+from kerneltui.records.problem import Dynamic
 from kerneltui.records.search import Call, Candidate, Idea, Judgement, State, Usage
 from kerneltui.search import control
 from kerneltui.store.live import Activity, Live
@@ -67,6 +68,12 @@ class View:
     @property
     def emulated(self) -> bool:
         return bool(self.session.setup and self.session.setup.card.emulated)
+
+    @property
+    def dynamic(self) -> Dynamic | None:
+        """The range as this device runs it."""
+        session = self.session
+        return (session.setup.problem if session.setup else session.origin.info).dynamic
 
     @property
     def halted(self) -> bool:

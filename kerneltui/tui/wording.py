@@ -5,6 +5,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from kerneltui.llm.specs import MAILBOX
+from kerneltui.records.comparison import MARK, speedup_over
 from kerneltui.records.measurement import Measurement, TunedValues, Verdict
 from kerneltui.records.search import TUNER, Call, Candidate
 from kerneltui.records.text import format_percent, format_time
@@ -14,6 +15,7 @@ from kerneltui.tui.view import View
 
 BEST, LINEAGE, PINNED, MARKED, DRAFT, TIE, SUSPECT = "★", "┃", "⚑", "◆", "✎", "≈", "!"
 RIGHT, FAULTY, BUSY, WAITING, PROPOSED, SET_ASIDE = "✓", "✗", "◐", "·", "○", "–"
+MARK_STYLE = "bold blue"  # the user's baseline
 
 LEGEND = (
     (BEST, "the best"),
@@ -24,7 +26,7 @@ LEGEND = (
     (WAITING, "queued, or not ranked on this device"),
     (PROPOSED, "an idea that waits for you"),
     (SET_ASIDE, "dropped, left unbranched or cancelled"),
-    (TIE, "ties with the best, within the noise"),
+    (TIE, "ties with the best or your baseline, within the noise"),
     (SUSPECT, "under the floor: doubt this time"),
     (PINNED, "pinned as a seed"),
     (MARKED, "marked for diffs"),
@@ -51,11 +53,17 @@ def standing(view: View, candidate: int) -> Standing:
     if measurement is None:
         return Standing(WAITING, "queued", "dim")
     if measurement.verdict is not Verdict.OK:
-        word = measurement.verdict.replace("_", " ").replace("gpu", "GPU")
-        if measurement.verdict.blames_kernel:
-            return Standing(FAULTY, word, "red")
-        return Standing(WAITING, word, "yellow")
+        return _standing_when_not_right(measurement.verdict)
     return _standing_when_right(view, candidate, measurement)
+
+
+def _standing_when_not_right(verdict: Verdict) -> Standing:
+    word = verdict.replace("_", " ").replace("gpu", "GPU")
+    return (
+        Standing(FAULTY, word, "red")
+        if verdict.blames_kernel
+        else Standing(WAITING, word, "yellow")
+    )
 
 
 def _standing_when_right(view: View, candidate: int, measurement: Measurement) -> Standing:
@@ -91,6 +99,27 @@ def percent(view: View, candidate: int | None) -> Text:
         return Text(SUSPECT + format_percent(speedup), "yellow")
     sign = TIE if view.session.ties_with_best(candidate) else ""
     return Text(sign + format_percent(speedup), "green" if speedup >= 1 else "")
+
+
+def percent_of_mark(view: View, candidate: int) -> Text:
+    """Percent of the user's baseline. Empty if there is none, or the candidate cannot be ranked."""
+    mark, timing = view.session.mark, view.session.timing(candidate)
+    measurement = view.session.result(candidate) if mark and timing else None
+    if not (mark and mark.timing and timing and measurement):
+        return Text()
+    share = format_percent(speedup_over(measurement, MARK))
+    if timing.beats(mark.timing):
+        return Text(share, "green")
+    return Text(share if mark.timing.beats(timing) else TIE + share)
+
+
+def baseline_standing(view: View) -> Standing:
+    measurement = view.session.baseline_measurement
+    if measurement is None:
+        return Standing(WAITING, "queued", "dim")
+    if measurement.verdict is Verdict.OK:
+        return Standing(RIGHT, "to beat", MARK_STYLE)
+    return _standing_when_not_right(measurement.verdict)
 
 
 def ranked_time(view: View, candidate: int) -> str:

@@ -45,10 +45,11 @@ class Workbench(BaseScreen):
         self.drafts = Drafts(view.session)
         self.selected: Item | None = None
         self.following = True  # the selection goes where the work is, until the user moves it
+        self._on_baseline = False  # the source pane shows it in place of the selection
         self.outline = Outline(view, self.drafts, self.select)
         self.tree_pane = self.outline.frame
         self.source = SourcePane(view)
-        self.results = ResultsPane(view, self.select)
+        self.results = ResultsPane(view, self.select, self.look_at_baseline)
         self.notices = Notices(view)
         self._bars = (Headline(view), self.notices, StatusLine(view))
         self._footer = KeyBar()
@@ -115,11 +116,15 @@ class Workbench(BaseScreen):
         return self.view.session.candidates[self.selected.id]
 
     def select(self, item: Item) -> None:
-        self.following = False
+        self.following = self._on_baseline = False
         self._show(item)
 
+    def look_at_baseline(self) -> None:
+        self.following, self._on_baseline = False, True
+        self._show(self.selected)
+
     def follow(self, receipt: Receipt | None = None) -> None:
-        self.following = True
+        self.following, self._on_baseline = True, False
         self.redraw()
 
     def go_to_new(self, receipt: Receipt) -> None:
@@ -212,7 +217,7 @@ class Workbench(BaseScreen):
         if item and item != self.selected:
             self.outline.reveal(item)
         self.selected = item
-        self.source.show(item)
+        self.source.show(item, on_baseline=self._on_baseline and bool(self.view.session.baseline))
         self.results.show(item)
         self._update_footer()
 

@@ -19,7 +19,7 @@ from kerneltui.records.measurement import (
     Timing,
     Verdict,
 )
-from kerneltui.records.problem import ProblemInfo, ProblemSource, TensorInfo
+from kerneltui.records.problem import ProblemInfo, ProblemSource, PythonSource, TensorInfo
 from kerneltui.records.settings import Settings
 from kerneltui.search.creation import create_session
 from kerneltui.search.engine import Engine, Mode
@@ -62,6 +62,11 @@ def kernel(time_us=500, verdict="ok", plan="", remark=""):
     )
 
 
+def baseline(time_us=400, verdict="ok"):
+    text = f"class ModelNew: ...  # stand-in: {time_us} {verdict}\n"
+    return PythonSource(main="mine.py", files={"mine.py": text})
+
+
 def code_reply(*args, **kwargs):
     return f"Here it is.\n```cuda\n{kernel(*args, **kwargs)}```\n"
 
@@ -76,10 +81,10 @@ def asks_for_ideas(prompt):
     return "Reply with a JSON list" in prompt
 
 
-def new_session(folder, files=(), **settings):
+def new_session(folder, files=(), baseline=None, **settings):
     settings = {"models": ("mailbox",), "rounds": 1, "ideas": 2, "seeds": 1, **settings}
     named = [(f"seed{number}.cu", source) for number, source in enumerate(files)]
-    return create_session(PROBLEM, Settings(**settings), folder, named, INFO)
+    return create_session(PROBLEM, Settings(**settings), folder, named, INFO, baseline)
 
 
 def prompts(folder, kind=""):
@@ -196,6 +201,10 @@ class StandInJudge:
         if self._machine.gate:
             await self._machine.gate.wait()
         return self._verdict(source, tuned or {}).model_copy(update={"fingerprint": fingerprint})
+
+    async def measure_baseline(self, solution):
+        self._machine.asked.append("baseline")
+        return self._verdict(kernel(*solution.text.split()[-2:]), {})
 
     async def probe(self, source, tuned):
         self._machine.asked.append("probe")

@@ -19,6 +19,13 @@ def test_flags_beat_the_environment_which_beats_the_file(toml, monkeypatch):
     assert settings.models == ("mailbox",)
 
 
+def test_a_cluster_comes_from_the_file_only_if_it_is_this_machines_own(toml, monkeypatch):
+    toml.write_text('ray = "auto"')
+    assert load_settings().ray == "auto"
+    monkeypatch.setenv("KERNELTUI_RAY", "127.0.0.1:6379")
+    assert load_settings().ray == "127.0.0.1:6379"
+
+
 def test_a_key_brings_its_provider_and_a_cap(monkeypatch):
     assert load_settings().models == ("none",)
     monkeypatch.setenv("GEMINI_API_KEY", "not-a-real-key")
@@ -37,6 +44,8 @@ def test_a_key_brings_its_provider_and_a_cap(monkeypatch):
         ("rounds =", "Cannot read the settings"),
         ('device = "tpu"', "not a device"),
         ('device = "cpu"', "consent"),
+        ('ray = "127.0.0.1:6379"', "cannot name a Ray cluster"),
+        ('ray = "local"', "not a cluster's address"),
         ('models = "none, mailbox"', "`none` alone"),
         ('models = "openai:gpt"', "OPENAI_API_KEY"),
         ('base_url = "http://me:secret@localhost/v1"', "no credentials"),

@@ -80,8 +80,8 @@ def timed(time_us, setup=GPU, **fields):
 class Sample:
     """Plays the engine's part. Nothing is stored until `flush`."""
 
-    def __init__(self, folder, setup=GPU, **settings):
-        origin = Origin(id=folder.name, created=0, problem=read_problem("softmax"), info=INFO)
+    def __init__(self, folder, setup=GPU, info=INFO, **settings):
+        origin = Origin(id=folder.name, created=0, problem=read_problem("softmax"), info=info)
         settings = {"models": (MODEL,), "base_url": "http://127.0.0.1:9/v1", **settings}
         Session.create(folder, origin, Settings(**settings), *([setup] if setup else []))
         self.folder = folder

@@ -28,7 +28,7 @@ async def test_every_tab_of_a_candidate(opened, small):
             "5": ["registers 40 a thread", "spills none", "DRAM throughput 88%"],
             "8": ["This is the code prompt of call 2."],
             "9": ["Here it is."],
-            "0": ["# x: float32[4096, 65536]", "return torch.softmax(x, dim=1)"],
+            "0": ["# x: float32 [4096, 65536]", "return torch.softmax(x, dim=1)"],
         }.items():
             await user.press(key)
             rows = user.rows(user.bench.source)

@@ -17,7 +17,8 @@ from kerneltui.tui.workbench import Workbench
 
 def copy(bench: Workbench) -> None:
     text = bench.source.reader.page.text
-    if bench.source.tab == "CUDA" and bench.selected and bench.selected.kind == "candidate":
+    item = bench.source.item
+    if bench.source.tab == "CUDA" and item and item.kind == "candidate":
         text = clean(_whole_file(bench, bench.candidate()))
     if not text:
         raise UserError("This tab has nothing to copy.")

@@ -70,11 +70,23 @@ async def seed(bench: Workbench) -> None:
             kernel = commands.AddKernel(source=source, name=entry.name, tuned=entry.tuned)
             bench.send(kernel, then=bench.go_to_new)
 
-        return Choice(entry.name, "bank, this problem" if entry.computes(info) else "bank", choose)
+        return Choice(entry.name, "bank, this problem" if entry.seeds(info) else "bank", choose)
 
-    entries = sorted(control.bank_entries(), key=lambda entry: not entry.computes(info))
+    entries = sorted(control.bank_entries(), key=lambda entry: not entry.seeds(info))
     bank = [from_bank(entry) for entry in entries]
     await bench.app.push_screen(FileChooser("Seed from the bank or a file", ".cu", from_file, bank))
+
+
+async def baseline(bench: Workbench) -> None:
+    def from_file(path: Path) -> None:
+        bench.send(commands.SetBaseline(source=control.read_baseline(path)))
+
+    remove = Choice(
+        "none", "go on without a baseline", lambda: bench.send(commands.SetBaseline(source=None))
+    )
+    others = [remove] if bench.view.session.baseline else []
+    title = "Your present best, a ModelNew: it is run, and shown to the models"
+    await bench.app.push_screen(FileChooser(title, ".py", from_file, others))
 
 
 def _line_in_view(bench: Workbench, number: int) -> int:

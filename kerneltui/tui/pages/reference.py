@@ -4,6 +4,9 @@ from functools import lru_cache
 
 from rich.text import Text
 
+from kerneltui.candidate.names import name_lines
+from kerneltui.records.figures import problem_notices
+from kerneltui.records.problem import PythonSource
 from kerneltui.tui import safe
 from kerneltui.tui.pages.page import Page
 from kerneltui.tui.view import View
@@ -13,15 +16,21 @@ def reference_page(view: View) -> Page:
     origin, setup = view.session.origin, view.session.setup
     problem, info = origin.problem, setup.problem if setup else origin.info
     found = [
-        *(f"{tensor.name}: {tensor.dtype}{list(tensor.shape)}" for tensor in info.tensors.values()),
+        *name_lines(info.model_copy(update={"scalars": {}})),
+        *(problem_notices(setup) if setup else ()),
         *(f"--set {name}={value}" for name, value in problem.overrides.items()),
         *(["these are the emulator's small shapes"] if info != origin.info else []),
         *(setup.notes if setup else ()),
     ]
-    parts = ["\n".join(f"# {safe.one_line(fact)}" for fact in found), problem.text]
-    parts += [f"# {name}\n{text}" for name, text in problem.files.items() if name != problem.main]
-    text = safe.clean("\n\n".join(part.rstrip("\n") for part in parts))
-    return Page(python_lines(text), text, note=problem.main)
+    return python_page(problem, "\n".join(f"# {safe.one_line(fact)}" for fact in found))
+
+
+def python_page(source: PythonSource, preface: str = "") -> Page:
+    """The main file, and then those that it imports."""
+    parts = [preface, source.text]
+    parts += [f"# {name}\n{text}" for name, text in source.files.items() if name != source.main]
+    text = safe.clean("\n\n".join(part.rstrip("\n") for part in parts if part))
+    return Page(python_lines(text), text, note=source.main)
 
 
 @lru_cache(maxsize=2)

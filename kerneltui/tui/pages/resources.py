@@ -2,6 +2,7 @@
 
 from rich.text import Text
 
+from kerneltui.records.figures import launch_role, size_heading
 from kerneltui.records.measurement import LaunchReport
 from kerneltui.records.text import format_percent, format_time
 from kerneltui.tui import safe
@@ -27,13 +28,17 @@ def resources_page(view: View, item: Item) -> Page:
     for job in session.jobs.values():
         if job.candidate == item.id and job.kind == "tune":
             lines += section("Tuning", safe.lines(job.outcome if job.done else "Under way."))
-    return prose([*lines[1:], *_profile(view, item.id)])
+    note = (
+        f"at {size_heading(measurement.sizes[-1].size, view.dynamic)}" if measurement.sizes else ""
+    )
+    return prose([*lines[1:], *_profile(view, item.id)], note)
 
 
 def _launch(launch: LaunchReport, emulated: bool) -> list[Text]:
     spills = Text(f"{launch.spill_bytes:,} bytes", "red") if launch.spill_bytes else Text("none")
-    time = format_time(launch.time_us) + " (emulated)" * emulated
+    time = format_time(launch.time_us) + " in all" * (launch.repeats > 1) + " (emulated)" * emulated
     return facts(
+        ("runs", launch_role(launch)),
         ("registers", f"{launch.registers} a thread"),
         ("spills", spills),
         ("stack", f"{launch.stack_bytes:,} bytes" if launch.stack_bytes else ""),

@@ -1,15 +1,20 @@
 """The Verdict tab: what the judge found, with each error linked to its line."""
 
+import math
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 
 from rich.text import Text
 
+from kerneltui.records.figures import checked_sizes
 from kerneltui.records.measurement import Measurement, Trial
-from kerneltui.records.text import format_error, format_percent, format_time
+from kerneltui.records.text import format_error
 from kerneltui.tui import safe, wording
 from kerneltui.tui.keymap import key_for
 from kerneltui.tui.pages.exchange import silence
 from kerneltui.tui.pages.page import Page, facts, prose, remark, section
+from kerneltui.tui.pages.speed import speed_sections
 from kerneltui.tui.view import Item, View
 
 _ERROR_PLACE = re.compile(r"^line (\d{1,7}):", re.M)  # as the judge begins each error
@@ -27,24 +32,28 @@ def verdict_page(view: View, item: Item) -> Page:
         return prose(safe.lines(silence(view, view.session.calls[item.id])))
     if item.kind != "candidate":
         return remark("Select a candidate to see its verdict.")
-    measurement = view.session.measurement(item.id)
+    measurement = view.session.result(item.id)
     if measurement is None:
         return remark("It has not been judged yet.")
     *_, style = wording.standing(view, item.id)
+    jump = f"{key_for('look.next_error')} jumps to the line"
+    lines = verdict_lines(view, measurement, style, _rank(view, item.id))
+    return prose(lines, jump if fault_lines(measurement) else "")
+
+
+def verdict_lines(view: View, measurement: Measurement, style: str, rank: str) -> list[Text]:
     headline = Text(measurement.verdict.replace("_", " "), f"bold {style}")
     if measurement.line:
         headline += _link(Text(f"  at line {measurement.line}"), measurement.line)
     warnings = [line for text in _warnings(measurement) for line in safe.lines(text, "yellow")]
-    lines = [
+    return [
         headline,
         *_reason(measurement.reason),
         *warnings,
-        *section("Emulated time" if measurement.emulated else "Time", _speed(view, item.id)),
-        *section("Error on each kind of input", facts(*map(_trial, measurement.trials))),
-        *section("Judged", _conditions(measurement)),
+        *speed_sections(view, measurement, rank),
+        *section("Error on each kind of input", facts(*map(_trial, _worst(measurement.trials)))),
+        *section("Judged", _conditions(view, measurement)),
     ]
-    jump = f"{key_for('look.next_error')} jumps to the line"
-    return prose(lines, jump if fault_lines(measurement) else "")
 
 
 def _reason(reason: str) -> list[Text]:
@@ -70,27 +79,28 @@ def _warnings(measurement: Measurement) -> list[str]:
     return warnings
 
 
-def _speed(view: View, candidate: int) -> list[Text]:
-    measurement, best = view.session.measurement(candidate), view.session.best
-    if measurement is None or (timing := measurement.timing) is None:
-        return []
-    noise = f"{format_time(timing.low_us)} to {format_time(timing.high_us)}"
-    rank = "none: it was not `ok` on this session's present device"
-    if best and view.session.timing(candidate):
-        rank = f"{view.ranking.order.index(candidate) + 1} of {len(view.ranking.order)}"
-        rank += f"; ties with #{best.id}, within the noise" * view.session.ties_with_best(candidate)
-    baselines = (
-        (f"torch {name}", f"{format_time(time)}  ({format_percent(time / timing.median_us)})")
-        for name, time in measurement.baselines_us.items()
+def _rank(view: View, candidate: int) -> str:
+    best = view.session.best
+    if not (best and view.session.timing(candidate)):
+        return "none: it was not `ok` on this session's present device"
+    rank = f"{view.ranking.order.index(candidate) + 1} of {len(view.ranking.order)}"
+    return rank + f"; ties with #{best.id}, within the noise" * view.session.ties_with_best(
+        candidate
     )
-    return facts(
-        ("median", f"{format_time(timing.median_us)} ({noise}, {timing.samples} samples)"),
-        *baselines,
-        ("rank", rank),
-        ("memory", f"{measurement.gbps:,.0f} GB/s" if measurement.gbps else ""),
-        ("compute", f"{measurement.tflops:,.1f} TFLOP/s" if measurement.tflops else ""),
-        ("of the floor", format_percent(measurement.floor_share) * bool(measurement.floor_share)),
-    )
+
+
+def _worst(trials: Sequence[Trial]) -> list[Trial]:
+    """Of each kind, the size that came nearest to its bound."""
+
+    def nearness(trial: Trial) -> float:
+        if trial.skipped or trial.error is None:
+            return -1
+        return math.inf if math.isnan(trial.error) else trial.error / (trial.bound or 1)
+
+    by_kind: dict[str, list[Trial]] = defaultdict(list)
+    for trial in trials:
+        by_kind[trial.kind].append(trial)
+    return [max(alike, key=nearness) for alike in by_kind.values()]
 
 
 def _trial(trial: Trial) -> tuple[str, Text]:
@@ -99,14 +109,17 @@ def _trial(trial: Trial) -> tuple[str, Text]:
     within = trial.bound is None or trial.error <= trial.bound
     figure = Text(f"{format_error(trial.error):7}", "" if within else "red")
     bound = "" if trial.bound is None else f" {'≤' if within else '>'} {format_error(trial.bound)}"
-    return trial.kind, Text.assemble(figure, (bound, "dim"))
+    return trial.kind, Text.assemble(
+        figure, (bound, "dim"), ("" if trial.size is None else f" at {trial.size}", "dim")
+    )
 
 
-def _conditions(measurement: Measurement) -> list[Text]:
+def _conditions(view: View, measurement: Measurement) -> list[Text]:
     reached = f"; it met {measurement.reached}" if measurement.reached else ""
     return facts(
         ("device", measurement.device),
         ("precision", f"{measurement.precision}{reached}" if measurement.precision else ""),
+        (view.dynamic.name if view.dynamic else "", checked_sizes(measurement)),
         ("timed", "twice, since it looked like a new best" * measurement.retimed),
         ("copied", "from an earlier candidate with the same binary" * measurement.repeat),
     )

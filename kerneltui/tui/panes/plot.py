@@ -25,7 +25,8 @@ class ProgressPlot(PlotWidget, can_focus=False, inherit_bindings=False):
         self.clear()
         rounds = list(progress.best_so_far)
         ends = [0, max([*rounds, 1])]
-        levels = [(100.0, "cyan")] + ([(progress.floor, "magenta")] if progress.floor else [])
+        lines = ((100.0, "cyan"), (progress.floor, "magenta"), (progress.mark, "blue"))
+        levels = [(level, colour) for level, colour in lines if level]
         for level, colour in levels:
             self.plot(ends, [level, level], colour, HiResMode.BRAILLE)
         best = list(progress.best_so_far.values())

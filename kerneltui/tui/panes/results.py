@@ -1,7 +1,7 @@
-"""The results pane: the leaderboard, the best lineage and the plot. A tall one shows two."""
+"""The results pane: tables of candidates, and the plot. A tall one shows both."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -9,9 +9,11 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.widgets import Static
 
+from kerneltui.records.comparison import MARK
 from kerneltui.tui import wording
+from kerneltui.tui.panes.boards import Graphs, Leaderboard, Lineage, Sizes
 from kerneltui.tui.panes.tabbed import TabbedPane
-from kerneltui.tui.panes.table import Baseline, CandidateTable, Entry, Leaderboard, Lineage
+from kerneltui.tui.panes.table import Baseline, CandidateTable, Entry
 from kerneltui.tui.progress import progress
 from kerneltui.tui.view import Item, View
 
@@ -53,28 +55,37 @@ class Chart(Vertical, can_focus=True):
 
 
 class ResultsPane(TabbedPane):
-    TABS = ("Leaderboard", "Lineage", "Plot")
+    TABS: Sequence[str] = ("Leaderboard", "Lineage", "Plot")
 
-    def __init__(self, view: View, on_pick: Callable[[Item], None]) -> None:
+    def __init__(
+        self, view: View, on_pick: Callable[[Item], None], on_baseline: Callable[[], None]
+    ) -> None:
         super().__init__()
         self.view = view
-        self._on_pick = on_pick
+        self._on_pick, self._on_baseline = on_pick, on_baseline
         self._selected: int | None = None
         self.leaderboard = Leaderboard(view, self._picked)
         self.lineage = Lineage(view, self._picked)
         self.chart = Chart(view)
+        self._tables: dict[str, CandidateTable] = {
+            "Leaderboard": self.leaderboard,
+            "Sizes": Sizes(view, self._picked),
+            "Graphs": Graphs(view, self._picked),
+            "Lineage": self.lineage,
+        }
 
     @property
     def table(self) -> CandidateTable | None:
-        return {"Leaderboard": self.leaderboard, "Lineage": self.lineage}.get(self.tab)
+        return self._tables.get(self.tab)
 
     @property
     def body(self) -> CandidateTable | Chart:
         return self.table or self.chart
 
     def compose(self) -> ComposeResult:
-        self.lineage.display = self.chart.display = False
-        yield from (self.leaderboard, self.lineage, self.chart)
+        for part in (*self._tables.values(), self.chart):
+            part.display = part is self.body
+            yield part
 
     def switch_to(self, tab: str) -> None:
         focused = self.has_focus_within
@@ -85,6 +96,7 @@ class ResultsPane(TabbedPane):
             self.screen.set_focus(self.body)
 
     def redraw(self) -> None:
+        self._offer_tabs()
         if self.table:
             self.table.redraw()
         if self.chart.display:
@@ -92,6 +104,8 @@ class ResultsPane(TabbedPane):
         tally = f"{len(self.view.ranking.order):,} ranked of {len(self.view.session.candidates):,}"
         if self.table is self.lineage:
             tally = wording.count(len(self.lineage.rows), "step")
+        if self.tab == "Graphs":
+            tally = "as CUDA graph replays"
         self.set_note(f"emulated times · {tally}" if self.view.emulated else tally)
 
     def show(self, item: Item | None) -> None:
@@ -107,8 +121,16 @@ class ResultsPane(TabbedPane):
     def on_resize(self) -> None:
         self._arrange()
 
+    def _offer_tabs(self) -> None:
+        setup = self.view.session.setup
+        idle = {"Sizes": not self.view.dynamic, "Graphs": not (setup and setup.launch_bound)}
+        tabs = tuple(tab for tab in (*self._tables, "Plot") if tab == self.tab or not idle.get(tab))
+        if tabs != self.TABS:
+            self.TABS = tabs
+            self.draw_tabs()
+
     def _arrange(self) -> None:
-        for table in (self.leaderboard, self.lineage):
+        for table in self._tables.values():
             table.display = table is self.table
         self.chart.display = self.table is None or self.size.height >= _ROOM_FOR_BOTH
         self.set_class(self.table is None, "plotting")
@@ -118,3 +140,5 @@ class ResultsPane(TabbedPane):
     def _picked(self, entry: Entry) -> None:
         if isinstance(entry, int):
             self._on_pick(Item("candidate", entry))
+        elif entry.name == MARK:
+            self._on_baseline()

@@ -9,7 +9,7 @@ from textual.app import ComposeResult
 from kerneltui.records.errors import UserError
 from kerneltui.tui import safe, wording
 from kerneltui.tui.keymap import SOURCE_TABS
-from kerneltui.tui.pages import code, exchange, idea, reference, resources, verdict
+from kerneltui.tui.pages import baseline, code, exchange, idea, reference, resources, verdict
 from kerneltui.tui.pages.listings import Listings
 from kerneltui.tui.pages.page import Page, remark
 from kerneltui.tui.panes.reader import Reader
@@ -38,15 +38,17 @@ class SourcePane(TabbedPane):
         self.item: Item | None = None
         self._listings = Listings(view)
         self._compiling: int | None = None
-        self._shown: tuple[Item | None, str] | None = None
+        self._shown: tuple[Item | None, str, str] | None = None
         # Each sort of row keeps its own tab, so that an idea reads as words and a kernel as code.
         self._tabs = {"nothing": "Torch", "idea": "Idea", "kernel": "CUDA", "ideas": "Reply"}
+        self._tabs["baseline"] = "Verdict"
+        self._on_baseline = False
 
     def compose(self) -> ComposeResult:
         yield self.reader
 
-    def show(self, item: Item | None) -> None:
-        self.item = item
+    def show(self, item: Item | None, *, on_baseline: bool = False) -> None:
+        self.item, self._on_baseline = None if on_baseline else item, on_baseline
         if self.tab != self._tabs[self._sort]:
             self.switch_to(self._tabs[self._sort])
         else:
@@ -62,9 +64,10 @@ class SourcePane(TabbedPane):
             page = self._page()
         except UserError as error:
             page = remark(str(error))
+        subject = (self.item, self._sort, self.tab)
         self.reader.set_heading(self._heading())
-        self.reader.show(page, same_subject=self._shown == (self.item, self.tab))
-        self._shown = (self.item, self.tab)
+        self.reader.show(page, same_subject=self._shown == subject)
+        self._shown = subject
         self.set_note(f"/{self.reader.sought}" if self.reader.sought else page.note)
 
     def find(self, words: str) -> None:
@@ -82,7 +85,7 @@ class SourcePane(TabbedPane):
     @property
     def _sort(self) -> str:
         if self.item is None:
-            return "nothing"
+            return "baseline" if self._on_baseline else "nothing"
         if self.item.kind == "call" and self.view.session.calls[self.item.id].kind == "ideas":
             return "ideas"
         return "idea" if self.item.kind in ("round", "idea") else "kernel"
@@ -90,6 +93,8 @@ class SourcePane(TabbedPane):
     def _page(self) -> Page:
         if self.tab == "Torch":
             return reference.reference_page(self.view)
+        if self._on_baseline:
+            return baseline.baseline_page(self.view, self.tab)
         if self.item is None:
             return remark("Nothing has been written yet.")
         if self.tab in _PAGES:
@@ -110,6 +115,8 @@ class SourcePane(TabbedPane):
 
     def _heading(self) -> Text:
         item, session = self.item, self.view.session
+        if self._on_baseline and self.tab != "Torch":
+            return baseline.heading(self.view)
         if item is None or self.tab == "Torch":
             return safe.label(f"{session.origin.problem.name}: the reference", "bold")
         if item.kind == "candidate":

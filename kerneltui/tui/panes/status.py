@@ -6,7 +6,9 @@ from rich.text import Text
 from textual.widget import Widget
 
 from kerneltui.llm.specs import NONE
+from kerneltui.records.figures import MEAN, baseline_notice, range_text
 from kerneltui.records.search import State
+from kerneltui.records.text import format_time
 from kerneltui.search import control
 from kerneltui.search.notices import device_notice
 from kerneltui.tui import safe, wording
@@ -22,7 +24,7 @@ _STATE_STYLES = {
     State.FAILED: "red",
 }
 _ROOMY = 100  # columns
-_FRAME, _ROOMY_FRAME = 40, 60  # what the headline needs beside the name and the reason
+_FRAME = 23  # what the headline needs for the state, a label and the gaps
 _GAP = Text.assemble((" · ", "dim"))
 
 
@@ -63,17 +65,22 @@ class Headline(Bar):
             "  ",
             "" if _overflows(view, width) else _doing(view),
         )
-        right = Text()
-        if session.best:
-            time = wording.ranked_time(view, session.best.id)
-            right = Text.assemble(
-                (f"{wording.BEST} ", "yellow"),
-                ("emulated " if view.emulated else "", "yellow"),
-                f"{time} · " if width >= _ROOMY else "",
-                wording.percent(view, session.best.id),
-                " of torch " if width >= _ROOMY else " ",
-            )
-        return wording.spread(left, right, width)
+        return wording.spread(left, _best(view, width), width)
+
+
+def _best(view: View, width: int) -> Text:
+    """Where there is no room for both, it is set beside the user's baseline and not torch."""
+    if (best := view.session.best) is None:
+        return Text()
+    of_mark, is_roomy = wording.percent_of_mark(view, best.id), width >= _ROOMY
+    mean = f" {MEAN}" if view.dynamic else ""
+    parts = [Text(wording.ranked_time(view, best.id) + mean)] if is_roomy else []
+    if is_roomy or not of_mark:
+        parts.append(wording.percent(view, best.id) + (" of torch" if is_roomy else ""))
+    if of_mark:
+        parts.append(of_mark + " of baseline")
+    label = (f"{wording.BEST} {'emulated ' if view.emulated else ''}", "yellow")
+    return Text.assemble(label, Text(" · ").join(parts), " ")
 
 
 class Notices(Bar):
@@ -86,11 +93,19 @@ class Notices(Bar):
         if _overflows(self.view, width):
             faulty = self.view.status.state is State.FAILED or self.view.session.steering.fault
             lines.append(Text(_doing(self.view), "red" if faulty else ""))
+        if notice := not self.dismissed and self._no_mark():
+            lines.append(Text(safe.one_line(notice), "red"))
         if notices := not self.dismissed and self._notices():
             hide = (f"  {key_for('look.back')} hides this", "dim")
             lines.append(Text.assemble((safe.one_line(" ".join(notices)), "yellow"), hide))
         self.display = bool(lines)
         return Text("\n").join(lines)
+
+    def _no_mark(self) -> str:
+        session = self.view.session
+        baseline, measurement = session.baseline, session.baseline_measurement
+        has_failed = measurement and not session.mark
+        return baseline_notice(baseline.main, measurement) if baseline and has_failed else ""
 
     def _notices(self) -> list[str]:
         """Under way with a model on a real card, the status line says all there is."""
@@ -121,7 +136,7 @@ def _doing(view: View) -> str:
 
 def _overflows(view: View, width: int) -> bool:
     """Whether the reason for standing still is too long for the headline."""
-    taken = len(view.session.origin.problem.name) + (_FRAME if width < _ROOMY else _ROOMY_FRAME)
+    taken = len(view.session.origin.problem.name) + _FRAME + _best(view, width).cell_len
     at_work = view.status.state in (State.RUNNING, State.REVIEW)
     return not at_work and len(_doing(view)) > width - taken
 
@@ -131,7 +146,14 @@ class StatusLine(Bar):
 
     def draw(self, width: int) -> Text:
         for brief in (False, True):
-            parts = (self._card(brief), self._round(brief), self._queue(brief), self._note(brief))
+            parts = (
+                self._card(brief),
+                *self._problem(brief),
+                self._mark(brief),
+                self._round(brief),
+                self._queue(brief),
+                self._note(brief),
+            )
             left = Text.assemble(" ", _GAP.join(part for part in parts if part))
             right = Text.assemble(self._spending(brief), " ")
             if left.cell_len + right.cell_len < width:
@@ -147,6 +169,23 @@ class StatusLine(Bar):
         name = setup.card.name.removeprefix("NVIDIA ")
         model = next((word for word in name.split() if not word.isalpha()), name)  # H100, 4090
         return safe.label(model if brief else f"{name}, {setup.precision}")
+
+    def _problem(self, brief: bool) -> list[Text]:
+        dynamic, setup = self.view.dynamic, self.view.session.setup
+        return [
+            safe.label(range_text(dynamic) if dynamic and not brief else ""),
+            Text("launch-bound" if setup and setup.launch_bound else "", "yellow"),
+        ]
+
+    def _mark(self, brief: bool) -> Text:
+        session = self.view.session
+        if session.mark:
+            time = format_time(session.mark.time_us)
+            return Text(f"beat {time}" if brief else f"to beat: {time}", wording.MARK_STYLE)
+        if session.baseline is None:
+            return Text()
+        glyph, word, style = wording.baseline_standing(self.view)
+        return Text(f"{glyph} baseline" if brief else f"baseline: {word}", style)
 
     def _round(self, brief: bool) -> Text:
         view = self.view

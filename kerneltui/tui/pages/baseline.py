@@ -1,0 +1,32 @@
+"""The user's baseline in the source pane: its verdict, or on any other tab its code."""
+
+from rich.text import Text
+
+from kerneltui.records.comparison import compared
+from kerneltui.records.text import format_percent, format_time
+from kerneltui.tui import safe, wording
+from kerneltui.tui.pages.page import Page, prose, remark
+from kerneltui.tui.pages.reference import python_page
+from kerneltui.tui.pages.verdict import verdict_lines
+from kerneltui.tui.view import View
+
+
+def baseline_page(view: View, tab: str) -> Page:
+    session = view.session
+    if session.baseline and tab != "Verdict":
+        return python_page(session.baseline)
+    if (measurement := session.baseline_measurement) is None:
+        return remark("It has not been measured yet.")
+    *_, style = wording.baseline_standing(view)
+    lines = verdict_lines(view, compared(measurement, session.setup), style, rank="")
+    return prose(lines, "the mark to beat" if session.mark else "no mark to beat")
+
+
+def heading(view: View) -> Text:
+    baseline, mark = view.session.baseline, view.session.mark
+    glyph, word, style = wording.baseline_standing(view)
+    line = Text.assemble(("Baseline ", "bold"), (f"{glyph} {word}", style))
+    if mark:
+        time = "emulated " * mark.emulated + format_time(mark.time_us)
+        line.append(f"  {time}  {format_percent(mark.speedup)} of torch")
+    return Text.assemble(line, "  ", safe.label(baseline.main if baseline else "", "dim"))
