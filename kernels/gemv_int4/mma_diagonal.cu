@@ -98,7 +98,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #pragma unroll 1
   for (int i = 8 * threadIdx.x; i < 2 * pairs * GROUPS; i += 8 * THREADS)
     copy_async(shared.scales + i, scales + first_row * GROUPS + i);
-#pragma unroll
+#pragma unroll 1  // or the compiler moves the first use of x, and so its latency, ahead of these
   for (int stage = 0; stage < STAGES; ++stage) fetch(stage, stage);
 
   // x is paired as `widen` pairs the weights. Every sum starts at -136 times its group's sum of x.

@@ -103,9 +103,10 @@ extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THR
   __syncwarp();
   asm volatile("barrier.cluster.arrive.relaxed;");
 
-  auto fetch_chunk = [&](int first) {
-    for (int i = threadIdx.x; i < CHUNK * ROW_VECTORS; i += THREADS) {
-      const int t = first + i / ROW_VECTORS, v = i % ROW_VECTORS;
+  auto fetch_chunk = [&](uint32_t first) {
+#pragma unroll 1
+    for (uint32_t i = threadIdx.x; i < CHUNK * ROW_VECTORS; i += THREADS) {
+      const uint32_t t = first + i / ROW_VECTORS, v = i % ROW_VECTORS;
       if (t < steps)
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
                      ::"r"(shared_address(&inputs[t % (2 * CHUNK)][v])),
@@ -129,28 +130,31 @@ extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THR
 
   // The lanes that share some rows also share the sending of them, SENT values to a message.
   constexpr int PARTS = ROWS / SENT, MESSAGES = PARTS * CLUSTER;
+  constexpr int MESSAGES_EACH = (MESSAGES + LANES - 1) / LANES;
   const int first_sent = lane % PARTS * SENT;
+  uint32_t their_states[MESSAGES_EACH], their_barriers[MESSAGES_EACH];
+#pragma unroll
+  for (int m = 0; m < MESSAGES_EACH; ++m) {
+    const int block = (m * LANES + lane) / PARTS % CLUSTER;
+    their_states[m] = in_block(shared_address(states) + 4 * (first_row + first_sent), block);
+    their_barriers[m] = in_block(shared_address(arrived), block);
+  }
 
-#pragma unroll 1
-  for (uint32_t t = 0; t < steps; ++t, out += sequences * WIDTH) {
-    if (t % CHUNK == 0) {
-      asm volatile("cp.async.wait_all;" ::: "memory");
-      __syncthreads();
-      fetch_chunk(t + CHUNK);
-    }
+  auto step = [&](uint32_t t, int now) {
+    const int next = 1 - now;
     const bool is_last = t + 1 == steps;
-    const uint32_t next_barrier = shared_address(arrived + (t + 1) % 2);
-    const uint32_t next_state = shared_address(states[(t + 1) % 2]) + 4 * (first_row + first_sent);
     if (threadIdx.x == 0 && !is_last)
       asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                   ::"r"(next_barrier), "n"(4 * WIDTH) : "memory");
+                   ::"r"(shared_address(arrived + next)), "n"(4 * WIDTH) : "memory");
 
     float sums[ROWS] = {bias};
     add_products(sums, from_input, inputs[t % (2 * CHUNK)] + lane);
+    // Always 0, but it needs the sums, so the compiler cannot put their products after the wait.
+    uint32_t projected = uint32_t(steps) >> 31;
 #pragma unroll
-    for (float& sum : sums) asm volatile("" : "+f"(sum));  // keeps that work ahead of the wait
-    if (t > 0) wait_for(arrived + t % 2, (t - 1) / 2 % 2);
-    add_products(sums, from_state, states[t % 2] + lane);
+    for (float sum : sums) projected &= __float_as_uint(sum);
+    wait_for(arrived + now, (t - 1) / 2 % 2 + projected);  // a new barrier counts as past phase 1
+    add_products(sums, from_state, states[now] + lane);
     const float state = tanhf(sum_across_lanes(sums));
 
     float values[SENT];
@@ -158,11 +162,21 @@ extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THR
     for (int i = 0; i < SENT; ++i)
       values[i] = SENT == 1 ? state : __shfl_sync(~0u, state, first_sent + i, LANES);
 #pragma unroll
-    for (int before = 0; before < MESSAGES; before += LANES) {
-      const int block = (before + lane) / PARTS;
-      if (block < CLUSTER && !is_last)
-        send(in_block(next_state, block), in_block(next_barrier, block), values);
-    }
+    for (int m = 0; m < MESSAGES_EACH; ++m)
+      if (m * LANES + lane < MESSAGES && !is_last)
+        send(their_states[m] + next * 4 * WIDTH, their_barriers[m] + next * 8, values);
     if (lane < ROWS) *out = state;
+    out += sequences * WIDTH;
+  };
+
+#pragma unroll 1
+  for (uint32_t t = 0; t < steps; t += 2) {
+    if (t % CHUNK == 0) {
+      asm volatile("cp.async.wait_all;" ::: "memory");
+      __syncthreads();
+      fetch_chunk(t + CHUNK);
+    }
+    step(t, 0);
+    if (t + 1 < steps) step(t + 1, 1);
   }
 }

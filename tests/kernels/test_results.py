@@ -14,8 +14,11 @@ RAGGED_IMAGES = ["batch_size=2", "in_channels=2", "height=23", "width=41", "out_
 RAGGED = {
     "conv2d": [*RAGGED_IMAGES, "kernel_size=5", "stride=3", "padding=1"],
     "conv_relu_pool": [*RAGGED_IMAGES, "kernel_size=3", "stride=1", "padding=1", "pool_size=2"],
+    "gemv_int4": ["in_features=1120", "out_features=37", "group_size=160"],
     "layernorm": ["batch_size=5", "features=3", "height=37", "width=44"],
     "matmul": ["M=70", "K=37", "N=131"],
+    "rmsnorm_residual": ["tokens=5", "width=1048"],
+    "rnn": ["steps=3", "batch_size=3", "width=64"],
     "softmax": ["rows=3", "cols=20012"],
 }
 
