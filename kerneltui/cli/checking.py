@@ -1,11 +1,11 @@
 """What `check` does: judges files side by side, and reports them in order."""
 
 import asyncio
-import json
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from kerneltui.candidate.errors import PlanError
 from kerneltui.candidate.files import read_candidate
@@ -19,13 +19,15 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import (
     CompileMode,
     Measurement,
+    Setup,
     Timing,
     TunedValues,
     Verdict,
 )
 from kerneltui.records.problem import PythonSource
-from kerneltui.records.text import printable
 from kerneltui.search.tuner import tune
+
+Say = Callable[[Iterable[str]], None]
 
 
 class Check:
@@ -51,30 +53,22 @@ class Check:
             if not any(names is None or name in names for names in tunables):
                 raise UserError(f"--define {name}: no file has {name} in its plan's [tune].")
 
-    async def report(self, mode: CompileMode, as_json: bool) -> bool:
-        """Whether every file is ok. Verdicts are printed as they come; JSON waits to be whole."""
+    async def rows(self, mode: CompileMode, say: Say = lambda lines: None) -> list[dict[str, Any]]:
+        """Each file's JSON fields. Meanwhile `say` is given the verdicts in words, as they come."""
         async with self._judge as judge:
             setup = await judge.prepare()
-            if not as_json:
-                _print(check_lines.heading(setup))
-            baseline = self._baseline
-            own = asyncio.create_task(self._measure_baseline())
+            say(check_lines.heading(setup))
+            own = asyncio.create_task(self._measure_baseline(setup, say))
             tasks = [asyncio.create_task(self._measure(source)) for source in self._sources]
             compiled = asyncio.create_task(judge.baselines(mode))
             try:
-                measured = await own
-                mark = measured if measured and measured.verdict is Verdict.OK else None
-                if baseline and measured and not as_json:
-                    _print(check_lines.baseline_verdict(baseline.main, measured, setup))
-                results = []
+                baseline, results = await own, []
+                mark = baseline if baseline and baseline.verdict is Verdict.OK else None
                 for file, task in zip(self._files, tasks, strict=True):
-                    results.append(await task)
-                    if not as_json:
-                        measurement, tuned = results[-1]
-                        label = " ".join([str(file), *(f"{n}={v}" for n, v in tuned.items())])
-                        _print(
-                            check_lines.verdict(label, compared(measurement, setup, mark), setup)
-                        )
+                    measurement, tuned = await task
+                    results.append((measurement, tuned))
+                    label = " ".join([str(file), *(f"{n}={v}" for n, v in tuned.items())])
+                    say(check_lines.verdict(label, compared(measurement, setup, mark), setup))
                 earlier_notes = setup.notes
                 if any(measurement.timing for measurement, _ in results):
                     setup = await compiled
@@ -83,23 +77,25 @@ class Check:
                     unfinished.cancel()
                 await asyncio.gather(*tasks, own, compiled, return_exceptions=True)
         measurements = [compared(measurement, setup, mark) for measurement, _ in results]
-        if as_json:
-            shared = {
-                **problem_fields(setup.problem.dynamic, setup),
-                "baseline": baseline_fields(baseline, measured and compared(measured, setup)),
-                "floor_us": setup.floor_us,
-                "notes": setup.notes,
-            }
-            for file, result, (_, tuned) in zip(self._files, measurements, results, strict=True):
-                fields = {"candidate": str(file), **check_fields(result), "tuned": tuned}
-                print(json.dumps(fields | shared))
-        else:
-            _print(check_lines.summary(self._files, measurements, setup))
-            _print(setup.notes[len(earlier_notes) :])
-        return all(measurement.verdict is Verdict.OK for measurement in measurements)
+        say(check_lines.summary(self._files, measurements, setup))
+        say(setup.notes[len(earlier_notes) :])
+        shared = {
+            **problem_fields(setup.problem.dynamic, setup),
+            "baseline": baseline_fields(self._baseline, baseline and compared(baseline, setup)),
+            "floor_us": setup.floor_us,
+            "notes": list(setup.notes),
+        }
+        return [
+            {"candidate": str(file), **check_fields(result), "tuned": tuned, **shared}
+            for file, result, (_, tuned) in zip(self._files, measurements, results, strict=True)
+        ]
 
-    async def _measure_baseline(self) -> Measurement | None:
-        return self._baseline and await self._judge.measure_baseline(self._baseline)
+    async def _measure_baseline(self, setup: Setup, say: Say) -> Measurement | None:
+        if self._baseline is None:
+            return None
+        measurement = await self._judge.measure_baseline(self._baseline)
+        say(check_lines.baseline_verdict(self._baseline.main, measurement, setup))
+        return measurement
 
     async def _measure(self, source: str | PythonSource) -> tuple[Measurement, TunedValues]:
         judge = self._judge
@@ -137,8 +133,3 @@ def _tunables(source: str | PythonSource) -> list[str] | None:
         return list(parse_plan(source).tune) if isinstance(source, str) else []
     except PlanError:
         return None
-
-
-def _print(lines: Iterable[str]) -> None:
-    for line in lines:
-        print(printable(line), flush=True)

@@ -2,7 +2,10 @@
 
 import shlex
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -26,6 +29,9 @@ from kerneltui.search.notices import mode_notices
 from kerneltui.search.remote import take_over
 from kerneltui.store.session import Session
 
+if TYPE_CHECKING:
+    from kerneltui.search.engine import Mode
+
 EXIT_INTERRUPTED = 130
 
 
@@ -42,7 +48,8 @@ def announce(folder: Path, message: str, as_json: bool) -> None:
 
 
 def run_headless(folder: Path, *, review: bool, waits_for_mail: bool, as_json: bool) -> None:
-    status, faulted = work_on(folder, review=review, waits_for_mail=waits_for_mail, as_json=as_json)
+    tell = partial(say, as_json=as_json)
+    status, faulted = work_on(folder, review=review, waits_for_mail=waits_for_mail, say=tell)
     say("", as_json)
     print_session(folder, as_json=as_json, brief=True)
     with Session(folder) as session:
@@ -68,28 +75,37 @@ def _what_next(session: Session) -> str:
 
 
 def work_on(
-    folder: Path, *, review: bool, waits_for_mail: bool, as_json: bool
+    folder: Path,
+    *,
+    review: bool,
+    waits_for_mail: bool,
+    say: Callable[[str], None],
+    run: Callable[[Session, "Mode"], Status] | None = None,
 ) -> tuple[Status, bool]:
-    """Run an engine here. Returns how it ended, and whether a fault paused it."""
+    """Run an engine here. Returns how it ended, and whether a fault paused it.
+
+    Without a `run` of the caller's own, this must be the main thread.
+    """
     from kerneltui.search.engine import Mode, run_engine
 
     def on_wait() -> None:
-        say("Waiting for the detached engine to finish what it is doing.", as_json)
+        say("Waiting for the detached engine to finish what it is doing.")
 
     with take_over(folder, on_wait), Session(folder, writable=True) as session:
         if session.steering.fault:  # the user may have mended it since
             session.write(session.steering.model_copy(update={"paused": False, "fault": ""}))
-        say(f"Session {folder}", as_json)
-        progress = _Progress(session, as_json, shows_waits=waits_for_mail)
+        say(f"Session {folder}")
+        progress = _Progress(session, say, shows_waits=waits_for_mail)
         session.watch(progress.show)
-        status = run_engine(session, Mode(unattended=not review, waits_for_mail=waits_for_mail))
+        mode = Mode(unattended=not review, waits_for_mail=waits_for_mail)
+        status = (run or run_engine)(session, mode)
         return status, bool(session.steering.fault)
 
 
 class _Progress:
-    def __init__(self, session: Session, as_json: bool, shows_waits: bool) -> None:
+    def __init__(self, session: Session, say: Callable[[str], None], shows_waits: bool) -> None:
         self._session = session
-        self._as_json = as_json
+        self._say = say
         self._shows_waits = shows_waits
         self._said: set[str] = set()
         self._say_once(*mode_notices(session))
@@ -126,7 +142,7 @@ class _Progress:
         for line in lines:
             if line not in self._said:
                 self._said.add(line)
-                say(line, self._as_json)
+                self._say(line)
 
 
 def _heading(round: Round) -> str:

@@ -1,6 +1,7 @@
 """`check` and `describe`."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -21,7 +22,7 @@ from kerneltui.cli.options import (
     problem_from,
 )
 from kerneltui.records.figures import mean_notice
-from kerneltui.records.measurement import CompileMode
+from kerneltui.records.measurement import CompileMode, Verdict
 from kerneltui.records.problem import ProblemInfo, ProblemSource
 from kerneltui.records.text import printable
 
@@ -78,8 +79,15 @@ def check(
         tune_seconds=tune_seconds if tune else None,
         sanitize=sanitize,
     )
-    all_ok = asyncio.run(run.report(compile_mode or CompileMode.DEFAULT, as_json))
-    raise typer.Exit(0 if all_ok else 1)
+
+    def say(lines: Iterable[str]) -> None:
+        for line in () if as_json else lines:
+            print(printable(line), flush=True)
+
+    rows = asyncio.run(run.rows(compile_mode or CompileMode.DEFAULT, say))
+    for row in rows if as_json else ():
+        print(json.dumps(row))
+    raise typer.Exit(0 if all(row["verdict"] == Verdict.OK for row in rows) else 1)
 
 
 def describe(

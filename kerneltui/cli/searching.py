@@ -79,7 +79,7 @@ def run(
         one_range(dynamic)  # refused now, and not once for each problem
         run_suite(Path(problem), session, flags, read, as_json)
     else:
-        folder = _create(read(problem), session, flags, seed_file, baseline)
+        folder = create(read(problem), session, flags, seed_file, baseline)
         _carry_on(folder, headless, detach, review, as_json)
 
 
@@ -99,7 +99,7 @@ def new(
     from kerneltui.cli.headless import announce
 
     source = problem_from(problem, overrides, eval_mode, dynamic, sizes)
-    folder = _create(source, session, flags, seed_file, baseline)
+    folder = create(source, session, flags, seed_file, baseline)
     announce(folder, f"Created {folder}. Go on with `kerneltui step {folder}`.", as_json)
 
 
@@ -155,12 +155,13 @@ def open_session(
         print_session(folder, as_json=False)
 
 
-def _create(
+def create(
     source: ProblemSource,
     folder: Path | None,
     flags: Flags,
     seed_files: list[Path] | None,
     baseline_file: Path | None,
+    quiet: bool = False,
 ) -> Path:
     from kerneltui.candidate.files import read_candidate
     from kerneltui.search.control import create_session, load_settings, read_baseline
@@ -168,7 +169,7 @@ def _create(
     seeds = [(path.name, read_candidate(path)) for path in seed_files or []]
     baseline = baseline_file and read_baseline(baseline_file)
     settings = load_settings(flags)
-    if _has_terminal():
+    if _has_terminal() and not quiet:
         print(f"Tracing {printable(source.name)}...", file=sys.stderr)
     return create_session(source, settings, folder, seeds, baseline=baseline)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import typer
@@ -58,7 +59,8 @@ def run_suite(
 
 def _search(session: Path, as_json: bool) -> int:
     """The exit code if the whole suite must stop here, else 0."""
-    status, faulted = work_on(session, review=False, waits_for_mail=False, as_json=as_json)
+    tell = partial(say, as_json=as_json)
+    status, faulted = work_on(session, review=False, waits_for_mail=False, say=tell)
     return EXIT_INTERRUPTED if status.state is State.STOPPED else int(faulted)
 
 

@@ -1,7 +1,7 @@
 """Filling the templates in `prompts/` from a session."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from kerneltui.records import figures
 from kerneltui.records.card import ASSUMED_GPU, Card
 from kerneltui.records.comparison import MARK, rivals, speedup_over
 from kerneltui.records.measurement import Measurement, Precision, Profile
+from kerneltui.records.problem import PythonSource
 from kerneltui.records.search import Candidate, Category, Idea
 from kerneltui.records.text import clipped, fenced, format_percent, format_time, one_line
 from kerneltui.search.bank import related_entry
@@ -22,6 +23,8 @@ from kerneltui.store.session import Session
 from kerneltui.store.titles import assignments
 
 _MAX_BLOCK_CHARS = 60_000
+_MAX_IMPORT_CHARS = 50_000
+_CAPTURED_TABLES = "_tables.py"  # tensors in base64
 _MAX_FAILURES = 4
 
 
@@ -143,6 +146,17 @@ def _failures(session: Session, candidates: Sequence[Candidate]) -> list[str]:
     return list(lines)[-_MAX_FAILURES:]
 
 
+def _python_files(source: PythonSource, shown_already: Collection[str] = ()) -> str:
+    blocks = []
+    for path, text in source.files.items():
+        is_data = len(text) > _MAX_IMPORT_CHARS or path.endswith(_CAPTURED_TABLES)
+        if is_data and path != source.main:
+            blocks.append(f"{path}: {len(text):,} characters, left out.")
+        elif text not in shown_already:
+            blocks.append(f"{path}:\n" * (len(source.files) > 1) + _fenced(text, "python"))
+    return "\n\n".join(blocks)
+
+
 def _fenced(text: str, language: str) -> str:
     return fenced(clipped(text.rstrip(), _MAX_BLOCK_CHARS), language)
 
@@ -162,6 +176,7 @@ def _templates() -> jinja2.Environment:
         assignments=assignments,
         clipped=clipped,
         fenced=_fenced,
+        python_files=_python_files,
         percent=format_percent,
         time=format_time,
     )

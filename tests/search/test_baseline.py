@@ -4,7 +4,7 @@ from kerneltui.records import commands
 from kerneltui.records.errors import UserError
 from kerneltui.search.baseline import read_baseline
 from kerneltui.search.remote import send
-from tests.search.standins import A100, Machine, baseline, kernel, new_session, prompts
+from tests.search.standins import A100, PROBLEM, Machine, baseline, kernel, new_session, prompts
 
 
 async def test_it_is_measured_once_on_each_card_and_before_the_first_prompt(folder, gpu_box):
@@ -43,6 +43,16 @@ async def test_a_wrong_one_is_no_mark_and_stays_out_of_the_prompts(folder, gpu_b
     assert (session.mark, session.baseline_measurement.verdict) == (None, "wrong")
     assert "baseline" not in session.result(1).baselines_us
     assert "ModelNew" not in prompts(folder)[0].read_text()
+
+
+async def test_its_prompt_leaves_out_data_and_files_that_the_problem_has(folder, gpu_box):
+    own = baseline()
+    files = {**own.files, **PROBLEM.files, "rope_tables.py": "DATA = 'QUJD'"}
+    new_session(folder, baseline=own.model_copy(update={"files": files}))
+    await gpu_box.step(folder)
+    prompt = prompts(folder)[0].read_text()
+    assert "rope_tables.py: 13 characters, left out." in prompt
+    assert (prompt.count("return x * 2"), prompt.count("QUJD")) == (1, 0)
 
 
 async def test_it_can_be_added_replaced_and_removed_later(folder, gpu_box):
