@@ -110,3 +110,19 @@ def seats(count, **shared):
 
 def pool_of(members):
     return Pool(PROBLEM, nullcontext(members))
+
+
+def doubling(blocks, factor=2):
+    """A real kernel for PROBLEM."""
+    return f"""/* plan
+[[launch]]
+kernel = "twice"
+grid = [{blocks}]
+block = ["4096 // {blocks}"]
+args = ["x", "out"]
+*/
+__global__ void twice(const float* x, float* out) {{
+  int index = blockIdx.x * blockDim.x + threadIdx.x;
+  out[index] = {factor} * x[index];
+}}
+"""

@@ -18,6 +18,7 @@ from kerneltui.search.creation import create_session
 from kerneltui.search.engine import Engine
 from kerneltui.store.session import Session
 from tests.judge.ray_cluster import is_running, local_cluster
+from tests.judge.standin_seats import doubling
 from tests.search.standins import INFO, PROBLEM, STEP
 
 KEY = "sk-never-leaves-this-machine"
@@ -34,18 +35,6 @@ def spring_trap():
         fork_server = pathlib.Path(f"/proc/{{os.getppid()}}/stat").read_text()
         os.kill(int(fork_server.rpartition(")")[2].split()[1]), signal.SIGKILL)
         signal.pause()
-"""
-KERNEL = """/* plan
-[[launch]]
-kernel = "twice"
-grid = [{blocks}]
-block = ["4096 // {blocks}"]
-args = ["x", "out"]
-*/
-__global__ void twice(const float* x, float* out) {{
-  int index = blockIdx.x * blockDim.x + threadIdx.x;
-  out[index] = {factor} * x[index];
-}}
 """
 
 
@@ -79,7 +68,7 @@ async def test_a_search_survives_a_killed_worker_and_sends_no_keys(cluster, tmp_
     )
     problem = PROBLEM.model_copy(update={"files": {PROBLEM.main: text}})
     plans = [(16, 2), (32, 2), (64, 2), (16, 3), (16, 2)]
-    files = [(f"{n}.cu", KERNEL.format(blocks=b, factor=f)) for n, (b, f) in enumerate(plans)]
+    files = [(f"{n}.cu", doubling(*plan)) for n, plan in enumerate(plans)]
     settings = Settings(rounds=0, bank=False, device="cpu", ray=cluster.address)
     folder = create_session(problem, settings, tmp_path / "session", files, INFO)
 
