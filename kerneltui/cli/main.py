@@ -8,7 +8,17 @@ from typing import Annotated
 
 import typer
 
-from kerneltui.cli import bank, bench, doctor, exporting, judging, searching, sessions, steering
+from kerneltui.cli import (
+    bank,
+    bench,
+    doctor,
+    exporting,
+    judging,
+    reporting,
+    searching,
+    sessions,
+    steering,
+)
 from kerneltui.records.errors import UserError
 from kerneltui.records.text import printable, redact
 
@@ -21,7 +31,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, keys among them
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (searching, sessions, judging, bench, steering, exporting, bank, doctor):
+for commands in (searching, sessions, judging, bench, steering, exporting, reporting, bank, doctor):
     commands.register(app)
 for command in app.registered_commands:  # left to itself, the list of commands cuts lines short
     command.short_help = (inspect.getdoc(command.callback) or "").partition("\n")[0]

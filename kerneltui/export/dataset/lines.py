@@ -1,0 +1,52 @@
+"""Sessions as the lines of one file: no row twice, and in an order that Arrow can type."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kerneltui.export.dataset.columns import Row
+from kerneltui.export.dataset.forms import Form
+from kerneltui.export.dataset.labelled import chat_rows, pair_rows
+from kerneltui.export.dataset.raw import raw_rows
+from kerneltui.export.findings import Findings
+from kerneltui.records.errors import UserError
+from kerneltui.store.session import Session
+
+_ROWS = {Form.RAW: raw_rows, Form.CHAT: chat_rows, Form.PAIRS: pair_rows}
+_NEEDS = {
+    Form.RAW: "no kernel has been written yet",
+    Form.CHAT: "no written kernel has beaten its parent, or torch, by more than the noise",
+    Form.PAIRS: "no idea has a branch that beat another by more than the noise, or was right "
+    "where another failed",
+}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    text: str
+    rows: int
+    duplicates: int  # left out
+
+
+def dataset(sessions: Sequence[Session], form: Form) -> Dataset:
+    """The result does not depend on the order of `sessions`."""
+    # Of the copies of one session, the one that went furthest has the last word on a kernel.
+    ordered = sorted(sessions, key=lambda s: (s.origin.created, s.origin.id, -s.revision))
+    rows = list(_ROWS[form]([Findings(session) for session in ordered]))
+    unique: dict[str, Row] = {}
+    for row in rows:
+        unique.setdefault(row["id"], row)
+    if not unique:  # `datasets` cannot load an empty file
+        only = " Only times from a GPU count, and not at --precision paper. Try --form raw."
+        raise UserError(f"Nothing to write: {_NEEDS[form]}.{only * (form is not Form.RAW)}")
+    lines = (json.dumps(row, allow_nan=False) + "\n" for row in _typed_first([*unique.values()]))
+    return Dataset("".join(lines), len(unique), duplicates=len(rows) - len(unique))
+
+
+def _typed_first(rows: list[Row]) -> list[Row]:
+    """A column that is null all through the first rows is typed as null, and then fails to load."""
+    leaders = {
+        next((place for place, row in enumerate(rows) if row[column] is not None), 0)
+        for column in rows[0]
+    }
+    return [rows[place] for place in sorted(range(len(rows)), key=lambda p: p not in leaders)]

@@ -1,0 +1,32 @@
+"""A document as one page that has no script and loads nothing."""
+
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from kerneltui.export.report.blocks import Section
+from kerneltui.export.report.plots import lay_out
+from kerneltui.records.text import printable, redact
+
+_HERE = Path(__file__).parent
+
+
+def as_html(document: Section) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE),
+        undefined=jinja2.StrictUndefined,
+        autoescape=True,
+        finalize=_cleaned,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(kind=lambda block: type(block).__name__, lay_out=lay_out)
+    return environment.get_template("page.html.j2").render(document=document)
+
+
+def _cleaned(value: object) -> object:
+    """Every text passes through here before it is escaped. Markup is a macro's output."""
+    is_text = isinstance(value, str) and not isinstance(value, Markup)
+    return redact(printable(str(value))) if is_text else value

@@ -1,0 +1,52 @@
+"""The code in a report: diffs, the best kernel and the problem."""
+
+import difflib
+
+from kerneltui.export.report import words
+from kerneltui.export.report.blocks import Block, Code, Fold, section
+from kerneltui.export.report.choices import CodeShown
+from kerneltui.export.report.search import Search
+from kerneltui.records.search import Candidate
+from kerneltui.records.text import one_line
+
+
+def listings(search: Search, shown: CodeShown) -> list[Block]:
+    if shown is CodeShown.NONE:
+        return []
+    session, best = search.session, search.session.best
+    if shown is CodeShown.ALL:
+        title, steps = "Every kernel", list(session.candidates.values())
+    else:
+        title = "Diffs on the way to it"
+        steps = [step for step in session.lineage(best.id) if step.parent] if best else []
+    files = session.origin.problem.files
+    return section(
+        "Code",
+        [
+            *(_whole(name, "the problem", Code(text, "python")) for name, text in files.items()),
+            *([_kernel(search, best)] if best else []),
+            *section(title, [_step(search, step) for step in steps]),
+        ],
+    )
+
+
+def _kernel(search: Search, kernel: Candidate) -> Fold:
+    role = "right on the emulator" if search.emulated else "the best, as it was measured"
+    return _whole(f"Kernel #{kernel.id}", role, Code(search.code(kernel), "cuda"))
+
+
+def _whole(title: str, role: str, code: Code) -> Fold:
+    return Fold(title, f"{role} · {words.count(len(code.text.splitlines()), 'line')}", [code])
+
+
+def _step(search: Search, kernel: Candidate) -> Fold:
+    parent, code = search.parent(kernel), search.code(kernel)
+    title = one_line(words.title(search, kernel), 160)
+    if parent is None:
+        return _whole(f"#{kernel.id}: {title}", "no parent", Code(code, "cuda"))
+    names = (f"{parent.id}.cu", f"{kernel.id}.cu")
+    before, after = (text.rstrip().split("\n") for text in (search.code(parent), code))
+    diff = list(difflib.unified_diff(before, after, *names, lineterm=""))
+    added, removed = (sum(line.startswith(sign) for line in diff[2:]) for sign in "+-")
+    listing = Code("\n".join(diff), "diff") if diff else Code("The same file.", "text")
+    return Fold(f"#{parent.id} → #{kernel.id}: {title}", f"+{added} −{removed} lines", [listing])

@@ -1,0 +1,117 @@
+"""A session in brief: what was found, what to doubt, and under what conditions."""
+
+from datetime import UTC, datetime
+
+from kerneltui.candidate.names import name_lines
+from kerneltui.export.report import words
+from kerneltui.export.report.blocks import (
+    Block,
+    Paragraph,
+    Tile,
+    Tiles,
+    section,
+    table,
+)
+from kerneltui.export.report.search import Search
+from kerneltui.records import figures
+from kerneltui.records.comparison import COMPILED, EAGER, MARK, speedup_over
+from kerneltui.records.measurement import Measurement, Precision
+from kerneltui.records.search import State
+from kerneltui.records.text import format_error, format_percent, format_time
+from kerneltui.store.titles import assignments
+
+
+def opening(search: Search) -> list[Block]:
+    best = search.session.result(search.best.id) if search.best else None
+    return [
+        Paragraph(_headline(search, best), "lead"),
+        *(Paragraph(text, "warning") for text in _warnings(search, best)),
+        Tiles(_tiles(search, best)),
+    ]
+
+
+def conditions(search: Search) -> list[Block]:
+    session, problem = search.session, search.session.origin.problem
+    settings, setup = session.settings, session.setup
+    info = setup.problem if setup else session.origin.info
+
+    tensors = name_lines(info.model_copy(update={"parameters": ()}))
+    facts = {
+        "problem": problem.name + ", in eval mode" * problem.eval_mode,
+        "overrides": assignments(problem.overrides),
+        "dynamic size": figures.range_text(info.dynamic) if info.dynamic else "",
+        "tensors": "; ".join(tensors[: len(info.inputs) + len(info.outputs)]),
+        "device": search.device or "none yet",
+        "precision": str(setup.precision if setup else settings.precision or ""),
+        "your baseline": session.baseline.main if session.baseline else "",
+        "models": ", ".join(settings.models),
+        "search": f"{settings.strategy}; rounds={settings.rounds}, ideas={settings.ideas}, "
+        f"branches={settings.branches}, seeds={settings.seeds}",
+        "started": f"{datetime.fromtimestamp(session.origin.created, UTC):%Y-%m-%d %H:%M} UTC",
+        "state": f"{search.status.state}. {search.status.reason}",
+    }
+    rows = ((name, text) for name, text in facts.items() if text)
+    return section("Conditions", table(("", ""), rows, words=(0, 1)))
+
+
+def _headline(search: Search, best: Measurement | None) -> str:
+    if not (candidates := list(search.session.candidates.values())):
+        return "No kernel has been written yet."
+    if not (search.best and best):
+        return f"No kernel has a time from a GPU. Verdicts: {words.tally(search, candidates)}."
+    replayed = best.graph_baselines_us.get(EAGER, 0)
+    speedups = {
+        "eager torch": best.speedup,
+        "your baseline": speedup_over(best, MARK),
+        "torch when both are CUDA graph replays": best.graph_us and replayed / best.graph_us,
+    }
+    against = [f"{words.factor(n)} as fast as {name}" for name, n in speedups.items() if n]
+    return (
+        f"The best kernel, #{search.best.id} from round {search.best.round}, takes "
+        f"{format_time(best.time_us)}{' (geometric mean)' * bool(best.sizes)} on {search.device} "
+        f"at {best.precision} precision: {', and '.join(against)}."
+    )
+
+
+def _warnings(search: Search, best: Measurement | None) -> list[str]:
+    status, setup, found = search.status, search.session.setup, []
+    if status.state is State.FAILED:
+        found.append(f"The search failed. {status.reason}")
+    elif status.state is not State.DONE:
+        found.append(f"The search is unfinished: its state is {status.state}. {status.reason}")
+    if setup and setup.fault and setup.reason not in status.reason:
+        found.append(f"Nothing can be run on this device ({setup.fault}): {setup.reason}")
+    if search.emulated:
+        found.append(
+            "No GPU has judged these kernels. The CPU emulator runs small shapes, and its times "
+            "say nothing about a GPU, so no speed-up is given and no kernel is ranked."
+        )
+    if setup and search.latest_setup and search.latest_setup.key != setup.key:
+        found.append(
+            f"The session has since gone on with {search.latest_setup.card.label}. This report is "
+            f"of its last verdicts from a GPU, on {setup.card.name}."
+        )
+    if best and best.under_floor:
+        found.append("The best kernel is faster than this card should allow. Doubt its time.")
+    if best and best.precision is Precision.PAPER:
+        found.append("Paper precision is allclose at 1e-2, which a wrong kernel can pass.")
+    return [*found, *(best.warnings if best else ())]
+
+
+def _tiles(search: Search, best: Measurement | None) -> list[Tile]:
+    tiles = []
+    if best:
+        shares = {
+            "of eager torch": best.speedup,
+            "of torch.compile": speedup_over(best, *COMPILED),
+            "of your baseline": speedup_over(best, MARK),
+        }
+        tiles += [Tile(format_percent(share), label) for label, share in shares.items() if share]
+        if best.error is not None:
+            tiles.append(Tile(format_error(best.error), "relative error"))
+    if right := words.right(search, list(search.session.candidates.values())):
+        tiles.append(Tile(right, "judged kernels right"))
+    if (spent := search.spent).usage.tokens:
+        price = "price unknown" if spent.usage.usd is None else spent.dollars
+        tiles.append(Tile(spent.tokens, f"tokens, {price}"))
+    return tiles

@@ -1,0 +1,152 @@
+"""How a search went: its trajectory, the way to its best kernel, and each round's ideas."""
+
+from kerneltui.export.report import words
+from kerneltui.export.report.blocks import (
+    Block,
+    Cell,
+    Fold,
+    Paragraph,
+    Plot,
+    Point,
+    Series,
+    asides,
+    section,
+    table,
+)
+from kerneltui.export.report.search import Search, Stage
+from kerneltui.records.comparison import COMPILED, EAGER, FLOOR, MARK, rivals
+from kerneltui.records.search import TUNER, Candidate, Idea
+from kerneltui.records.text import format_error, one_line
+
+_NOT_TRIED = {"proposed": "not branched", "dropped": "dropped", "branched": "no kernel"}
+
+
+def trajectory(search: Search) -> list[Block]:
+    if search.best is None:
+        return []
+    kernels = [_point(search, c.round, c) for c in search.session.candidates.values()]
+    bests = [_point(search, stage.round, stage.best_so_far) for stage in search.stages]
+    series = [
+        Series("best so far", [point for point in bests if point]),
+        Series("each right kernel", [point for point in kernels if point], "dots"),
+    ]
+    plot = Plot("Speed by round, in percent of eager torch's", "round", series, levels(search))
+    headings = ("round", "right", "fastest", "of torch", "best so far", "tokens so far")
+    rows = (_stage_row(search, stage) for stage in search.stages)
+    steps = section("The way to the best kernel", _lineage(search))
+    return section("Trajectory", [plot, *table(headings, rows), *steps])
+
+
+def levels(search: Search) -> list[tuple[str, float]]:
+    """The speed of each rival, over eager torch's."""
+    setup = search.session.setup
+    found = rivals(setup, search.session.mark) if setup else {}
+    times = {name: sizes[None] for name, sizes in found.items() if None in sizes}
+    compiled = sorted((name for name in COMPILED if name in times), key=lambda name: times[name])
+    shown = [name for name in (EAGER, *compiled[:1], MARK, FLOOR) if name in times]
+    return [(words.rival(name), times[EAGER] / times[name]) for name in shown if EAGER in times]
+
+
+def rounds(search: Search) -> list[Block]:
+    blocks: list[Block] = []
+    for stage in search.stages:
+        ideas = [idea for idea in search.session.ideas.values() if idea.round == stage.round]
+        folds = [_idea(search, idea) for idea in ideas]
+        if others := [candidate for candidate in stage.candidates if candidate.idea is None]:
+            title = "Kernels from the bank or from you"
+            folds.append(Fold(title, _result(search, others), _kernels(search, others)))
+        blocks += section(f"Round {stage.round}", [*folds, *_failed_calls(search, stage.round)])
+    return section("Ideas, round by round", blocks)
+
+
+def _point(search: Search, round: int, candidate: Candidate | None) -> Point | None:
+    if not (candidate and (speedup := search.speedup(candidate))):
+        return None
+    figures = f"{words.time(search, candidate)}, {words.percent(search, candidate)}"
+    return Point(round, speedup, f"#{candidate.id}: {figures}. {words.title(search, candidate)}")
+
+
+def _stage_row(search: Search, stage: Stage) -> tuple[str, ...]:
+    fastest = stage.fastest
+    return (
+        str(stage.round),
+        words.right(search, stage.candidates),
+        f"#{fastest.id}, {words.time(search, fastest)}" if fastest else "",
+        words.percent(search, fastest),
+        words.percent(search, stage.best_so_far),
+        stage.spent_so_far.tokens if search.spent.usage.tokens else "",
+    )
+
+
+def _lineage(search: Search) -> list[Block]:
+    rows = (
+        (
+            f"#{step.id}",
+            str(step.round),
+            one_line(words.title(search, step), 160),
+            words.time(search, step) or words.verdict(search, step),
+            words.percent(search, step),
+            words.gain(search, step, search.start(step)),
+        )
+        for step in search.lineage
+    )
+    headings = ("kernel", "round", "change", "time", "of torch", "over its parent")
+    return table(headings, rows, words=(0, 2))
+
+
+def _idea(search: Search, idea: Idea) -> Fold:
+    branches = search.of_idea[idea.id]
+    seed = search.session.candidates.get(idea.parent or 0)
+    gain = words.gain(search, search.fastest(branches), seed)
+    result = _result(search, branches) if branches else _NOT_TRIED[idea.state]
+    if seed and gain.text:
+        result += f", {gain.text} {'with' if gain.tone == 'quiet' else 'the speed of'} #{seed.id}"
+    origin = f"By {idea.author}{', edited by you' * idea.edited}"
+    origin += f", to improve #{seed.id}." if seed else "."
+    blocks = [
+        *asides(origin),
+        *(Paragraph(line) for line in idea.hypothesis.split("\n") if line.strip()),
+        *_kernels(search, branches),
+    ]
+    remark = " · ".join(filter(None, (idea.category, result)))
+    return Fold(idea.title, remark, blocks, "good" if gain.tone == "good" else "")
+
+
+def _result(search: Search, candidates: list[Candidate]) -> str:
+    fastest = search.fastest(candidates)
+    return words.time(search, fastest) if fastest else words.tally(search, candidates)
+
+
+def _kernels(search: Search, candidates: list[Candidate]) -> list[Block]:
+    rows: list[tuple[str | Cell, ...]] = []
+    faults = []
+    for candidate in candidates:
+        measurement = search.session.measurement(candidate.id)
+        call = search.session.calls.get(candidate.call or 0)
+        if call:
+            what = f"repair of #{candidate.parent}" if call.kind == "repair" else ""
+        else:
+            what = one_line(words.title(search, candidate), 160)
+            what += f", from #{candidate.parent}" * (candidate.author == TUNER)
+        rows.append(
+            (
+                f"#{candidate.id}",
+                candidate.author,
+                words.verdict(search, candidate),
+                words.time(search, candidate),
+                words.percent(search, candidate),
+                format_error(measurement.error) if measurement else "",
+                what,
+            )
+        )
+        if measurement and measurement.reason:
+            faults.append(f"#{candidate.id}: {one_line(measurement.reason, 400)}")
+    headings = ("kernel", "author", "verdict", "time", "of torch", "error", "note")
+    return [*table(headings, rows, words=(0, 1, 2, 6)), *asides(*faults)]
+
+
+def _failed_calls(search: Search, round: int) -> list[Block]:
+    failed = (call for call, _ in search.bills if (call.round, call.state) == (round, "failed"))
+    return asides(
+        *(f"Call {c.id} ({c.kind}, {c.model}) failed: {one_line(c.error, 300)}" for c in failed)
+    )

@@ -1,0 +1,86 @@
+"""How kernels and figures read, alike in every section."""
+
+from collections import Counter
+
+from kerneltui.export.findings import is_decided
+from kerneltui.export.report.blocks import Cell
+from kerneltui.export.report.search import Search
+from kerneltui.records.comparison import EAGER, FLOOR
+from kerneltui.records.figures import rival_name
+from kerneltui.records.measurement import Verdict
+from kerneltui.records.search import TUNER, Candidate
+from kerneltui.records.text import format_percent, format_time
+from kerneltui.store.titles import assignments, candidate_title
+
+_RIVALS = {
+    EAGER: "eager torch",
+    "compile": "torch.compile",
+    FLOOR: "the card's floor",
+}
+
+
+def rival(name: str) -> str:
+    return _RIVALS.get(name) or rival_name(name)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def factor(ratio: float) -> str:
+    return f"{ratio:.1f}×" if ratio >= 10 else f"{ratio:.2f}×" if ratio >= 0.1 else f"{ratio:.2g}×"
+
+
+def title(search: Search, candidate: Candidate) -> str:
+    if candidate.author == TUNER:
+        return f"Tuned: {assignments(candidate.tuned) or 'the defaults'}"
+    return candidate_title(search.session, candidate)
+
+
+def time(search: Search, candidate: Candidate | None) -> str:
+    timing = search.session.timing(candidate.id) if candidate else None
+    return f"{format_time(timing.median_us)}{' (emulated)' * search.emulated}" if timing else ""
+
+
+def percent(search: Search, candidate: Candidate | None) -> str:
+    speedup = search.speedup(candidate)
+    return format_percent(speedup) if speedup else ""
+
+
+def gain(search: Search, new: Candidate | None, old: Candidate | None) -> Cell:
+    if (ratio := search.gain(new, old)) is None:
+        return Cell("")
+    if search.beats(new, old):
+        return Cell(factor(ratio), "good")
+    return Cell(factor(ratio), "bad") if search.beats(old, new) else Cell("a tie", "quiet")
+
+
+def is_right(search: Search, candidate: Candidate) -> bool:
+    measurement = search.session.measurement(candidate.id)
+    return bool(measurement and measurement.verdict is Verdict.OK)
+
+
+def right(search: Search, candidates: list[Candidate]) -> str:
+    """Such as `3 of 4`. A kernel that still waits for a verdict counts neither way."""
+    measurements = (search.session.measurement(candidate.id) for candidate in candidates)
+    verdicts = [m.verdict for m in measurements if m and is_decided(m.verdict)]
+    return f"{verdicts.count(Verdict.OK)} of {len(verdicts)}" if verdicts else ""
+
+
+def tally(search: Search, candidates: list[Candidate]) -> str:
+    verdicts = Counter(verdict(search, candidate).text for candidate in candidates)
+    return ", ".join(f"{word} ({number})" for word, number in verdicts.most_common())
+
+
+def verdict(search: Search, candidate: Candidate) -> Cell:
+    measurement = search.session.measurement(candidate.id)
+    if measurement is None:
+        return Cell("not judged", "quiet")
+    if measurement.verdict is not Verdict.OK:
+        word = measurement.verdict.replace("_", " ").replace("gpu", "GPU")
+        return Cell(word, "bad" if measurement.verdict.blames_kernel else "quiet")
+    if not search.session.timing(candidate.id):
+        return Cell("ok on the emulator" if measurement.emulated else "ok, not ranked", "quiet")
+    if measurement.under_floor:
+        return Cell("ok, under the floor", "bad")
+    return Cell("ok, the best", "good") if candidate == search.best else Cell("ok")
