@@ -1,18 +1,36 @@
 """The `export` command."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kerneltui.cli.options import DeviceOption, EvalOption, PrecisionOption, SetOption
+from kerneltui.cli.options import (
+    DeviceOption,
+    DynamicOption,
+    EvalOption,
+    PrecisionOption,
+    RayOption,
+    SetOption,
+    SizesOption,
+    problem_from,
+)
 from kerneltui.records.errors import UserError
-from kerneltui.records.measurement import Precision, TunedValues
+from kerneltui.records.figures import mean_notice
+from kerneltui.records.measurement import TunedValues
 from kerneltui.records.problem import ProblemSource
 from kerneltui.records.text import format_percent, format_time, printable
 
 if TYPE_CHECKING:
     from kerneltui.export.verified import Verified
+    from kerneltui.judge.pool import AnyJudge
+
+
+class Format(StrEnum):
+    TORCH = "torch"
+    CPP = "cpp"
+    KERNELBENCH = "kernelbench"
 
 
 def register(app: typer.Typer) -> None:
@@ -24,7 +42,7 @@ def export(
         str, typer.Argument(metavar="SESSION|PROBLEM", help="A session, or the problem of FILE.")
     ],
     folder: Annotated[
-        Path, typer.Option("--output", "-o", metavar="DIR", help="The package's folder.")
+        Path, typer.Option("--output", "-o", metavar="DIR", help="The export's folder.")
     ],
     kernel: Annotated[
         str,
@@ -34,47 +52,69 @@ def export(
             show_default=False,
         ),
     ] = "best",
+    form: Annotated[
+        Format,
+        typer.Option(
+            "--format",
+            help="A Python package, a header for nvcc, or one file for KernelBench's evaluator.",
+        ),
+    ] = Format.TORCH,
     force: Annotated[
         bool, typer.Option("--force", help="Replace an earlier export. Other files are kept.")
     ] = False,
     precision: PrecisionOption = None,
     overrides: SetOption = None,
     eval_mode: EvalOption = False,
+    dynamic: DynamicOption = None,
+    sizes: SizesOption = None,
     device: DeviceOption = None,
+    ray: RayOption = None,
     define: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Give a tunable of FILE a value.")
     ] = None,
 ) -> None:
-    """Write a kernel that was ok on a GPU as a package that needs only torch and CuPy."""
+    """Write a kernel that was ok on a GPU for use without kerneltui."""
     import asyncio
 
     from kerneltui.cli.checking import read_defines
-    from kerneltui.export import package
     from kerneltui.export.destination import check_destination
-    from kerneltui.problem.source import read_problem
+    from kerneltui.judge.pool import open_judge
 
     check_destination(folder, force)
     if kernel != "best" and not kernel.isdecimal():
-        problem, tuned = (
-            read_problem(source, overrides or (), eval_mode),
-            read_defines(define or ()),
-        )
-        verified = asyncio.run(_judged(problem, Path(kernel), tuned, device or "auto", precision))
-    elif precision or overrides or eval_mode or device or define:
+        problem = problem_from(source, overrides, eval_mode, dynamic, sizes)
+        tuned = read_defines(define or ())
+        judge = open_judge(problem, device or "auto", precision, ray=ray)
+        verified = asyncio.run(_judged(problem, Path(kernel), tuned, judge))
+    elif precision or overrides or eval_mode or dynamic or sizes or device or ray or define:
         raise UserError(
-            "--precision, --set, --eval, --device and --define are for `export PROBLEM FILE.cu`. "
-            "A session's candidate is exported as it was judged."
+            "--precision, --set, --eval, --dynamic, --sizes, --device, --ray and --define are "
+            "for `export PROBLEM FILE.cu`. A session's candidate is exported as it was judged."
         )
     else:
         verified = _stored(source, kernel)
-    caveats = package.export(verified, folder, force=force)
+    notes = _write(verified, form, folder, force)
     result = verified.measurement
     figures = (
         f"{format_time(result.time_us)} on {verified.setup.card.name}, "
         f"{format_percent(result.speedup)} of eager torch, at precision {result.precision}"
     )
-    lines = [f"Exported {verified.origin} to {folder}: {figures}.", *caveats]
-    print(printable("\n".join([*lines, f"{folder / 'README.md'} says how to use and test it."])))
+    summary = f"Exported {verified.origin} to {folder}: {figures}."
+    lines = (summary, mean_notice(verified.setup.problem.dynamic), *notes)
+    print(printable("\n".join(filter(None, lines))))
+
+
+def _write(verified: "Verified", form: Format, folder: Path, force: bool) -> list[str]:
+    """Returns its caveats, and then how to use it."""
+    from kerneltui.export import package
+    from kerneltui.export.native.formats import export_header, export_kernelbench
+
+    if form is Format.TORCH:
+        caveats = package.export(verified, folder, force=force)
+        return [*caveats, f"{folder / 'README.md'} says how to use and test it."]
+    write = export_header if form is Format.CPP else export_kernelbench
+    exported = write(verified, folder, force=force)
+    return [*exported.caveats, exported.usage]
 
 
 def _stored(name: str, candidate: str) -> "Verified":
@@ -93,14 +133,13 @@ def _stored(name: str, candidate: str) -> "Verified":
 
 
 async def _judged(
-    problem: ProblemSource, file: Path, tuned: TunedValues, device: str, precision: Precision | None
+    problem: ProblemSource, file: Path, tuned: TunedValues, judge: "AnyJudge"
 ) -> "Verified":
     from kerneltui.candidate.files import read_candidate
     from kerneltui.export.verified import ONLY_OK_ON_A_GPU, Verified, check_measurement
-    from kerneltui.judge.judge import Judge
 
     source = read_candidate(file)
-    async with Judge(problem, device, precision) as judge:
+    async with judge:
         if (await judge.card()).emulated:
             raise UserError(
                 f"There is no GPU to judge {file} on. {ONLY_OK_ON_A_GPU} "
