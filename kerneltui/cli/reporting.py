@@ -105,7 +105,7 @@ def _labels(sessions: list["Session"]) -> list[str]:
     paths = [session.folder.resolve().parts for session in sessions]
     endings = Counter(path[start:] for path in paths for start in range(len(path)))
     return [
-        "/".join(next(path[n:] for n in reversed(range(len(path))) if endings[path[n:]] == 1))
+        str(Path(*next(path[n:] for n in reversed(range(len(path))) if endings[path[n:]] == 1)))
         for path in paths
     ]
 

@@ -29,7 +29,6 @@ class Dataset:
 
 
 def dataset(sessions: Sequence[Session], form: Form) -> Dataset:
-    """The result does not depend on the order of `sessions`."""
     # Of the copies of one session, the one that went furthest has the last word on a kernel.
     ordered = sorted(sessions, key=lambda s: (s.origin.created, s.origin.id, -s.revision))
     rows = list(_ROWS[form]([Findings(session) for session in ordered]))

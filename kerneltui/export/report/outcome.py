@@ -16,7 +16,7 @@ from kerneltui.export.report.search import Search
 from kerneltui.records import figures
 from kerneltui.records.comparison import COMPILED, EAGER, MARK, speedup_over
 from kerneltui.records.measurement import Measurement, Precision
-from kerneltui.records.search import State
+from kerneltui.records.search import BANK, State
 from kerneltui.records.text import format_error, format_percent, format_time
 from kerneltui.store.titles import assignments
 
@@ -59,6 +59,9 @@ def _headline(search: Search, best: Measurement | None) -> str:
         return "No kernel has been written yet."
     if not (search.best and best):
         return f"No kernel has a time from a GPU. Verdicts: {words.tally(search, candidates)}."
+    origin = f"from round {search.best.round}"
+    if search.written(search.best).author == BANK:
+        origin = "from the bank" + ", tuned" * (search.best.author != BANK)
     replayed = best.graph_baselines_us.get(EAGER, 0)
     speedups = {
         "eager torch": best.speedup,
@@ -67,7 +70,7 @@ def _headline(search: Search, best: Measurement | None) -> str:
     }
     against = [f"{words.factor(n)} as fast as {name}" for name, n in speedups.items() if n]
     return (
-        f"The best kernel, #{search.best.id} from round {search.best.round}, takes "
+        f"The best kernel, #{search.best.id} {origin}, takes "
         f"{format_time(best.time_us)}{' (geometric mean)' * bool(best.sizes)} on {search.device} "
         f"at {best.precision} precision: {', and '.join(against)}."
     )

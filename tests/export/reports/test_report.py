@@ -224,6 +224,14 @@ def test_sizes_replays_once_and_the_baseline(invent):
     assert table(report, "Accuracy") == [["normal", "7", "5.0e-06", "1.0e-05", "50%"]]
 
 
+def test_the_search_takes_no_credit_for_a_kernel_from_the_bank(invent):
+    search = invent()
+    banked = search.derive(search.branch(search.idea(), 900), 500, author="bank")
+    assert "#2 from the bank, takes" in run("report", search)
+    search.tune(banked, 400)
+    assert "#3 from the bank, tuned, takes" in run("report", search)
+
+
 def test_how_much_code_is_shown(invent):
     search = invent()
     seed = search.branch(search.idea(), 500)
