@@ -97,7 +97,7 @@ LOOKING = (
     Key("u", "look.parent", "Jump to the parent candidate"),
     Key("f", "look.follow", "Follow the search as it works"),
     Key("m", "look.mark", "Mark this candidate, to diff others against it", "mark", "right"),
-    Key("v", "look.results", "Leaderboard, lineage or plot", "tables", "any"),
+    Key("v", "look.results", "Leaderboard, sizes, graphs, lineage or plot", "tables", "any"),
 )
 TABS = tuple(
     Key(str((index + 1) % 10), "look.tab", f"{tab} tab", argument=tab)

@@ -16,12 +16,13 @@ class Progress(NamedTuple):
 
     @property
     def legend(self) -> Text:
-        floor = f"  ⠒ floor {format_percent(self.floor / 100)}" if self.floor else ""
+        """With a baseline there is less room, and the floor's tick gives its figure."""
+        figure = f" {format_percent(self.floor / 100)}" if self.floor and not self.mark else ""
         return Text.assemble(
-            ("● best  ○ each round", "green"),
+            ("● best  ○ round" if self.mark else "● best  ○ each round", "green"),
             ("  ⠒ torch", "cyan"),
             ("  ⠒ baseline" if self.mark else "", "blue"),
-            (floor, "magenta"),
+            (f"  ⠒ floor{figure}" if self.floor else "", "magenta"),
         )
 
 

@@ -81,12 +81,8 @@ async def baseline(bench: Workbench) -> None:
     def from_file(path: Path) -> None:
         bench.send(commands.SetBaseline(source=control.read_baseline(path)))
 
-    remove = Choice(
-        "none", "go on without a baseline", lambda: bench.send(commands.SetBaseline(source=None))
-    )
-    others = [remove] if bench.view.session.baseline else []
     title = "Your present best, a ModelNew: it is run, and shown to the models"
-    await bench.app.push_screen(FileChooser(title, ".py", from_file, others))
+    await bench.app.push_screen(FileChooser(title, ".py", from_file, ()))
 
 
 def _line_in_view(bench: Workbench, number: int) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from rich.text import Text
 from textual import events
 
+from kerneltui.records.comparison import EAGER
 from kerneltui.tui import safe, wording
 from kerneltui.tui.panes.table import CandidateTable, Column, Entry
 
@@ -110,6 +111,13 @@ class Graphs(Sizes):
     """The same as CUDA graph replays, which rank nothing."""
 
     GRAPH = True
+
+    def columns(self) -> Sequence[Column]:
+        """There is a mean only if every size is launch-bound."""
+        if self.view.dynamic is None:
+            return (_ID, _TIME, _PERCENT, _IDEA)
+        has_mean = None in self._rivals.get(EAGER, {})
+        return [column for column in super().columns() if has_mean or column.name != "time"]
 
     def redraw(self) -> None:
         self.set_rows([*self._baselines(), *self.view.ranking.order])

@@ -25,6 +25,8 @@ _STATE_STYLES = {
 }
 _ROOMY = 100  # columns
 _FRAME = 23  # what the headline needs for the state, a label and the gaps
+# The status line, longest first: whether it is brief, and how many facts of the problem it sheds.
+_FORMS = ((False, 0), (True, 0), (True, 1), (True, 2), (True, 3))
 _GAP = Text.assemble((" · ", "dim"))
 
 
@@ -145,11 +147,11 @@ class StatusLine(Bar):
     """Card, round, queue and spending. Each has a short form for a narrow terminal."""
 
     def draw(self, width: int) -> Text:
-        for brief in (False, True):
+        for brief, shed in _FORMS:
+            about = (*self._problem(), self._mark(brief))[shed:]
             parts = (
                 self._card(brief),
-                *self._problem(brief),
-                self._mark(brief),
+                *about,
                 self._round(brief),
                 self._queue(brief),
                 self._note(brief),
@@ -170,10 +172,10 @@ class StatusLine(Bar):
         model = next((word for word in name.split() if not word.isalpha()), name)  # H100, 4090
         return safe.label(model if brief else f"{name}, {setup.precision}")
 
-    def _problem(self, brief: bool) -> list[Text]:
+    def _problem(self) -> list[Text]:
         dynamic, setup = self.view.dynamic, self.view.session.setup
         return [
-            safe.label(range_text(dynamic) if dynamic and not brief else ""),
+            safe.label(range_text(dynamic) if dynamic else ""),
             Text("launch-bound" if setup and setup.launch_bound else "", "yellow"),
         ]
 
@@ -184,8 +186,8 @@ class StatusLine(Bar):
             return Text(f"beat {time}" if brief else f"to beat: {time}", wording.MARK_STYLE)
         if session.baseline is None:
             return Text()
-        glyph, word, style = wording.baseline_standing(self.view)
-        return Text(f"{glyph} baseline" if brief else f"baseline: {word}", style)
+        _, word, style = wording.baseline_standing(self.view)
+        return Text(f"baseline: {word}", style)
 
     def _round(self, brief: bool) -> Text:
         view = self.view

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from kerneltui.records.comparison import EAGER, FLOOR, MARK, Times, rivals, times_of
+from kerneltui.records.comparison import EAGER, FLOOR, MARK, Times, rivals, speedup_over, times_of
 from kerneltui.records.figures import MEAN
+from kerneltui.records.measurement import Measurement
 from kerneltui.records.search import USER
 from kerneltui.records.text import format_error, format_percent, format_time
 from kerneltui.tui import wording
@@ -80,7 +81,9 @@ class CandidateTable(Rows[Entry]):
                 "id": Text.assemble((glyph, style), f" #{row}"),
                 "round": Text(str(candidate.round), "dim"),
                 **_time_cells(times),
-                "% torch": wording.percent(view, row),
+                "% torch": self._over_eager(measurement)
+                if self.GRAPH
+                else wording.percent(view, row),
                 "% base": wording.percent_of_mark(view, row),
                 "error": Text(format_error(measurement.error if measurement else None), "dim"),
                 "verdict": Text(word.removesuffix(" error"), style),
@@ -95,7 +98,7 @@ class CandidateTable(Rows[Entry]):
         self._rivals = (
             rivals(session.setup, session.mark, graph=self.GRAPH) if session.setup else {}
         )
-        names = [*self._rivals, *[MARK] * bool(session.baseline and not session.mark)]
+        names = [*self._rivals, *[MARK] * bool(session.baseline and MARK not in self._rivals)]
         found = (Baseline(name, self._rivals.get(name, {}).get(None, math.inf)) for name in names)
         return sorted(found, key=lambda baseline: baseline.time_us)
 
@@ -128,13 +131,18 @@ class CandidateTable(Rows[Entry]):
                 "idea": Text(one_line(session.baseline.main)),
             }
             if session.mark:  # beside the eager run that it was interleaved with
-                cells["% torch"] = Text(format_percent(session.mark.speedup))
+                cells["% torch"] = self._over_eager(session.mark)
         line = self._lay_out(cells)
         line.stylize(style)
         return line
 
+    def _over_eager(self, measurement: Measurement | None) -> Text:
+        speedup = measurement and speedup_over(measurement, EAGER, graph=self.GRAPH)
+        return Text(format_percent(speedup) if speedup else "")
+
     def _size_columns(self, needs: int = 0) -> list[Column]:
-        sizes = self.view.dynamic.timed if self.view.dynamic else ()
+        setup = self.view.session.setup
+        sizes = [s.size for s in (setup.sizes if setup else ()) if s.launch_bound or not self.GRAPH]
         return [Column(str(size), _SIZE_WIDTH, needs, numeric=True) for size in sizes]
 
     def _lay_out(self, cells: dict[str, Text]) -> Text:
