@@ -5,89 +5,89 @@ python benchmarks/export_overhead.py
 
 import importlib
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
 
+from kerneltui.device.opening import open_device
+from kerneltui.export.package import export
+from kerneltui.export.verified import Verified
+from kerneltui.problem.describe import describe
+from kerneltui.problem.source import read_problem
+from kerneltui.records.measurement import Measurement, Precision, Setup, Verdict
+from kerneltui.records.paths import bundled_kernels
+
 TARGET_US = 30
-CALLS, BATCHES = 200, 25  # so few at a time that the card's queue never fills
+CALLS, BATCHES = 100, 15  # so few at a time that the card's queue never fills
 
-PROBLEM = """
-import torch
-
-class Model(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.act = torch.nn.PReLU(256)
-
-    def forward(self, x):
-        return self.act(x)
-
-def get_inputs():
-    return [torch.randn(8, 256)]
-"""
-KERNEL = """/* plan
-[[launch]]
-kernel = "prelu"
-grid = ["x.shape[0]"]
-block = ["x.shape[1]"]
-args = ["x", "self.act.weight", "out"]
-*/
-__global__ void prelu(const float* x, const float* slope, float* out) {
-  int i = blockIdx.x * blockDim.x + threadIdx.x;
-  out[i] = x[i] > 0 ? x[i] : slope[threadIdx.x] * x[i];
+# A bundled kernel, and what it makes the host do.
+CASES = {
+    "gemv_int4/warp_rows": "two weights",
+    "rmsnorm_residual/two_pass": "a dynamic size, an update in place",
+    "matmul_fp16/wgmma_persistent": "three tensor maps",
 }
-"""
 
 
-def host_us(function, *arguments):
+def unjudged(name, card):
+    """Judging would take most of the time, and would change nothing that a call does."""
+    path = bundled_kernels() / f"{name}.cu"
+    problem = read_problem(str(path.parent))
+    setup = Setup(key=name, card=card, problem=describe(problem), precision=Precision.BF16)
+    return Verified(problem, path.read_text(), {}, setup, Measurement(verdict=Verdict.OK), name)
+
+
+def host_us(function, calls):
+    """`calls` has each call's arguments. They are timed in batches."""
     times = []
-    for _ in range(BATCHES):
+    for first in range(0, len(calls), CALLS):
+        batch = calls[first : first + CALLS]
         torch.cuda.synchronize()
         start = time.perf_counter()
-        for _ in range(CALLS):
+        for arguments in batch:
             function(*arguments)
-        times.append((time.perf_counter() - start) / CALLS * 1e6)
+        times.append((time.perf_counter() - start) / len(batch) * 1e6)
     return statistics.median(times)
 
 
-def exported(folder):
-    problem, kernel = folder / "prelu.py", folder / "prelu.cu"
-    problem.write_text(PROBLEM)
-    kernel.write_text(KERNEL)
-    command = ["export", problem, kernel, "-o", folder / "fast_prelu"]
-    if subprocess.run([sys.executable, "-m", "kerneltui", *command]).returncode:
-        sys.exit(2)
-    sys.path.insert(0, str(folder))
-    return importlib.import_module("fast_prelu")
+def measure(package):
+    """ModelNew, the bare operator, and ModelNew at sizes that it has not seen."""
+    warnings.simplefilter("error", package.FallbackWarning)
+    with torch.device("cuda"):
+        model = package.ModelNew(*package.reference.get_init_inputs())
+        inputs = package.reference.get_inputs()
+    operands = package._gate.admit(model, inputs, {})
+    count = CALLS * BATCHES
+    times = [host_us(model, [inputs] * count), host_us(package.op, [operands] * count)]
+    if package.plan.PLAN.dynamic:
+        times.append(host_us(model, [[t[:size] for t in inputs] for size in range(1, count + 1)]))
+    return times
 
 
 @torch.no_grad()
 def main():
-    with tempfile.TemporaryDirectory() as folder:
-        package = exported(Path(folder))
-    warnings.simplefilter("error", package.FallbackWarning)
-    model, x = package.ModelNew().cuda(), torch.randn(8, 256, device="cuda")
-    whole, weight = host_us(model, x), model.act.weight
-    parts = {
-        "ModelNew": whole,
-        "  its checks": host_us(package._gate.admit, model, (x,), {}),
-        "  its operator": host_us(package.op, x, weight),
-        "    allocating and launching": host_us(
-            package._kernel._programs[x.device].run, (x, weight)
-        ),
-        "the reference": host_us(package.reference.Model().cuda(), x),
-    }
-    print(f"Host time of a call, on {torch.cuda.get_device_name()} with torch {torch.__version__}")
-    for name, time_us in parts.items():
-        print(f"{name:<30}{time_us:6.1f} µs")
-    print(f"The target of {TARGET_US} µs is {'met' if whole <= TARGET_US else 'missed'}.")
-    return int(whole > TARGET_US)
+    gpu = open_device("cuda")
+    cases = [name for name in CASES if gpu.card.capability == 90 or "wgmma" not in name]
+    with tempfile.TemporaryDirectory() as root, ThreadPoolExecutor() as pool:
+        folders = [Path(root, name.replace("/", "_")) for name in cases]
+        list(pool.map(export, [unjudged(name, gpu.card) for name in cases], folders))
+        sys.path.insert(0, root)
+        packages = [importlib.import_module(folder.name) for folder in folders]
+    with gpu.exclusive():
+        rows = [measure(package) for package in packages]
+        torchs = host_us(torch.neg, [[torch.ones(8, device="cuda")]] * CALLS * BATCHES)
+    print(f"Host µs of a call, on {gpu.card.name} with torch {torch.__version__}")
+    print(f"{'':<68}{'ModelNew':>10}{'op':>10}{'new size':>10}")
+    for name, times in zip(cases, rows, strict=True):
+        print(f"{f'{name} ({CASES[name]})':<68}", *(f"{each:10.1f}" for each in times), sep="")
+    print(f"{'torch.neg, for scale':<68}{torchs:10.1f}")
+    is_met = all(times[0] <= TARGET_US for times in rows)
+    print(f"The target of {TARGET_US} µs is {'met' if is_met else 'missed'}.")
+    return int(not is_met)
 
 
 if __name__ == "__main__":

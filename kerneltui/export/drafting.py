@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial, reduce
+from functools import partial
 
 from kerneltui.candidate.expressions import ExpressionError, evaluate, mentions
 from kerneltui.candidate.launches import FIRST_TO_OVERLAP
@@ -29,6 +29,7 @@ from kerneltui.export.formulas import (
     Formula,
     Variable,
     is_known,
+    joined,
     operation,
     product,
     variables,
@@ -120,7 +121,7 @@ class _Draft:
             # Where no launch of the body runs, the count need not have a value.
             whens = [launch.when for launch in body]
             if not is_known(count) and Variable.STEP not in variables(*whens):
-                count = operation("if", reduce(partial(operation, "or"), whens), count, 0)
+                count = operation("if", joined("or", *whens), count, 0)
             if count:
                 yield Loop(count, tuple(body))
 

@@ -7,6 +7,7 @@ import ast
 import math
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial, reduce
 
 from kerneltui.candidate.expressions import ExpressionError, evaluate
 
@@ -86,6 +87,10 @@ def operation(operator: str, *operands: Formula) -> Formula:
             if type(other) is int and other == _NEUTRAL[operator]:
                 return kept
     return Operation(operator, operands)
+
+
+def joined(operator: str, *operands: Formula) -> Formula:
+    return reduce(partial(operation, operator), operands)
 
 
 def product(*factors: Formula) -> Formula:

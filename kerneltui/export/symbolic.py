@@ -13,7 +13,7 @@ from functools import partial, reduce
 from kerneltui.candidate.expressions import parse
 from kerneltui.candidate.plan import Expression
 from kerneltui.export import formulas
-from kerneltui.export.formulas import FAIL, Formula, Variable, operation, product
+from kerneltui.export.formulas import FAIL, Formula, Variable, joined, operation, product
 from kerneltui.records.problem import DTYPE_BYTES
 
 _OPERATORS: dict[type[ast.AST], str] = {
@@ -123,7 +123,7 @@ class _Folder:
                 return reduce(partial(_logic, node.op), map(self.value, node.values))
             case ast.Compare():
                 sides = [self.value(side) for side in (node.left, *node.comparators)]
-                return reduce(partial(operation, "and"), map(_compared, node.ops, sides, sides[1:]))
+                return joined("and", *map(_compared, node.ops, sides, sides[1:]))
             case ast.IfExp():
                 branches = map(self.value, (node.body, node.orelse))
                 return _chosen("if", truth(self.value(node.test)), *branches)
@@ -230,7 +230,7 @@ def _comparison(op: ast.cmpop, left: Symbol, right: Symbol) -> Formula:
         if not isinstance(right, tuple):
             return FAIL
         found = (_compared(ast.Eq(), left, item) for item in right)
-        is_in = reduce(partial(operation, "or"), found, False)
+        is_in = joined("or", False, *found)
         return is_in if isinstance(op, ast.In) else operation("not", is_in)
     operator = _OPERATORS[type(op)]
     if isinstance(left, Formula) and isinstance(right, Formula):
@@ -240,5 +240,5 @@ def _comparison(op: ast.cmpop, left: Symbol, right: Symbol) -> Formula:
     is_equal: Formula = left == right
     if isinstance(left, tuple) and isinstance(right, tuple) and len(left) == len(right):
         pairs = map(partial(_compared, ast.Eq()), left, right)
-        is_equal = reduce(partial(operation, "and"), pairs, True)
+        is_equal = joined("and", True, *pairs)
     return is_equal if operator == "==" else operation("not", is_equal)

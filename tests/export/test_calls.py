@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 from tests.export.exports import on_a_card_too
@@ -80,6 +81,12 @@ def test_it_compiles_into_one_graph_with_the_operator(load, device):
     for strict in (False, True) if torch.__version__ >= "2.13" else (False,):
         graph = torch.export.export(model, (x,), strict=strict).graph
         assert [node.target for node in graph.nodes].count(package.op) == 1
+
+
+def test_a_tracer_sees_the_operator(load, device):
+    package, model, _ = load("residual")
+    graph = make_fx(model)(torch.randn(8, 128), torch.randn(8, 128)).graph
+    assert package.op in [node.target for node in graph.nodes]
 
 
 def test_torch_accepts_the_schemas_and_the_fakes(load, device):

@@ -52,9 +52,21 @@ def test_another_call(load, device, call, cause):
         (lambda net: net[0].register_forward_hook(lambda *call: -call[2]), "has a hook"),
         (lambda net: setattr(net[1], "forward", torch.tanh), "self.net[1].forward"),
         (lambda net: setattr(net[0], "finish", torch.tanh), "self.net[0].finish is not"),
+        (lambda net: setattr(net[0].config, "scale", 2), "scale in self.net[0].config is not 1"),
+        (lambda net: net[0].table.update(shift=1), "shift in self.net[0].table is not 0"),
         (lambda net: net.double(), "self.net[0].weight is not torch.float32"),
     ],
-    ids=["attribute", "replaced", "added", "hook", "patched", "function", "parameter"],
+    ids=[
+        "attribute",
+        "replaced",
+        "added",
+        "hook",
+        "patched",
+        "function",
+        "config",
+        "dict",
+        "dtype",
+    ],
 )
 def test_a_changed_model(load, device, change, cause):
     package, model, original = load("scaled")

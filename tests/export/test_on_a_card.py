@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.cuda import CUDAGraph
 from torch.testing import assert_close
 
 from kerneltui.records.paths import bundled_kernels
@@ -18,16 +19,16 @@ pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("device", ["cuda"])]
 
 WITHOUT_KERNELTUI = """
 import runpy, sys
-sys.modules["kerneltui"] = None
+sys.modules["kerneltui"] = sys.modules["cupy"] = None
 runpy.run_module(f"{sys.argv.pop()}.test_kernel", run_name="__main__", alter_sys=True)
 """
 
 
 def test_a_package_passes_its_own_test_without_kerneltui(packages, device):
-    folder = Path(packages("scaled", device).__file__).parent
+    folder = Path(packages("layered", device).__file__).parent
     command = [sys.executable, "-c", WITHOUT_KERNELTUI, folder.name]
     done = subprocess.run(command, cwd=folder.parent, capture_output=True, text=True)
-    assert done.returncode == 0 and "Ran 2 tests" in done.stderr, done.stderr
+    assert done.returncode == 0 and "Ran 4 tests" in done.stderr, done.stderr
 
 
 def test_inductor_keeps_an_update_in_place(load, device):
@@ -60,7 +61,7 @@ def test_it_runs_on_the_current_stream(load, device):
 
 def replayed(model, *inputs):
     """The result of a graph that was captured before the inputs had their values."""
-    static, graph = [torch.zeros_like(tensor) for tensor in inputs], torch.cuda.CUDAGraph()
+    static, graph = [torch.zeros_like(tensor) for tensor in inputs], CUDAGraph()
     with torch.cuda.graph(graph):
         result = model(*static)
     graph.replay()
@@ -76,14 +77,59 @@ def test_it_is_captured_in_a_graph(load, device):
     assert_close(replayed(model, x), original(x))
 
 
+@pytest.mark.parametrize("rows", [3, 29])
+def test_a_graph_follows_the_weights(load, device, rows):
+    package, model, original = load("layered")
+    x, plain, frozen = torch.randn(rows, 32, device=device), *(CUDAGraph() for _ in range(2))
+    model(x)
+    with warnings.catch_warnings(action="ignore"), torch.cuda.graph(plain):
+        packed_anew = model(x)
+    with package.frozen_weights(), torch.cuda.graph(frozen):
+        packed_before = model(x)
+    before = original(x)
+    for each in (model, original):
+        each.net[2].weight.neg_()
+    plain.replay()
+    frozen.replay()
+    assert_close((packed_anew, packed_before), (original(x), before))
+    package.repack()
+    frozen.replay()
+    assert_close(packed_before, original(x))
+
+
+def test_torchs_own_graphs_follow_the_weights(load, device):
+    _, model, original = load("layered")
+    function = compiled(lambda x: model(x + 1) * 2, "inductor", mode="reduce-overhead")
+    for _ in range(4):
+        x = torch.randn(9, 32, device=device)
+        assert_close(function(x), original(x + 1) * 2)
+        for each in (model, original):
+            each.net[2].weight.neg_()
+
+
+def test_another_stream_waits_for_the_packing(load, device):
+    _, model, original = load("layered")
+    x = torch.randn(9, 32, device=device)
+    model(x)
+    for each in (model, original):
+        each.net[2].weight.neg_()
+    expected = original(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        model(x)
+    assert_close(model(x), expected)
+
+
 @pytest.mark.parametrize(
     ("name", "tolerance"),
     [
         ("matmul_fp16/wgmma_persistent", 0.1),
         ("softmax/cluster_registers", 1e-7),
         ("layernorm/resident_slices", 1e-4),
+        ("rnn/step_launches", 1e-3),
     ],
-    ids=["tensor maps", "clusters", "cooperative"],
+    ids=["tensor maps", "clusters", "cooperative", "overlapping loop"],
 )
 @torch.no_grad()
 def test_a_bundled_kernel(device, tmp_path, name, tolerance):
@@ -97,7 +143,9 @@ def test_a_bundled_kernel(device, tmp_path, name, tolerance):
         package.ModelNew(*arguments).cuda(),
         package.reference.Model(*arguments).cuda(),
     )
+    model.load_state_dict(original.state_dict())
     with warnings.catch_warnings(action="error", category=package.FallbackWarning):
+        warnings.simplefilter("ignore", package.RepackWarning)
         for call in (operator.call, in_a_new_thread, replayed):
             with torch.device(device):
                 inputs = package.reference.get_inputs()

@@ -1,7 +1,7 @@
 """What plan.py's formulas are made of."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 T = TypeVar("T")
 
@@ -15,7 +15,7 @@ class At(NamedTuple):
     max_clusters: int = 0
 
 
-Formula = T | Callable[[At], T]
+Formula: TypeAlias = T | Callable[[At], T]
 
 
 def value(formula: Formula[T], at: At) -> T:

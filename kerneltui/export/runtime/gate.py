@@ -141,6 +141,11 @@ def _layer_differs(module: nn.Module, layer: Layer) -> str | None:
         value = getattr(module, name, None)
         if type(value) is not type(expected) or value != expected:
             return f"{layer.name}.{name} is not {expected!r}"
+    for name, key, expected in layer.entries:
+        table = getattr(module, name, None)
+        value = table.get(key) if isinstance(table, dict) else getattr(table, key, None)
+        if type(value) is not type(expected) or value != expected:
+            return f"{key} in {layer.name}.{name} is not {expected!r}"
     children = module._modules
     for name, inner in layer.children:
         child = children.get(name)

@@ -18,6 +18,7 @@ from .records import Plan
 NAMESPACE = "kerneltui"
 
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter, FakeTensor)
+_ANYWHERE = At(0)
 
 
 class Kernel:
@@ -30,25 +31,32 @@ class Kernel:
         self._sizer = names.index(plan.dynamic.tensor) if plan.dynamic else 0
         self._cubin = (folder / "kernel.cubin").read_bytes()
         self._edited = [name for name, sha in plan.sha256.items() if _sha256(folder / name) != sha]
+        # torch.compile must not trace the launcher, even where it gives up on the caller.
+        self._launch = torch.compiler.disable(self._launch_checked)  # type: ignore[no-untyped-call]
         self._programs: dict[torch.device, Program | str] = {}
         # The name holds a digest, so one that is taken is from another copy of this package.
         if not hasattr(getattr(torch.ops, NAMESPACE), plan.op_name):
             self._register()
         self.op = getattr(getattr(torch.ops, NAMESPACE), plan.op_name).default
 
+    def call(self, tensors: Sequence[Tensor]) -> object:
+        """`op` for tensors that have been checked, without the dispatcher where none is needed."""
+        if torch.compiler.is_compiling() or _is_watched() or FakeTensor in map(type, tensors):
+            return self.op(*tensors)
+        return self._launch(tensors)
+
     def mismatch(self, tensors: Sequence[Any]) -> str | None:
         """How these differ from the tensors that the kernel was verified on."""
+        dynamic, device = self._plan.dynamic, getattr(tensors[0], "device", None)
+        at = At(self.size(tensors)) if dynamic else _ANYWHERE
         for tensor, operand in zip(tensors, self._operands, strict=True):
             if type(tensor) not in _PLAIN_TENSORS or tensor.layout is not torch.strided:
                 return f"{operand.name} is not a plain, dense tensor"
-        device, at = tensors[0].device, At(self.size(tensors))
-        for tensor, operand in zip(tensors, self._operands, strict=True):
             shape = operand.shape(at) if callable(operand.shape) else operand.shape
             if tensor.dtype is not operand.dtype or tensor.shape != shape:
                 return f"{operand.name} is not {operand.dtype} of shape {operand.spelled or shape}"
             if tensor.device != device:
                 return f"{operand.name} is not on the same device as {self._operands[0].name}"
-        dynamic = self._plan.dynamic
         if dynamic and not dynamic.low <= at.size <= dynamic.high:
             return f"{dynamic.name} is outside {dynamic.low}..{dynamic.high}"
         return None
@@ -58,7 +66,7 @@ class Kernel:
         dynamic = self._plan.dynamic
         if dynamic is None:
             return 0
-        shape = tensors[self._sizer].shape
+        shape = getattr(tensors[self._sizer], "shape", ())
         return dynamic.size(shape[dynamic.axis]) if dynamic.axis < len(shape) else 0
 
     def obstacle(self, device: torch.device) -> str | None:
@@ -83,7 +91,6 @@ class Kernel:
         if self._plan.once:  # so that torch.compile's own CUDA graphs leave the weights' check in
             tags.append(torch.Tag.cudagraph_unsafe)
         self._library.define(name + self._schema(), tags=tags)  # type: ignore[no-untyped-call]
-        # torch.compile must not trace the launcher, even where it gives up on the caller.
         run = torch.compiler.disable(self._run)  # type: ignore[no-untyped-call]
         self._library.impl(name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
         torch.library.register_fake(f"{NAMESPACE}::{name}", self._fake, lib=self._library)
@@ -105,7 +112,12 @@ class Kernel:
         program = self._programs.get(device) or self._load(device)
         if isinstance(program, str):
             raise ValueError(self._refusal(program))
-        return _returned(program.run(tensors, self.size(tensors)))
+        return _returned(program.run(tensors, self.size(tensors), may_share_memory=True))
+
+    def _launch_checked(self, tensors: Sequence[Tensor]) -> object:
+        program = self._programs[tensors[0].device]
+        assert isinstance(program, Program)
+        return _returned(program.run(tensors, self.size(tensors), may_share_memory=False))
 
     def _fake(self, *tensors: Tensor) -> object:
         self._check(tensors)
@@ -125,6 +137,16 @@ def needs_gradients(tensors: Sequence[Tensor]) -> str | None:
     if is_recorded or torch.autograd.forward_ad._current_level >= 0:
         return "gradients are needed, and the kernel has none; for inference, use torch.no_grad()"
     return None
+
+
+def _is_watched() -> bool:
+    """By a tracer, a mode or the profiler, each of which must see the operator."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._is_tracing()
+        or torch.autograd.profiler._is_profiler_enabled
+    )
 
 
 def _returned(outputs: list[Tensor]) -> object:

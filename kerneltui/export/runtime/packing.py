@@ -1,5 +1,6 @@
 """Keeps what a plan's `once` launches make of the weights, for as long as the weights stand."""
 
+import functools
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -10,11 +11,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from .gpu import Gpu, is_capturing
 
 # Runs the `once` launches on these weights, into the given tensors or else into new ones.
 Pack = Callable[[Sequence[Tensor], list[Tensor] | None], list[Tensor]]
+
+_UNKNOWN = -1  # no tensor has this version
 
 _is_frozen = ContextVar("is_frozen", default=False)
 _packers: "weakref.WeakSet[Packer]" = weakref.WeakSet()
@@ -65,6 +69,7 @@ class Packer:
         self._packed: dict[tuple[int, ...], _Packed] = {}  # by the weights' ids
         self._warned: set[str] = set()
         _packers.add(self)
+        _watch_optimizers()
 
     def kept(self, weights: Sequence[Tensor], stream: int) -> list[Tensor]:
         packed = self._packed.get(tuple(map(id, weights)))
@@ -93,7 +98,12 @@ class Packer:
             if [_stamp(weight)[1:] for weight in weights] == [s[1:] for s in packed.stamps]:
                 self._renew(weights)
             else:
-                packed.stamps = []
+                self.distrust(set(map(id, weights)))
+
+    def distrust(self, ids: set[int]) -> None:
+        for key, packed in list(self._packed.items()):
+            if not ids.isdisjoint(key):
+                packed.stamps = [(_UNKNOWN, *stamp[1:]) for stamp in packed.stamps]
 
     def _captured(self, weights: Sequence[Tensor], packed: _Packed | None) -> list[Tensor]:
         """A replay runs no Python, so nothing could notice a change."""
@@ -132,6 +142,18 @@ class Packer:
         if when not in self._warned:
             warnings.warn(f"{self._name} packs its weights {when}.", RepackWarning, stacklevel=2)
             self._warned.add(when)
+
+
+@functools.cache
+def _watch_optimizers() -> None:
+    """A fused optimizer, or one that writes through `.data`, leaves `_version` as it was."""
+
+    def after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        ids = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
+        for packer in list(_packers):
+            packer.distrust(ids)
+
+    register_optimizer_step_post_hook(torch.compiler.disable(after_step))  # type: ignore[no-untyped-call]
 
 
 def _stamp(weight: Tensor) -> tuple[int | None, int, tuple[int, ...], torch.Size, torch.dtype]:

@@ -53,7 +53,7 @@ class Program:
         except ValueError as error:
             raise Unusable(str(error)) from error
 
-    def run(self, given: Sequence[Tensor], size: int) -> list[Tensor]:
+    def run(self, given: Sequence[Tensor], size: int, may_share_memory: bool) -> list[Tensor]:
         """The caller has checked the shapes, dtypes and devices."""
         recipes, schedule = self._sizes.get(size) or self._prepare(size)
         stream, device = self._gpu.stream(), self._device
@@ -61,7 +61,7 @@ class Program:
         for index in self._shielded:
             tensors[index] = _copy(given[index])
         for index in self._updated:
-            if shares_memory(tensors, index):
+            if may_share_memory and shares_memory(tensors, index):
                 tensors[index] = _copy(given[index])
         made = [make(shape, dtype=dtype, device=device) for make, shape, dtype in recipes]
         tensors += made

@@ -3,10 +3,11 @@
 import inspect
 import random
 import re
+from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from types import ModuleType
+from dataclasses import dataclass, is_dataclass
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy
@@ -26,6 +27,7 @@ class Layer:
     name: str
     kind: type
     settings: tuple[tuple[str, object], ...]
+    entries: tuple[tuple[str, str, object], ...]  # of the attributes that are dicts or configs
     children: tuple[tuple[str, "Layer"], ...]
     child_count: int  # with those that are None
 
@@ -157,12 +159,25 @@ def _layer(module: nn.Module, name: str, with_mode: bool) -> Layer:
         for key, value in attributes.items()
         if _is_plain(value) and (with_mode if key == "training" else key not in _MODULE_INTERNALS)
     )
+    entries = tuple(
+        (key, entry, value.copy() if isinstance(value, list) else value)
+        for key, table in attributes.items()
+        if key not in _MODULE_INTERNALS
+        for entry, value in _entries(table).items()
+        if isinstance(entry, str) and _is_plain(value)
+    )
     children = tuple(
         (key, _layer(child, f"{name}[{key}]" if key.isdigit() else f"{name}.{key}", with_mode))
         for key, child in module._modules.items()
         if child is not None
     )
-    return Layer(name, type(module), settings, children, len(module._modules))
+    return Layer(name, type(module), settings, entries, children, len(module._modules))
+
+
+def _entries(value: Any) -> Mapping[Any, object]:
+    if is_dataclass(value) or isinstance(value, SimpleNamespace | Namespace):
+        return getattr(value, "__dict__", {})
+    return value if isinstance(value, dict) else {}
 
 
 def _is_plain(value: object) -> bool:

@@ -1,0 +1,153 @@
+"""Weights are packed once, and again whenever they have changed."""
+
+import copy
+import gc
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from tests.export import exports
+from tests.export.exports import on_a_card_too
+from tests.export.test_calls import compiled
+
+
+def reference_of(package, model, x):
+    return package.reference.Model.forward(model, x)
+
+
+def packings(package, *calls):
+    with exports.driver_of(package).recording() as launched:
+        for call in calls:
+            call()
+    return [launch.kernel for launch in launched].count("transpose") // 3
+
+
+def fused_step(model):
+    weight = model.net[2].weight
+    weight.grad = torch.ones_like(weight)
+    torch.optim.SGD([weight], lr=0.1, fused=True).step()
+
+
+def in_inference_mode(model):
+    with torch.inference_mode():
+        model.net[0].weight.mul_(2)
+
+
+def others(model):
+    return {name: torch.randn_like(value) / 6 for name, value in model.state_dict().items()}
+
+
+CHANGES = {
+    "in place": lambda model: model.net[4].weight.neg_(),
+    "through a view": lambda model: model.net[0].weight.detach()[3].zero_(),
+    "in inference mode": in_inference_mode,
+    "loaded": lambda model: model.load_state_dict(others(model)),
+    "assigned": lambda model: model.load_state_dict(others(model), assign=True),
+    "replaced": lambda model: setattr(model.net[2], "weight", nn.Parameter(-model.net[2].weight)),
+    "swapped data": lambda model: setattr(model.net[2].weight, "data", -model.net[2].weight),
+    "transposed data": lambda model: setattr(model.net[2].weight, "data", model.net[2].weight.T),
+    "converted and back": lambda model: model.bfloat16().float(),
+    "fused optimizer": fused_step,
+}
+
+
+@on_a_card_too
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_a_change_is_noticed(load, device, change):
+    package, model, _ = load("layered")
+    x = torch.randn(6, 32, device=device)
+    before = model(x)
+    change(model)
+    assert_close(model(x), reference_of(package, model, x))
+    assert not torch.allclose(model(x), before, atol=1e-5)
+
+
+def test_each_model_packs_once_for_all_sizes(load):
+    package, first, _ = load("layered")
+    second, x = package.ModelNew(), torch.randn(9, 32)
+    calls = [lambda m=m, n=n: m(x[:n]) for n in (9, 2, 9) for m in (first, second)]
+    assert packings(package, *calls) == 2
+    first.net[0].bias.zero_()  # which is not packed
+    assert packings(package, *calls) == 0
+    for model in (first, second, copy.deepcopy(first)):
+        assert_close(model(x), reference_of(package, model, x))
+
+
+def test_a_compiled_model_notices_too(load):
+    package, model, _ = load("layered")
+    function, x = compiled(model), torch.randn(6, 32)
+    assert packings(package, lambda: function(x), lambda: function(x)) == 1
+    model.net[0].weight.neg_()
+    assert_close(function(x), reference_of(package, model, x))
+
+
+def test_a_write_that_torch_does_not_count_needs_repack(load):
+    package, model, _ = load("layered")
+    x = torch.randn(6, 32)
+    before = model(x)
+    model.net[0].weight.data.neg_()
+    assert_close(model(x), before)
+    package.repack()
+    assert_close(model(x), reference_of(package, model, x))
+
+
+def test_weights_made_in_inference_mode_are_packed_at_each_call_unless_frozen(load):
+    package, *_ = load("layered")
+    with torch.inference_mode():
+        model, x = package.ModelNew(), torch.randn(6, 32)
+        model(x)
+        model.net[0].weight.neg_()
+        with pytest.warns(package.RepackWarning, match="inference mode"):
+            assert_close(model(x), reference_of(package, model, x))
+        with package.frozen_weights():
+            assert packings(package, lambda: model(x)) == 0
+
+
+def test_the_packed_copy_goes_with_its_weights(load):
+    package, model, _ = load("layered")
+    x = torch.randn(6, 32)
+    gc.collect()
+    model(x)
+    table = package._kernel._programs[x.device]._packer._packed
+    held = len(table)
+    model.double()
+    assert len(table) == held - 1
+    model.float()(x)
+    assert len(table) == held
+    del model
+    assert len(table) == held - 1
+
+
+def test_another_stream_waits_for_the_packing_once(load, monkeypatch):
+    package, model, _ = load("layered")
+    driver, x = exports.driver_of(package), torch.randn(6, 32)
+    monkeypatch.setattr(driver, "borrowed", [])
+    with driver.recording() as launched:
+        for stream in (5, 6, 6, 5):
+            monkeypatch.setattr(driver, "current_stream", stream)
+            model(x)
+    assert driver.borrowed == [(6, (5, 3))]  # stream 5's mark, after three launches
+    assert [launch.stream for launch in launched] == [5] * 6 + [6] * 6 + [5] * 3
+
+
+def test_a_graph_holds_the_packing_unless_the_weights_are_frozen(load, monkeypatch):
+    package, model, _ = load("layered")
+    driver, x = exports.driver_of(package), torch.randn(6, 32)
+    monkeypatch.setattr(driver, "current_stream", 5)
+    monkeypatch.setattr(driver, "capturing", True)
+    with pytest.warns(package.RepackWarning, match="each replay"), package.frozen_weights():
+        assert packings(package, lambda: model(x)) == 1  # nothing has been packed yet
+    driver.capturing = False
+    assert packings(package, lambda: model(x)) == 1  # and a capture runs nothing
+    driver.capturing = True
+    assert packings(package, lambda: model(x)) == 1
+    with package.frozen_weights(), driver.recording() as captured:
+        model(x)
+    driver.capturing = False
+    model.net[0].weight.neg_()
+    with driver.recording() as repacked:
+        model(x)
+    assert [launch.kernel for launch in captured] == ["layer"] * 3
+    assert repacked[0].arguments[1] == captured[0].arguments[1]  # where the graph reads them

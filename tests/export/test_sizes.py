@@ -1,0 +1,116 @@
+"""One package serves a whole range of sizes, and its loops and conditions follow the size."""
+
+import dataclasses
+import importlib
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.testing import assert_close
+
+from kerneltui.export.contents import Contents, package_files
+from kerneltui.records.measurement import SizeResult, SizeSetup, Timing
+from tests.export import exports
+from tests.export.exports import on_a_card_too
+from tests.export.test_calls import compiled
+from tests.export.test_fallback import one_warning
+
+SIZES = (7, 40, 2, 4, 5, 23, 1)
+
+
+@on_a_card_too
+def test_every_size_gets_the_kernel(load, device):
+    _, model, original = load("layered")
+    for rows in (*SIZES, *SIZES):
+        x = torch.randn(rows, 32, device=device)
+        assert_close(model(x), original(x))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "cause"),
+    [
+        ([(41, 32), (99, 32), (0, 32)], "rows is outside 1..40"),
+        ([(32,), (2, 3, 32)], "x is not torch.float32 of shape (rows, 32)"),
+    ],
+)
+def test_other_sizes_get_the_reference(load, shapes, cause):
+    package, model, original = load("layered")
+    with one_warning(package, cause):
+        for x in map(torch.randn, shapes):
+            assert_close(model(x), original(x))
+
+
+@on_a_card_too
+def test_one_compiled_graph_serves_the_range(load, device):
+    package, model, original = load("layered")
+    backend = CompileCounterWithBackend("inductor" if device == "cuda" else "aot_eager")
+    function = compiled(model, backend, dynamic=True)
+    for rows in SIZES:
+        x = torch.randn(rows, 32, device=device)
+        assert_close(function(x), original(x))
+        assert backend.frame_count == 1 + (rows == 1)  # torch gives a size of 1 its own graph
+    assert all(package.op in [node.target for node in g.graph.nodes] for g in backend.graphs)
+    with one_warning(package, "rows is outside"):
+        x = torch.randn(50, 32, device=device)
+        assert_close(function(x), original(x))
+
+
+def test_torch_export_keeps_the_size_open(load):
+    package, model, original = load("layered")
+    rows = torch.export.Dim("rows", max=40)
+    program = torch.export.export(model, (torch.randn(8, 32),), dynamic_shapes=(({0: rows},),))
+    assert package.op in [node.target for node in program.graph.nodes]
+    x = torch.randn(3, 32)
+    assert_close(program.module()(x), original(x))
+
+
+def test_only_launches_that_follow_the_plans_own_overlap(load):
+    package, model, _ = load("layered")
+    with exports.driver_of(package).recording() as launched:
+        model(torch.randn(3, 32))
+    overlap = [(package.runtime.driver.PROGRAMMATIC_STREAM_SERIALIZATION, 1)]
+    assert [launch.kernel for launch in launched] == ["transpose"] * 3 + ["layer"] * 3
+    assert [launch.attributes for launch in launched] == [[]] * 4 + [overlap] * 2
+
+
+def test_the_schedules_of_old_sizes_are_dropped(load, monkeypatch):
+    package, model, original = load("layered")
+    monkeypatch.setattr(package.runtime.program, "_REMEMBERED_LAUNCHES", 10)
+    for rows in range(10, 20):
+        x = torch.randn(rows, 32)
+        assert_close(model(x), original(x))
+    assert len(package._kernel._programs[x.device]._sizes) <= 3
+
+
+def test_the_readme_and_the_test_cover_each_size(compiled_case):
+    kernel, build = compiled_case("layered", "cpu")
+    results = [
+        SizeResult(size=size, timing=Timing(median_us=us, low_us=us, high_us=us, samples=9))
+        for size, us in ((1, 4), (40, 10))
+    ]
+    setups = [SizeSetup(size=n, bytes=1, flops=1, baselines_us={"eager": 20}) for n in (1, 40)]
+    figures = {"sizes": results, "once_us": 7, "graph_us": 5, "graph_baselines_us": {"eager": 15}}
+    kernel = dataclasses.replace(
+        kernel,
+        setup=kernel.setup.model_copy(update={"sizes": setups}),
+        measurement=kernel.measurement.model_copy(update=figures),
+    )
+    files = package_files(Contents(kernel, build, "fast"))
+    for fact in (
+        "| 1 | 4.0 µs | 20.0 µs (500%) |",
+        "| 40 | 10.0 µs | 20.0 µs (200%) |",
+        "| 15.0 µs | 300%, graph against graph |",
+        "when they change | 7.0 µs |",
+        "| (rows * 32,) |",
+        "--dynamic rows=1..40",
+        "fast.repack()",
+    ):
+        assert fact in files["README.md"].decode()
+    assert "SIZES = [1, 3, 4, 7, 16, 39, 40]" in files["test_kernel.py"].decode()
+
+
+def test_the_packages_test_runs_the_problem_again_for_a_size(packages):
+    package = packages("layered", "cpu")
+    test = importlib.import_module(f"{package.__name__}.test_kernel")
+    assert test.reference_at(3).get_inputs()[0].shape == (3, 32)
+    assert package.reference.get_inputs()[0].shape == (40, 32)
