@@ -123,7 +123,7 @@ class Job(Record):
 
 
 class Compared(Record):
-    """One try at timing torch.compile. The setup holds the times, if it gave any."""
+    """A try at timing torch.compile that left a time missing. The setup holds the rest."""
 
     setup: str  # its key
     mode: CompileMode

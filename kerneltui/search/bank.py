@@ -189,5 +189,6 @@ def _owner(name: str) -> str:
     return name.rpartition(".")[0]
 
 
-def _families(ops: tuple[str, ...]) -> set[str]:
-    return {family for family, names in _FAMILIES.items() if any(map(names.search, ops))}
+@functools.cache
+def _families(ops: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(family for family, names in _FAMILIES.items() if any(map(names.search, ops)))

@@ -1,10 +1,11 @@
 """Giving the judge its work: verdicts, tuning, profiles and torch.compile's baselines."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 from kerneltui.records.comparison import with_times_of
-from kerneltui.records.measurement import CompileMode, Timing, Verdict
+from kerneltui.records.measurement import CompileMode, Setup, Timing, Verdict
 from kerneltui.records.search import BANK, TUNER, Candidate, Compared, Job, Judgement, Profiled
 from kerneltui.records.settings import TUNE_SECONDS
 from kerneltui.search.backlog import UNJUDGED_TRIES, Backlog
@@ -25,6 +26,9 @@ Work = Literal["place", "verdict", "job", "baselines"]
 _UNJUDGED_IN_A_ROW = 3 * UNJUDGED_TRIES
 # torch.compile may fail for a cause that passes, so later engines try again, each of them once.
 COMPILE_TRIES = 3
+# Verdicts under way at once. More would only wait, with their binaries in memory.
+_AHEAD, _AHEAD_PER_CARD = 64, 2
+_CARDS_PER_JOB = 4  # a tuner's probes keep about so many busy
 _LAST_BASELINE = {CompileMode.DEFAULT: "compile", CompileMode.MAX_AUTOTUNE: "max-autotune"}
 
 
@@ -63,7 +67,7 @@ class Bench:
         session = self._session
         emulated = session.best and session.setup and session.setup.card.emulated
         held = {n for n in self._parked if not (emulated and session.candidates[n].author == BANK)}
-        return sorted(held | {job.candidate for job in self._open_jobs()})
+        return sorted(held | {job.candidate for job in session.open_jobs.values()})
 
     def activity(self) -> Activity:
         jobs = [self._session.jobs[number] for work, number in self._crew.tasks if work == "job"]
@@ -86,14 +90,21 @@ class Bench:
             self._abandoned.clear()
         if self.is_placing or self._start_placing():
             return
+        cards = self._place.card_count
         for candidate in self._due():
+            if len(self._crew.tasks) >= _AHEAD + _AHEAD_PER_CARD * cards:
+                break
             if self._place.can_run(candidate):
                 self._crew.start(("verdict", candidate.id), self._measure(candidate))
             elif self._session.measurement(candidate.id):
                 self._parked.add(candidate.id)
             else:
                 self._crew.start(("verdict", candidate.id), self._compile(candidate))
-        if not any(work == "job" for work, _ in self._crew.tasks) and (job := self._next_job()):
+        for job in self._due_jobs():
+            if sum(work == "job" for work, _ in self._crew.tasks) >= math.ceil(
+                cards / _CARDS_PER_JOB
+            ):
+                break
             self._crew.start(("job", job.id), self._do(job))
         if (due := self._comparison_due()) and self._place.vetted:
             self._compared.add(due)
@@ -109,28 +120,25 @@ class Bench:
         await self._crew.aclose()
         await self._place.release()
 
-    def _due(self) -> list[Candidate]:
-        aside = self._parked | self._abandoned
-        return [
-            candidate
-            for number, candidate in self.backlog.open.items()
-            if number not in aside and ("verdict", number) not in self._crew.tasks
-        ]
+    def _due(self) -> Iterator[Candidate]:
+        for number, candidate in self.backlog.open.items():
+            aside = number in self._parked or number in self._abandoned
+            if not aside and ("verdict", number) not in self._crew.tasks:
+                yield candidate
 
-    def _open_jobs(self) -> list[Job]:
-        return [job for job in self._session.jobs.values() if not job.done]
-
-    def _next_job(self) -> Job | None:
-        candidates = self._session.candidates
-        runnable = (j for j in self._open_jobs() if self._place.can_run(candidates[j.candidate]))
-        return next(runnable, None)
+    def _due_jobs(self) -> Iterator[Job]:
+        session = self._session
+        for job in session.open_jobs.values():
+            begun = ("job", job.id) in self._crew.tasks
+            if not begun and self._place.can_run(session.candidates[job.candidate]):
+                yield job
 
     def _comparison_due(self) -> Compared | None:
         setup, mode = self._session.setup, self._session.settings.compile
         if not setup or setup.card.emulated or setup.fault or mode is CompileMode.OFF:
             return None
         due = Compared(setup=setup.key, mode=mode)
-        if _LAST_BASELINE[mode] in setup.baselines_us or ("baselines", 0) in self._crew.tasks:
+        if _has_baselines(setup, mode) or ("baselines", 0) in self._crew.tasks:
             return None
         return (
             None if due in self._compared or self._session.compared[due] >= COMPILE_TRIES else due
@@ -141,11 +149,13 @@ class Bench:
         place, setup, baseline_due = self._place, self._session.setup, self._baseline.is_due
         if place.card is None:
             could_do_better = not setup or setup.card.emulated or setup.fault
-            has_work = baseline_due or self._due() or self._open_jobs() or self._comparison_due()
-            if could_do_better or has_work:
+            has_work = baseline_due or any(self._due()) or self._session.open_jobs
+            if could_do_better or has_work or self._comparison_due():
                 self._crew.start(("place", 0), place.find_card())
         elif place.is_usable and not place.vetted:
-            can_measure = baseline_due or any(map(place.can_run, self._due())) or self._next_job()
+            can_measure = (
+                baseline_due or any(map(place.can_run, self._due())) or any(self._due_jobs())
+            )
             if place.is_new or can_measure or (self._comparison_due() and not place.card.emulated):
                 self._crew.start(("place", 0), place.vet())
         elif place.vetted and baseline_due:  # prompts and --target wait for the mark to beat
@@ -218,8 +228,16 @@ class Bench:
 
     async def _compare(self, due: Compared) -> None:
         setup = await (await self._place.judge()).baselines(due.mode)
-        self._session.write(with_times_of(self._session.setups[due.setup], setup), due)
+        stored = self._session.setups[due.setup]
+        by_card = stored.by_card | setup.by_card
+        setup = with_times_of(stored, setup).model_copy(update={"by_card": by_card})
+        # A try that succeeds is not counted: a later pool may have cards that are new.
+        self._session.write(setup, *([] if _has_baselines(setup, due.mode) else [due]))
 
     def _set_stage(self, candidate: int, stage: str) -> None:
         self._stages[candidate] = stage
         self._on_change()
+
+
+def _has_baselines(setup: Setup, mode: CompileMode) -> bool:
+    return all(_LAST_BASELINE[mode] in one.baselines_us for one in (setup, *setup.by_card.values()))

@@ -13,7 +13,7 @@ from kerneltui.llm.specs import open_model
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import Call, Usage
 from kerneltui.search.answers import take_failure, take_reply
-from kerneltui.search.budget import Budget
+from kerneltui.search.budget import Budget, Ledger
 from kerneltui.search.crew import Crew
 from kerneltui.search.draft import Draft
 from kerneltui.store.live import Live
@@ -30,6 +30,7 @@ class Caller:
         self._session = session
         self._on_change = on_change
         self._live = Live(session.folder)
+        self._ledger = Ledger(session)
         self._crew: Crew[tuple[int, str]] = Crew(on_change)  # by call and model
         self._models: dict[tuple[object, ...], Model] = {}
         self._awaited: dict[int, str] = {}
@@ -64,10 +65,10 @@ class Caller:
 
     def _start(self, calls: list[Call]) -> None:
         session = self._session
-        budget, draft = Budget(session), Draft(session)
+        budget, draft = Budget(session.settings, self._ledger), Draft(session)
         load = Counter(spec for _, spec in self._crew.tasks)
         try:
-            models = {call.model: self._model(call.model) for call in calls}
+            models = {spec: self._model(spec) for spec in dict.fromkeys(c.model for c in calls)}
         except UserError as error:  # such as a key that this machine does not have
             draft.revise(session.steering, paused=True, fault=str(error))
             draft.commit()

@@ -29,6 +29,8 @@ from kerneltui.store.live import Activity, Live
 from kerneltui.store.session import Session
 
 _INBOX_POLL_S = 0.1
+_SHOW_EVERY_S = 0.05
+_SLICE_S = 0.005
 _MOST_LISTED = 8
 FREE_DEVICE_AFTER_S = 45.0
 _RUNNING = Status(state=State.RUNNING)
@@ -54,7 +56,7 @@ class Engine:
         self._changed = asyncio.Event()
         self._caller = Caller(session, self._changed.set)
         self._bench = Bench(session, make_judge, self._changed.set)
-        self._activity = Activity()
+        self._activity, self._shown_at = Activity(), 0.0
         self._stopping = False
 
     def stop(self) -> None:
@@ -91,17 +93,27 @@ class Engine:
                 return
             if self._changed.is_set():
                 self._changed.clear()
-                self._reconcile()
+                with self._session.grouped_writes():
+                    self._reconcile()
                 last_busy = time.monotonic()
-            if self._session.status.state is not State.RUNNING and self._bench.is_idle:
+            self._show_activity()
+            at_rest = self._session.status.state is not State.RUNNING and self._bench.is_idle
+            if at_rest and not self._changed.is_set():
                 idle_s = time.monotonic() - last_busy
                 expects_mail = self._mode.waits_for_mail and self._caller.awaited
                 if not (expects_mail or self._caller.writing) and idle_s >= self._mode.linger_s:
                     return
                 if idle_s >= FREE_DEVICE_AFTER_S:
                     await self._bench.release()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), _INBOX_POLL_S)
+            # Each task that stores something then ends this wait, so nothing is held back long.
+            with self._session.grouped_writes():
+                await self._await_change()
+
+    async def _await_change(self) -> None:
+        await asyncio.sleep(0)  # the tasks get their turn even if a change is known already
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_INBOX_POLL_S):
+                await self._changed.wait()
 
     def _obey(self) -> None:
         for command in take_commands(self._session):
@@ -115,15 +127,25 @@ class Engine:
                 self._bench.abandon()
 
     def _reconcile(self) -> None:
+        """Steps until nothing more is due, or until the cards and the calls need the thread."""
+        deadline = time.monotonic() + _SLICE_S
         while True:
             written = self._session.revision
             status = self._step()
             if self._session.revision == written:
                 break
+            if time.monotonic() > deadline:
+                self._changed.set()
+                status = self._hindrance() or _RUNNING
+                break
         self._report(status)
+
+    def _show_activity(self) -> None:
+        if time.monotonic() < self._shown_at + _SHOW_EVERY_S:
+            return
         activity = self._bench.activity().model_copy(update={"calls": tuple(self._caller.writing)})
         if activity != self._activity:
-            self._activity = activity
+            self._activity, self._shown_at = activity, time.monotonic()
             self._live.set_activity(activity)
 
     def _step(self) -> Status:

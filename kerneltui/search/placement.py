@@ -61,13 +61,19 @@ class Placement:
         session, draft = self._session, Draft(self._session)
         earlier = session.setups.get(setup.key)
         if earlier and not earlier.fault and not setup.fault:
-            setup = earlier  # it may hold torch.compile's times
+            pooled = {"by_card": setup.by_card | earlier.by_card, "notes": setup.notes}
+            # It may hold torch.compile's times. Which cards take part can have changed.
+            setup = earlier.model_copy(update=pooled) if pooled["by_card"] else earlier
         if setup != session.setup:
             draft.add(setup)
         if not (setup.card.emulated or setup.fault or session.settings.precision):
             draft.revise(session.settings, precision=setup.precision)
         draft.commit()
         self.vetted = True
+
+    @property
+    def card_count(self) -> int:
+        return self._judge.card_count if self._judge else 1
 
     @property
     def is_usable(self) -> bool:
@@ -90,5 +96,6 @@ class Placement:
         setup = self._session.setup
         if not (self.card and self.is_usable and setup and not setup.fault):
             return False
-        source = self._session.text(candidate.source)
-        return not self.card.emulated or self._consent.may_emulate(source)
+        return not self.card.emulated or self._consent.may_emulate(
+            self._session.text(candidate.source)
+        )

@@ -38,7 +38,7 @@ def _next_step(draft: Draft, unattended: bool, busy: bool) -> Status | None:
     unattended = unattended or number <= session.steering.unattended_through
     proposed = session.proposed_ideas if is_open else []
     if proposed and unattended:
-        _branch_all(draft, proposed)
+        _branch(draft, proposed[0])  # one a step, so that its calls start before the next's prompts
         return None
     if busy:
         return None
@@ -103,12 +103,11 @@ def _revise(draft: Draft, number: int) -> int:
     return last.id
 
 
-def _branch_all(draft: Draft, ideas: list[Idea]) -> None:
-    for idea in ideas:
-        try:
-            branch(draft, idea, draft.session.settings.branches)
-        except UserError:  # with no model, an idea that names no tunable cannot be written
-            draft.revise(idea, state="dropped")
+def _branch(draft: Draft, idea: Idea) -> None:
+    try:
+        branch(draft, idea, draft.session.settings.branches)
+    except UserError:  # with no model, an idea that names no tunable cannot be written
+        draft.revise(idea, state="dropped")
 
 
 def _review(session: Session, round: Round, proposed: list[Idea]) -> Status | None:

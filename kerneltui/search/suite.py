@@ -10,7 +10,7 @@ from kerneltui.problem.source import bundled_names
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import State, Usage
 from kerneltui.records.settings import Settings
-from kerneltui.search.budget import Budget
+from kerneltui.search.budget import Ledger
 from kerneltui.store.session import Session, is_session
 
 BASELINES = ("eager", "compile")
@@ -53,8 +53,8 @@ def caps_left(settings: Settings, others: Sequence[Path]) -> dict[str, float]:
     tokens, usd = 0, 0.0
     for folder in filter(is_session, others):
         with Session(folder) as session:
-            budget = Budget(session)
-        tokens, usd = tokens + budget.tokens, usd + budget.usd
+            spent = Ledger(session)
+        tokens, usd = tokens + spent.tokens, usd + float(spent.usd)
     caps = {
         "budget_tokens": (settings.budget_tokens, tokens),
         "budget_usd": (settings.budget_usd, usd),

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from kerneltui.judge.pool import AnyJudge
 
 _MOST_AT_ONCE = 8  # probes compile in parallel, but each is chosen on fewer timings
+_MOST_CARDS = 16
 
 
 async def tune(
@@ -34,7 +35,7 @@ async def tune(
     best = space.complete({**(start or {}), **(fixed or {})})
     best_timing: Timing | None = None
     deadline = time.monotonic() + budget_s
-    width = min(_MOST_AT_ONCE, os.cpu_count() or 1)
+    width = max(min(_MOST_AT_ONCE, os.cpu_count() or 1), min(judge.card_count, _MOST_CARDS))
     points = [best] if space.values else []
     space.take(best)
     while time.monotonic() < deadline:

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -50,6 +50,8 @@ _KIND_OF = {record_type: kind for kind, record_type in KINDS.items()}
 class Database:
     def __init__(self, path: Path, *, writable: bool, create: bool = False) -> None:
         self.path = path
+        self._grouping = False
+        self._loss: UserError | None = None  # why records that were read back did not last
         with self._explained():
             # Even a reader asks for "rw", so that it can roll back what a killed writer left;
             # SQLite falls back to reading where it may not write. The default rollback journal
@@ -70,9 +72,23 @@ class Database:
         """Store all of these, or none."""
         rows = [(_KIND_OF[type(record)], redact(record.model_dump_json())) for record in records]
         named = [(digest(text), redact(text).encode(errors="replace").decode()) for text in texts]
-        with self._explained(), self._connection:
+        with self._writing():
             self._connection.executemany("INSERT OR IGNORE INTO texts VALUES (?, ?)", named)
             self._connection.executemany("INSERT INTO records (kind, body) VALUES (?, ?)", rows)
+            if not self._grouping:
+                self._connection.commit()
+
+    @contextmanager
+    def grouped(self) -> Iterator[None]:
+        """The appends in here reach the disk together, at its end. It reads them back at once."""
+        self._grouping = True
+        try:
+            yield
+        finally:
+            self._grouping = False
+            if self._connection.in_transaction:
+                with self._writing():
+                    self._connection.commit()
 
     def records_after(self, seq: int) -> list[tuple[int, Record]]:
         with self._explained():
@@ -132,6 +148,20 @@ class Database:
 
     def _damaged(self, cause: str) -> UserError:
         return UserError(f"{self.path} is damaged: {cause}. It was left as it is; restore a copy.")
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        if self._loss:  # a later record could name one that was lost
+            raise self._loss
+        holds_earlier_appends = self._connection.in_transaction
+        try:
+            with self._explained():
+                yield
+        except UserError as error:
+            self._loss = error if holds_earlier_appends else None
+            with suppress(sqlite3.Error):
+                self._connection.rollback()
+            raise
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

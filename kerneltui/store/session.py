@@ -2,8 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from kerneltui.records.base import Record
 from kerneltui.records.comparison import compared
@@ -31,6 +32,7 @@ from kerneltui.records.settings import Settings
 from kerneltui.store.database import FILE_NAME, Database
 
 _DRAFT = f"{FILE_NAME}.new"
+_Numbered = TypeVar("_Numbered", Call, Idea, Job)
 
 
 class Session:
@@ -52,12 +54,14 @@ class Session:
         self.candidates: dict[int, Candidate] = {}
         self.pending_calls: dict[int, Call] = {}
         self.jobs: dict[int, Job] = {}
+        self.open_jobs: dict[int, Job] = {}
         self.setups: dict[str, Setup] = {}  # every one that it has met, by key
         self.compared: Counter[Compared] = Counter()  # tries
         self.profiles: dict[int, Profile] = {}
         self.receipts: dict[str, Receipt] = {}
         self._measurements: dict[int, list[Measurement]] = defaultdict(list)
         self._baseline_measurements: dict[tuple[int, str], Measurement] = {}  # by id and setup
+        self._proposed: dict[int, Idea] = {}
         self._champions: dict[str, tuple[int, Timing]] = {}  # by Setup.key
         self._watchers: list[Callable[[Record], None]] = []
         self.revision = 0  # grows with each record
@@ -110,6 +114,10 @@ class Session:
         """Append in one transaction. A record with an id that is taken is a new revision."""
         self._database.append(records, texts)
         self.refresh()
+
+    def grouped_writes(self) -> AbstractContextManager[None]:
+        """One wait for the disk serves them all. Until its end, no other process sees them."""
+        return self._database.grouped()
 
     def refresh(self) -> list[Record]:
         """Take in what was written since the last look, and return it."""
@@ -170,8 +178,8 @@ class Session:
     @property
     def proposed_ideas(self) -> list[Idea]:
         """Those that the search waits on. Ones that an earlier round left are not among them."""
-        place = (self.current_round, "proposed")
-        return [idea for idea in self.ideas.values() if (idea.round, idea.state) == place]
+        latest = self.current_round
+        return [idea for _, idea in sorted(self._proposed.items()) if idea.round == latest]
 
     @property
     def best(self) -> Candidate | None:
@@ -213,13 +221,16 @@ class Session:
             case Candidate():
                 self.candidates[record.id] = record
             case Call():
-                self._take_call(record)
+                self.calls[record.id] = record
+                _file(self.pending_calls, record, record.state == "pending")
             case Compared():
                 self.compared[record] += 1
             case Job():
                 self.jobs[record.id] = record
+                _file(self.open_jobs, record, not record.done)
             case Idea():
                 self.ideas[record.id] = record
+                _file(self._proposed, record, record.state == "proposed")
             case Round():
                 self.rounds[record.number] = record
             case Baseline():
@@ -240,13 +251,6 @@ class Session:
             case Settings():
                 self.settings = record
 
-    def _take_call(self, call: Call) -> None:
-        self.calls[call.id] = call
-        if call.state == "pending":
-            self.pending_calls[call.id] = call
-        else:
-            self.pending_calls.pop(call.id, None)
-
     def _take_judgement(self, judgement: Judgement) -> None:
         measurement = judgement.measurement
         self._measurements[judgement.candidate].append(measurement)
@@ -254,6 +258,13 @@ class Session:
             champion = self._champions.get(measurement.setup)
             if champion is None or measurement.timing.beats(champion[1]):
                 self._champions[measurement.setup] = (judgement.candidate, measurement.timing)
+
+
+def _file(index: dict[int, _Numbered], record: _Numbered, belongs: bool) -> None:
+    if belongs:
+        index[record.id] = record
+    else:
+        index.pop(record.id, None)
 
 
 def is_session(folder: Path) -> bool:

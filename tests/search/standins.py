@@ -153,6 +153,8 @@ class Machine:
 
 
 class StandInJudge:
+    card_count = 1
+
     def __init__(self, machine, card, precision):
         self._machine = machine
         self._setup = Setup(
