@@ -11,7 +11,15 @@ import typer
 from kerneltui.cli.options import CompileOption, DeviceOption, JsonOption, RayOption
 from kerneltui.cli.results import check_fields, problem_fields
 from kerneltui.records import figures
-from kerneltui.records.comparison import COMPILED, EAGER, Timed, compared, speedup_over, time_of
+from kerneltui.records.comparison import (
+    COMPILED,
+    EAGER,
+    Timed,
+    by_size,
+    compared,
+    speedup_over,
+    time_of,
+)
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import CompileMode, Measurement, Setup, Timing, Verdict
 from kerneltui.records.paths import bundled_kernels
@@ -123,49 +131,47 @@ def _fields(result: _Result) -> dict[str, Any]:
 def _kernel_fields(result: _Result, name: str) -> dict[str, Any]:
     measurement = result.kernels[name]
     fields = {"candidate": name, **check_fields(measurement)}
-    timed: Sequence[Timed] = (measurement, *measurement.sizes)
-    for entry, its in zip(timed, (fields, *fields["sizes"]), strict=True):
+    for entry, its in zip(by_size(measurement).values(), (*fields["sizes"], fields), strict=True):
         its["speedup_compiled"] = speedup_over(entry, *COMPILED)
         its["copy_share"] = result.copy_share(entry)
     return fields
 
 
 def _print(results: Sequence[_Result]) -> None:
-    from kerneltui.cli.tables import print_table
-
     card = results[0].setup.card
     print(printable(card.label) + (": these times say nothing about a GPU" * card.emulated))
-    headings = ("problem", "class", "time", "of eager", "of compiled", "of floor", "of copy")
-    print_table((*headings, "kernel"), (row for result in results for row in _rows(result)))
+    table = [["", "time", "of eager", "of compiled", "of floor", "of copy"]]
+    table += [list(row) for result in results for row in _rows(result)]
+    for line in figures.aligned(table):
+        print(printable(line))
     for remark in (remark for result in results for remark in _remarks(result)):
         print(printable(remark))
 
 
-def _rows(result: _Result) -> Iterator[Sequence[object]]:
-    """A row for each kernel, and under it one for each size and each graph replay."""
-    heading, dynamic = (result.problem, result.setup.precision.value), result.setup.problem.dynamic
+def _rows(result: _Result) -> Iterator[Sequence[str]]:
+    """The problem, its kernels, and under each kernel its sizes and graph replays."""
+    dynamic = result.setup.problem.dynamic
+    yield [f"{result.problem}, {result.setup.precision}"]
     for name, measurement in result.kernels.items():
-        cells = (
-            _cells(result, measurement) if measurement.timing else (measurement.verdict, *"––––")
-        )
-        yield (*heading, *cells, f"{name} ({figures.MEAN})" if measurement.sizes else name)
-        heading = ("", "")
-        for entry in measurement.sizes:
-            size = figures.size_heading(entry.size, dynamic)
-            yield (*heading, *_cells(result, entry), f"  {size}")
-            if entry.graph_us:
-                yield (*heading, *_cells(result, entry, graph=True), f"  {size}, as graphs")
-        if measurement.graph_us and not measurement.sizes:
-            yield (*heading, *_cells(result, measurement, graph=True), "  as graphs")
+        if measurement.timing is None:
+            yield [f"  {name}", measurement.verdict]
+            continue
+        if dynamic:
+            yield [f"  {name}"]
+        for size, timed in by_size(measurement).items():
+            label = f"    {figures.size_heading(size, dynamic)}" if dynamic else f"  {name}"
+            yield [label, *_cells(result, timed)]
+            if timed.graph_us:
+                yield ["      as graphs", *_cells(result, timed, graph=True)]
         if measurement.once_us:
-            yield (*heading, format_time(measurement.once_us), *[""] * 4, "  once, timed apart")
+            yield ["      once, timed apart", format_time(measurement.once_us)]
 
 
 def _cells(result: _Result, timed: Timed, *, graph: bool = False) -> Sequence[str]:
     ratios = (
         speedup_over(timed, EAGER, graph=graph),
         speedup_over(timed, *COMPILED, graph=graph),
-        *((None, None) if graph else (timed.floor_share, result.copy_share(timed))),
+        *(() if graph else (timed.floor_share, result.copy_share(timed))),
     )
     return (format_time(time_of(timed, graph=graph)), *map(format_percent, ratios))
 

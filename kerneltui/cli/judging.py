@@ -74,7 +74,7 @@ def check(
     run = Check(
         open_judge(source, device or "auto", precision, timeout, ray),
         files,
-        baseline=baseline and read_baseline(baseline),
+        baseline=read_baseline(baseline) if baseline else None,
         defined=read_defines(define or ()),
         tune_seconds=tune_seconds if tune else None,
         sanitize=sanitize,

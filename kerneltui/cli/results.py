@@ -35,7 +35,7 @@ def check_fields(measurement: Measurement | None) -> dict[str, Any]:
 def baseline_fields(
     source: PythonSource | None, measurement: Measurement | None
 ) -> dict[str, Any] | None:
-    return source and {"name": source.main, **check_fields(measurement)}
+    return {"name": source.main, **check_fields(measurement)} if source else None
 
 
 def problem_fields(dynamic: Dynamic | None, setup: Setup | None) -> dict[str, Any]:

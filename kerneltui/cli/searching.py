@@ -167,7 +167,7 @@ def create(
     from kerneltui.search.control import create_session, load_settings, read_baseline
 
     seeds = [(path.name, read_candidate(path)) for path in seed_files or []]
-    baseline = baseline_file and read_baseline(baseline_file)
+    baseline = read_baseline(baseline_file) if baseline_file else None
     settings = load_settings(flags)
     if _has_terminal() and not quiet:
         print(f"Tracing {printable(source.name)}...", file=sys.stderr)

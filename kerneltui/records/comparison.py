@@ -31,10 +31,15 @@ def speedup_over(timed: Timed, *baselines: str, graph: bool = False) -> float | 
     return min(times) / own if times and own else None
 
 
+def by_size(measurement: Measurement) -> dict[int | None, Timed]:
+    """Each size, and then under None the whole."""
+    sizes: dict[int | None, Timed] = {entry.size: entry for entry in measurement.sizes}
+    return sizes | {None: measurement}
+
+
 def times_of(measurement: Measurement, *, graph: bool = False) -> Times:
-    found: dict[int | None, Timed] = {entry.size: entry for entry in measurement.sizes}
-    found[None] = measurement
-    return {size: time for size, timed in found.items() if (time := time_of(timed, graph=graph))}
+    found = by_size(measurement).items()
+    return {size: time for size, timed in found if (time := time_of(timed, graph=graph))}
 
 
 def rivals(setup: Setup, mark: Measurement | None, *, graph: bool = False) -> dict[str, Times]:
@@ -68,8 +73,8 @@ def compared(
 def with_times_of(other: Setup | Measurement, own: _Whole) -> _Whole:
     """`own` with the baselines that only `other` has, overall and at each size."""
     others: Sequence[SizeSetup | SizeResult] = other.sizes
-    by_size = {entry.size: entry for entry in others}
-    sizes = tuple(_filled(entry, by_size.get(entry.size, entry)) for entry in own.sizes)
+    theirs = {entry.size: entry for entry in others}
+    sizes = tuple(_filled(entry, theirs.get(entry.size, entry)) for entry in own.sizes)
     return _filled(own, other).model_copy(update={"sizes": sizes})
 
 

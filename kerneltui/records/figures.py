@@ -1,8 +1,18 @@
 """Sizes, graph replays and the user's baseline in words and tables, alike for people and models."""
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 
-from kerneltui.records.comparison import COMPILED, EAGER, MARK, Timed, Times, speedup_over, time_of
+from kerneltui.records.comparison import (
+    COMPILED,
+    EAGER,
+    MARK,
+    Timed,
+    Times,
+    by_size,
+    speedup_over,
+    time_of,
+)
 from kerneltui.records.measurement import LaunchReport, Measurement, Precision, Setup, Verdict
 from kerneltui.records.problem import Dynamic
 from kerneltui.records.text import format_percent, format_time
@@ -113,9 +123,9 @@ def size_table(measurement: Measurement, dynamic: Dynamic | None, *, graph: bool
     """A row for each size, and their mean. Rows and columns with no figure are left out."""
     if not (dynamic and measurement.sizes):
         return []
-    results: dict[str, Timed] = {str(entry.size): entry for entry in measurement.sizes}
-    results[MEAN] = measurement
-    rows = {size: _figures(timed, graph) for size, timed in results.items()}
+    rows = {
+        str(size or MEAN): _figures(timed, graph) for size, timed in by_size(measurement).items()
+    }
     rows = {size: row for size, row in rows.items() if row["graph" if graph else "time"]}
     columns = {name: None for row in rows.values() for name in row}
     shown = [name for name in columns if any(row[name] for row in rows.values())]
@@ -151,10 +161,10 @@ def size_heading(size: int | None, dynamic: Dynamic | None) -> str:
 
 
 def aligned(table: Sequence[Sequence[str]]) -> list[str]:
-    """Labels to the left, and figures to the right."""
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    """Labels to the left, and figures to the right. A row may end early."""
+    widths = [max(map(len, column)) for column in zip_longest(*table, fillvalue="")]
     return [
-        "  ".join([label.ljust(widths[0]), *map(str.rjust, figures, widths[1:])])
+        "  ".join([label.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]).rstrip()
         for label, *figures in table
     ]
 

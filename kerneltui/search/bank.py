@@ -15,7 +15,6 @@ from kerneltui.records.measurement import TunedValues
 from kerneltui.records.paths import bundled_kernels, data_dir
 from kerneltui.records.problem import ProblemInfo
 from kerneltui.records.search import BANK
-from kerneltui.search.space import serves_range
 
 BUNDLED_SIGNATURES = Path(__file__).with_name("bundled_signatures.json")
 _PLAN = re.compile(r"/\*\s*plan\b.*?\*/", re.S)
@@ -71,6 +70,8 @@ class BankEntry(Record):
 
     def seeds(self, info: ProblemInfo) -> bool:
         """Whether it is worth judging there. One that was written for fixed shapes may not be."""
+        from kerneltui.search.space import serves_range  # it would delay the first paint
+
         return self.computes(info) and serves_range(
             self.source_for(info), self.tuned, info, ASSUMED_GPU
         )

@@ -68,8 +68,8 @@ def test_bench_gives_each_size_its_share_of_the_copy_rate(monkeypatch):
 
     monkeypatch.setattr(bench, "_measure", measured)
     shown = rows(cli("bench", "softmax"))
-    assert "640 µs 312% 156% 16% 84% tokens=4096" in shown
-    assert "4.0 µs 300% 150% – – tokens=1, as graphs" in shown
+    assert "tokens=4096 640 µs 312% 156% 16% 84%" in shown
+    assert shown[shown.index("as graphs 4.0 µs 300% 150%") - 1].startswith("tokens=1 10.0 µs")
     largest = json.loads(cli("bench", "softmax", "--json"))["kernels"][0]["sizes"][-1]
     assert largest["copy_share"] == pytest.approx(2**31 / 640e3 / 4000)
     assert largest["speedup_compiled"] == 1000 / 640
