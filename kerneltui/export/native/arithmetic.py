@@ -9,6 +9,7 @@ from kerneltui.records.errors import UserError
 
 Variables = Mapping[Variable, str]
 
+_ON_BITS = ("&", "|", "^", "~", "<<", ">>")
 _FUNCTIONS = {
     "/": "divide",
     "//": "floor_div",
@@ -43,12 +44,12 @@ def _operand(formula: Formula, variables: Variables) -> str:
     if not isinstance(formula, Operation):
         return _literal(formula)
     operator, parts = formula.operator, [_operand(part, variables) for part in formula.operands]
+    if operator in _ON_BITS:  # a power is a double here
+        parts = [f"host::to<host::Int>({part})" for part in parts]
     if function := _FUNCTIONS.get(operator):
         return functools.reduce(lambda a, b: f"host::{function}({a}, {b})", parts)
-    if operator in ("+", "-", "*", *COMPARISONS):
+    if operator in ("+", "-", "*", "&", "|", "^", *COMPARISONS):
         return f"({f' {operator} '.join(parts)})"
-    if operator in ("&", "|", "^"):  # a power is a double here
-        return f"({f' {operator} '.join(f'host::Int({part})' for part in parts)})"
     if operator in ("and", "or") and _is_truth(formula):
         return f"({(' && ' if operator == 'and' else ' || ').join(parts)})"
     if operator == "pick":
@@ -58,7 +59,7 @@ def _operand(formula: Formula, variables: Variables) -> str:
         "or": "({0} ? {0} : {1})",
         "if": "({0} ? {1} : {2})",
         "neg": "(-{0})",
-        "~": "(~host::Int({0}))",
+        "~": "(~{0})",
         "not": "(!{0})",
         "fail": "host::fail()",
     }[operator].format(*parts)

@@ -185,7 +185,8 @@ class Launcher:
             if isinstance(argument.choice, int):
                 return maps[argument.choice]
             return chosen(f"({self._cpp(argument.choice)})", maps, "(host::fail(), CUtensorMap{})")
-        names = [self._names[name] if name else "nullptr" for name in argument.tensors]
+        # The bytes of a plain nullptr need not be zeros.
+        names = [self._names[name] if name else "(void*)nullptr" for name in argument.tensors]
         if isinstance(argument.choice, int):
             address = names[argument.choice]
         else:

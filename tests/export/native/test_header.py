@@ -159,6 +159,7 @@ def test_tensor_maps_clusters_and_cooperation(library, case):
     assert struct.unpack_from("9Q", first.arguments[0]) == described
     assert b"".join(first.arguments[1:]) == struct.pack("<Qie", workspace, 5, 0.5)
     assert (second.grid, second.mode) == ((PRETEND_CARD.sm_count, 1, 1), COOPERATIVE)
+    assert b"".join(second.arguments) == struct.pack("<QQQi", workspace, 0, out, 5)
 
 
 def test_a_plan_that_counts_multiprocessors_refuses_another_card(library, card, model, monkeypatch):
@@ -182,8 +183,6 @@ def test_arithmetic_gives_what_python_does_and_fails_where_it_does(library, expr
                 expected = evaluate(expression, {"a": a, "b": b})
             except ExpressionError:
                 expected = None
-            if "&" in expression and expected is None:
-                continue  # C++ takes a fraction's whole part, where the judge refuses the plan
             assert reckon(library, EXPRESSIONS.index(expression), a, b) == expected, (a, b)
 
 

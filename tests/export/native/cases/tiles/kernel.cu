@@ -24,7 +24,7 @@ kernel = "transpose"
 cooperative = true
 grid = ["min(MAX_BLOCKS, SM_COUNT)"]
 block = ["N"]
-args = ["halved", "out", "x.shape[0]"]
+args = ["halved", "None", "out", "x.shape[0]"]
 */
 #include <cuda_fp16.h>
 
@@ -54,7 +54,8 @@ extern "C" __global__ void __cluster_dims__(16, 1, 1)
   }
 }
 
-extern "C" __global__ void transpose(const __half* halved, __half* out, int rows) {
+extern "C" __global__ void transpose(const __half* halved, float* none, __half* out, int rows) {
+  if (none) return;
   for (int r = blockIdx.x; r < rows; r += gridDim.x)
     out[r * N + threadIdx.x] = halved[(rows - 1 - r) * N + threadIdx.x];
 }
