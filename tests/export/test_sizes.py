@@ -5,11 +5,12 @@ import importlib
 
 import pytest
 import torch
+from torch._dynamo.decorators import mark_unbacked
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 
 from kerneltui.export.contents import Contents, package_files
-from kerneltui.records.measurement import SizeResult, SizeSetup, Timing
+from kerneltui.records.measurement import SizeResult, SizeSetup, Timing, Trial
 from tests.export import exports
 from tests.export.exports import on_a_card_too
 from tests.export.test_calls import compiled
@@ -55,6 +56,20 @@ def test_one_compiled_graph_serves_the_range(load, device):
         assert_close(function(x), original(x))
 
 
+@on_a_card_too
+def test_an_unbacked_size_shares_its_graph_with_one_and_is_checked_when_it_runs(load, device):
+    _, model, original = load("layered")
+    backend = CompileCounterWithBackend("aot_eager")
+    function, inputs = compiled(model, backend), [torch.randn(n, 32).to(device) for n in (7, 1, 41)]
+    for x in inputs:
+        mark_unbacked(x, 0)
+    for x in inputs[:2]:
+        assert_close(function(x), original(x))
+    with pytest.raises(ValueError, match="rows is outside"):
+        function(inputs[2])
+    assert backend.frame_count == 1
+
+
 def test_torch_export_keeps_the_size_open(load):
     package, model, original = load("layered")
     rows = torch.export.Dim("rows", max=40)
@@ -90,6 +105,7 @@ def test_the_readme_and_the_test_cover_each_size(compiled_case):
     ]
     setups = [SizeSetup(size=n, bytes=1, flops=1, baselines_us={"eager": 20}) for n in (1, 40)]
     figures = {"sizes": results, "once_us": 7, "graph_us": 5, "graph_baselines_us": {"eager": 15}}
+    figures["trials"] = [Trial(kind="normal", error=n / 100, bound=1, size=n) for n in (1, 9, 3)]
     kernel = dataclasses.replace(
         kernel,
         setup=kernel.setup.model_copy(update={"sizes": setups}),
@@ -101,6 +117,8 @@ def test_the_readme_and_the_test_cover_each_size(compiled_case):
         "| 40 | 10.0 µs | 20.0 µs (200%) |",
         "| 15.0 µs | 300%, graph against graph |",
         "when they change | 7.0 µs |",
+        "with rows = 1, 3, 9.",
+        "|---|\n| normal, at 9 | 9.0e-02 | 1.0e+00 |\n\n",
         "| (rows * 32,) |",
         "--dynamic rows=1..40",
         "fast.repack()",

@@ -1,14 +1,16 @@
 """The kernel as a torch operator."""
 
 import hashlib
+import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from .formulas import At, value
 from .gpu import Unusable
@@ -49,15 +51,20 @@ class Kernel:
         """How these differ from the tensors that the kernel was verified on."""
         dynamic, device = self._plan.dynamic, getattr(tensors[0], "device", None)
         at = At(self.size(tensors)) if dynamic else _ANYWHERE
+        differ: Callable[[Any, Any], bool] = operator.ne
+        holds: Callable[[Any], bool] = bool
+        if dynamic and (torch.compiler.is_compiling() or type(tensors[0]) is FakeTensor):
+            # An unbacked size cannot be known yet. The operator checks it when it runs.
+            differ, holds = _are_known_to_differ, guard_or_false
         for tensor, operand in zip(tensors, self._operands, strict=True):
             if type(tensor) not in _PLAIN_TENSORS or tensor.layout is not torch.strided:
                 return f"{operand.name} is not a plain, dense tensor"
             shape = operand.shape(at) if callable(operand.shape) else operand.shape
-            if tensor.dtype is not operand.dtype or tensor.shape != shape:
+            if tensor.dtype is not operand.dtype or differ(tensor.shape, shape):
                 return f"{operand.name} is not {operand.dtype} of shape {operand.spelled or shape}"
             if tensor.device != device:
                 return f"{operand.name} is not on the same device as {self._operands[0].name}"
-        if dynamic and not dynamic.low <= at.size <= dynamic.high:
+        if dynamic and (holds(at.size < dynamic.low) or holds(at.size > dynamic.high)):
             return f"{dynamic.name} is outside {dynamic.low}..{dynamic.high}"
         return None
 
@@ -137,6 +144,11 @@ def needs_gradients(tensors: Sequence[Tensor]) -> str | None:
     if is_recorded or torch.autograd.forward_ad._current_level >= 0:
         return "gradients are needed, and the kernel has none; for inference, use torch.no_grad()"
     return None
+
+
+def _are_known_to_differ(shape: Sequence[int], other: Sequence[int]) -> bool:
+    pairs = zip(shape, other, strict=False)
+    return len(shape) != len(other) or any(guard_or_false(a != b) for a, b in pairs)
 
 
 def _is_watched() -> bool:
