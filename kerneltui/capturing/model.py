@@ -1,0 +1,175 @@
+"""The text of a problem: `Model`, all that it needs, and `get_inputs`."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+from torch import Tensor, nn
+
+from kerneltui.capturing.classes import class_text
+from kerneltui.capturing.document import Document, identifier, indented, listed, spelled_path
+from kerneltui.capturing.draws import drawn_input
+from kerneltui.capturing.functions import Owner, copy_function
+from kerneltui.capturing.members import members_of
+from kerneltui.capturing.origins import NoSource
+from kerneltui.capturing.sizes import Sizes
+from kerneltui.capturing.subject import Subject
+from kerneltui.capturing.tables import Tables
+from kerneltui.capturing.tracing import traced
+from kerneltui.capturing.values import Values
+from kerneltui.records.problem import ProblemSource
+
+_ORIGINAL = "original_forward"
+
+
+@dataclass(frozen=True)
+class Draft:
+    source: ProblemSource
+    holder: nn.Module  # its state_dict is what Model loads
+    left_out: dict[str, str]
+    met: list[Any]
+
+
+def write_problem(
+    subject: Subject,
+    path: Path,
+    summary: str,
+    sizes: Sizes,
+    indexed: Mapping[str, tuple[int, bool]],
+) -> Draft:
+    """Copied code can mention more attributes, which can bring more code: repeat until it ends."""
+    mentioned = {subject.method}
+    while True:
+        document = Document(mentioned)
+        declared = sizes.declared(document)
+        tables = Tables(document, f"{identifier(path.stem)}_tables")
+        values = Values(document, sizes, tables)
+        model, holder = _model(subject, values)
+        inputs = _get_inputs(subject, values, indexed)
+        if document.mentioned == mentioned:
+            break
+        mentioned = document.mentioned
+    text = document.text(
+        summary, declared, [model, inputs, "def get_init_inputs():\n    return []"]
+    )
+    files = {path.name: text, **tables.files(path.name)}
+    source = ProblemSource(name=path.stem, main=path.name, files=files)
+    return Draft(source, holder, document.left_out, values.met)
+
+
+def _model(subject: Subject, values: Values) -> tuple[str, nn.Module]:
+    classes, adopted = values.classes, dict[str, Any]()
+    own_name = _ORIGINAL if subject.needs_adapter else "forward"
+    if (holder := subject.module) is not None:
+        classes.root = type(holder)
+        classes.in_model = {type(module) for module in holder.modules() if module is not holder}
+        members = members_of(values, holder, forward_as=own_name)
+        methods, adopted = members.texts, members.adopted
+        called = f"self.{subject.method}"
+        if subject.method == "forward":
+            is_copied = any(text.startswith(f"def {_ORIGINAL}(") for text in methods)
+            called = f"self.{_ORIGINAL}" if is_copied else "super().forward"
+        if subject.needs_adapter:
+            methods.append(_adapter(subject, called, []))
+    else:
+        outer: dict[str, Any] = {}
+        if subject.function:
+            methods = [_as_method(subject.function, own_name, values, outer)]
+            methods += [_adapter(subject, f"self.{_ORIGINAL}", [])] * subject.needs_adapter
+        else:
+            methods = [_calling(subject, values, outer)]
+        holder = _holding(outer)
+        subject.check_module(holder)
+        classes.in_model = {type(module) for module in holder.modules()}
+    arguments, lines = classes.construction(holder, adopted)
+    kind = type(holder)
+    constructor = classes.constructor(kind, arguments, [*lines, *_ties(holder), *_modes(holder)])
+    return class_text("Model", classes.base(kind), kind, [constructor, *methods]), holder
+
+
+def _as_method(function: FunctionType, name: str, values: Values, outer: dict[str, Any]) -> str:
+    try:
+        return copy_function(values, function, name, Owner(adds_self=True, adopted=outer))
+    except NoSource as cause:
+        method, needed = traced(function, None, cause)
+        outer |= needed
+        return copy_function(values, method, name)
+
+
+def _holding(outer: Mapping[str, Any]) -> nn.Module:
+    """What a function reads from outside, under the names that it has there."""
+    holder = nn.Module()
+    for name, value in outer.items():
+        if isinstance(value, nn.Module | nn.Parameter):
+            setattr(holder, name, value)
+        else:  # a constant that tracing found has no name that the user could load it by
+            holder.register_buffer(name, value, persistent=not name.startswith("_tensor_constant"))
+    holder.training = all(child.training for child in holder.children())
+    return holder
+
+
+def _calling(subject: Subject, values: Values, outer: dict[str, Any]) -> str:
+    """A `forward` for one of torch's functions, a partial or a callable object."""
+    target = subject.target
+    if not isinstance(target, functools.partial):
+        return _adapter(subject, values.written(target, "function"), [])
+
+    def fixed(name: str, value: Any) -> str:
+        if not isinstance(value, Tensor | nn.Module):
+            return values.written(value, name)
+        outer[name] = value
+        return f"self.{name}"
+
+    function = fixed("function", target.func)
+    first = [fixed(f"argument{number}", value) for number, value in enumerate(target.args)]
+    keywords = {k: v for k, v in target.keywords.items() if k not in subject.kwargs}
+    return _adapter(subject, function, first, [f"{k}={fixed(k, v)}" for k, v in keywords.items()])
+
+
+def _adapter(subject: Subject, called: str, first: list[str], last: list[str] | None = None) -> str:
+    """`get_inputs()` is a list, so `forward` must take everything by position."""
+    passed = [f"{subject.keywords[n]}={n}" if n in subject.keywords else n for n in subject.inputs]
+    call = listed(f"return {called}(", [*first, *passed, *(last or ())], ")")
+    return f"{listed('def forward(', ['self', *subject.inputs], '):')}\n{indented(call)}"
+
+
+def _ties(root: nn.Module) -> Iterator[str]:
+    first: dict[int, str] = {}
+    tied: list[str] = []
+    modules = [(p, m) for p, m in root.named_modules(remove_duplicate=False) if m.state_dict()]
+    for path, thing in (
+        *modules,
+        *root.named_parameters(remove_duplicate=False),
+        *root.named_buffers(remove_duplicate=False),
+    ):
+        if not path.startswith(tuple(tied)) and first.setdefault(id(thing), path) != path:
+            tied.append(f"{path}.")
+            yield f"{spelled_path(path)} = {spelled_path(first[id(thing)])}"
+
+
+def _modes(root: nn.Module) -> Iterator[str]:
+    modes = {"": True}  # a module is built for training
+    for path, module in root.named_modules():
+        if module.training != modes[path.rpartition(".")[0]]:
+            yield f"{spelled_path(path)}.{'train' if module.training else 'eval'}()"
+        modes[path] = module.training
+
+
+def _get_inputs(subject: Subject, values: Values, indexed: Mapping[str, tuple[int, bool]]) -> str:
+    names, sizes = {id(tensor): name for name, tensor in subject.tensors.items()}, values.sizes
+
+    def draw(tensor: Tensor) -> str:
+        name = names[id(tensor)]
+        bound = sizes.of_indexed(*indexed[name]) if name in indexed else None
+        return drawn_input(tensor, sizes.of_input(name, tensor), bound)
+
+    lines = []
+    for name, value in subject.inputs.items():
+        if type(value) in (int, float):  # a constant, which --set can change
+            lines.append(f"{values.constant(name, value)},")
+        else:
+            lines.append(f"{values.written(value, name, draw)},  # {name}")
+    return "def get_inputs():\n" + indented("return [", indented(*lines), "]")

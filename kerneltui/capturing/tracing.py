@@ -1,0 +1,46 @@
+"""Text for a `forward` that Python has no source for, as when it was typed at a prompt."""
+
+import copy
+import re
+from types import FunctionType
+from typing import Any
+
+from torch import Tensor, fx, nn
+
+from kerneltui.capturing.origins import NoSource, Unwritable, outer_values
+
+
+class _OneLevel(fx.Tracer):
+    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
+        return True
+
+
+def traced(
+    function: FunctionType, module: nn.Module | None, cause: NoSource
+) -> tuple[FunctionType, dict[str, Any]]:
+    """A method that does the same, and the attributes that `self` needs for it.
+
+    `function` is the `forward` of `module`, or else a plain function.
+    """
+    outer = {n: v for n, v in outer_values(function).items() if isinstance(v, Tensor | nn.Module)}
+    # The tracer stores constants on its root, and reads `forward` from the root's class.
+    root = copy.copy(module) if module is not None else nn.Module()
+    root._modules, root._parameters = dict(root._modules), dict(root._parameters)
+    if module is None:
+        root.__class__ = type("Root", (nn.Module,), {"forward": _as_method(function)})
+    for name, value in outer.items():
+        setattr(root, name, value)
+    before = set(vars(root))
+    try:
+        graph = _OneLevel().trace(root)
+    except Exception as error:  # whatever the user's code raises when it is given no real tensor
+        raise Unwritable(str(cause)) from error
+    code = graph.python_code("self")
+    text = re.sub(r";  (\w+ = )+None$", "", code.src, flags=re.M)
+    method: Any = fx.graph_module._forward_from_src(text, code.globals)
+    return method, outer | {name: value for name, value in vars(root).items() if name not in before}
+
+
+def _as_method(function: FunctionType) -> Any:
+    names = ", ".join(function.__code__.co_varnames[: function.__code__.co_argcount])
+    return eval(f"lambda self, {names}: _function({names})", {"_function": function})

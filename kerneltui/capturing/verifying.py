@@ -1,0 +1,139 @@
+"""Loading a written problem, and holding it to the original."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from kerneltui.capturing.draws import comparable
+from kerneltui.capturing.model import Draft
+from kerneltui.capturing.running import restored, run
+from kerneltui.capturing.sizes import Axis, Runs
+from kerneltui.capturing.subject import Subject
+from kerneltui.problem.describe import describe
+from kerneltui.problem.instance import Problem
+from kerneltui.problem.load import blamed_on, is_out_of_memory
+from kerneltui.problem.placement import placed_on
+from kerneltui.problem.state import move
+from kerneltui.records.errors import UserError
+
+_META = torch.device("meta")
+_FLOAT32_SLACK = 1e-5  # atomics add in any order
+
+
+def shape_probe(subject: Subject, draft: Draft) -> Runs:
+    try:
+        model = _built(draft, _META)[1]
+    except UserError:  # `verify` says why
+        return lambda lengths: False
+    names = {id(tensor): name for name, tensor in subject.tensors.items()}
+
+    def runs(lengths: Mapping[Axis, int]) -> bool:
+        def resized(tensor: Tensor) -> Tensor:
+            shape = [lengths.get((names[id(tensor)], a), n) for a, n in enumerate(tensor.shape)]
+            return torch.empty(shape, dtype=tensor.dtype, device=_META)
+
+        try:
+            with restored([model]), placed_on(_META):
+                model(*pytree.tree_map_only(Tensor, resized, list(subject.inputs.values())))
+        except Exception:  # whatever the user's code raises for a shape that it does not take
+            return False
+        return True
+
+    return runs
+
+
+def verify(subject: Subject, draft: Draft, expected: Mapping[str, Any]) -> list[str]:
+    """Raises UserError unless it computes what the original does. Returns any caveats."""
+    device = next((t.device for t in subject.tensors.values() if t.is_cuda), torch.device("cpu"))
+    try:
+        problem, model = _built(draft, device)
+        with blamed_on(draft.source):
+            model.load_state_dict(draft.holder.state_dict())
+            with restored([model]):
+                got, _ = run(model, list(subject.inputs.values()), {}, subject.tensors)
+    except UserError as error:
+        cause = error.__cause__ or error
+        missing = draft.left_out.get(getattr(cause, "name", None) or "")
+        failure = f"the written copy fails with {type(cause).__name__}: {cause}"
+        raise subject.refusal(missing or _with_suspects(failure, draft)) from error
+    if got.keys() != expected.keys() or (
+        wrong := [n for n in got if not _same(got[n], expected[n])]
+    ):
+        what = "its outputs" if got.keys() != expected.keys() else wrong[0]
+        raise subject.refusal(_with_suspects(f"the written copy differs from it in {what}", draft))
+    _check_judgeable(subject, draft)
+    return _draw_caveats(problem, model, expected)
+
+
+def _built(draft: Draft, device: torch.device) -> tuple[Problem, nn.Module]:
+    for name in draft.source.files.keys() - {draft.source.main}:
+        sys.modules.pop(name.removesuffix(".py"), None)  # the tables of an earlier capture
+    problem = Problem(draft.source, device)
+    model = problem.build()
+    move(model, device)
+    return problem, model
+
+
+def _with_suspects(failure: str, draft: Draft) -> str:
+    hooked = [
+        path or "it"
+        for path, module in draft.holder.named_modules()
+        if module._forward_hooks or module._forward_pre_hooks
+    ]
+    suspects = [
+        f"{path} has a forward hook, and hooks are not captured. Remove it" for path in hooked[:1]
+    ]
+    suspects += [f"{name} was left out: {cause}" for name, cause in draft.left_out.items()]
+    otherwise = "It may depend on a library's decorator, or on source that changed after its import"
+    return ". ".join([failure.strip().rstrip("."), *(suspects[:3] or [otherwise])])
+
+
+def _same(got: Any, expected: Any) -> bool:
+    if not isinstance(got, Tensor) or not isinstance(expected, Tensor):
+        return isinstance(got, Tensor) == isinstance(expected, Tensor)  # only tensors are judged
+    if (got.shape, got.dtype) != (expected.shape, expected.dtype):
+        return False
+    if not got.is_floating_point() or not got.numel():
+        return torch.equal(got.to(expected.device), expected)
+    slack = max(_FLOAT32_SLACK, torch.finfo(got.dtype).eps)
+    got, expected = comparable(got).to(expected.device), comparable(expected)
+    typical = expected.nan_to_num(0, 0, 0).abs().mean().item()
+    return torch.allclose(got, expected, rtol=slack, atol=slack * typical, equal_nan=True)
+
+
+def _check_judgeable(subject: Subject, draft: Draft) -> None:
+    try:
+        info = describe(draft.source)
+    except UserError as error:
+        raise subject.refusal(str(error)) from error
+    if info.random_modules:
+        raise subject.refusal(
+            f"{info.random_modules[0]} draws random numbers, so no kernel could match it. "
+            "Put the module in eval mode, or pass the noise as an input"
+        )
+
+
+def _draw_caveats(problem: Problem, model: nn.Module, expected: Mapping[str, Any]) -> list[str]:
+    fix = "Edit it to draw inputs that are valid."
+    try:
+        drawn = problem.draw(model, seed=0)
+        bound = drawn.with_tensors(drawn.tensors)
+        results = model(*bound.args, **bound.kwargs)
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        return [f"forward fails on what get_inputs() draws: {cause}. {fix}"]
+    if _has_nan(results) and not _has_nan(dict(expected)):
+        return [f"forward gives NaN on what get_inputs() draws. {fix}"]
+    return []
+
+
+def _has_nan(results: Any) -> bool:
+    return any(
+        isinstance(t, Tensor) and comparable(t).isnan().any() for t in pytree.tree_leaves(results)
+    )
