@@ -11,6 +11,7 @@ import typer
 from kerneltui.cli import (
     bank,
     bench,
+    capturing,
     doctor,
     exporting,
     judging,
@@ -31,7 +32,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, keys among them
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (searching, sessions, judging, bench, steering, exporting, reporting, bank, doctor):
+for commands in (
+    searching,
+    sessions,
+    judging,
+    bench,
+    steering,
+    capturing,
+    exporting,
+    reporting,
+    bank,
+    doctor,
+):
     commands.register(app)
 for command in app.registered_commands:  # left to itself, the list of commands cuts lines short
     command.short_help = (inspect.getdoc(command.callback) or "").partition("\n")[0]
