@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 from weakref import WeakValueDictionary
 
 from kerneltui.device.select import single_devices
@@ -17,6 +17,7 @@ from kerneltui.judge.pool_seats import SeatLost, Seats, local_seats
 from kerneltui.judge.ray_address import cluster_of
 from kerneltui.judge.ray_seats import cluster_seats
 from kerneltui.records.card import Card
+from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import (
     CompileMode,
     Measurement,
@@ -37,7 +38,10 @@ _Take = Callable[[Collection[Member]], AbstractAsyncContextManager[Member]]
 
 
 class Pool:
-    """See `Judge` for the methods. Any member compiles, and the next free card runs the result."""
+    """See `Judge` for the methods. Any member compiles, and the next free card runs the result.
+
+    When its last card is gone for good, calls raise UserError.
+    """
 
     def __init__(self, problem: ProblemSource, seats: Seats) -> None:
         self._roster = Roster(seats)
@@ -156,7 +160,9 @@ class Pool:
                 async with take(failures) as member:
                     result = await self._guarded(member, work)
             except NoCardLeft as none:
-                return await self._unjudged(str(none))
+                if (setup := await self.prepare()).fault:
+                    return await self._unjudged(setup.reason)
+                raise UserError(str(none)) from None
             if not (isinstance(result, Measurement) and result.verdict is Verdict.UNJUDGED):
                 self._blame(stage, failures, cleared=member)
                 return result
@@ -182,7 +188,9 @@ class Pool:
         cleared.faults[stage] = 0
 
     async def _on_every_card(
-        self, work: Callable[[Member], Awaitable[None]], before: Callable[[], Any] | None = None
+        self,
+        work: Callable[[Member], Awaitable[None]],
+        before: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         """One goes first: it fills the compilers' caches, and then serves while the rest work."""
 

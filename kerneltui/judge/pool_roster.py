@@ -66,8 +66,9 @@ class Roster:
         self._whole = None
 
     def dismiss(self, member: Member, reason: str) -> None:
-        member.dismissed_for = reason
-        self.rota.leave(member)
+        if not member.gone.is_set():  # else it failed because it was lost, and is being replaced
+            member.dismissed_for = reason
+            self.rota.leave(member)
 
     async def close(self) -> None:
         tasks = [task for task in (self._vetting, self._choosing, *self._keepers) if task]

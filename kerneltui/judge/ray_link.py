@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import os
+import re
 import socket
 import subprocess
 import tempfile
@@ -22,6 +23,7 @@ _QUIET_RAY = {
 }
 # These would attach an environment to our actors. In a Ray job, the first holds the job's secrets.
 _FORWARDING = ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RUNTIME_ENV_HOOK")
+_LOG_PREFIX = re.compile(r"^\[[^]]*\] \S+: ")  # the time and the place in Ray's source
 
 
 class LinkBroken(Exception):
@@ -82,8 +84,9 @@ class Link:
                 if (answer := self._answers.get(number)) and not answer.done():
                     answer.set_exception(error) if error else answer.set_result(result)
         self._log.seek(0)
-        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2][:300]
-        broken = LinkBroken(f"the connection to the cluster ended ({last_words or 'killed'})")
+        last_line = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        cause = _LOG_PREFIX.sub("", last_line).partition(". ")[0][:200] or "its process was killed"
+        broken = LinkBroken(f"the connection to the cluster ended ({cause})")
         for answer in self._answers.values():
             if not answer.done():
                 answer.set_exception(broken)

@@ -40,14 +40,14 @@ def end_session(leader):
 
 
 @contextmanager
-def local_cluster(cpus, gpus=0, client_port=0):
+def local_cluster(cpus):
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
     environment = {n: v for n, v in gateway_environment().items() if "proxy" not in n.lower()}
     # Not pytest's folder: the paths of Ray's sockets must be short.
     with (
         tempfile.TemporaryDirectory(prefix="ray", dir="/tmp") as folder,
         subprocess.Popen(
-            [sys.executable, "-P", __file__, folder, *map(str, (cpus, gpus, client_port))],
+            [sys.executable, "-P", __file__, folder, str(cpus)],
             env=environment | token | {"KERNELTUI_CACHE_DIR": f"{folder}/cache"},
             cwd=folder,
             stdin=subprocess.PIPE,
@@ -64,7 +64,7 @@ def local_cluster(cpus, gpus=0, client_port=0):
             end_session(head.pid)
 
 
-def serve(folder, cpus, gpus, client_port):
+def serve(folder, cpus):
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
@@ -75,11 +75,10 @@ def serve(folder, cpus, gpus, client_port):
     parameters = RayParams(
         node_ip_address="127.0.0.1",
         num_cpus=cpus,
-        num_gpus=gpus,
+        num_gpus=0,
         temp_dir=folder,
         plasma_directory=folder,
         object_store_memory=80 << 20,
-        ray_client_server_port=client_port or None,
         include_dashboard=False,
         include_log_monitor=False,
         no_monitor=True,
@@ -90,4 +89,4 @@ def serve(folder, cpus, gpus, client_port):
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1], *map(int, sys.argv[2:]))
+    serve(sys.argv[1], int(sys.argv[2]))

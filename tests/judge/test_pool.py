@@ -141,7 +141,7 @@ async def test_vetting_must_fail_on_every_card_to_fail_the_pool():
         assert list((await pool.prepare()).by_card) == ["cuda:1"]
     async with pool_of(seats(2, vetting_fault=Verdict.UNJUDGED)) as pool:
         assert (await pool.prepare()).fault is Verdict.UNJUDGED
-        assert (await pool.measure(kernel())).reason.startswith("No card can be used")
+        assert (await pool.measure(kernel())).verdict is Verdict.UNJUDGED
 
 
 async def test_jobs_that_wait_for_the_last_card_end_when_it_cannot_come_back():
@@ -150,12 +150,12 @@ async def test_jobs_that_wait_for_the_last_card_end_when_it_cannot_come_back():
 
     [card] = cards = seats(1, gate=asyncio.Event())
     async with pool_of(cards) as pool:
-        work = measure_all(pool, 3)
+        work = asyncio.gather(*(pool.measure(kernel(n)) for n in (1, 2, 3)), return_exceptions=True)
         await until(lambda: card.running)
         card.open = refuse
         card.die()
         card.gate.set()
-        assert {m.reason for m in await work} == {"No card can be used: no GPU came free."}
+        assert set(map(repr, await work)) == {"UserError('No card can be used: no GPU came free.')"}
     with pytest.raises(UserError, match="no GPU came free"):
         async with pool_of(cards) as pool:
             await pool.card()

@@ -146,3 +146,25 @@ def test_another_hosts_lease_holds_while_its_heart_beats_but_not_in_a_copy(folde
     assert holder(shutil.copytree(folder, tmp_path / "copy")) is None
     os.utime(lock, (0, 0))
     assert holder(folder) is None
+
+
+def test_grouped_writes_reach_other_readers_together(folder):
+    with Session(folder, writable=True) as writer, Session(folder) as reader:
+        with writer.grouped_writes():
+            writer.write(IDEA)
+            writer.write(*timed(1, H100, 5))
+            assert (len(writer.ideas), len(writer.candidates), reader.refresh()) == (1, 1, [])
+        assert len(reader.refresh()) == 3
+
+
+def test_nothing_is_stored_that_names_a_record_which_a_full_disk_lost(folder):
+    candidate, judgement = timed(1, H100, 5)
+    with Session(folder, writable=True) as writer, writer.grouped_writes():
+        writer._database._connection.execute("PRAGMA max_page_count = 10")
+        writer.write(candidate)
+        with pytest.raises(UserError, match="full"):
+            writer.write(IDEA, texts=["x" * 10**6])
+        with pytest.raises(UserError, match="full"):
+            writer.write(judgement)
+    with Session(folder) as reader:
+        assert (reader.candidates, reader.measurements(1)) == ({}, [])
