@@ -4,11 +4,12 @@ The original constructor's arguments are gone, and the object may have changed s
 """
 
 import collections
+import dataclasses
 import enum
 import itertools
 import re
 from collections.abc import Iterator
-from types import MethodType
+from types import MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
@@ -63,24 +64,36 @@ class Classes:
         name, is_new = self._document.claim(kind.__name__, id(kind))
         if not is_new or kind in self.in_model:
             return name
-        if issubclass(kind, enum.Enum):
-            maker = (
-                "IntEnum"
-                if issubclass(kind, int)
-                else "StrEnum"
-                if issubclass(kind, str)
-                else "Enum"
-            )
-            items = self._values.written({item.name: item.value for item in kind}, name)
-            text = f'{name} = {self._document.imported(enum, maker)}("{name}", {items})'
-        elif fields := getattr(kind, "_fields", None):
-            maker = self._document.imported(collections, "namedtuple")
-            text = f'{name} = {maker}("{name}", {self._values.written(list(fields), name)})'
+        if made := self._made_by_a_call(kind, name):
+            self._document.definitions.append(f"{name} = {made}")
         else:
-            members = members_of(self._values, kind)
-            text = class_text(name, self.base(kind), kind, members.texts)
-        self._document.definitions.append(text)
+            methods = members_of(self._values, kind).texts
+            self._document.definitions.append(class_text(name, self.base(kind), kind, methods))
         return name
+
+    def _made_by_a_call(self, kind: Any, name: str) -> str | None:
+        """An enumeration or a record, whose methods Python wrote."""
+
+        def call(home: ModuleType, maker: str, items: Any, *more: str) -> str:
+            opening = f"{self._document.imported(home, maker)}("
+            return listed(opening, [f'"{name}"', self._values.written(items, name), *more], ")")
+
+        if issubclass(kind, enum.Enum):
+            maker = next(
+                (m for m in (enum.IntEnum, enum.StrEnum) if issubclass(kind, m)), enum.Enum
+            )
+            return call(enum, maker.__name__, {item.name: item.value for item in kind})
+        if hasattr(kind, "_fields"):
+            defaults = list(kind._field_defaults.values())
+            more = [f"defaults={self._values.written(defaults, name)}"] * bool(defaults)
+            return call(collections, "namedtuple", list(kind._fields), *more)
+        if dataclasses.is_dataclass(kind):
+            fields = [
+                f.name if f.default is dataclasses.MISSING else (f.name, object, f.default)
+                for f in dataclasses.fields(kind)
+            ]
+            return call(dataclasses, "make_dataclass", fields)
+        return None
 
     def base(self, kind: type) -> str:
         base = base_of(kind)
@@ -100,7 +113,7 @@ class Classes:
                 continue
             if isinstance(thing, nn.Module) and (line := self._state(thing, name, value)):
                 lines.append(line)
-            elif name in read or arguments is None:
+            elif name in read or arguments is None or self._document.keeps_all:
                 with self._values.leaving_out(name):
                     lines.append(_assignment(name, self._attribute(thing, name, value)))
         return arguments, lines

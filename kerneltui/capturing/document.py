@@ -20,8 +20,9 @@ _USUAL_ALIASES = {"torch.nn.functional": "F", "numpy": "np"}
 
 
 class Document:
-    def __init__(self, mentioned: Iterable[str]) -> None:
+    def __init__(self, mentioned: Iterable[str] = (), keeps_all: bool = False) -> None:
         self.mentioned = set(mentioned)  # each attribute that the copied code may read
+        self.keeps_all = keeps_all  # attributes that are not mentioned too
         self.left_out: dict[str, str] = {}  # a name -> why it could not be written
         self.constants: list[str] = []
         self.definitions: list[str] = []

@@ -34,7 +34,10 @@ def copy_function(
     values: "Values", function: FunctionType, name: str, owner: Owner | None = None
 ) -> str:
     node, lines = definition_of(function)
+    holder = function.__code__.co_qualname.rpartition(".")[0].rpartition(".")[2].lstrip("_")
     body = _body(node, lines)
+    if holder.isidentifier():  # a private name belongs to the class that it was written in
+        body = re.sub(r"\.(__\w+)\b(?<!__)", rf"._{holder}\1", body)
     tree = parse_python(body, function.__qualname__)
     _check_self_contained(tree, function)
     for part in ast.walk(tree):
@@ -124,7 +127,7 @@ def _parameters(values: "Values", function: FunctionType, arguments: ast.argumen
             part.annotation = None
 
     def default(value: Any) -> ast.expr:
-        return ast.parse(values.written(value, "default"), mode="eval").body
+        return ast.Name(values.written(value, "default").replace(" ", "\0"))  # not split below
 
     keywords = function.__kwdefaults__ or {}
     arguments.defaults = [default(value) for value in function.__defaults__ or ()]
@@ -132,14 +135,7 @@ def _parameters(values: "Values", function: FunctionType, arguments: ast.argumen
         default(keywords[part.arg]) if part.arg in keywords else None
         for part in arguments.kwonlyargs
     ]
-    return _split(ast.unparse(arguments))
-
-
-def _split(text: str) -> list[str]:
-    first, _, rest = text.partition(", ")
-    if not first.isidentifier():
-        return [text] if text else []
-    return [first, *_split(rest)]
+    return [part.replace("\0", " ") for part in ast.unparse(arguments).split(", ") if part]
 
 
 def _check_self_contained(tree: ast.Module, function: FunctionType) -> None:

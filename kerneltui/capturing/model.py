@@ -39,13 +39,14 @@ def write_problem(
     summary: str,
     sizes: Sizes,
     indexed: Mapping[str, tuple[int, bool]],
+    keeps_all: bool,
 ) -> Draft:
     """Copied code can mention more attributes, which can bring more code: repeat until it ends."""
     mentioned = {subject.method}
     while True:
-        document = Document(mentioned)
+        document = Document(mentioned, keeps_all)
         declared = sizes.declared(document)
-        tables = Tables(document, f"{identifier(path.stem)}_tables")
+        tables = Tables(document, sizes, f"{identifier(path.stem)}_tables")
         values = Values(document, sizes, tables)
         model, holder = _model(subject, values)
         inputs = _get_inputs(subject, values, indexed)

@@ -69,6 +69,8 @@ def home_of(thing: Any) -> tuple[ModuleType, str] | None:
 
 def undecorated(function: Any) -> Any:
     """Without libraries' wrappers, such as no_grad and torch.compile. The user's own stay."""
+    if isinstance(function, torch.jit.ScriptFunction):
+        function = getattr(function, "_torchdynamo_inline", function)  # what it was made from
     while hasattr(function, "__wrapped__") and (
         not isinstance(function, FunctionType) or is_library(function)
     ):

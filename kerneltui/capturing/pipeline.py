@@ -1,41 +1,45 @@
 """A capture from start to end: run the original, write its copy, and compare the two."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torch import nn
-
-from kerneltui.capturing.layers import attributes
 from kerneltui.capturing.model import Draft, write_problem
-from kerneltui.capturing.origins import Unwritable, is_torchs
+from kerneltui.capturing.origins import Unwritable
 from kerneltui.capturing.running import Watch, restored, run, undisturbed
 from kerneltui.capturing.sizes import Sizes, find_sizes
 from kerneltui.capturing.subject import Subject
 from kerneltui.capturing.verifying import shape_probe, verify
 from kerneltui.problem.load import is_out_of_memory
-
-_IMAGE_LAYERS = (nn.modules.conv._ConvNd, nn.modules.batchnorm._NormBase, nn.GroupNorm)
+from kerneltui.records.errors import UserError
 
 
 def capture_problem(
     subject: Subject, path: Path, origin: str = "", hints: Mapping[str, int] | None = None
 ) -> tuple[dict[str, str], list[str]]:
     """The files to write, by name, and any caveats. `hints` are names for sizes."""
-    summary = (
-        f"{subject.name[0].upper()}{subject.name[1:]}" if " " in subject.name else subject.name
-    )
-    summary += f", captured{origin} by kerneltui."
+    write = partial(write_problem, subject, path, f"Captured by kerneltui: {subject.name}{origin}.")
     try:
         with undisturbed():
             # A first draft, with plain numbers for sizes, is what the sizes are tried on.
-            draft = write_problem(subject, path, summary, Sizes(), {})
+            draft = write(Sizes(), {}, keeps_all=False)
             expected, watch = _run_original(subject, draft)
-            has_images = any(isinstance(m, _IMAGE_LAYERS) for m in draft.holder.modules())
-            names = hints or _own_numbers(draft.holder)
-            sizes = find_sizes(subject.tensors, shape_probe(subject, draft), names, has_images)
-            draft = write_problem(subject, path, summary, sizes, watch.indexed)
-            return draft.source.files, verify(subject, draft, expected)
+
+            def finished(draft: Draft, keeps_all: bool) -> tuple[dict[str, str], list[str]]:
+                runs = shape_probe(subject, draft)
+                sizes = find_sizes(subject.tensors, draft.holder, runs, hints or {})
+                draft = write(sizes, watch.indexed, keeps_all)
+                return draft.source.files, verify(subject, draft, expected)
+
+            try:
+                return finished(draft, keeps_all=False)
+            except UserError:
+                # A library's code is not copied, and may read attributes that nothing mentions.
+                with suppress(UserError, Unwritable):
+                    return finished(write(Sizes(), {}, keeps_all=True), keeps_all=True)
+                raise
     except Unwritable as cause:
         raise subject.refusal(str(cause)) from None
 
@@ -55,8 +59,3 @@ def _run_original(subject: Subject, draft: Draft) -> tuple[dict[str, Any], Watch
             "with it. Capture a version in plain torch"
         )
     return expected, watch
-
-
-def _own_numbers(module: nn.Module) -> dict[str, int]:
-    own = {} if is_torchs(type(module)) else attributes(module)
-    return {name: value for name, value in own.items() if type(value) is int and value > 1}

@@ -1,5 +1,6 @@
 """Calling the user's code on the example inputs, and leaving no trace of the call."""
 
+import copy
 import random
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -89,8 +90,8 @@ def run(
 ) -> tuple[dict[str, Any], Watch]:
     """On copies of the inputs. Returns, by name, each result and each input as it was left."""
     copies = {id(tensor): tensor.detach().clone() for tensor in inputs.values()}
-    args, kwargs = pytree.tree_map_only(Tensor, lambda t: copies[id(t)], (args, kwargs))
     named = {name: copies[id(tensor)] for name, tensor in inputs.items()}
+    args, kwargs = copy.deepcopy((args, kwargs), memo=copies)
     watch = Watch(named)
     seed_everything(0)
     try:

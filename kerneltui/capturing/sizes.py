@@ -4,9 +4,11 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from kerneltui.capturing.document import Document, identifier
+from kerneltui.capturing.layers import attributes
+from kerneltui.capturing.origins import is_torchs
 
 Axis = tuple[str, int]  # an input's name, and one of its axes
 Runs = Callable[[Mapping[Axis, int]], bool]  # whether `forward` takes these other lengths
@@ -14,6 +16,7 @@ Runs = Callable[[Mapping[Axis, int]], bool]  # whether `forward` takes these oth
 _MOST_TRIES = 12  # for each length
 _MOST_MULTIPLE = 8
 _EMULATED = (2, 8, 32)  # lengths to try for the emulator
+_IMAGE_LAYERS = (nn.modules.conv._ConvNd, nn.modules.batchnorm._NormBase, nn.GroupNorm)
 _IMAGE_AXES = {
     3: ("batch", "channels", "length"),
     4: ("batch", "channels", "height", "width"),
@@ -69,7 +72,7 @@ class Sizes:
 
 
 def find_sizes(
-    inputs: Mapping[str, Tensor], runs: Runs, hints: Mapping[str, int], has_images: bool
+    inputs: Mapping[str, Tensor], model: nn.Module, runs: Runs, hints: Mapping[str, int]
 ) -> Sizes:
     """`hints` are names that the user's code has for numbers."""
     places: dict[int, dict[int, list[Axis]]] = {}  # by length, then by position
@@ -88,15 +91,26 @@ def find_sizes(
     ]
     order = list(inputs)
     sizes.sort(key=lambda size: (order.index(size.axes[0][0]), size.axes[0][1]))
-    document = Document(())
+    _name(sizes, inputs, model, hints)
+    return Sizes(sizes, _emulated(sizes, runs) if can_probe else {})
+
+
+def _name(
+    sizes: Sequence[Size], inputs: Mapping[str, Tensor], model: nn.Module, hints: Mapping[str, int]
+) -> None:
+    has_images = any(isinstance(module, _IMAGE_LAYERS) for module in model.modules())
+    own = {} if is_torchs(type(model)) else attributes(model)
+    document = Document()
     for size in sizes:
         hinted = [name for name, length in hints.items() if length == size.length]
+        if not hinted and not size.is_free:
+            hinted = [name for name, n in own.items() if type(n) is int and n == size.length]
         is_clear = len(hinted) == 1 == sum(other.length == size.length for other in sizes)
         name, axis = size.axes[0]
-        usual = _usual_name(inputs[name], axis, has_images) if name == order[0] else None
+        is_first = name == next(iter(inputs))
+        usual = _usual_name(inputs[name], axis, has_images) if is_first else None
         wish = hinted[0] if is_clear else usual or f"{identifier(name).strip('_')}_dim{axis}"
         size.name, _ = document.claim(wish, size.axes)
-    return Sizes(sizes, _emulated(sizes, runs) if can_probe else {})
 
 
 def _split(length: int, groups: Sequence[list[Axis]], runs: Runs | None) -> Iterator[Size]:

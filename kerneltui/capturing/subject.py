@@ -101,6 +101,12 @@ class Subject:
         for name, tensor in self.tensors.items():
             if cause := _tensor_fault(tensor):
                 raise self.refusal(f"{name} {cause}")
+        for leaf in pytree.tree_leaves(self.inputs):
+            if not isinstance(leaf, Tensor) and _holds_tensors(leaf):
+                raise self.refusal(
+                    f"an input is a {type(leaf).__name__} that holds tensors, which no kernel "
+                    "could be given. Capture a function that takes the tensors themselves"
+                )
         if self.module is not None:
             self.check_module(self.module)
 
@@ -117,6 +123,11 @@ def _name(target: Any) -> str:
     target = target.func if isinstance(target, functools.partial) else target
     name = "" if isinstance(target, nn.Module) else getattr(target, "__name__", "")
     return "a lambda" if name == "<lambda>" else name or type(target).__name__
+
+
+def _holds_tensors(thing: Any, depth: int = 3) -> bool:
+    inner = pytree.tree_leaves(dict(getattr(thing, "__dict__", {}))) if depth else []
+    return any(isinstance(item, Tensor) or _holds_tensors(item, depth - 1) for item in inner)
 
 
 def _tensor_fault(tensor: Tensor) -> str | None:
@@ -143,6 +154,8 @@ def _module_fault(module: nn.Module) -> str | None:
         return "is a wrapper for several cards. Pass its `.module`"
     if "_orig_mod" in module._modules:
         return "is wrapped by torch.compile. Put its `_orig_mod` in its place"
+    if "weight_g" in module._parameters and module._forward_pre_hooks:
+        return "has a weight norm. Call torch.nn.utils.remove_weight_norm first"
     if parametrize.is_parametrized(module):
         return "is parametrized. Call torch.nn.utils.parametrize.remove_parametrizations first"
     return None

@@ -10,6 +10,7 @@ from torch import Tensor
 from kerneltui.capturing.document import WIDTH, Document, listed
 from kerneltui.capturing.draws import comparable, constant, number, patterned
 from kerneltui.capturing.origins import Unwritable
+from kerneltui.capturing.sizes import Sizes
 
 LONGEST_LITERAL = 128
 _MOST_BYTES = 16 << 20
@@ -33,12 +34,12 @@ def table(name):
 class Tables:
     """Large ones go in a second file, which keeps the problem readable."""
 
-    def __init__(self, document: Document, module_name: str) -> None:
-        self._document, self._module_name = document, module_name
+    def __init__(self, document: Document, sizes: Sizes, module_name: str) -> None:
+        self._document, self._sizes, self._module_name = document, sizes, module_name
         self._names: dict[tuple[Any, ...], str] = {}
 
     def brief(self, tensor: Tensor) -> str | None:
-        shape = [str(size) for size in tensor.shape]
+        shape = [self._sizes.of_weights(size) for size in tensor.shape]
         if text := constant(tensor, shape) or patterned(tensor, shape):
             return text
         if tensor.numel() > LONGEST_LITERAL:

@@ -178,7 +178,8 @@ class Values:
         return listed(f"{self.document.imported(types, 'SimpleNamespace')}(", items, ")")
 
     def _read_of(self, value: Any) -> Iterator[str]:
-        for name in sorted(self.document.mentioned):
+        own = getattr(value, "__dict__", ()) if self.document.keeps_all else ()
+        for name in sorted({*self.document.mentioned, *own}):
             if name.isidentifier() and not name.startswith("__") and hasattr(value, name):
                 yield name
 

@@ -70,9 +70,13 @@ def verify(subject: Subject, draft: Draft, expected: Mapping[str, Any]) -> list[
 
 
 def _built(draft: Draft, device: torch.device) -> tuple[Problem, nn.Module]:
-    for name in draft.source.files.keys() - {draft.source.main}:
-        sys.modules.pop(name.removesuffix(".py"), None)  # the tables of an earlier capture
+    # The user may have imported the tables of an earlier capture, or go on to import these.
+    names = [name.removesuffix(".py") for name in list(draft.source.files)[1:]]
+    for name in names:
+        sys.modules.pop(name, None)
     problem = Problem(draft.source, device)
+    for name in names:
+        sys.modules.pop(name, None)
     model = problem.build()
     move(model, device)
     return problem, model

@@ -69,7 +69,7 @@ class Handler:
                 raise UserError(f"{name} has no --shapes {number}. It is called with {known}.")
             key = list(calls)[number - 1] if number else max(calls, key=lambda k: _size(calls[k]))
             hints = {n: v for n, v in vars(problem.module).items() if type(v) is int and v > 1}
-            origin = f" from {name} of {source.name}"
+            origin = f", {name} of {source.name}"
             files, caveats = capture_problem(Subject(module, *calls[key]), path, origin, hints)
         return Captured(
             type=type(module).__name__,

@@ -3,6 +3,7 @@
 import copy
 import random
 import sys
+from types import SimpleNamespace
 
 import numpy
 import pytest
@@ -105,6 +106,7 @@ def counting(x):
         (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)), [X], "parametrized"),
         (lambda: torch.relu, [X.to_sparse()], "dense tensors"),
         (lambda: torch.relu, [X.to("meta")], "meta device"),
+        (lambda: lambda x, cache: x + cache.k, [X, SimpleNamespace(k=X)], "that holds tensors"),
         (lambda: abs, [3], "no example input is a tensor"),
         (lambda: lambda x: x.shape[0], [X], "returns no tensor"),
     ],

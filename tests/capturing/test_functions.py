@@ -1,6 +1,8 @@
+import dataclasses
 import functools
 import linecache
 import sys
+import typing
 
 import pytest
 import torch
@@ -87,6 +89,29 @@ def test_an_autograd_function_and_a_callable_object(captured):
             return Round.apply(x / self.step) * self.step
 
     captured(Quantiser(0.25), torch.randn(9))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_records_and_a_scripted_helper(captured):
+    @dataclasses.dataclass
+    class Moments:
+        mean: torch.Tensor
+        eps: float = 0.5
+
+    class Affine(typing.NamedTuple):
+        shift: torch.Tensor
+        gain: float = 2.0
+
+    @torch.jit.script
+    def swish(x):
+        return x * x.sigmoid()
+
+    def centred(x):
+        moments = Moments(x.mean())
+        affine = Affine(moments.mean + moments.eps)
+        return swish(x - affine.shift) * affine.gain
+
+    captured(centred, torch.randn(6))
 
 
 def test_helpers_in_the_users_other_files_are_copied(captured, load, tmp_path):

@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import kerneltui
+
 SLOPE = 0.125
 Pair = namedtuple("Pair", "low high")
 
@@ -168,7 +170,7 @@ def test_weights_are_never_written(captured):
     assert "0.1234" not in captured(Scaled(), torch.randn(5, 3)).text
 
 
-def test_a_method_and_a_compiled_module(captured, tmp_path):
+def test_a_method_of_a_module(captured):
     class Coder(nn.Module):
         def __init__(self):
             super().__init__()
@@ -182,6 +184,37 @@ def test_a_method_and_a_compiled_module(captured, tmp_path):
 
     coder = Coder()
     captured(coder.encode, torch.randn(3, 8), weights=coder.state_dict())
-    (tmp_path / "problem.py").unlink()
-    wrapped = torch.compile(coder, backend="eager", disable=True)
-    captured(wrapped, torch.randn(3, 8), weights=coder.state_dict())
+
+
+def test_a_compiled_module_is_captured_as_its_original(tmp_path, load):
+    layer = nn.Linear(8, 2)
+    wrapped = torch.compile(layer, backend="eager")
+    path = kerneltui.capture(wrapped, torch.randn(3, 8), path=tmp_path / "p.py")
+    assert load(path).Model().state_dict().keys() == layer.state_dict().keys()
+
+
+LIBRARY = """
+import torch
+from shelf.maths import mix
+
+class Norm(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.flipped, self.__gain = True, 3
+
+    def forward(self, x):
+        return mix(self, x) * self.__gain
+"""
+
+
+def test_a_librarys_module_is_copied_and_its_other_code_imported(captured, tmp_path, monkeypatch):
+    shelf = tmp_path / "site-packages/shelf"
+    shelf.mkdir(parents=True)
+    (shelf / "layers.py").write_text(LIBRARY)
+    (shelf / "maths.py").write_text("def mix(m, x): return -x if hasattr(m, 'flipped') else x")
+    monkeypatch.syspath_prepend(shelf.parent)
+    from shelf.layers import Norm
+
+    written = captured(Norm(), torch.randn(4))
+    assert "from shelf.maths import mix" in written.text
+    assert "return mix(self, x)" in written.text
