@@ -9,7 +9,7 @@ from typing import Any
 
 from kerneltui.candidate import limits
 from kerneltui.candidate.errors import CompileError, NeedsGpu
-from kerneltui.candidate.launches import make_launches
+from kerneltui.candidate.launches import Launch, make_launches
 from kerneltui.candidate.plan import Plan, parse_plan
 from kerneltui.candidate.resolve import Resolved, resolve
 from kerneltui.candidate.sizes import at_size, usual_sizes
@@ -72,10 +72,8 @@ class Compiler:
             raise CompileError(
                 limit if lost.timed_out else f"the compiler failed: {lost}"
             ) from None
-        launches = make_launches(resolved, build.binary, card)
-        for size in usual_sizes(info.dynamic) if info.dynamic else ():
-            with at_size(info.dynamic, size):
-                make_launches(resolve(plan, tuned, info.at(size), card), build.binary, card)
+        # A long loop takes seconds to unroll at every size, and the engine must stay responsive.
+        launches = await asyncio.to_thread(_checked_launches, resolved, tuned, info, card, build)
         # What depends on the size or the card's capacity has its text to stand in for it.
         written = repr((plan.launch, plan.scratch, plan.tensor_map))
         open_ended = (written, resolved.macros) if info.dynamic or "MAX_" in written else None
@@ -112,6 +110,17 @@ class Compiler:
                 return await worker.call(method, *arguments)
             finally:
                 self._idle.append(worker)
+
+
+def _checked_launches(
+    resolved: Resolved, tuned: TunedValues, info: ProblemInfo, card: Card, build: Build
+) -> list[Launch]:
+    """Those at the largest size, if the plan suits the others too."""
+    for size in usual_sizes(info.dynamic) if info.dynamic else ():
+        with at_size(info.dynamic, size):
+            there = resolve(resolved.scope.plan, tuned, info.at(size), card)
+            make_launches(there, build.binary, card)
+    return make_launches(resolved, build.binary, card)
 
 
 def _architecture(plan: Plan, card: Card) -> tuple[str, str]:
