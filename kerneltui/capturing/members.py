@@ -1,6 +1,7 @@
 """The methods and class attributes that the copied code uses, from all of a class's bases."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import FunctionType, MemberDescriptorType
 from typing import TYPE_CHECKING, Any
@@ -34,12 +35,20 @@ def base_of(kind: type) -> type:
     )
 
 
-def members_of(values: "Values", thing: Any, forward_as: str = "forward") -> Members:
-    """Of an object, or of a class that the code builds for itself."""
+def members_of(
+    values: "Values",
+    thing: Any,
+    forward_as: str = "forward",
+    given: Mapping[str, Any] | None = None,
+) -> Members:
+    """Of an object, or of a class that the code builds for itself.
+
+    `given` are the arguments of `forward`, where they are known.
+    """
     kind, also = (thing, ["__init__"]) if isinstance(thing, type) else (type(thing), [])
     base = base_of(kind)
     own = [c for c in kind.__mro__ if c not in base.__mro__ and c.__module__ != "typing"]
-    gatherer = _Gatherer(values, own, thing if isinstance(thing, nn.Module) else None)
+    gatherer = _Gatherer(values, own, thing if isinstance(thing, nn.Module) else None, given)
     wanted = {"forward", *also} | {
         name
         for name in values.document.mentioned
@@ -53,8 +62,15 @@ def members_of(values: "Values", thing: Any, forward_as: str = "forward") -> Mem
 
 
 class _Gatherer:
-    def __init__(self, values: "Values", classes: list[type], module: nn.Module | None) -> None:
+    def __init__(
+        self,
+        values: "Values",
+        classes: list[type],
+        module: nn.Module | None,
+        given: Mapping[str, Any] | None,
+    ) -> None:
         self._values, self._classes, self._module = values, classes, module
+        self._given = given
         self._added: set[str] = set()
         self.members = Members()
 
@@ -84,7 +100,7 @@ class _Gatherer:
         except NoSource as cause:
             if self._module is None or function is not undecorated(type(self._module).forward):
                 raise
-            function, needed = traced(function, self._module, cause)
+            function, needed = traced(function, self._module, self._given, cause)
             self.members.adopted |= needed
             text = copy_function(self._values, function, name, owner)
         return f"@{decorator}\n{text}" if decorator else text

@@ -67,7 +67,9 @@ def _model(subject: Subject, values: Values) -> tuple[str, nn.Module]:
     if (holder := subject.module) is not None:
         classes.root = type(holder)
         classes.in_model = {type(module) for module in holder.modules() if module is not holder}
-        members = members_of(values, holder, forward_as=own_name)
+        members = members_of(
+            values, holder, own_name, subject.inputs if subject.method == "forward" else None
+        )
         methods, adopted = members.texts, members.adopted
         called = f"self.{subject.method}"
         if subject.method == "forward":
@@ -78,7 +80,7 @@ def _model(subject: Subject, values: Values) -> tuple[str, nn.Module]:
     else:
         outer: dict[str, Any] = {}
         if subject.function:
-            methods = [_as_method(subject.function, own_name, values, outer)]
+            methods = [_as_method(subject.function, subject.inputs, own_name, values, outer)]
             methods += [_adapter(subject, f"self.{_ORIGINAL}", [])] * subject.needs_adapter
         else:
             methods = [_calling(subject, values, outer)]
@@ -91,11 +93,17 @@ def _model(subject: Subject, values: Values) -> tuple[str, nn.Module]:
     return class_text("Model", classes.base(kind), kind, [constructor, *methods]), holder
 
 
-def _as_method(function: FunctionType, name: str, values: Values, outer: dict[str, Any]) -> str:
+def _as_method(
+    function: FunctionType,
+    given: Mapping[str, Any],
+    name: str,
+    values: Values,
+    outer: dict[str, Any],
+) -> str:
     try:
         return copy_function(values, function, name, Owner(adds_self=True, adopted=outer))
     except NoSource as cause:
-        method, needed = traced(function, None, cause)
+        method, needed = traced(function, None, given, cause)
         outer |= needed
         return copy_function(values, method, name)
 

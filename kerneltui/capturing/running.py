@@ -111,13 +111,25 @@ def restored(things: Iterable[Any]) -> Iterator[None]:
         for module in thing.modules() if isinstance(thing, nn.Module) else ():
             held += [vars(module), *vars(module).values()]
         held.append(thing)
-    saved = [(thing, thing.copy()) for thing in held if isinstance(thing, list | dict | set)]
+    saved = [(thing, _contents(thing)) for thing in held if isinstance(thing, list | dict)]
     try:
         yield
     finally:
         for thing, before in saved:
-            thing.clear()
-            (thing.extend if isinstance(thing, list) else thing.update)(before)
+            if _identities(_contents(thing)) != _identities(before):
+                thing.clear()
+                if isinstance(thing, list):
+                    thing.extend(item for _, item in before)
+                else:
+                    thing.update(before)
+
+
+def _contents(thing: list[Any] | dict[Any, Any]) -> list[tuple[Any, Any]]:
+    return list(enumerate(thing) if isinstance(thing, list) else thing.items())
+
+
+def _identities(contents: list[tuple[Any, Any]]) -> list[tuple[Any, int]]:
+    return [(key, id(item)) for key, item in contents]
 
 
 @contextmanager

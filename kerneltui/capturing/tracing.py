@@ -1,8 +1,10 @@
 """Text for a `forward` that Python has no source for, as when it was typed at a prompt."""
 
 import copy
+import inspect
 import re
-from types import FunctionType
+from collections.abc import Callable, Mapping
+from types import FunctionType, MethodType
 from typing import Any
 
 from torch import Tensor, fx, nn
@@ -16,18 +18,22 @@ class _OneLevel(fx.Tracer):
 
 
 def traced(
-    function: FunctionType, module: nn.Module | None, cause: NoSource
+    function: FunctionType,
+    module: nn.Module | None,
+    given: Mapping[str, Any] | None,
+    cause: NoSource,
 ) -> tuple[FunctionType, dict[str, Any]]:
     """A method that does the same, and the attributes that `self` needs for it.
 
-    `function` is the `forward` of `module`, or else a plain function.
+    `function` is the `forward` of `module`, or else a plain function. Without the arguments that
+    it is `given`, it is traced with those that it requires.
     """
     outer = {n: v for n, v in outer_values(function).items() if isinstance(v, Tensor | nn.Module)}
     # The tracer stores constants on its root, and reads `forward` from the root's class.
     root = copy.copy(module) if module is not None else nn.Module()
     root._modules, root._parameters = dict(root._modules), dict(root._parameters)
-    if module is None:
-        root.__class__ = type("Root", (nn.Module,), {"forward": _as_method(function)})
+    forward = _taking(function if module is None else MethodType(function, root), given)
+    root.__class__ = type("Root", (type(root),), {"forward": forward})
     for name, value in outer.items():
         setattr(root, name, value)
     before = set(vars(root))
@@ -41,6 +47,12 @@ def traced(
     return method, outer | {name: value for name, value in vars(root).items() if name not in before}
 
 
-def _as_method(function: FunctionType) -> Any:
-    names = ", ".join(function.__code__.co_varnames[: function.__code__.co_argcount])
-    return eval(f"lambda self, {names}: _function({names})", {"_function": function})
+def _taking(function: Callable[..., Any], given: Mapping[str, Any] | None) -> Any:
+    """The tracer would stand in for every parameter, and `mask is None` would never hold."""
+    parameters = inspect.signature(function).parameters
+    if given is None:
+        given = {name: ... for name, p in parameters.items() if p.default is p.empty}
+    fixed = {n: v for n, v in given.items() if v is None or isinstance(v, bool | str)}
+    passed = (f"{name}={repr(fixed[name]) if name in fixed else name}" for name in given)
+    text = f"lambda self, {', '.join(given)}: _function({', '.join(passed)})"
+    return eval(text, {"_function": function})

@@ -129,7 +129,8 @@ class Gate(torch.nn.Module):
         super().__init__()
         self.net = torch.nn.Sequential(torch.nn.Linear(4, 4))
         self.gain = torch.nn.Parameter(torch.randn(4))
-    def forward(self, x):
+    def forward(self, x, mask=None):
+        x = x if mask is None else x * mask
         return self.net(x).sigmoid().view(x.shape[0], -1) * self.gain
 weight = torch.randn(4, 2)
 def project(x, power):
@@ -158,8 +159,12 @@ def test_code_given_to_python_c(captured, monkeypatch):
 
 
 def test_a_module_with_no_source_is_traced(captured):
-    written = captured(run_cell("<stdin>")["Gate"](), torch.randn(3, 4))
+    written = captured(nn.Sequential(run_cell("<stdin>")["Gate"]()), torch.randn(3, 4))
     assert written.module.Model()(torch.randn(7, 4)).shape == (7, 4)
+
+
+def test_a_trace_follows_the_arguments_that_were_given(captured):
+    captured(run_cell("<stdin>")["Gate"](), torch.randn(3, 4), mask=torch.randn(3, 4))
 
 
 def test_a_function_with_no_source_is_traced(captured):
