@@ -1,5 +1,6 @@
 """Making outside text safe to show or keep, and recognising secrets."""
 
+import functools
 import os
 import re
 from collections.abc import Mapping
@@ -19,10 +20,15 @@ def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
 
 def redact(text: str) -> str:
     """Hide the value of every key in this process's environment."""
-    for name in os.environ:
-        if _SECRET_NAME.search(name) and len(value := os.environ[name]) >= _SHORTEST_SECRET:
+    for name in _secret_names(tuple(os.environ)):
+        if len(value := os.environ[name]) >= _SHORTEST_SECRET:
             text = text.replace(value, "[hidden]")
     return text
+
+
+@functools.lru_cache(maxsize=1)  # every stored record is redacted
+def _secret_names(names: tuple[str, ...]) -> list[str]:
+    return list(filter(_SECRET_NAME.search, names))
 
 
 def printable(text: str) -> str:
@@ -51,6 +57,8 @@ def format_time(time_us: float | None) -> str:
         return f"{time_us / 1e6:.2f} s"
     if time_us >= 1e4:
         return f"{time_us / 1e3:.1f} ms"
+    if time_us < 0.05:  # the floor of a tiny size
+        return "<0.1 µs"
     return f"{time_us:.0f} µs" if time_us >= 100 else f"{time_us:.1f} µs"
 
 

@@ -18,7 +18,14 @@ def test_outside_text_cannot_drive_a_terminal():
 
 @pytest.mark.parametrize(
     ("time_us", "text"),
-    [(None, "–"), (3.14, "3.1 µs"), (1425, "1425 µs"), (25_000, "25.0 ms"), (2e6, "2.00 s")],
+    [
+        (None, "–"),
+        (0.006, "<0.1 µs"),
+        (3.14, "3.1 µs"),
+        (1425, "1425 µs"),
+        (25_000, "25.0 ms"),
+        (2e6, "2.00 s"),
+    ],
 )
 def test_times_read_well(time_us, text):
     assert format_time(time_us) == text
