@@ -1,36 +1,34 @@
 // An 11 × 11 convolution of stride 4 is a 3 × 3 one of stride 1 over a space-to-depth image, so
 // wgmma's descriptors do all the gathering. Inputs and filters are scaled by powers of two into
 // float16, which keeps TF32's 11 bits. Warpgroups specialise: they load, multiply, or drain a ring
-// of results.
-// Candidate 23 of the example search conv2d-mailbox.
+// of results. The loader converts each block of the image once, and keeps it for the next tile.
+// Candidate 28 of the example search conv2d-mailbox.
 /* plan
 arch = "sm_90a"
 requires = [
-  "x.shape[1] == 3",
-  "x.shape[2] == 224",
-  "x.shape[3] == 224",
-  "x.shape[0] <= 1000",
-  "x.shape[0] * 25 >= SM_COUNT",
-  "self.conv.weight.shape[0] == 96",
-  "self.conv.weight.shape[2] == 11",
-  "self.conv.weight.shape[3] == 11",
-  "self.conv.stride[0] == 4",
-  "self.conv.stride[1] == 4",
-  "self.conv.padding[0] == 2",
-  "self.conv.padding[1] == 2",
+  "x.dim() == 4 and x.shape[1] == 3 and x.shape[2] == 224 and x.shape[3] == 224",
+  "x.shape[0] <= 1000 and x.shape[0] * 25 >= SM_COUNT",
+  "self.conv.weight.shape[0] == 96 and self.conv.weight.shape[1] == 3",
+  "self.conv.weight.shape[2] == 11 and self.conv.weight.shape[3] == 11",
+  "self.conv.stride[0] == 4 and self.conv.stride[1] == 4",
+  "self.conv.padding[0] == 2 and self.conv.padding[1] == 2",
+  "self.conv.dilation[0] == 1 and self.conv.dilation[1] == 1",
+  "self.conv.bias.numel() == 96",
 ]
 
 [tune]
-PF_DIST = [1, 2, 3, 5, 0]
-ST_CS = [1, 0]
-W_FIRST = [1, 0]
+PF_DIST = [1, 0, 2]
+DEPTH = [1, 2]
+LD_HINT = [0, 1]
+ST_CS = [0, 1]
+W_FIRST = [0, 1]
 
 [define]
 NIMG = "x.shape[0]"
 NBLOCKS = "SM_COUNT"
 
 [[launch]]
-kernel = "conv_flat"
+kernel = "conv_stream"
 grid = ["NBLOCKS"]
 block = [512]
 shared = 222208
@@ -56,6 +54,12 @@ __device__ __forceinline__ int chan_of(int n) {
 __device__ __forceinline__ unsigned pack2(float a, float b) {
     unsigned r;
     asm volatile("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(r) : "f"(b), "f"(a));
+    return r;
+}
+
+__device__ __forceinline__ unsigned mul2(unsigned a, unsigned b) {
+    unsigned r;
+    asm volatile("mul.rn.f16x2 %0, %1, %2;" : "=r"(r) : "r"(a), "r"(b));
     return r;
 }
 
@@ -95,13 +99,13 @@ __device__ __forceinline__ void bar_wait(unsigned bar, unsigned parity) {
     __syncwarp();
 }
 
-// A power of two that brings the maximum into [2^14, 2^15), and its inverse.
-__device__ __forceinline__ void scales_of(unsigned bits, float& s, float& inv) {
-    int e = (int)(bits >> 23);
-    e = e < 15 ? 15 : (e > 254 ? 254 : e);
-    s = __int_as_float((268 - e) << 23);
-    inv = __int_as_float((e - 14) << 23);
+// The clamped exponent of a maximum, the power of two that brings it into [2^14, 2^15),
+// and that power's inverse.
+__device__ __forceinline__ int exponent_of(unsigned bits) {
+    return min(max((int)(bits >> 23), 15), 254);
 }
+__device__ __forceinline__ float scale_of(int e) { return __int_as_float((268 - e) << 23); }
+__device__ __forceinline__ float inverse_of(int e) { return __int_as_float((e - 14) << 23); }
 
 __device__ __forceinline__ int strip_start(int s) {
     return (int)((unsigned)s * (unsigned)kTiles / (unsigned)NBLOCKS);
@@ -113,6 +117,13 @@ __device__ __forceinline__ void tile_at(int tile, int& img, int& jt) {
     jt = tile - img * 25;
 }
 
+// An image has 26 blocks. Block b holds positions 128 b - 1 to 128 b + 126.
+// Tile jt is made of blocks jt and jt + 1.
+__device__ __forceinline__ void block_at(int blk, int& img, int& b) {
+    img = (int)((unsigned)blk / 26u);
+    b = blk - img * 26;
+}
+
 __device__ __forceinline__ int div57(int p) { return (int)((unsigned)p / 57u); }
 
 // The number of output pixels before flat position p.
@@ -121,54 +132,73 @@ __device__ __forceinline__ int pixels_before(int p) {
     return min(55 * y + min(p - 57 * y, 55), 3025);
 }
 
-// Prefetches the input rows of channel c that are new in this tile.
-__device__ __forceinline__ void prefetch_tile(const float* x, int tile, int stop, bool issue,
-                                              int c) {
-    if (issue && tile < stop) {
-        int img, jt;
-        tile_at(tile, img, jt);
-        const int lo = jt == 0 ? 0 : 4 * div57(128 * jt + 126) + 2;
-        const int hi = min(4 * div57(128 * jt + 254) + 2, 224);
+// What the producer's steps share.
+struct Feed {
+    unsigned long long gx;      // global address of x
+    unsigned long long policy;  // L2 policy of the loads
+    unsigned char* smem;
+    unsigned sbase;
+    int t, warp, lane;
+    int lastblk;                // the strip's last block, inclusive
+};
+
+// Warp c prefetches the input rows of channel c that are new in this block.
+__device__ __forceinline__ void prefetch_block(const Feed& f, int blk) {
+#if PF_DIST > 0
+    if (f.lane == 0 && f.warp < 3 && blk <= f.lastblk) {
+        int img, b;
+        block_at(blk, img, b);
+        const int lo = b == 0 ? 0 : 4 * div57(128 * b - 2) + 2;
+        const int hi = min(4 * div57(128 * b + 126) + 2, 224);
         if (hi > lo) {
-            const float* p = x + ((img * 3 + c) * 224 + lo) * 224;
+            const unsigned long long p = f.gx + (unsigned)(((img * 3 + f.warp) * 224 + lo) * 896);
             asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;"
-                         ::"l"(__cvta_generic_to_global(p)), "r"((hi - lo) * 896) : "memory");
+                         ::"l"(p), "r"((hi - lo) * 896) : "memory");
         }
     }
     __syncwarp();
+#endif
+}
+
+__device__ __forceinline__ void load16(float4& v, unsigned long long p, unsigned long long policy) {
+#if LD_HINT
+    asm volatile("ld.global.nc.L1::no_allocate.L2::cache_hint.v4.f32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w) : "l"(p), "l"(policy) : "memory");
+#else
+    asm volatile("ld.global.nc.v4.f32 {%0, %1, %2, %3}, [%4];"
+                 : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w) : "l"(p) : "memory");
+#endif
 }
 
 // Position pos = 57 Y + X (at least -1): rows 4Y-2 to 4Y+1, columns 4X to 4X+3, index 4 c + r.
 // Components x and y are s = 2, 3 of this position; z and w are s = 0, 1 of the next one.
-__device__ __forceinline__ void load_pos(float4 (&v)[12], const float* __restrict__ x, int img,
-                                         int pos) {
-    const int y1 = div57(pos + 57);
-    const int col = pos + 57 - 57 * y1;
-    const int iy0 = 4 * y1 - 6;
-    const float4* src = reinterpret_cast<const float4*>(x) + ((img * 672 + iy0) * 56 + col);
+// Addresses are clamped into the image. Bit 0 of the result says that rows r = 0, 1 are real,
+// and bit 1 that rows r = 2, 3 are; the others are padding and get a scale of zero.
+__device__ __forceinline__ unsigned load_block(const Feed& f, float4 (&v)[12], int blk) {
+    int img, b;
+    block_at(blk, img, b);
+    const int shifted = 128 * b + f.t + 56;  // pos + 57
+    const int y1 = div57(shifted);
+    const int col = shifted - 57 * y1;
+    const int ya = 4 * y1 - 6, yb = ya + 2;
+    const int ca = min(max(ya, 0), 222), cb = min(max(yb, 0), 222);
+    const int base = img * (672 * 896) + min(col, 55) * 16;
+    const unsigned long long pa = f.gx + (unsigned)(base + ca * 896);
+    const unsigned long long pb = f.gx + (unsigned)(base + cb * 896);
 #pragma unroll
     for (int c = 0; c < 3; ++c) {
 #pragma unroll
         for (int k = 0; k < 4; ++k) {
-            const bool ok = col < 56 && (unsigned)(iy0 + k) < 224u;
-            v[4 * c + k] = make_float4(0.0f, 0.0f, 0.0f, 0.0f);
-            if (ok) v[4 * c + k] = __ldg(src + (c * 224 + k) * 56);
+            load16(v[4 * c + k],
+                   (k < 2 ? pa : pb) + (unsigned long long)((c * 224 + (k & 1)) * 896), f.policy);
         }
     }
+    const unsigned real = (ca == ya ? 1u : 0u) | (cb == yb ? 2u : 0u);
+    return col < 56 ? real : 0u;
 }
 
-__device__ __forceinline__ float pos_max(const float4 (&v)[12]) {
-    float m[3] = {0.0f, 0.0f, 0.0f};
-#pragma unroll
-    for (int c = 0; c < 3; ++c) {
-#pragma unroll
-        for (int k = 0; k < 4; ++k) {
-            const float4 a = v[4 * c + k];
-            m[c] = fmaxf(m[c], fmaxf(fmaxf(fabsf(a.x), fabsf(a.y)),
-                                     fmaxf(fabsf(a.z), fabsf(a.w))));
-        }
-    }
-    return fmaxf(m[0], fmaxf(m[1], m[2]));
+__device__ __forceinline__ float abs_max(const float4& a) {
+    return fmaxf(fmaxf(fabsf(a.x), fabsf(a.y)), fmaxf(fabsf(a.z), fabsf(a.w)));
 }
 
 __device__ __forceinline__ unsigned pack_zw(const float4& a, float s) {
@@ -184,17 +214,109 @@ __device__ __forceinline__ unsigned pack_xy(const float4& a, float s) {
 //   3: (2,2) and (2,3) with s = 0, 1, then with s = 2, 3
 //   4: (0,3) and (1,3) with s = 0, 1, then with s = 2, 3
 // So taps with dy = 2 do not need chunk 4, and taps with dx = 2 do not need chunk 5.
-__device__ __forceinline__ void put_pos(const float4 (&v)[12], uint4* own, uint4* nxt, float s) {
-    nxt[0] = make_uint4(pack_zw(v[0], s), pack_zw(v[1], s), pack_zw(v[2], s), pack_zw(v[4], s));
-    nxt[256] = make_uint4(pack_zw(v[5], s), pack_zw(v[6], s), pack_zw(v[8], s), pack_zw(v[9], s));
-    own[512] = make_uint4(pack2(v[0].x * s, v[1].x * s), pack2(v[2].x * s, v[4].x * s),
-                          pack2(v[5].x * s, v[6].x * s), pack2(v[8].x * s, v[9].x * s));
-    own[1280] = make_uint4(pack2(v[0].y * s, v[1].y * s), pack2(v[2].y * s, v[4].y * s),
-                           pack2(v[5].y * s, v[6].y * s), pack2(v[8].y * s, v[9].y * s));
-    reinterpret_cast<uint2*>(nxt + 768)[0] = make_uint2(pack_zw(v[10], s), pack_zw(v[11], s));
-    reinterpret_cast<uint2*>(own + 768)[1] = make_uint2(pack_xy(v[10], s), pack_xy(v[11], s));
-    reinterpret_cast<uint2*>(nxt + 1024)[0] = make_uint2(pack_zw(v[3], s), pack_zw(v[7], s));
-    reinterpret_cast<uint2*>(own + 1024)[1] = make_uint2(pack_xy(v[3], s), pack_xy(v[7], s));
+// Packs with the warp's own scale, and returns its exponent.
+__device__ __forceinline__ int pack_block(const float4 (&v)[12], unsigned real, unsigned (&w)[24]) {
+    float m[3];
+#pragma unroll
+    for (int c = 0; c < 3; ++c) {
+        m[c] = fmaxf(fmaxf(abs_max(v[4 * c]), abs_max(v[4 * c + 1])),
+                     fmaxf(abs_max(v[4 * c + 2]), abs_max(v[4 * c + 3])));
+    }
+    const float top = fmaxf(fmaxf(m[0], m[1]), m[2]);
+    const int e = exponent_of(__reduce_max_sync(0xffffffffu, __float_as_uint(top)));
+    const float s = scale_of(e);
+    const float sa = (real & 1u) ? s : 0.0f;  // v[0], v[1], v[4], v[5], v[8], v[9]
+    const float sb = (real & 2u) ? s : 0.0f;  // v[2], v[3], v[6], v[7], v[10], v[11]
+
+    w[0] = pack_zw(v[0], sa);
+    w[1] = pack_zw(v[1], sa);
+    w[2] = pack_zw(v[2], sb);
+    w[3] = pack_zw(v[4], sa);
+    w[4] = pack_zw(v[5], sa);
+    w[5] = pack_zw(v[6], sb);
+    w[6] = pack_zw(v[8], sa);
+    w[7] = pack_zw(v[9], sa);
+    w[8] = pack2(v[0].x * sa, v[1].x * sa);
+    w[9] = pack2(v[2].x * sb, v[4].x * sa);
+    w[10] = pack2(v[5].x * sa, v[6].x * sb);
+    w[11] = pack2(v[8].x * sa, v[9].x * sa);
+    w[12] = pack2(v[0].y * sa, v[1].y * sa);
+    w[13] = pack2(v[2].y * sb, v[4].y * sa);
+    w[14] = pack2(v[5].y * sa, v[6].y * sb);
+    w[15] = pack2(v[8].y * sa, v[9].y * sa);
+    w[16] = pack_zw(v[10], sb);
+    w[17] = pack_zw(v[11], sb);
+    w[18] = pack_xy(v[10], sb);
+    w[19] = pack_xy(v[11], sb);
+    w[20] = pack_zw(v[3], sb);
+    w[21] = pack_zw(v[7], sb);
+    w[22] = pack_xy(v[3], sb);
+    w[23] = pack_xy(v[7], sb);
+    return e;
+}
+
+__device__ __forceinline__ uint4 scaled4(const unsigned (&w)[24], int i, unsigned h) {
+    return make_uint4(mul2(w[i], h), mul2(w[i + 1], h), mul2(w[i + 2], h), mul2(w[i + 3], h));
+}
+
+__device__ __forceinline__ uint2 scaled2(const unsigned (&w)[24], int i, unsigned h) {
+    return make_uint2(mul2(w[i], h), mul2(w[i + 1], h));
+}
+
+// Stores a packed position times h, a power of two in both halves.
+__device__ __forceinline__ void put_pos(const unsigned (&w)[24], uint4* own, uint4* nxt,
+                                        unsigned h) {
+    nxt[0] = scaled4(w, 0, h);
+    nxt[256] = scaled4(w, 4, h);
+    own[512] = scaled4(w, 8, h);
+    own[1280] = scaled4(w, 12, h);
+    reinterpret_cast<uint2*>(nxt + 768)[0] = scaled2(w, 16, h);
+    reinterpret_cast<uint2*>(own + 768)[1] = scaled2(w, 18, h);
+    reinterpret_cast<uint2*>(nxt + 1024)[0] = scaled2(w, 20, h);
+    reinterpret_cast<uint2*>(own + 1024)[1] = scaled2(w, 22, h);
+}
+
+// 2^diff (diff <= 0) in both halves of a word.
+__device__ __forceinline__ unsigned half_power(int diff) {
+    const float p = __int_as_float((127 + max(diff, -30)) << 23);
+    return pack2(p, p);
+}
+
+// Publishes the strip's tile number `it`, made of two packed blocks.
+__device__ __forceinline__ void publish(const Feed& f, const unsigned (&older)[24], int eold,
+                                        const unsigned (&newer)[24], int enew, int it) {
+    const int c = it & 1;
+    volatile int* red = reinterpret_cast<volatile int*>(f.smem + kRedOff) + 4 * c;
+    if (f.lane == 0) red[f.warp] = max(eold, enew);
+    producer_sync();
+    const int top = __reduce_max_sync(0xffffffffu, (int)red[f.lane & 3]);
+    const unsigned hold = half_power(eold - top);
+    const unsigned hnew = half_power(enew - top);
+
+    // The first wait on each empty barrier passes at once.
+    bar_wait(f.sbase + kBarOff + 24 + 8 * c, (unsigned)(((it >> 1) & 1) ^ 1));
+
+    // Position -1 wraps to slot 255, which is never read.
+    uint4* abuf = reinterpret_cast<uint4*>(f.smem + kAOff + c * kABytes);
+    put_pos(older, abuf + ((f.t + 255) & 255), abuf + f.t, hold);
+    put_pos(newer, abuf + f.t + 127, abuf + f.t + 128, hnew);
+    if (f.t == 0) reinterpret_cast<volatile float*>(f.smem + kInvOff)[c] = inverse_of(top);
+    bar_arrive(f.sbase + kBarOff + 8 + 8 * c);
+}
+
+// Block blk has arrived in `raw`: pack it, reload `raw`, then publish the tile that it completes.
+__device__ __forceinline__ void feed_step(const Feed& f, float4 (&raw)[12], unsigned& real,
+                                          const unsigned (&older)[24], int eold,
+                                          unsigned (&newer)[24], int& enew, int blk, int& it) {
+    enew = pack_block(raw, real, newer);
+    if (blk + DEPTH <= f.lastblk) {
+        real = load_block(f, raw, blk + DEPTH);
+        prefetch_block(f, blk + DEPTH + PF_DIST);
+    }
+    if ((unsigned)blk % 26u != 0u) {
+        publish(f, older, eold, newer, enew, it);
+        ++it;
+    }
 }
 
 // Offset of L[i] within one filter.
@@ -313,8 +435,8 @@ __device__ __forceinline__ void bulk_out(unsigned long long gout, unsigned rowad
 }
 
 extern "C" __global__ void __launch_bounds__(512, 1)
-conv_flat(const float* __restrict__ x, const float* __restrict__ weight,
-          const float* __restrict__ bias, float* __restrict__ out) {
+conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
+            const float* __restrict__ bias, float* __restrict__ out) {
     extern __shared__ __align__(128) unsigned char smem[];
     const unsigned sbase = (unsigned)__cvta_generic_to_shared(smem);
     const int tid = threadIdx.x;
@@ -355,59 +477,65 @@ conv_flat(const float* __restrict__ x, const float* __restrict__ weight,
 
     if (wg == 3) {
         // ================= producer =================
-        float4 va[12], vb[12];  // positions t - 1 and t + 127 of the tile
+        Feed f;
+        f.gx = (unsigned long long)__cvta_generic_to_global(x);
+        unsigned long long ldpolicy = 0;
+#if LD_HINT
+        asm volatile("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(ldpolicy));
+#endif
+        f.policy = ldpolicy;
+        f.smem = smem;
+        f.sbase = sbase;
+        f.t = t;
+        f.warp = warp;
+        f.lane = lane;
+        f.lastblk = stop + (int)((unsigned)(stop - 1) / 25u);
+        int blk = start + (int)((unsigned)start / 25u);
+
+        unsigned wa[24], wb[24];  // the two packed blocks, which swap roles at each step
+        int ea, eb;
+
+        // ---- the first tile: both of its blocks fly at once ----
         {
-            int img, jt;
-            tile_at(start, img, jt);
-            load_pos(va, x, img, 128 * jt + t - 1);
-            load_pos(vb, x, img, 128 * jt + t + 127);
-        }
+            float4 v0[12], v1[12];
+            const unsigned real0 = load_block(f, v0, blk);
+            const unsigned real1 = load_block(f, v1, blk + 1);
 #if PF_DIST > 0
-#pragma unroll 1
-        for (int i = 1; i <= PF_DIST; ++i)
-            prefetch_tile(x, start + i, stop, lane == 0 && warp < 3, warp);
-#endif
-
-#pragma unroll 1
-        for (int it = 0;; ++it) {
-            const int c = it & 1;
-            const float m = fmaxf(pos_max(va), pos_max(vb));
-            const unsigned mb = __reduce_max_sync(0xffffffffu, __float_as_uint(m));
-            unsigned* red = reinterpret_cast<unsigned*>(smem + kRedOff) + 4 * c;
-            if (lane == 0) red[warp] = mb;
-            producer_sync();
-            const unsigned top = max(max(red[0], red[1]), max(red[2], red[3]));
-            float sx, invx;
-            scales_of(top, sx, invx);
-
-            // The first wait on each empty barrier passes at once.
-            bar_wait(emptybar + 8 * c, (unsigned)(((it >> 1) & 1) ^ 1));
-
-            // Position -1 wraps to slot 255, which is never read.
-            uint4* abuf = reinterpret_cast<uint4*>(smem + kAOff + c * kABytes);
-            put_pos(va, abuf + ((t + 255) & 255), abuf + t, sx);
-            put_pos(vb, abuf + t + 127, abuf + t + 128, sx);
-            if (t == 0) invs[c] = invx;
-            fence_async();
-            bar_arrive(fullbar + 8 * c);
-
-            const int tile = start + it + 1;
-            if (tile >= stop) break;
-#if W_FIRST
-            if (it == 0) bar_wait(wbar, 0);  // leave the path from L2 to the weights
-#endif
-            int img, jt;
-            tile_at(tile, img, jt);
-            if (jt == 0) {
-                load_pos(va, x, img, t - 1);
-            } else {
 #pragma unroll
-                for (int u = 0; u < 12; ++u) va[u] = vb[u];
-            }
-            load_pos(vb, x, img, 128 * jt + t + 127);
-#if PF_DIST > 0
-            prefetch_tile(x, tile + PF_DIST, stop, lane == 0 && warp < 3, warp);
+            for (int i = 0; i < PF_DIST; ++i) prefetch_block(f, blk + 2 + i);
 #endif
+            ea = pack_block(v0, real0, wa);
+            eb = pack_block(v1, real1, wb);
+        }
+        publish(f, wa, ea, wb, eb, 0);
+        int it = 1;
+        blk += 2;
+#if W_FIRST
+        bar_wait(wbar, 0);  // leave the path from L2 to the weights
+#endif
+
+        float4 va[12];
+        unsigned reala = load_block(f, va, min(blk, f.lastblk));
+        prefetch_block(f, blk + PF_DIST);
+#if DEPTH == 2
+        __syncwarp();
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 184;" ::: "memory");
+        float4 vb[12];
+        unsigned realb = load_block(f, vb, min(blk + 1, f.lastblk));
+        prefetch_block(f, blk + 1 + PF_DIST);
+#endif
+
+#pragma unroll 1
+        while (blk <= f.lastblk) {
+            feed_step(f, va, reala, wb, eb, wa, ea, blk, it);
+            ++blk;
+            if (blk > f.lastblk) break;
+#if DEPTH == 2
+            feed_step(f, vb, realb, wa, ea, wb, eb, blk, it);
+#else
+            feed_step(f, va, reala, wa, ea, wb, eb, blk, it);
+#endif
+            ++blk;
         }
     } else {
         // ---- weights: rescale and repack as float16; a thread makes word q of 48 chunks ----
@@ -459,8 +587,8 @@ conv_flat(const float* __restrict__ x, const float* __restrict__ weight,
             float m = fmaxf(m0, m1);
             m = fmaxf(m, __shfl_xor_sync(0xffffffffu, m, 1));
             m = fmaxf(m, __shfl_xor_sync(0xffffffffu, m, 2));
-            float sw, invw;
-            scales_of(__float_as_uint(m), sw, invw);
+            const int ew = exponent_of(__float_as_uint(m));
+            const float sw = scale_of(ew), invw = inverse_of(ew);
 
             weights_sync();  // the raw weights are all in registers
 
@@ -474,6 +602,9 @@ conv_flat(const float* __restrict__ x, const float* __restrict__ weight,
 
         if (wg == 2) {
             // ================= store warps: one channel for each lane =================
+#if DEPTH == 2
+            asm volatile("setmaxnreg.dec.sync.aligned.u32 40;" ::: "memory");
+#endif
             if (warp < 3) {
                 const float* myrow = reinterpret_cast<const float*>(smem + kRingOff) + t * 256;
                 const unsigned rowaddr = sbase + kRingOff + t * 1024;
@@ -533,6 +664,9 @@ conv_flat(const float* __restrict__ x, const float* __restrict__ weight,
             }
         } else {
             // ================= consumers =================
+#if DEPTH == 2
+            asm volatile("setmaxnreg.inc.sync.aligned.u32 144;" ::: "memory");
+#endif
             const unsigned aaddr = sbase + kAOff + wg * kABytes;
             const unsigned adesc = (aaddr >> 4) & 0x3FFFu;
             const unsigned bdesc = ((sbase >> 4) & 0x3FFFu) | (96u << 16);  // LBO = 1536 bytes
@@ -552,6 +686,7 @@ conv_flat(const float* __restrict__ x, const float* __restrict__ weight,
                     d1[i] = 0.0f;
                 }
                 bar_wait(fullbar + 8 * wg, parity);
+                fence_async();  // the producer's stores, acquired above, become visible to wgmma
                 const float invx = invs[wg];
                 if (jt != 24) {
                     tile_mma<true>(d0, d1, adesc, bdesc);

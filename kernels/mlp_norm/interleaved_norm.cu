@@ -1,28 +1,24 @@
 // Both layers run on wgmma from TMA tiles, and the hidden layer never leaves registers. A tile's
 // LayerNorm is cut into slices that run between the next tile's products, so that the tensor cores
-// do not wait for it.
-// Candidate 15 of the example search mlp_norm-mailbox.
+// do not wait for it. Each 64 hidden values are activated under the product of the 64 before.
+// Candidate 24 of the example search mlp_norm-mailbox.
 /* plan
 arch = "sm_90a"
 requires = [
-  "x.shape[1] == 128",
-  "x.shape[0] % 128 == 0",
-  "self.up.weight.shape[0] == 512",
-  "self.down.weight.shape[0] == 128",
-  "SIGNAL_AT >= 3",
-  "PARK_MODE == 0 or PARK_STEP == 2",
+  "x.dim() == 2 and x.shape[1] == 128 and x.shape[0] % 128 == 0",
+  "self.up.weight.shape[0] == 512 and self.down.weight.shape[0] == 128",
+  "self.up.bias.numel() == 512 and self.down.bias.numel() == 128",
+  "self.ln.weight.numel() == 128 and self.ln.bias.numel() == 128",
 ]
 
 [tune]
-PARK_MODE = [0, 1, 2]
-SIGNAL_AT = [6, 7, 4, 8]
-SLOTS = [14, 11, 8]
-PARK_STEP = [2, 1]
+DRAIN = [0, 1]
+LN_AT = [0, 1, 2]
+LAG = [1, 0, 2]
 GRID_CAP = [132, 128]
 
 [define]
 NUM_TILES = "x.shape[0] // 128"
-NSLOT = "min(SLOTS, 8 + SIGNAL_AT)"
 
 [tensor_map]
 x_map = { tensor = "x", box = [64, 64], swizzle = 128 }
@@ -30,26 +26,14 @@ w1_map = { tensor = "self.up.weight", box = [128, 64], swizzle = 128 }
 w2_map = { tensor = "self.down.weight", shape = [4, 4, 4, 2, 512], strides = [16384, 1024, 4096, 512, 1], box = [4, 4, 4, 2, 64], swizzle = 128 }
 
 [[launch]]
-kernel = "mlp_norm_sliced"
+kernel = "mlp_norm_overlap"
 grid = ["min(min(SM_COUNT, GRID_CAP), NUM_TILES)"]
 block = [256]
 shared = "231552"
 args = ["x_map", "w1_map", "w2_map", "self.up.bias", "self.down.bias", "self.ln.weight", "self.ln.bias", "out", "self.ln.eps"]
 */
 #include <cuda_fp16.h>
-#if __has_include(<cuda.h>)
 #include <cuda.h>
-#else
-// Qualified lookup prefers a global declaration of the type, if there is one.
-namespace tma_fallback {
-struct alignas(64) CUtensorMap_st {
-    unsigned long long opaque[16];
-};
-typedef CUtensorMap_st CUtensorMap;
-}
-using namespace tma_fallback;
-#define CUtensorMap ::CUtensorMap
-#endif
 
 typedef unsigned int u32;
 #define DEV static __device__ __forceinline__
@@ -68,7 +52,8 @@ constexpr u32 OFF_FULL1 = OFF_INIT + 32;
 constexpr u32 OFF_FULL2 = OFF_INIT + 40;
 constexpr u32 OFF_EMPTY1 = OFF_INIT + 48;
 constexpr u32 OFF_EMPTY2 = OFF_INIT + 56;
-constexpr u32 OFF_XFULL = OFF_INIT + 64;  // two mbarriers
+constexpr u32 OFF_XFULL = OFF_INIT + 64;   // two mbarriers
+constexpr u32 OFF_XEMPTY = OFF_INIT + 80;  // two mbarriers
 
 // Low words of the wgmma descriptors.
 constexpr u32 DW1 = ((SMEM_START + OFF_W1) >> 4) | 0x10000u;
@@ -94,9 +79,8 @@ DEV void mb_wait(u32 a, u32 parity) {
                      : "=r"(ok) : "r"(a), "r"(parity) : "memory");
     } while (!ok);
 }
-DEV void nb_sync(int id) { asm volatile("bar.sync %0, 256;" ::"r"(id) : "memory"); }
-DEV void nb_arrive(int id) { asm volatile("bar.arrive %0, 256;" ::"r"(id) : "memory"); }
-DEV void group_sync(int id) { asm volatile("bar.sync %0, 128;" ::"r"(id) : "memory"); }
+DEV void start_sync() { asm volatile("bar.sync 1, 256;" ::: "memory"); }
+DEV void start_arrive() { asm volatile("bar.arrive 1, 256;" ::: "memory"); }
 
 DEV bool elect_one() {
     u32 r;
@@ -135,19 +119,20 @@ DEV void load_x(u32 dst, const void* map, u32 bar, int row) {
 
 DEV void wg_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEV void wg_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-DEV void wg_wait() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
+DEV void wg_wait0() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
 DEV void wg_wait1() { asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory"); }
 
-DEV void pin_f(float (&d)[64]) {
+template <int N>
+DEV void pin_f(float (&d)[N]) {
 #pragma unroll
-    for (int i = 0; i < 64; ++i) asm volatile("" : "+f"(d[i])::"memory");
+    for (int i = 0; i < N; ++i) asm volatile("" : "+f"(d[i])::"memory");
 }
-DEV void pin_u(u32 (&a)[32]) {
+template <int N>
+DEV void pin_u(u32 (&a)[N]) {
 #pragma unroll
-    for (int i = 0; i < 32; ++i) asm volatile("" : "+r"(a[i])::"memory");
+    for (int i = 0; i < N; ++i) asm volatile("" : "+r"(a[i])::"memory");
 }
 DEV void pin_pair(float& a, float& b) { asm volatile("" : "+f"(a), "+f"(b)::"memory"); }
-DEV void pin_words(u32& a, u32& b) { asm volatile("" : "+r"(a), "+r"(b)::"memory"); }
 
 #define ACC8(b) "+f"(d[b]), "+f"(d[b + 1]), "+f"(d[b + 2]), "+f"(d[b + 3]), \
                 "+f"(d[b + 4]), "+f"(d[b + 5]), "+f"(d[b + 6]), "+f"(d[b + 7])
@@ -171,14 +156,45 @@ DEV void mma128(float (&d)[64], u32 a0, u32 a1, u32 a2, u32 a3, u32 lo, int accu
         : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(desc), "r"(accumulate)
         : "memory");
 }
-
-DEV u32 kstep(int k) { return (u32)((k >> 2) * 1024 + (k & 3) * 2); }
-
-DEV uint2 lds_u2(u32 a) {
-    uint2 v;
-    asm volatile("ld.shared.v2.u32 {%0, %1}, [%2];" : "=r"(v.x), "=r"(v.y) : "r"(a) : "memory");
-    return v;
+DEV void mma64(float (&d)[32], u32 a0, u32 a1, u32 a2, u32 a3, u32 lo, int accumulate) {
+    const unsigned long long desc = 0x4000004000000000ull | (unsigned long long)lo;
+    asm volatile(
+        "{\n.reg .pred p;\nsetp.ne.b32 p, %37, 0;\n"
+        "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 "
+        "{%0, %1, %2, %3, %4, %5, %6, %7, "
+        "%8, %9, %10, %11, %12, %13, %14, %15, "
+        "%16, %17, %18, %19, %20, %21, %22, %23, "
+        "%24, %25, %26, %27, %28, %29, %30, %31}, "
+        "{%32, %33, %34, %35}, %36, p, 1, 1, 0;\n}\n"
+        : ACC8(0), ACC8(8), ACC8(16), ACC8(24)
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(desc), "r"(accumulate)
+        : "memory");
 }
+
+// h = x * W1 sub-chunk SUB, as one group. Sub-chunks 0, 1, 6 and 7 are in slot 0.
+template <int SUB>
+DEV void gemm1(float (&h)[32], u32 (&xa)[32]) {
+    constexpr u32 base = DW1 + (u32)((SUB >> 1) % 3) * DU + (u32)(SUB & 1) * 512u;
+    wg_fence();
+#pragma unroll
+    for (int k = 0; k < 8; ++k)
+        mma64(h, xa[4 * k], xa[4 * k + 1], xa[4 * k + 2], xa[4 * k + 3],
+              base + (u32)((k >> 2) * 1024 + (k & 3) * 2), k == 0 ? 0 : 1);
+    wg_commit();
+}
+
+// o (+)= p * W2 sub-chunk SUB, as one group.
+template <int SUB>
+DEV void gemm2(float (&o)[64], u32 (&p)[16]) {
+    constexpr u32 base = DW2 + (u32)((SUB >> 1) % 3) * DU + (u32)(SUB & 1) * 1024u;
+    wg_fence();
+#pragma unroll
+    for (int k = 0; k < 4; ++k)
+        mma128(o, p[4 * k], p[4 * k + 1], p[4 * k + 2], p[4 * k + 3], base + (u32)(2 * k),
+               (SUB == 0 && k == 0) ? 0 : 1);
+    wg_commit();
+}
+
 DEV uint4 lds_u4(u32 a) {
     uint4 v;
     asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
@@ -202,12 +218,6 @@ DEV u32 pack2(float lo, float hi) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(r) : "f"(hi), "f"(lo));
     return r;
 }
-DEV float2 unpack2(u32 v) {
-    float2 r;
-    asm volatile("{\n.reg .b16 l, h;\nmov.b32 {l, h}, %2;\ncvt.f32.f16 %0, l;\ncvt.f32.f16 %1, h;\n}\n"
-                 : "=f"(r.x), "=f"(r.y) : "r"(v));
-    return r;
-}
 DEV u32 bias_relu(u32 v, u32 b) {
     u32 r;
     asm("fma.rn.relu.f16x2 %0, %1, %2, %3;" : "=r"(r) : "r"(v), "r"(0x3C003C00u), "r"(b));
@@ -218,28 +228,18 @@ DEV u32 fma_h2(u32 v, u32 g, u32 b) {
     asm volatile("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(r) : "r"(v), "r"(g), "r"(b));
     return r;
 }
-DEV u32 sub_h2(u32 a, u32 b) {
-    u32 r;
-    asm volatile("sub.f16x2 %0, %1, %2;" : "=r"(r) : "r"(a), "r"(b));
-    return r;
-}
 DEV float rsqrt_now(float a) {
     float r;
     asm volatile("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(a));
     return r;
 }
 
-DEV void activate(u32 (&p)[32], const float (&h)[64], u32 bias) {
+DEV void activate(u32 (&p)[16], const float (&h)[32], const uint4 ba, const uint4 bb) {
+    const u32 bw[8] = {ba.x, ba.y, ba.z, ba.w, bb.x, bb.y, bb.z, bb.w};
 #pragma unroll
-    for (int g = 0; g < 4; ++g) {
-        const uint4 bv = lds_u4(bias + 64 * g);
-        const u32 bw[4] = {bv.x, bv.y, bv.z, bv.w};
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            const int j = 4 * g + i;
-            p[2 * j + 0] = bias_relu(pack2(h[4 * j + 0], h[4 * j + 1]), bw[i]);
-            p[2 * j + 1] = bias_relu(pack2(h[4 * j + 2], h[4 * j + 3]), bw[i]);
-        }
+    for (int j = 0; j < 8; ++j) {
+        p[2 * j + 0] = bias_relu(pack2(h[4 * j + 0], h[4 * j + 1]), bw[j]);
+        p[2 * j + 1] = bias_relu(pack2(h[4 * j + 2], h[4 * j + 3]), bw[j]);
     }
     pin_u(p);
 }
@@ -254,23 +254,12 @@ DEV void read_x(u32 (&xa)[32], u32 addr) {
 }
 
 // ---------------- LayerNorm of the parked tile, in slices ----------------
-// y[8g + i] is the thread's upper row and y[8g + 4 + i] its lower; together they are pair 4g + i.
+// y[4j], y[4j + 1] are the thread's upper row and y[4j + 2], y[4j + 3] its lower.
 
 struct NormState {
-    float m0, m1;  // partial sums, then means, then -mean / deviation
+    float m0, m1;  // row sums
     float v0, v1;  // centred squares, then reciprocal deviations
     float t0, t1;  // shuffles in flight, or a second pair of accumulators
-    u32 c0, c1;    // the means as half2
-    uint2 gb[2];   // gamma and beta, loaded two pairs ahead
-};
-
-// How many of COUNT items, spread over slots [FROM, NSLOT), come before slot AT.
-template <int AT, int FROM, int COUNT>
-struct Before {
-    static constexpr int value =
-        AT <= FROM ? 0
-                   : (AT >= (NSLOT) ? COUNT
-                                    : ((AT - FROM) * COUNT + (NSLOT) - FROM - 1) / ((NSLOT) - FROM));
 };
 
 DEV void send_pair(NormState& st, float a, float b, int mask) {
@@ -282,270 +271,162 @@ DEV void receive_pair(NormState& st, float& a, float& b) {
     a += st.t0;
     b += st.t1;
 }
-DEV uint2 load_gb(u32 qa, int j) { return lds_u2(qa + OFF_GB + (j >> 1) * 64 + (j & 1) * 8); }
 
-template <int J, int END>
-DEV void square_pairs(const u32 (&y)[32], NormState& st) {
-    if constexpr (J < END) {
-        constexpr int at = 8 * (J >> 2) + (J & 3);
-        const float2 a = unpack2(sub_h2(y[at], st.c0));
-        const float2 b = unpack2(sub_h2(y[at + 4], st.c1));
-        if constexpr (J == 0) {
-            st.v0 = a.x * a.x;
-            st.t0 = a.y * a.y;
-            st.v1 = b.x * b.x;
-            st.t1 = b.y * b.y;
+// Centres eight column pairs in place and accumulates their squares.
+template <int FROM>
+DEV void centre_half(float (&y)[64], NormState& st) {
+    pin_pair(st.m0, st.m1);
+#pragma unroll
+    for (int j = FROM; j < FROM + 8; ++j) {
+        const float a = fmaf(st.m0, -1.0f / 128.0f, y[4 * j + 0]);
+        const float b = fmaf(st.m0, -1.0f / 128.0f, y[4 * j + 1]);
+        const float c = fmaf(st.m1, -1.0f / 128.0f, y[4 * j + 2]);
+        const float d = fmaf(st.m1, -1.0f / 128.0f, y[4 * j + 3]);
+        y[4 * j + 0] = a;
+        y[4 * j + 1] = b;
+        y[4 * j + 2] = c;
+        y[4 * j + 3] = d;
+        if (j == 0) {
+            st.v0 = a * a;
+            st.t0 = b * b;
+            st.v1 = c * c;
+            st.t1 = d * d;
         } else {
-            st.v0 = fmaf(a.x, a.x, st.v0);
-            st.t0 = fmaf(a.y, a.y, st.t0);
-            st.v1 = fmaf(b.x, b.x, st.v1);
-            st.t1 = fmaf(b.y, b.y, st.t1);
+            st.v0 = fmaf(a, a, st.v0);
+            st.t0 = fmaf(b, b, st.t0);
+            st.v1 = fmaf(c, c, st.v1);
+            st.t1 = fmaf(d, d, st.t1);
         }
-        if constexpr (J == 15) {
-            st.v0 += st.t0;
-            st.v1 += st.t1;
-        } else {
-            pin_pair(st.t0, st.t1);
-        }
-        pin_pair(st.v0, st.v1);
-        square_pairs<J + 1, END>(y, st);
     }
+    pin_pair(st.v0, st.v1);
+    pin_pair(st.t0, st.t1);
 }
 
-// Normalises pairs in place, and stores each group of four when it is complete.
-template <int J, int END>
-DEV void emit_pairs(u32 (&y)[32], NormState& st, u32 qa, __half* op, int on) {
-    if constexpr (J < END) {
-        constexpr int g = J >> 2;
-        constexpr int at = 8 * g + (J & 3);
-        const uint2 w = st.gb[J & 1];
-        const float2 a = unpack2(y[at]);
-        y[at] = fma_h2(pack2(fmaf(a.x, st.v0, st.m0), fmaf(a.y, st.v0, st.m0)), w.x, w.y);
-        const float2 b = unpack2(y[at + 4]);
-        y[at + 4] = fma_h2(pack2(fmaf(b.x, st.v1, st.m1), fmaf(b.y, st.v1, st.m1)), w.x, w.y);
-        if constexpr ((J & 7) < 6) st.gb[J & 1] = load_gb(qa, J + 2);
-        if constexpr ((J & 3) == 3) {
-            store_if(op + 32 * g, y[8 * g], y[8 * g + 1], y[8 * g + 2], y[8 * g + 3], on);
-            store_if(op + 1024 + 32 * g, y[8 * g + 4], y[8 * g + 5], y[8 * g + 6], y[8 * g + 7], on);
+// The main part of step S's LayerNorm work.
+template <int S>
+DEV void norm_main(float (&y)[64], NormState& st, u32 qa, __half* op, int on, float eps) {
+    if constexpr (S == 1) {
+        pin_pair(y[0], y[1]);
+        pin_pair(y[2], y[3]);
+        float a = y[0], b = y[1], c = y[2], d = y[3];
+#pragma unroll
+        for (int j = 1; j < 16; ++j) {
+            a += y[4 * j + 0];
+            b += y[4 * j + 1];
+            c += y[4 * j + 2];
+            d += y[4 * j + 3];
         }
-        emit_pairs<J + 1, END>(y, st, qa, op, on);
-    }
-}
-
-// The work that follows wgmma number AT of turn TURN.
-template <int TURN, int AT>
-DEV void norm_slice(u32 (&y)[32], NormState& st, u32 qa, __half* op, int on, float eps) {
-    if constexpr (TURN == 1) {
-        if constexpr (AT == 0) send_pair(st, st.m0, st.m1, 1);
-        if constexpr (AT == 1) {
-            receive_pair(st, st.m0, st.m1);
-            send_pair(st, st.m0, st.m1, 2);
-        }
-        if constexpr (AT == 2) {
-            receive_pair(st, st.m0, st.m1);
-            st.m0 *= (1.0f / 128.0f);
-            st.m1 *= (1.0f / 128.0f);
-            st.c0 = pack2(st.m0, st.m0);
-            st.c1 = pack2(st.m1, st.m1);
-            pin_words(st.c0, st.c1);
-        }
-        constexpr int lo = Before<AT, 3, 16>::value;
-        constexpr int hi = Before<AT + 1, 3, 16>::value;
-        square_pairs<lo, hi>(y, st);
-    } else if constexpr (TURN == 2) {
-        if constexpr (AT == 0) send_pair(st, st.v0, st.v1, 1);
-        if constexpr (AT == 1) {
-            receive_pair(st, st.v0, st.v1);
-            send_pair(st, st.v0, st.v1, 2);
-        }
-        if constexpr (AT == 2) {
+        st.m0 = a + b;
+        st.m1 = c + d;
+        send_pair(st, st.m0, st.m1, 1);
+    } else if constexpr (S == 2) {
+        receive_pair(st, st.m0, st.m1);
+        centre_half<0>(y, st);
+    } else if constexpr (S == 3) {
+        centre_half<8>(y, st);
+        st.v0 += st.t0;
+        st.v1 += st.t1;
+        send_pair(st, st.v0, st.v1, 1);
+    } else {
+        constexpr int g = S - 4;
+        const uint4 wa = lds_u4(qa + OFF_GB + 128 * g);
+        const uint4 wb = lds_u4(qa + OFF_GB + 128 * g + 64);
+        if constexpr (S == 4) {
             receive_pair(st, st.v0, st.v1);
             st.v0 = rsqrt_now(fmaf(st.v0, 1.0f / 128.0f, eps));
             st.v1 = rsqrt_now(fmaf(st.v1, 1.0f / 128.0f, eps));
-            st.gb[0] = load_gb(qa, 0);
-            st.gb[1] = load_gb(qa, 1);
         }
-        if constexpr (AT == 3) {
-            pin_pair(st.v0, st.v1);
-            st.m0 = -st.m0 * st.v0;
-            st.m1 = -st.m1 * st.v1;
-            pin_pair(st.m0, st.m1);
-        }
-        constexpr int lo = Before<AT, 4, 8>::value;
-        constexpr int hi = Before<AT + 1, 4, 8>::value;
-        emit_pairs<lo, hi>(y, st, qa, op, on);
-    } else {
-        if constexpr (AT == 0) {
-            st.gb[0] = load_gb(qa, 8);
-            st.gb[1] = load_gb(qa, 9);
-        }
-        constexpr int lo = 8 + Before<AT, 2, 8>::value;
-        constexpr int hi = 8 + Before<AT + 1, 2, 8>::value;
-        emit_pairs<lo, hi>(y, st, qa, op, on);
-    }
-}
-
-// All of a turn's slices, without wgmmas, for the last tile.
-template <int TURN, int AT>
-DEV void drain_slices(u32 (&y)[32], NormState& st, u32 qa, __half* op, float eps) {
-    if constexpr (AT < 16) {
-        norm_slice<TURN, AT>(y, st, qa, op, 1, eps);
-        drain_slices<TURN, AT + 1>(y, st, qa, op, eps);
-    }
-}
-
-// Add b2, take the thread's row sums and pack: eight slices. bias[0..3] are loaded beforehand.
-template <int J, int END>
-DEV void park_slices(u32 (&y)[32], const float (&o)[64], float4 (&bias)[4], float (&s)[4], u32 qa) {
-    if constexpr (J < END) {
-        const float4 b = bias[J & 3];
+        pin_pair(st.v0, st.v1);
+        const u32 gam[4] = {wa.x, wa.z, wb.x, wb.z};
+        const u32 bet[4] = {wa.y, wa.w, wb.y, wb.w};
+        u32 up[4], dn[4];
 #pragma unroll
-        for (int u = 0; u < 2; ++u) {
-            const int g = J >> 1;
-            const int i = 2 * (J & 1) + u;
-            const int j = 16 * g + 4 * i;
-            const float bx = u ? b.z : b.x;
-            const float by = u ? b.w : b.y;
-            const float a0 = o[j + 0] + bx, a1 = o[j + 1] + by;
-            const float a2 = o[j + 2] + bx, a3 = o[j + 3] + by;
-            if (j == 0) {
-                s[0] = a0;
-                s[1] = a1;
-                s[2] = a2;
-                s[3] = a3;
-            } else {
-                s[0] += a0;
-                s[1] += a1;
-                s[2] += a2;
-                s[3] += a3;
-            }
-            y[8 * g + i] = pack2(a0, a1);
-            y[8 * g + 4 + i] = pack2(a2, a3);
-            pin_words(y[8 * g + i], y[8 * g + 4 + i]);
+        for (int i = 0; i < 4; ++i) {
+            const int at = 16 * g + 4 * i;
+            up[i] = fma_h2(pack2(y[at + 0] * st.v0, y[at + 1] * st.v0), gam[i], bet[i]);
+            dn[i] = fma_h2(pack2(y[at + 2] * st.v1, y[at + 3] * st.v1), gam[i], bet[i]);
         }
-        pin_pair(s[0], s[1]);
-        pin_pair(s[2], s[3]);
-        if constexpr (J < 4) bias[J & 3] = lds_f4(qa + OFF_B2 + 64 * (J + 4));
-        // Keeps the next slice's additions behind whatever is issued before this point.
-        if constexpr (J < 7) {
-            pin_pair(bias[(J + 1) & 3].x, bias[(J + 1) & 3].y);
-            pin_pair(bias[(J + 1) & 3].z, bias[(J + 1) & 3].w);
-        }
-        park_slices<J + 1, END>(y, o, bias, s, qa);
+        store_if(op + 32 * g, up[0], up[1], up[2], up[3], on);
+        store_if(op + 1024 + 32 * g, dn[0], dn[1], dn[2], dn[3], on);
     }
 }
 
-// ---------------- turns on the tensor cores ----------------
-
-template <int TURN, int AT>
-DEV void turn_steps(float (&o)[64], float (&h)[64], u32 (&p)[32], u32 (&xa)[32], u32 (&y)[32],
-                    NormState& st, u32 d2, u32 d1, int other, u32 qa, __half* op, int on, float eps) {
-    if constexpr (AT < 16) {
-        constexpr int k = AT & 7;
-        if constexpr (AT < 8) {
-            mma128(o, p[4 * k], p[4 * k + 1], p[4 * k + 2], p[4 * k + 3], d2 + kstep(k),
-                   (TURN == 1 && k == 0) ? 0 : 1);
-        } else {
-            if constexpr (k == SIGNAL_AT) nb_arrive(other);
-            mma128(h, xa[4 * k], xa[4 * k + 1], xa[4 * k + 2], xa[4 * k + 3], d1 + kstep(k),
-                   k == 0 ? 0 : 1);
-        }
-        norm_slice<TURN, AT>(y, st, qa, op, on, eps);
-        turn_steps<TURN, AT + 1>(o, h, p, xa, y, st, d2, d1, other, qa, op, on, eps);
+// The second shuffle of a row reduction, at the end of step S.
+template <int S>
+DEV void norm_tail(NormState& st) {
+    if constexpr (S == 1) {
+        receive_pair(st, st.m0, st.m1);
+        send_pair(st, st.m0, st.m1, 2);
+    } else if constexpr (S == 3) {
+        receive_pair(st, st.v0, st.v1);
+        send_pair(st, st.v0, st.v1, 2);
     }
 }
 
-// Turns 1 to 3: o (+)= p * W2 block, then h = x * next W1 block, with LayerNorm in between.
-template <int TURN>
-DEV void take_turn(float (&o)[64], float (&h)[64], u32 (&p)[32], u32 (&xa)[32], u32 (&y)[32],
-                   NormState& st, u32 d2, u32 d1, int mine, int other, u32 qa, __half* op, int on,
-                   float eps) {
-    pin_u(p);
-    pin_u(xa);
-    pin_f(o);
-    pin_f(h);
-    nb_sync(mine);
-    wg_fence();
-    turn_steps<TURN, 0>(o, h, p, xa, y, st, d2, d1, other, qa, op, on, eps);
-    wg_commit();
-    if (SIGNAL_AT >= 8) nb_arrive(other);
-    wg_wait();
-    pin_f(o);
-    pin_f(h);
-}
-
-// How many park slices are done by the time that h wgmma number AT is issued.
-template <int AT>
-struct Parked {
-    static constexpr int last = AT < (SIGNAL_AT) ? AT : (SIGNAL_AT);
-    static constexpr int raw = ((PARK_MODE) != 0 || last < 3) ? 0 : (last - 2) * (PARK_STEP);
-    static constexpr int value = raw < 8 ? raw : 8;
-};
-
-template <int AT>
-DEV void closing_steps(float (&o)[64], float (&h)[64], u32 (&xa)[32], u32 (&y)[32],
-                       float4 (&bias)[4], float (&s)[4], int other, u32 qa) {
-    if constexpr (AT < 8) {
-        if constexpr (PARK_MODE == 0 && AT == 3) {
-            wg_commit();
-            wg_wait1();  // o is complete; three h wgmmas may still be in flight
-            pin_f(o);
-            wg_fence();
-        }
-        constexpr int lo = Parked<AT - 1>::value;
-        constexpr int hi = Parked<AT>::value;
-        park_slices<lo, hi>(y, o, bias, s, qa);
-        if constexpr (AT == SIGNAL_AT) nb_arrive(other);
-        mma128(h, xa[4 * AT], xa[4 * AT + 1], xa[4 * AT + 2], xa[4 * AT + 3], DW1 + kstep(AT),
-               AT == 0 ? 0 : 1);
-        closing_steps<AT + 1>(o, h, xa, y, bias, s, other, qa);
-    }
-}
-
-// Turn 4: finish o, and park it while the next tile's first h is computed.
-DEV void closing_turn(float (&o)[64], float (&h)[64], u32 (&p)[32], u32 (&xa)[32], u32 (&y)[32],
-                      NormState& st, int mine, int other, u32 qa) {
-    float4 bias[4];
-    float s[4] = {0.0f, 0.0f, 0.0f, 0.0f};
-    pin_u(p);
-    pin_u(xa);
-    pin_f(o);
-    pin_f(h);
-    nb_sync(mine);
-    wg_fence();
+// y = o + b2.
+DEV void park(float (&y)[64], const float (&o)[64], float4 (&bias)[4], u32 qa) {
 #pragma unroll
-    for (int k = 0; k < 8; ++k) {
-        mma128(o, p[4 * k], p[4 * k + 1], p[4 * k + 2], p[4 * k + 3], DW2 + kstep(k), 1);
-        if (k >= 3 && k < 7) bias[(k + 1) & 3] = lds_f4(qa + OFF_B2 + 64 * ((k + 1) & 3));
+    for (int j = 0; j < 8; ++j) {
+        const float4 b = bias[j & 3];
+        y[8 * j + 0] = o[8 * j + 0] + b.x;
+        y[8 * j + 1] = o[8 * j + 1] + b.y;
+        y[8 * j + 2] = o[8 * j + 2] + b.x;
+        y[8 * j + 3] = o[8 * j + 3] + b.y;
+        y[8 * j + 4] = o[8 * j + 4] + b.z;
+        y[8 * j + 5] = o[8 * j + 5] + b.w;
+        y[8 * j + 6] = o[8 * j + 6] + b.z;
+        y[8 * j + 7] = o[8 * j + 7] + b.w;
+        if (j < 4) bias[j & 3] = lds_f4(qa + OFF_B2 + 64 * (j + 4));
     }
-    if (PARK_MODE != 2) wg_commit();
-    closing_steps<0>(o, h, xa, y, bias, s, other, qa);
-    wg_commit();
-    if (SIGNAL_AT >= 8) nb_arrive(other);
-    if (PARK_MODE == 1) {
-        wg_wait1();
+    pin_f(y);
+}
+
+// ---------------- steps 1 to 7 ----------------
+// GEMM1(S), GEMM2(S - 1) from p_old, then h is activated into p_new under that GEMM2.
+template <int S>
+DEV void run_step(float (&o)[64], float (&h)[32], u32 (&p_old)[16], u32 (&p_new)[16], u32 (&xa)[32],
+                  float (&y)[64], NormState& st, u32 bias, u32 sb, u32 qa, u32 xbar, u32 xsrc,
+                  u32 par, bool more, int lane, __half* op, int on, float eps) {
+    if constexpr (S == 1) pin_f(o);
+    pin_f(h);
+    gemm1<S>(h, xa);
+    if constexpr (LN_AT == 1) norm_main<S>(y, st, qa, op, on, eps);
+    if constexpr (S == 7) {
+        mb_wait(sb + OFF_FULL2, par);
+        __syncwarp();
+    }
+    gemm2<S - 1>(o, p_old);
+    if constexpr (LN_AT == 0) norm_main<S>(y, st, qa, op, on, eps);
+    const uint4 ba = lds_u4(bias);
+    const uint4 bb = lds_u4(bias + 64);
+    if constexpr (S == 7) {
+        if (more) mb_wait(xbar, par ^ 1u);
+        __syncwarp();
+    }
+    wg_wait1();  // GEMM1(S) and GEMM2(S - 2) are retired
+    pin_f(h);
+    if constexpr (S == 1) mb_arrive_lane0(sb + OFF_EMPTY1, lane);
+    if constexpr (S == 3) mb_arrive_lane0(sb + OFF_EMPTY2, lane);
+    if constexpr (S == 7) read_x(xa, xsrc);  // after the last tile this rereads old data, unused
+    activate(p_new, h, ba, bb);
+    if constexpr (LN_AT == 2) norm_main<S>(y, st, qa, op, on, eps);
+    norm_tail<S>(st);
+    if constexpr (DRAIN != 0) {
+        wg_wait0();
         pin_f(o);
     }
-    if (PARK_MODE == 2) {
-        wg_wait();
-        pin_f(o);
-    }
-    constexpr int done = Parked<7>::value;
-    park_slices<done, 8>(y, o, bias, s, qa);
-    st.m0 = s[0] + s[1];
-    st.m1 = s[2] + s[3];
-    pin_pair(st.m0, st.m1);
-    if (PARK_MODE != 2) wg_wait();
-    pin_f(h);
 }
+
+#define RUN_STEP(S, P_OLD, P_NEW, BIAS_AT) \
+    run_step<S>(o, h, P_OLD, P_NEW, xa, y, st, qa + OFF_B1 + (BIAS_AT), sb, qa, xbar, xsrc, par, more, lane, op, t, eps)
 
 extern "C" __global__ void __launch_bounds__(256, 1)
-mlp_norm_sliced(const __grid_constant__ CUtensorMap x_map,
-                const __grid_constant__ CUtensorMap w1_map,
-                const __grid_constant__ CUtensorMap w2_map,
-                const __half* __restrict__ b1, const __half* __restrict__ b2,
-                const __half* __restrict__ ln_w, const __half* __restrict__ ln_b,
-                __half* __restrict__ out, float eps) {
+mlp_norm_overlap(const __grid_constant__ CUtensorMap x_map,
+                 const __grid_constant__ CUtensorMap w1_map,
+                 const __grid_constant__ CUtensorMap w2_map,
+                 const __half* __restrict__ b1, const __half* __restrict__ b2,
+                 const __half* __restrict__ ln_w, const __half* __restrict__ ln_b,
+                 __half* __restrict__ out, float eps) {
     extern __shared__ __align__(1024) unsigned char smem[];
     const u32 sb = (u32)__cvta_generic_to_shared(smem);
     if ((sb & 0x3FFFFu) != SMEM_START) __trap();  // the constant descriptors rely on this
@@ -577,6 +458,8 @@ mlp_norm_sliced(const __grid_constant__ CUtensorMap x_map,
                 mb_init(sb + OFF_EMPTY2, 8);
                 mb_init(sb + OFF_XFULL, 1);
                 mb_init(sb + OFF_XFULL + 8, 1);
+                mb_init(sb + OFF_XEMPTY, 4);
+                mb_init(sb + OFF_XEMPTY + 8, 4);
                 asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
                 asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 
@@ -614,31 +497,27 @@ mlp_norm_sliced(const __grid_constant__ CUtensorMap x_map,
     }
     __syncwarp();
 
-    const int mine = 1 + wg, other = 2 - wg;
-    if (wg == 1) nb_arrive(1);  // warpgroup 0 takes the first turn
-
     const u32 xbuf = sb + OFF_X + wg * 16384;
     const u32 xbar = sb + OFF_XFULL + wg * 8;
+    const u32 xfree = xbar + (OFF_XEMPTY - OFF_XFULL);
     const u32 xsrc = xbuf + ((warp & 3) * 16 + (lane & 15)) * 128 + (((lane >> 4) ^ (lane & 7)) << 4);
     const u32 qa = sb + (lane & 3) * 16;
     // Points at the parked tile. Nothing is stored through it during the first tile.
     __half* op = out + ((long long)(bid - nblk) * 16384 + warp * 2048 + (lane >> 2) * 128 + (lane & 3) * 8);
 
-    float o[64], h[64];
-    u32 p[32], xa[32], y[32];
+    float o[64], y[64], h[32];
+    u32 p0[16], p1[16], xa[32];
 #pragma unroll
     for (int i = 0; i < 64; ++i) {
         o[i] = 0.0f;
-        h[i] = 0.0f;
+        y[i] = 0.0f;
     }
 #pragma unroll
-    for (int i = 0; i < 32; ++i) y[i] = 0u;
+    for (int i = 0; i < 32; ++i) h[i] = 0.0f;
     NormState st;
     st.m0 = st.m1 = st.v0 = st.v1 = st.t0 = st.t1 = 0.0f;
-    st.c0 = st.c1 = 0u;
-    st.gb[0] = make_uint2(0u, 0u);
-    st.gb[1] = make_uint2(0u, 0u);
 
+    // ---------------- step 0 of the first tile ----------------
     mb_wait(xbar, 0);
     __syncwarp();
     read_x(xa, xsrc);
@@ -646,28 +525,34 @@ mlp_norm_sliced(const __grid_constant__ CUtensorMap x_map,
     __syncwarp();
     pin_u(xa);
     pin_f(h);
-    wg_fence();
-#pragma unroll
-    for (int k = 0; k < 8; ++k)
-        mma128(h, xa[4 * k], xa[4 * k + 1], xa[4 * k + 2], xa[4 * k + 3], DW1 + kstep(k),
-               k == 0 ? 0 : 1);
-    wg_commit();
-    wg_wait();
+    gemm1<0>(h, xa);
+    wg_wait0();
     pin_f(h);
-    mb_arrive_lane0(sb + OFF_EMPTY1, lane);
-    group_sync(3 + wg);  // the whole warpgroup has read its first x
+    {
+        const uint4 ba = lds_u4(qa + OFF_B1);
+        const uint4 bb = lds_u4(qa + OFF_B1 + 64);
+        activate(p0, h, ba, bb);
+    }
+    mb_wait(sb + OFF_INIT + 8, 0);
+    __syncwarp();
+    if (LAG > 0 && wg == 1) start_sync();  // warpgroup 1 starts late
 
     int t = 0;
     int next = bid + nblk;
 #pragma unroll 1
     while (true) {
+        // Here no wgmma is in flight, and p0 holds sub-chunk 0.
         const u32 par = t & 1;
         const int ca = par ? 3 : 0;  // the chunk in slot 0 when the tile starts
         const int cb = 3 - ca;       // the chunk swapped in for its end
         const bool more = next < (int)(NUM_TILES);
 
-        // ---- turn 1, with the parked tile's mean and centred squares ----
-        activate(p, h, qa + OFF_B1 + ca * 256);
+        mb_arrive_lane0(xfree, lane);  // this warp's x is in registers
+        pin_u(p0);
+        pin_u(xa);
+
+        RUN_STEP(1, p0, p1, ca * 256 + 128);
+        if (LAG == 1 && t == 0 && wg == 0) start_arrive();
         if (warp == 4) {
             mb_wait(sb + OFF_EMPTY1, par);
             if (elect_one()) {
@@ -675,15 +560,19 @@ mlp_norm_sliced(const __grid_constant__ CUtensorMap x_map,
                 load_w1(sb + OFF_W1, &w1_map, sb + OFF_FULL1, (rot + cb) & 3);
             }
         } else if ((warp & 3) == 1 && more) {
+            mb_wait(xfree, par);
             if (elect_one()) load_x(xbuf, &x_map, xbar, next * 128 + wg * 64);
         }
-        if (t == 0) mb_wait(sb + OFF_INIT + 8, 0);
         __syncwarp();
-        take_turn<1>(o, h, p, xa, y, st, DW2, DW1 + DU, mine, other, qa, op, t, eps);
-        mb_arrive_lane0(sb + OFF_EMPTY2, lane);
 
-        // ---- turn 2, with the scale and the first 64 columns ----
-        activate(p, h, qa + OFF_B1 + 256);
+        RUN_STEP(2, p1, p0, 256);
+        if (t == 0) {
+            if (LAG == 2 && wg == 0) start_arrive();
+            mb_wait(sb + OFF_INIT + 16, 0);
+        }
+        __syncwarp();
+
+        RUN_STEP(3, p0, p1, 384);
         if (warp == 6) {
             mb_wait(sb + OFF_EMPTY2, par);
             if (elect_one()) {
@@ -691,58 +580,50 @@ mlp_norm_sliced(const __grid_constant__ CUtensorMap x_map,
                 load_w2(sb + OFF_W2, &w2_map, sb + OFF_FULL2, (rot + cb) & 3);
             }
         }
-        if (t == 0) mb_wait(sb + OFF_INIT + 16, 0);
         __syncwarp();
-        take_turn<2>(o, h, p, xa, y, st, DW2 + DU, DW1 + 2 * DU, mine, other, qa, op, t, eps);
 
-        // ---- turn 3, with the last 64 columns ----
-        activate(p, h, qa + OFF_B1 + 512);
+        RUN_STEP(4, p1, p0, 512);
         if (t == 0) mb_wait(sb + OFF_INIT + 24, 0);
+        __syncwarp();
+
+        RUN_STEP(5, p0, p1, 640);
         mb_wait(sb + OFF_FULL1, par);
         __syncwarp();
-        take_turn<3>(o, h, p, xa, y, st, DW2 + 2 * DU, DW1, mine, other, qa, op, t, eps);
 
-        // ---- turn 4, with the next x, parking this tile ----
-        if (more) mb_wait(xbar, par ^ 1u);
-        __syncwarp();
-        activate(p, h, qa + OFF_B1 + cb * 256);
-        read_x(xa, xsrc);  // after the last tile this rereads old data, which is unused
+        RUN_STEP(6, p1, p0, cb * 256);
+        RUN_STEP(7, p0, p1, cb * 256 + 128);
+
+        // ---- step 0 of the next tile: finish o, and park it under the first GEMM1 ----
+        pin_u(xa);
+        pin_f(h);
+        gemm2<7>(o, p1);
+        gemm1<0>(h, xa);
         op += (size_t)nblk * 16384;
-        mb_wait(sb + OFF_FULL2, par);
-        __syncwarp();
-        if (!more) break;
-        closing_turn(o, h, p, xa, y, st, mine, other, qa);
-        mb_arrive_lane0(sb + OFF_EMPTY1, lane);
+        float4 bias[4];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) bias[i] = lds_f4(qa + OFF_B2 + 64 * i);
+        wg_wait1();
+        pin_f(o);
+        park(y, o, bias, qa);
+        const uint4 ba = lds_u4(qa + OFF_B1 + cb * 256);
+        const uint4 bb = lds_u4(qa + OFF_B1 + cb * 256 + 64);
+        wg_wait0();
+        pin_f(h);
+        activate(p0, h, ba, bb);
 
+        if (!more) break;
         ++t;
         next += nblk;
     }
 
-    // ---------------- the last tile: half a turn, then drain ----------------
-    pin_u(p);
-    pin_f(o);
-    nb_sync(mine);
-    wg_fence();
-#pragma unroll
-    for (int k = 0; k < 8; ++k) {
-        if (k == 6) nb_arrive(other);
-        mma128(o, p[4 * k], p[4 * k + 1], p[4 * k + 2], p[4 * k + 3], DW2 + kstep(k), 1);
-    }
-    wg_commit();
-
-    {
-        float4 bias[4];
-        float s[4] = {0.0f, 0.0f, 0.0f, 0.0f};
-#pragma unroll
-        for (int i = 0; i < 4; ++i) bias[i] = lds_f4(qa + OFF_B2 + 64 * i);
-        wg_wait();
-        pin_f(o);
-        park_slices<0, 8>(y, o, bias, s, qa);
-        st.m0 = s[0] + s[1];
-        st.m1 = s[2] + s[3];
-        drain_slices<1, 0>(y, st, qa, op, eps);
-        drain_slices<2, 0>(y, st, qa, op, eps);
-        drain_slices<3, 0>(y, st, qa, op, eps);
-    }
-    if (wg == 0) nb_sync(1);  // absorb warpgroup 1's last signal
+    // ---------------- the last tile's LayerNorm ----------------
+    norm_main<1>(y, st, qa, op, 1, eps);
+    norm_tail<1>(st);
+    norm_main<2>(y, st, qa, op, 1, eps);
+    norm_main<3>(y, st, qa, op, 1, eps);
+    norm_tail<3>(st);
+    norm_main<4>(y, st, qa, op, 1, eps);
+    norm_main<5>(y, st, qa, op, 1, eps);
+    norm_main<6>(y, st, qa, op, 1, eps);
+    norm_main<7>(y, st, qa, op, 1, eps);
 }
