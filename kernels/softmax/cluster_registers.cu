@@ -1,14 +1,14 @@
 // A row is read once, into the registers of a cluster of blocks. Each warp writes its maximum and
 // sum into the shared memory of every block, so one cluster barrier is all that a row waits for.
-// The blocks are small, so that several rows are at different stages on each multiprocessor.
+// The smallest cluster that holds a row is best: larger ones leave some multiprocessors unused.
 /* plan
 arch = "sm_90a"
 requires = ["out.numel() == x.numel()", "COLS % 4 == 0", "HELD <= 32 and HELD * THREADS <= 8192"]
 
 [tune]
-CLUSTER = [8, 4, 2]
-THREADS = [256, 512, 128, 1024]
-STREAMING = [1, 0]
+CLUSTER = [2, 4, 8]
+THREADS = [1024, 512, 256, 128]
+STREAMING = [0, 1]
 
 [define]
 COLS = "x.shape[-1]"
