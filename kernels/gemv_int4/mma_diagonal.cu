@@ -12,8 +12,8 @@ requires = [
 ]
 
 [tune]
-BLOCKS_PER_SM = [2, 3, 4, 1]
-STAGES = [4, 2, 3, 6, 8]
+BLOCKS_PER_SM = [8, 4, 2, 6, 12]
+STAGES = [4, 2, 3, 6]
 EVICT_FIRST = [1, 0]
 
 [define]

@@ -1,6 +1,6 @@
 // One block a token, which is read once into registers; every load, the weight's too, is issued
-// before the first use. A few tokens are bound by latency and many by bandwidth, so each case has
-// its own size of block, and many may stream past the cache.
+// before the first use. A few tokens are bound by latency, and want wide blocks. Many want narrow
+// ones, of which more fit on the card at once.
 /* plan
 requires = [
   "x.numel() == residual.numel()",
@@ -9,10 +9,9 @@ requires = [
 ]
 
 [tune]
-THREADS_IF_FEW = [512, 256, 128]
-THREADS_IF_MANY = [256, 128, 512]
-STREAM_LOADS = [1, 0]
-STREAM_STORES = [0, 1]
+THREADS_IF_FEW = [256, 512, 128]
+THREADS_IF_MANY = [128, 256, 512]
+STREAMING = [0, 1]
 
 [define]
 WIDTH = "x.shape[-1]"
@@ -42,12 +41,7 @@ union Eight {
   __device__ Eight() : bits{} {}
 };
 
-__device__ uint4 load(const uint4* from) { return STREAM_LOADS ? __ldcs(from) : *from; }
-
-__device__ void store(uint4* to, uint4 bits) {
-  if (STREAM_STORES) __stcs(to, bits);
-  else *to = bits;
-}
+__device__ uint4 load(const uint4* from) { return STREAMING ? __ldcs(from) : *from; }
 
 __device__ float warp_sum(float v) {
   for (int d = 16; d; d /= 2) v += __shfl_xor_sync(~0u, v, d);
@@ -88,7 +82,7 @@ __global__ void __launch_bounds__(THREADS)
       const float2 v = __bfloat1622float2(held[i].pairs[p]);
       squares = {fmaf(v.x, v.x, squares.x), fmaf(v.y, v.y, squares.y)};
     }
-    if (in_row(i)) store(residual + first + i * THREADS, held[i].bits);
+    if (in_row(i)) residual[first + i * THREADS] = held[i].bits;
   }
   const float of_warp = warp_sum(squares.x + squares.y);
   if (threadIdx.x % 32 == 0) sums[threadIdx.x / 32] = of_warp;
@@ -106,6 +100,6 @@ __global__ void __launch_bounds__(THREADS)
       const float2 gain = __bfloat1622float2(gains[i].pairs[p]);
       held[i].pairs[p] = __floats2bfloat162_rn(v.x * scale * gain.x, v.y * scale * gain.y);
     }
-    if (in_row(i)) store(out + first + i * THREADS, held[i].bits);
+    if (in_row(i)) out[first + i * THREADS] = held[i].bits;
   }
 }
