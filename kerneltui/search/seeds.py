@@ -2,13 +2,16 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 from kerneltui.records.search import Candidate
 from kerneltui.store.session import Session
 
 # A slower kernel of another design may hold the last place while it is within this factor of
-# the best, and for this many rounds.
+# the best and this many places of it, and for this many rounds.
 _OUTSIDER_SLOWDOWN = 3.0
+_OUTSIDER_PLACES = 200
 _OUTSIDER_ROUNDS = 2
 _TECHNIQUES = re.compile(
     r"wgmma|tcgen05|mma\.sync|wmma::|cp\.async\.bulk|cp\.async|memcpy_async|__cluster_dims__"
@@ -18,15 +21,11 @@ _TECHNIQUES = re.compile(
 
 def choose_seeds(session: Session) -> list[Candidate]:
     """The fastest right kernels, one of them of another design if there is one, then the pinned."""
-    fastest: dict[str, Candidate] = {}
-    for candidate in session.ranking():
-        measurement = session.measurement(candidate.id)
-        if not (measurement and measurement.repeat):
-            fastest.setdefault(candidate.source, candidate)
-    ranked, room = list(fastest.values()), session.settings.seeds
-    seeds = ranked[:room]
-    if 1 < room < len(ranked):
-        seeds[-1] = _outsider(session, seeds[:-1], ranked[room - 1 :]) or seeds[-1]
+    ranked, room = _distinct(session), session.settings.seeds
+    seeds = list(islice(ranked, room))
+    if 1 < room == len(seeds):
+        rest = chain(seeds[-1:], islice(ranked, _OUTSIDER_PLACES))
+        seeds[-1] = _outsider(session, seeds[:-1], rest) or seeds[-1]
     pinned = [session.candidates[number] for number in session.steering.pinned]
     return seeds + [candidate for candidate in pinned if candidate not in seeds]
 
@@ -38,7 +37,19 @@ def slowdown(session: Session, candidate: Candidate) -> float:
     return timing.median_us / best.median_us if timing and best else float("inf")
 
 
-def _outsider(session: Session, chosen: list[Candidate], rest: list[Candidate]) -> Candidate | None:
+def _distinct(session: Session) -> Iterator[Candidate]:
+    """The ranking, with each source only at its best."""
+    seen: set[str] = set()
+    for candidate in session.ranking():
+        measurement = session.measurement(candidate.id)
+        if candidate.source not in seen and not (measurement and measurement.repeat):
+            seen.add(candidate.source)
+            yield candidate
+
+
+def _outsider(
+    session: Session, chosen: list[Candidate], rest: Iterable[Candidate]
+) -> Candidate | None:
     designs = {_design(session, candidate) for candidate in chosen}
     turns = Counter(seed for round in session.rounds.values() for seed in round.seeds)
     for candidate in rest:

@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from kerneltui.problem.source import bundled_names
+from kerneltui.records.comparison import compared
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import State, Usage
 from kerneltui.records.settings import Settings
@@ -67,7 +68,7 @@ def outcome_of(name: str, folder: Path) -> Outcome:
         setup, best = session.setup, session.best
         measurement = session.measurement(best.id) if best else None
         time_us = measurement.time_us if measurement else None
-        baselines = setup.baselines_us | measurement.baselines_us if setup and measurement else {}
+        baselines = compared(measurement, setup).baselines_us if measurement else {}
         return Outcome(
             name,
             session.status.state,

@@ -62,6 +62,7 @@ class Session:
         self._measurements: dict[int, list[Measurement]] = defaultdict(list)
         self._baseline_measurements: dict[tuple[int, str], Measurement] = {}  # by id and setup
         self._proposed: dict[int, Idea] = {}
+        self._timings: dict[str, dict[int, Timing]] = defaultdict(dict)  # by Setup.key
         self._champions: dict[str, tuple[int, Timing]] = {}  # by Setup.key
         self._watchers: list[Callable[[Record], None]] = []
         self.revision = 0  # grows with each record
@@ -166,10 +167,7 @@ class Session:
 
     def timing(self, candidate: int) -> Timing | None:
         """Its time if it can be ranked: `ok`, and measured under the current setup."""
-        measurement = self.measurement(candidate)
-        if measurement and self.setup and measurement.setup == self.setup.key:
-            return measurement.timing if measurement.verdict is Verdict.OK else None
-        return None
+        return self._timings[self.setup.key].get(candidate) if self.setup else None
 
     @property
     def current_round(self) -> int:
@@ -189,12 +187,9 @@ class Session:
 
     def ranking(self) -> list[Candidate]:
         """The best, and then every other candidate that can be ranked, fastest first."""
-        best = self.best
-        timed = [
-            (candidate is not best, timing.median_us, number)
-            for number, candidate in self.candidates.items()
-            if (timing := self.timing(number))
-        ]
+        best, timings = self.best, self._timings[self.setup.key] if self.setup else {}
+        first = best.id if best else None
+        timed = [(number != first, timing.median_us, number) for number, timing in timings.items()]
         return [self.candidates[number] for *_, number in sorted(timed)]
 
     def ties_with_best(self, candidate: int) -> bool:
@@ -254,7 +249,10 @@ class Session:
     def _take_judgement(self, judgement: Judgement) -> None:
         measurement = judgement.measurement
         self._measurements[judgement.candidate].append(measurement)
+        timings = self._timings[measurement.setup]
+        timings.pop(judgement.candidate, None)
         if measurement.verdict is Verdict.OK and measurement.timing:
+            timings[judgement.candidate] = measurement.timing
             champion = self._champions.get(measurement.setup)
             if champion is None or measurement.timing.beats(champion[1]):
                 self._champions[measurement.setup] = (judgement.candidate, measurement.timing)

@@ -7,7 +7,6 @@ import re
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from kerneltui.candidate.plan import parse_plan
 from kerneltui.records.base import digest
 from kerneltui.records.card import EMULATOR, Card
 from kerneltui.records.measurement import (
@@ -229,7 +228,7 @@ class StandInJudge:
         about = {"setup": self._setup.key, "device": card.label, "emulated": card.emulated}
         if verdict != "ok":
             return Measurement(verdict=verdict, reason=f"reason for {verdict} {time}", **about)
-        if parse_plan(source).tune:
+        if "[tune]" in source:
             time_us *= 64 / tuned.get("THREADS", 64) * {1: 1, 2: 0.8, 8: 2}[tuned.get("STEP", 1)]
         return Measurement(
             verdict=verdict,
