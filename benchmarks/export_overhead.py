@@ -10,6 +10,7 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
 from pathlib import Path
 
 import torch
@@ -60,7 +61,8 @@ def measure(package):
     with torch.device("cuda"):
         model = package.ModelNew(*package.reference.get_init_inputs())
         inputs = package.reference.get_inputs()
-    operands = package._gate.admit(model, inputs, {})
+    weights = (operand.name.removeprefix("self.") for operand in package.plan.PLAN.parameters)
+    operands = [*inputs, *(attrgetter(name)(model) for name in weights)]
     count = CALLS * BATCHES
     times = [host_us(model, [inputs] * count), host_us(package.op, [operands] * count)]
     if package.plan.PLAN.dynamic:

@@ -21,6 +21,7 @@ from kerneltui.export.verified import Verified
 from kerneltui.judge import bounds
 from kerneltui.judge.compiler import Compiled
 from kerneltui.records.base import digest
+from kerneltui.records.comparison import compared
 from kerneltui.records.measurement import Measurement, Precision, Trial
 from kerneltui.records.text import format_percent, format_time, printable
 
@@ -57,8 +58,7 @@ def package_files(contents: Contents) -> dict[str, bytes]:
         files[f"runtime/{path.name}"] = path.read_bytes()
     # torch.compile caches by the operator's name, so whatever could change its work goes in.
     identity = digest(*files.values(), repr(blueprint), verified.setup.key)
-    setup, measurement = verified.setup, verified.measurement
-    at_size = {each.size: each.baselines_us for each in setup.sizes}
+    measurement = compared(verified.measurement, verified.setup)
     names = {
         **vars(verified),
         "info": verified.setup.problem,
@@ -78,9 +78,7 @@ def package_files(contents: Contents) -> dict[str, bytes]:
         "caveats": list(caveats(contents)),
         "flags": shlex.join(_flags(verified)),
         "tolerance": _tolerance(verified),
-        "baselines_us": setup.baselines_us | measurement.baselines_us,
-        "graph_baselines_us": setup.graph_baselines_us | measurement.graph_baselines_us,
-        "sizes": [(r, at_size.get(r.size, {}) | r.baselines_us) for r in measurement.sizes],
+        "measurement": measurement,
     }
     templates = environment(_HERE / "templates")
     for template in templates.list_templates(extensions=["j2"]):

@@ -58,6 +58,9 @@ class PretendDriver:
     def cuDevicePrimaryCtxRetain(self, answer, device):
         answer._obj.value = 77
 
+    def cuCtxGetCurrent(self, answer):
+        answer[0] = self.contexts[-1] if self.contexts else None
+
     def cuCtxPushCurrent_v2(self, context):
         self.contexts.append(context.value)
 

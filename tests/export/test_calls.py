@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.export.exports import on_a_card_too
 
@@ -83,10 +84,30 @@ def test_it_compiles_into_one_graph_with_the_operator(load, device):
         assert [node.target for node in graph.nodes].count(package.op) == 1
 
 
-def test_a_tracer_sees_the_operator(load, device):
+@on_a_card_too
+@pytest.mark.parametrize("kind", [TorchDispatchMode, TorchFunctionMode])
+def test_a_mode_sees_the_operator(load, device, kind):
     package, model, _ = load("residual")
-    graph = make_fx(model)(torch.randn(8, 128), torch.randn(8, 128)).graph
-    assert package.op in [node.target for node in graph.nodes]
+    seen, inputs = [], [torch.randn(8, 128, device=device) for _ in range(2)]
+
+    def note(self, function, types, args=(), kwargs=None):
+        seen.append(function)
+        return function(*args, **(kwargs or {}))
+
+    model(*inputs)
+    hook = "__torch_dispatch__" if kind is TorchDispatchMode else "__torch_function__"
+    with type("Watcher", (kind,), {hook: note})():
+        model(*inputs)
+    assert package.op in seen
+
+
+@on_a_card_too
+def test_a_call_like_an_earlier_one_is_not_checked_again(load, device, monkeypatch):
+    package, model, original = load("scaled")
+    model(torch.randn(SHAPE, device=device))
+    monkeypatch.setattr(package._kernel, "mismatch", None)
+    x = torch.randn(SHAPE, device=device)
+    assert_close(model(x), original(x))
 
 
 def test_torch_accepts_the_schemas_and_the_fakes(load, device):

@@ -12,7 +12,12 @@ from torch.testing import assert_close
 
 from kerneltui.export.package import export
 from tests.export import exports
+from tests.export.exports import on_a_card_too
 from tests.export.test_calls import SHAPE, compiled
+
+
+class Marked(torch.Tensor):
+    pass
 
 
 @contextmanager
@@ -31,12 +36,15 @@ def one_warning(package, cause):
         (lambda model, x: model(x, 3.0), "an argument is not 2.0"),
         (lambda model, x: torch.autocast(x.device.type)(model.forward)(x), "autocast"),
         (lambda model, x: torch.vmap(lambda one: model(one)["y"])(x[None]), "torch.func"),
+        (lambda model, x: model(x.as_subclass(Marked)), "x is not a plain, dense tensor"),
     ],
-    ids=["shape", "dtype", "number", "autocast", "vmap"],
+    ids=["shape", "dtype", "number", "autocast", "vmap", "subclass"],
 )
+@on_a_card_too
 def test_another_call(load, device, call, cause):
     package, model, original = load("scaled")
     x = torch.randn(SHAPE, device=device)
+    model(x)  # so that there is a precedent
     with one_warning(package, cause):
         for _ in range(2):
             assert_close(call(model, x), call(original, x))
@@ -71,6 +79,7 @@ def test_another_call(load, device, call, cause):
 def test_a_changed_model(load, device, change, cause):
     package, model, original = load("scaled")
     x = torch.randn(SHAPE, device=device)
+    model(x)
     change(model.net)
     change(original.net)
     with one_warning(package, cause):
@@ -95,6 +104,7 @@ def test_gradients_come_from_the_reference(load, device, is_compiled):
     def gradients(function, module):
         return torch.autograd.grad(function(x)["extras"][0], (x, *module.parameters()))
 
+    model(x)
     function = compiled(model) if is_compiled else model
     with torch.enable_grad(), one_warning(package, "gradients are needed"):
         assert_close(gradients(function, model), gradients(original, original))
@@ -102,6 +112,7 @@ def test_gradients_come_from_the_reference(load, device, is_compiled):
 
 def test_forward_mode_tangents_are_not_dropped(load, device):
     package, model, original = load("scaled")
+    model(torch.randn(SHAPE, device=device))
     with forward_ad.dual_level(), one_warning(package, "gradients are needed"):
         x = forward_ad.make_dual(*torch.randn(2, *SHAPE, device=device).unbind())
         assert_close(*(forward_ad.unpack_dual(m(x)["y"]).tangent for m in (model, original)))
@@ -119,6 +130,7 @@ def test_a_compiled_model_falls_back_and_returns(load, device):
 def test_an_updated_input_that_is_also_read(load, device, is_compiled):
     package, model, original = load("residual")
     x = torch.randn(8, 128, device=device)
+    model(x, x.clone())
     expected, function = x.clone(), compiled(model) if is_compiled else model
     with one_warning(package, "residual is updated in place, and shares its memory"):
         assert_close(function(x, x), original(expected, expected))
@@ -150,7 +162,7 @@ def for_another_card(tmp_path_factory):
         ("original/problem.py", "original/problem.py has changed"),
     ],
 )
-@exports.on_a_card_too
+@on_a_card_too
 def test_another_card_or_an_edited_copy(for_another_card, device, tmp_path, edited, cause):
     folder = tmp_path / f"copy_{tmp_path.name}"
     shutil.copytree(for_another_card, folder)

@@ -108,7 +108,7 @@ def test_the_readme_and_the_test_cover_each_size(compiled_case):
     figures["trials"] = [Trial(kind="normal", error=n / 100, bound=1, size=n) for n in (1, 9, 3)]
     kernel = dataclasses.replace(
         kernel,
-        setup=kernel.setup.model_copy(update={"sizes": setups}),
+        setup=kernel.setup.model_copy(update={"sizes": tuple(setups)}),
         measurement=kernel.measurement.model_copy(update=figures),
     )
     files = package_files(Contents(kernel, build, "fast"))

@@ -20,6 +20,8 @@ from .rehearsal import Layer, by_name, construction, rehearse
 
 Steps = tuple[str, ...]
 
+REFUSED = object()  # the reference must run
+
 
 class FallbackWarning(UserWarning):
     """ModelNew ran the reference in place of the kernel. Given once for each cause."""
@@ -33,6 +35,8 @@ class Gate:
         names = [operand.name for operand in (*plan.inputs, *plan.parameters)]
         self._aliases = [(n, _steps(n), names.index(first)) for n, first in plan.aliases.items()]
         self._updated = [(name, names.index(name)) for name in plan.updated_inputs]
+        self._has_sharing = bool(self._aliases or self._updated)
+        self._takes_only_tensors = all(leaf is Tensor for leaf in self._verified.arguments.leaves)
         self._side_effects = (*plan.updated_buffers, *self._verified.side_effects)
         self._returns_one_tensor = self._verified.result.layout.is_leaf() and bool(plan.outputs)
         # A number in the result might follow the dynamic size.
@@ -60,34 +64,33 @@ class Gate:
     def is_built_as_verified(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         return construction(self._model_class, args, kwargs) == self._verified.construction
 
-    def admit(
-        self, model: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> list[Tensor] | None:
-        """The operator's arguments, or None if the reference must run."""
+    def run(self, model: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """The kernel's result, nested as the reference nests it, or else REFUSED."""
         tensors: list[Any] = []
-        cause = self._model_differs(model) or self._collect_inputs(args, kwargs, tensors)
-        if not cause:
-            tensors += [_follow(model, steps) for steps in self._parameters]
-            cause = (
-                self._kernel.mismatch(tensors)
-                or self._obstacle(tensors[0].device)
-                or needs_gradients(tensors)
-                or self._sharing_differs(model, tensors)
-                or _context_differs()
-            )
-        if cause:
+        launch = None
+        if not (cause := self._model_differs(model) or self._collect_inputs(args, kwargs, tensors)):
+            for steps in self._parameters:
+                tensors.append(_follow(model, steps))
+            if not torch.compiler.is_compiling():
+                launch = self._kernel.precedents.find(tensors)
+            cause = None if launch else self._tensors_differ(tensors)
+        if cause or (self._has_sharing and (cause := self._sharing_differs(model, tensors))):
             self._warn_once(cause)
-            return None
-        return tensors
-
-    def result(self, returned: Any) -> Any:
-        """The operator's outputs, nested as the reference nests them."""
+            return REFUSED
+        outputs = (launch or self._kernel.launcher(tensors))(tensors)
         if self._returns_one_tensor:
-            return returned
-        outputs = [returned] if isinstance(returned, Tensor) else list(returned or ())
+            return outputs[0]
         result = self._verified.result
         leaves = [outputs.pop(0) if leaf is Tensor else leaf for leaf in result.leaves]
         return pytree.tree_unflatten(leaves, result.layout)
+
+    def _tensors_differ(self, tensors: Sequence[Any]) -> str | None:
+        return (
+            self._kernel.mismatch(tensors)
+            or self._obstacle(tensors[0].device)
+            or needs_gradients(tensors)
+            or _context_differs()
+        )
 
     def _model_differs(self, model: nn.Module) -> str | None:
         if not model._is_built_as_verified:
@@ -111,6 +114,9 @@ class Gate:
             leaves, layout = pytree.tree_flatten(by_name(self._verified.signature, args, kwargs))
             if layout != verified.layout:
                 return "the arguments are not nested as get_inputs() nests them"
+        if self._takes_only_tensors:
+            tensors += leaves
+            return None
         for leaf, expected in zip(leaves, verified.leaves, strict=False):
             if expected is Tensor:
                 tensors.append(leaf)

@@ -1,5 +1,6 @@
 """The kernel as a torch operator."""
 
+import functools
 import hashlib
 import operator
 import re
@@ -14,10 +15,13 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 from .formulas import At, value
 from .gpu import Unusable
+from .precedents import Precedents
 from .program import Program
 from .records import Plan
 
 NAMESPACE = "kerneltui"
+
+Launcher = Callable[[Sequence[Tensor]], list[Tensor]]  # from the operands to the outputs
 
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter, FakeTensor)
 _ANYWHERE = At(0)
@@ -34,18 +38,24 @@ class Kernel:
         self._cubin = (folder / "kernel.cubin").read_bytes()
         self._edited = [name for name, sha in plan.sha256.items() if _sha256(folder / name) != sha]
         # torch.compile must not trace the launcher, even where it gives up on the caller.
-        self._launch = torch.compiler.disable(self._launch_checked)  # type: ignore[no-untyped-call]
+        self._untraced_run = torch.compiler.disable(Program.run)  # type: ignore[no-untyped-call]
+        self.precedents = Precedents[Launcher](self._sizer)  # of `launcher`
+        self._dispatched = Precedents[tuple[Program, int]](self._sizer)  # of `op`
         self._programs: dict[torch.device, Program | str] = {}
         # The name holds a digest, so one that is taken is from another copy of this package.
         if not hasattr(getattr(torch.ops, NAMESPACE), plan.op_name):
             self._register()
         self.op = getattr(getattr(torch.ops, NAMESPACE), plan.op_name).default
 
-    def call(self, tensors: Sequence[Tensor]) -> object:
-        """`op` for tensors that have been checked, without the dispatcher where none is needed."""
+    def launcher(self, tensors: Sequence[Tensor]) -> Launcher:
+        """For tensors that have been checked. It leaves the dispatcher out where none is needed."""
         if torch.compiler.is_compiling() or _is_watched() or FakeTensor in map(type, tensors):
-            return self.op(*tensors)
-        return self._launch(tensors)
+            return self._dispatch
+        program = self._programs[tensors[0].device]
+        assert isinstance(program, Program)
+        launch = functools.partial(self._untraced_run, program, self.size(tensors))
+        self.precedents.add(tensors, launch)
+        return launch
 
     def mismatch(self, tensors: Sequence[Any]) -> str | None:
         """How these differ from the tensors that the kernel was verified on."""
@@ -114,17 +124,19 @@ class Kernel:
         return f"({parameters}) -> ({', '.join(['Tensor'] * len(self._plan.outputs))})"
 
     def _run(self, *tensors: Tensor) -> object:
-        self._check(tensors)
-        device = tensors[0].device
-        program = self._programs.get(device) or self._load(device)
-        if isinstance(program, str):
-            raise ValueError(self._refusal(program))
-        return _returned(program.run(tensors, self.size(tensors), may_share_memory=True))
+        if not (known := self._dispatched.find(tensors)):
+            self._check(tensors)
+            device = tensors[0].device
+            program = self._programs.get(device) or self._load(device)
+            if isinstance(program, str):
+                raise ValueError(self._refusal(program))
+            self._dispatched.add(tensors, known := (program, self.size(tensors)))
+        program, size = known
+        return _returned(program.run(size, tensors, may_share_memory=True))
 
-    def _launch_checked(self, tensors: Sequence[Tensor]) -> object:
-        program = self._programs[tensors[0].device]
-        assert isinstance(program, Program)
-        return _returned(program.run(tensors, self.size(tensors), may_share_memory=False))
+    def _dispatch(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        returned = self.op(*tensors)
+        return [returned] if isinstance(returned, Tensor) else list(returned or ())
 
     def _fake(self, *tensors: Tensor) -> object:
         self._check(tensors)

@@ -1,5 +1,6 @@
 """A plan on one card: the tensors of a call, and the schedule for its size."""
 
+import math
 import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from .schedule import Schedule, Steps, symbols
 ALIGNMENT = 256  # of every tensor, as the kernel's author was promised
 
 _REMEMBERED_LAUNCHES = 1 << 15  # over all the sizes that have been seen
+
+_address, _is_contiguous = Tensor.data_ptr, Tensor.is_contiguous
 
 _Recipe = tuple[Callable[..., Tensor], tuple[int, ...], torch.dtype]
 
@@ -53,26 +56,38 @@ class Program:
         except ValueError as error:
             raise Unusable(str(error)) from error
 
-    def run(self, given: Sequence[Tensor], size: int, may_share_memory: bool) -> list[Tensor]:
+    def run(
+        self, size: int, given: Sequence[Tensor], may_share_memory: bool = False
+    ) -> list[Tensor]:
         """The caller has checked the shapes, dtypes and devices."""
         recipes, schedule = self._sizes.get(size) or self._prepare(size)
-        stream, device = self._gpu.stream(), self._device
-        tensors = _plain(given)
-        for index in self._shielded:
-            tensors[index] = _copy(given[index])
-        for index in self._updated:
-            if may_share_memory and shares_memory(tensors, index):
-                tensors[index] = _copy(given[index])
-        made = [make(shape, dtype=dtype, device=device) for make, shape, dtype in recipes]
-        tensors += made
+        tensors, addresses = given, [*map(_address, given)]
+        is_plain = not math.gcd(*addresses) % ALIGNMENT and all(map(_is_contiguous, given))
+        if not is_plain or self._shielded or (may_share_memory and self._updated):
+            tensors = self._stand_ins(given)
+            addresses = [*map(_address, tensors)]
+        stream, device, made = self._gpu.stream(), self._device, []
+        for make, shape, dtype in recipes:
+            made.append(make(shape, dtype=dtype, device=device))
         if self._packer:
-            tensors += self._packer.kept([given[index] for index in self._packed], stream)
-        schedule.run([tensor.data_ptr() for tensor in tensors], stream)
+            made += self._packer.kept([given[index] for index in self._packed], stream)
+        addresses += map(_address, made)
+        schedule.run(addresses, stream)
         for index in self._updated:
             if tensors[index] is not given[index]:
                 given[index].copy_(tensors[index])
             torch._C._increment_version((given[index],))
         return made[: self._outputs]
+
+    def _stand_ins(self, given: Sequence[Tensor]) -> list[Tensor]:
+        """With a copy in the place of each tensor that the kernel cannot be given."""
+        tensors = _plain(given)
+        for index in self._shielded:
+            tensors[index] = _copy(given[index])
+        for index in self._updated:
+            if shares_memory(tensors, index):
+                tensors[index] = _copy(given[index])
+        return tensors
 
     def _prepare(self, size: int) -> _Sized:
         try:
@@ -107,8 +122,10 @@ def shares_memory(tensors: Sequence[Tensor], index: int) -> bool:
     if torch.compiler.is_compiling():  # storages cannot be traced
         bases = [tensor if tensor._base is None else tensor._base for tensor in tensors]
         return sum([base is bases[index] for base in bases]) > 1
-    storages = [tensor.untyped_storage()._cdata for tensor in tensors]
-    return storages.count(storages[index]) > 1
+    for place, other in enumerate(tensors):
+        if place != index and torch._C._is_alias_of(other, tensors[index]):  # type: ignore[attr-defined]
+            return True
+    return False
 
 
 def _names(*operands: Operand) -> dict[str, int]:

@@ -1,10 +1,10 @@
 """Launches at one size, unrolled and in the driver's form, so that a call only adds addresses."""
 
 import ctypes
+import itertools
 import math
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from . import driver
 from .arguments import Cells
@@ -19,7 +19,9 @@ class Schedule:
     def __init__(self, module: Module, steps: Steps, cells: Cells, size: int) -> None:
         self._module, self._cells = module, cells
         self._lock = threading.Lock()  # the cells hold one call's addresses at a time
-        self._calls: list[tuple[str, driver.LaunchConfig, Any, Any, Any]] = []
+        self._cuda, self._current, self._stream = driver.library(), (ctypes.c_void_p * 1)(), 0
+        self._configs: list[driver.LaunchConfig] = []
+        self._calls: list[tuple[object, ...]] = []
         for step in steps:
             if isinstance(step, Launch):
                 self._add(step, At(size))
@@ -32,19 +34,24 @@ class Schedule:
         return len(self._calls)
 
     def run(self, addresses: Sequence[int], stream: int) -> None:
-        cuda = driver.library()
-        # The thread may be new, with no context yet, or may have another card's.
-        if status := cuda.cuCtxPushCurrent_v2(self._module.context):
-            raise driver.DriverError("cuCtxPushCurrent", status)
-        try:
-            with self._lock:
-                self._cells.point_at(addresses)
-                for symbol, config, reference, function, arguments in self._calls:
+        cuda = self._cuda
+        with self._lock:
+            if stream != self._stream:
+                for config in self._configs:
                     config.stream = stream
-                    if status := cuda.cuLaunchKernelEx(reference, function, arguments, None):
-                        raise driver.DriverError(f"the launch of {symbol}", status)
-        finally:
-            cuda.cuCtxPopCurrent_v2(None)
+                self._stream = stream
+            # The thread may be new, with no context yet, or may have another card's.
+            cuda.cuCtxGetCurrent(self._current)
+            if is_elsewhere := self._current[0] != self._module.context.value:
+                driver.call("cuCtxPushCurrent_v2", self._module.context)
+            try:
+                self._cells.point_at(addresses)
+                for status in itertools.starmap(cuda.cuLaunchKernelEx, self._calls):
+                    if status:
+                        raise driver.DriverError("a launch", status)
+            finally:
+                if is_elsewhere:
+                    driver.call("cuCtxPopCurrent_v2", None)
 
     def _add(self, launch: Launch, at: At) -> None:
         if not value(launch.when, at):
@@ -67,7 +74,8 @@ class Schedule:
         cells = [self._cells.cell(argument, at) for argument in launch.arguments]
         arguments = (ctypes.c_void_p * len(cells))(*cells)
         function = self._module.functions[launch.symbol]
-        self._calls.append((launch.symbol, config, ctypes.byref(config), function, arguments))
+        self._configs.append(config)
+        self._calls.append((ctypes.byref(config), function, arguments, None))
 
 
 def symbols(steps: Steps) -> Iterator[str]:
