@@ -76,7 +76,8 @@ def main():
     cases = [name for name in CASES if gpu.card.capability == 90 or "wgmma" not in name]
     with tempfile.TemporaryDirectory() as root, ThreadPoolExecutor() as pool:
         folders = [Path(root, name.replace("/", "_")) for name in cases]
-        list(pool.map(export, [unjudged(name, gpu.card) for name in cases], folders))
+        # Each compiles while the next one is traced.
+        list(pool.map(export, (unjudged(name, gpu.card) for name in cases), folders))
         sys.path.insert(0, root)
         packages = [importlib.import_module(folder.name) for folder in folders]
     with gpu.exclusive():
