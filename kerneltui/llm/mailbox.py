@@ -2,11 +2,13 @@
 
 import time
 from asyncio import sleep
+from contextlib import suppress
 from pathlib import Path
 
 from kerneltui.llm.model import NO_USAGE, CallFailed, ModelUnavailable, OnText, Reply, Request
 from kerneltui.llm.replies import MAX_REPLY_CHARS, is_unfinished
-from kerneltui.records.files import decode
+from kerneltui.records.errors import UserError
+from kerneltui.records.files import decode, write_whole
 from kerneltui.records.search import Usage
 
 _POLL_S = 0.2
@@ -44,18 +46,14 @@ class Mailbox:
         path = self.prompt_path(request)
         delivery = _DELIVERY.format(answer=self.answer_path(request).name)
         data = (request.prompt + delivery).encode(errors="replace")
-        try:
+        with suppress(OSError):
             if path.is_file() and path.read_bytes() == data:
                 return
-            self._folder.mkdir(parents=True, exist_ok=True)
-            draft = self._folder / f".{request.id}.draft"
-            draft.write_bytes(data)
-            draft.replace(path)
-        except OSError as error:
-            raise ModelUnavailable(
-                f"Cannot write mailbox/{path.name}: {error.strerror}. "
-                "Check the folder's permissions and free space, then resume."
-            ) from None
+        try:
+            write_whole(path, data)
+        except UserError as error:  # it is stored, and a session holds no paths
+            cause = str(error).replace(str(path), f"mailbox/{path.name}")
+            raise ModelUnavailable(f"{cause} Then resume.") from None
 
     async def collect(self, request: Request, on_text: OnText | None = None) -> Reply | None:
         """The answer if it is there, else None. Waits only for a fresh file to settle."""

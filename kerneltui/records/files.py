@@ -2,10 +2,14 @@
 
 import codecs
 import re
-import tempfile
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kerneltui.records.errors import UserError
+
+DRAFT_PREFIX = ".draft-"
 
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
 _MARKS = (
@@ -32,18 +36,42 @@ def decode(data: bytes) -> str:
     return re.sub(r"\r\n?", "\n", data.decode(_encoding(data), errors="replace"))
 
 
-def write_whole(path: Path, content: str | bytes) -> None:
-    """Another process sees all of the file or none of it."""
+def write_whole(path: Path, content: str | bytes, *, private: bool = True) -> None:
+    """Another process sees all of the file or none of it. Unless `private`, the umask decides."""
     data = content.encode(errors="replace") if isinstance(content, str) else content
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as draft:
-            draft.write(data)
-        Path(draft.name).replace(path)
+        make_folder(path.parent, private=private)
+        with draft_in(path.parent, private=private) as draft:
+            draft.write_bytes(data)
+            draft.replace(path)
     except OSError as error:
-        raise UserError(
-            f"Cannot write {path}: {error.strerror}. Check its permissions and the free disk space."
-        ) from error
+        raise unwritable(path, error.strerror) from error
+
+
+def make_folder(folder: Path, *, private: bool = True) -> None:
+    """With the folders above it. One that is there already is left as it is."""
+    if not folder.is_dir():
+        if folder.parent != folder:
+            make_folder(folder.parent, private=private)
+        folder.mkdir(mode=0o700 if private else 0o777, exist_ok=True)
+
+
+@contextmanager
+def draft_in(folder: Path, *, private: bool = True) -> Iterator[Path]:
+    """A new, empty file to fill and rename. If it is still there at the end, it is removed."""
+    draft = folder / f"{DRAFT_PREFIX}{secrets.token_hex(8)}"
+    try:
+        draft.touch(mode=0o600 if private else 0o666, exist_ok=False)
+        yield draft
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def unwritable(path: Path, cause: object) -> UserError:
+    return UserError(
+        f"Cannot write {path}: {cause}. Check its permissions and the free disk space."
+    )
 
 
 def _encoding(data: bytes) -> str:
