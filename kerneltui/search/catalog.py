@@ -1,18 +1,22 @@
 """Finding sessions: the user's own under ./sessions/, and the bundled examples."""
 
+import os
 import re
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from kerneltui.records.errors import UserError
 from kerneltui.records.paths import bundled_examples
 from kerneltui.records.search import State, Status
-from kerneltui.store.database import FILE_NAME
+from kerneltui.records.text import one_line, printable
+from kerneltui.store.folder import FILE_NAME, SESSIONS, is_session, new_store
 from kerneltui.store.lease import holder
-from kerneltui.store.session import Session, is_session
+from kerneltui.store.session import Session
 
-SESSIONS = Path("sessions")
+LOG_NAME = "engine.log"
+_NEARLY_FULL = 2 << 20  # bytes
 
 
 @dataclass(frozen=True)
@@ -46,14 +50,14 @@ def find_session(name: str | Path) -> Path:
     for folder in (path, SESSIONS / path, bundled_examples() / path):
         if is_session(folder):
             return folder
+        if os.path.isdir(folder) and not os.access(folder, os.X_OK):  # noqa: PTH112 - Path's raises
+            raise UserError(f"You may not read {folder}: a session is private to its owner.")
     raise UserError(f"There is no session at {name}. `kerneltui ls` lists the sessions.")
 
 
 def list_sessions(root: Path = SESSIONS) -> list[Summary]:
     """Newest first, with the sessions of suites and without the examples."""
-    folders = [
-        path.parent for depth in (".", "*", "*/*") for path in root.glob(f"{depth}/{FILE_NAME}")
-    ]
+    folders = filter(is_session, (root, *root.glob("*"), *root.glob("*/*")))
     summaries = [summarize(folder) for folder in folders if not is_example(folder)]
     return sorted(summaries, key=lambda summary: -summary.modified)
 
@@ -70,11 +74,8 @@ def is_example(folder: Path) -> bool:
 def copy_example(folder: Path) -> Path:
     """A session of the user's own that goes on from where the example ended."""
     copy = fresh_folder(folder.resolve().name)
-    try:
-        copy.mkdir(parents=True, mode=0o700)
-        shutil.copyfile(folder / FILE_NAME, copy / FILE_NAME)
-    except OSError as error:
-        raise UserError(f"Cannot copy the example to {copy}: {error.strerror}.") from error
+    with new_store(copy) as draft:
+        shutil.copyfile(folder / FILE_NAME, draft)
     return copy
 
 
@@ -85,12 +86,26 @@ def is_running(folder: Path) -> bool:
 def current_status(session: Session) -> Status:
     """The stored status, unless it says `running` for an engine that has died."""
     if session.status.state is State.RUNNING and not is_running(session.folder):
-        return Status(state=State.STOPPED, reason="Its engine ended unexpectedly.")
+        reason = f"Its engine ended unexpectedly. {last_words(session.folder)}"
+        return Status(state=State.STOPPED, reason=reason.strip())
     return session.status
 
 
+def last_words(folder: Path) -> str:
+    """Why a detached engine ended. On a full disk it could not even log that."""
+    with suppress(OSError):
+        if shutil.disk_usage(folder).free < _NEARLY_FULL:
+            return "The disk is full. Free some space, and resume."
+        if (log := folder / LOG_NAME).is_file():
+            line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+            return printable(one_line(line, 300))
+    return ""
+
+
 def summarize(folder: Path) -> Summary:
-    modified, example = (folder / FILE_NAME).stat().st_mtime, is_example(folder)
+    modified, example = 0.0, is_example(folder)
+    with suppress(OSError):  # it has just been removed
+        modified = (folder / FILE_NAME).stat().st_mtime
     try:
         with Session(folder) as session:
             status = current_status(session)

@@ -9,7 +9,7 @@ from pathlib import Path
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import State, Status
 from kerneltui.records.text import redact
-from kerneltui.search.remote import LOG_NAME
+from kerneltui.search.catalog import LOG_NAME
 from kerneltui.store.lease import Lease, LeaseHeld
 from kerneltui.store.session import Session
 

@@ -7,8 +7,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,18 +17,18 @@ from kerneltui.judge.ray_address import cluster_of
 from kerneltui.records import commands
 from kerneltui.records.commands import Command
 from kerneltui.records.errors import UserError
+from kerneltui.records.files import draft_in
 from kerneltui.records.search import Receipt
-from kerneltui.records.text import printable
-from kerneltui.search.catalog import is_example, is_running
+from kerneltui.search.catalog import LOG_NAME, is_example, is_running, last_words
 from kerneltui.search.consent import Consent
-from kerneltui.store.database import FILE_NAME, Database
+from kerneltui.store.database import Database
+from kerneltui.store.folder import FILE_NAME
 from kerneltui.store.inbox import Inbox
-from kerneltui.store.lease import Lease, LeaseHeld, holder
+from kerneltui.store.lease import Holder, Lease, LeaseHeld, holder
 from kerneltui.store.session import Session
 
 T = TypeVar("T")
 
-LOG_NAME = "engine.log"
 _PATIENCE_S = 30.0
 _STOP_PATIENCE_S = 10.0
 # These change what is stored and ask for no work, so they need no engine.
@@ -51,8 +51,8 @@ def start(folder: Path) -> None:
         return
     log = folder / LOG_NAME
     try:
-        log.unlink(missing_ok=True)
-        with log.open("xb") as output:
+        with draft_in(folder) as draft, draft.open("wb") as output:
+            draft.replace(log)
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "kerneltui.search.daemon", str(folder.resolve())],
                 stdin=subprocess.DEVNULL,
@@ -65,17 +65,16 @@ def start(folder: Path) -> None:
     threading.Thread(target=process.wait, daemon=True).start()
     _wait_for(lambda: is_running(folder) or process.returncode is not None, _PATIENCE_S)
     if process.returncode and not is_running(folder):
-        last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
-        raise UserError(f"The engine did not start: {printable(last_line)} (see {log})")
+        raise UserError(f"The engine did not start: {last_words(folder)} (see {log})")
 
 
 def send(folder: Path, command: Command, *, wake: bool = True) -> Receipt:
     """Have a command carried out or refused. With `wake`, an engine then does the work it makes."""
     check_changeable(folder)
-    _record_consent(folder, command)
     with closing(Database(folder / FILE_NAME, writable=False)) as database:
-        seq = database.last_seq()
-        name = Inbox(folder).post(command)
+        seq, inbox = database.last_seq(), Inbox(folder)
+        _record_consent(folder, command)
+        name = inbox.post(command)
 
         def receipt() -> Receipt | None:
             if not is_running(folder):
@@ -83,7 +82,11 @@ def send(folder: Path, command: Command, *, wake: bool = True) -> Receipt:
             records = (record for _, record in database.records_after(seq))
             return next((r for r in records if isinstance(r, Receipt) and r.command == name), None)
 
-        answer = _wait_for(receipt, _PATIENCE_S)
+        try:
+            answer = _wait_for(receipt, _PATIENCE_S)
+        except UserError:
+            inbox.remove(name)  # the user is told that it failed, so it must not happen later
+            raise
     if answer is None:
         raise UserError(
             f"The engine of {folder} does not answer. The command waits in its inbox; "
@@ -107,19 +110,15 @@ def stop(folder: Path) -> bool:
     engine = holder(folder)
     if engine is None:
         return False
-    inbox = Inbox(folder)
-    name = inbox.post(commands.Stop())
-    try:
+    with _asked_to_stop(folder, engine):
         if not _wait_for(lambda: not is_running(folder), _STOP_PATIENCE_S):
             if not (engine.is_local and holder(folder) == engine):
                 raise UserError(f"The engine on {engine.host} does not answer. Stop it there.")
             with suppress(ProcessLookupError):
                 (os.killpg if engine.background else os.kill)(engine.pid, signal.SIGKILL)
             _wait_for(lambda: not is_running(folder), _STOP_PATIENCE_S)
-    finally:
-        inbox.remove(name)  # left there, it would stop the next engine
     if engine.is_local and engine.background:
-        _wait_for(lambda: not _exists(engine.pid), 2.0)
+        _wait_for(lambda: engine.is_gone, 2.0)
     return True
 
 
@@ -183,12 +182,21 @@ def _stand_in_for_engine(folder: Path) -> None:
         take_commands(session)
 
 
-def _exists(pid: int) -> bool:
+@contextmanager
+def _asked_to_stop(folder: Path, engine: Holder) -> Iterator[None]:
+    inbox, name = Inbox(folder), None
     try:
-        os.kill(pid, 0)
-    except OSError:
-        return False
-    return True
+        name = inbox.post(commands.Stop())
+    except UserError:
+        if not engine.is_local:
+            raise
+        with suppress(ProcessLookupError):  # a full disk must not keep an engine alive
+            os.kill(engine.pid, signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if name:
+            inbox.remove(name)  # left there, it would stop the next engine
 
 
 def _wait_for(look: Callable[[], T], patience_s: float) -> T:

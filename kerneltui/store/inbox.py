@@ -3,6 +3,7 @@
 import functools
 import secrets
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -36,7 +37,8 @@ class Inbox:
             return None
 
     def remove(self, name: str) -> None:
-        self._path(name).unlink(missing_ok=True)
+        with suppress(OSError):  # one that stays has its receipt
+            self._path(name).unlink()
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{name}.json"

@@ -6,22 +6,28 @@ import os
 import socket
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from pydantic import ValidationError
+from pydantic import ConfigDict, ValidationError
 
 from kerneltui.records.base import Record
 from kerneltui.records.errors import UserError
+from kerneltui.records.files import unwritable
+from kerneltui.store.mounts import mount_of
 
 FILE_NAME = "engine.lock"
 HEARTBEAT_S = 5.0
 EXPIRY_S = 60.0
 _PATIENCE_S = 0.3  # a look by `holder` takes the lock for an instant
+_SIGNATURE_BYTES = 512
 
 
 class Holder(Record):
+    model_config = ConfigDict(extra="ignore")  # a newer release's engine holds it just as well
+
     host: str = ""
     pid: int = 0  # 0: it has the lock, and has not signed yet
     background: bool = False  # detached, so a command in the foreground may take its place
@@ -31,13 +37,30 @@ class Holder(Record):
     def is_local(self) -> bool:
         return self.host == socket.gethostname()
 
+    @property
+    def is_this_process(self) -> bool:
+        return self.is_local and self.pid == os.getpid()
+
+    @property
+    def is_gone(self) -> bool:
+        """Known only on its own host."""
+        if not self.is_local:
+            return False
+        try:
+            state = Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()[0]
+        except OSError:
+            return True
+        return state == b"Z"
+
 
 class LeaseHeld(UserError):
     def __init__(self, folder: Path, other: Holder) -> None:
         where = f" (process {other.pid} on {other.host})" if other.pid else ""
+        lapse = f" If it has died, its lease lapses within {EXPIRY_S:g} s."
         super().__init__(
             f"An engine is already running {folder}{where}. Watch it with "
             f"`kerneltui open {folder}`, or end it with `kerneltui stop {folder}`."
+            + (lapse if other.pid and not other.is_local else "")
         )
 
 
@@ -45,16 +68,19 @@ class Lease:
     """A file lock, and a heartbeat for file servers that do not share locks between hosts."""
 
     def __init__(self, folder: Path, *, background: bool = False) -> None:
+        self._folder = folder
         try:
             flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
             self._file = os.open(folder / FILE_NAME, flags, 0o600)
+            try:
+                self._acquire(background)
+            except BaseException:
+                os.close(self._file)
+                raise
         except OSError as error:
-            raise _unwritable(folder, error) from error
-        try:
-            self._acquire(folder, background)
-        except BaseException:
-            os.close(self._file)
-            raise
+            raise UserError(
+                f"{unwritable(folder, error.strerror)} Or go on from a copy."
+            ) from error
         self._released = threading.Event()
         self._heart = threading.Thread(target=self._beat, daemon=True)
         self._heart.start()
@@ -66,16 +92,17 @@ class Lease:
         self._released.set()
         self._heart.join()
         with suppress(OSError):
-            os.ftruncate(self._file, 0)
+            if _signer(self._folder).is_this_process:
+                os.ftruncate(self._file, 0)
         os.close(self._file)
 
-    def _acquire(self, folder: Path, background: bool) -> None:
-        deadline = time.monotonic() + _PATIENCE_S
+    def _acquire(self, background: bool) -> None:
+        folder, deadline = self._folder, time.monotonic() + _PATIENCE_S
         while _is_locked(self._file, fcntl.LOCK_EX):
             if time.monotonic() > deadline:
                 raise LeaseHeld(folder, _signature(self._file))
             time.sleep(0.01)
-        if other := _remote_holder(self._file):
+        if other := _holder_by_heartbeat(folder, self._file):
             raise LeaseHeld(folder, other)
         this = Holder(
             host=socket.gethostname(),
@@ -83,27 +110,50 @@ class Lease:
             background=background,
             inode=os.fstat(self._file).st_ino,
         )
-        try:
-            os.ftruncate(self._file, 0)
-            os.pwrite(self._file, this.model_dump_json().encode(), 0)
-            os.fsync(self._file)
-        except OSError as error:
-            raise _unwritable(folder, error) from error
+        # Padded, so that one write replaces any other signature and needs no more room.
+        os.pwrite(self._file, this.model_dump_json().encode().ljust(_SIGNATURE_BYTES), 0)
+        os.fsync(self._file)
+        if not mount_of(folder).has_locks:  # of two that sign at once, the later one has it
+            time.sleep(_PATIENCE_S)
+            if (other := _signer(folder)) != this:
+                raise LeaseHeld(folder, other)
 
     def _beat(self) -> None:
         while not self._released.wait(HEARTBEAT_S):
             with suppress(OSError):
-                os.utime(self._file)
+                if _signer(self._folder).is_this_process:
+                    os.utime(self._file)
 
 
 def holder(folder: Path) -> Holder | None:
     """Who holds the lease now. Changes nothing."""
+    with suppress(OSError), _opened(folder) as file:
+        locked = _is_locked(file, fcntl.LOCK_SH)
+        return _signature(file) if locked else _holder_by_heartbeat(folder, file)
+    return None
+
+
+def fence(folder: Path) -> Callable[[], None]:
+    """A check for each write. A process that stood still for long may have lost its lease."""
+    is_leased = bool(_signer(folder).pid)
+
+    def check() -> None:
+        if is_leased and not (other := _signer(folder)).is_this_process:
+            how = f" to process {other.pid} on {other.host}" if other.pid else ""
+            raise UserError(
+                f"This engine lost its lease on {folder}{how}, so it stops, and writes nothing "
+                f"more. `kerneltui show {folder}` says how the search stands."
+            )
+
+    return check
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    """NFS shows another host's writes only to a file that is opened anew."""
+    file = os.open(folder / FILE_NAME, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
-        file = os.open(folder / FILE_NAME, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    except OSError:
-        return None
-    try:
-        return _signature(file) if _is_locked(file, fcntl.LOCK_SH) else _remote_holder(file)
+        yield file
     finally:
         os.close(file)
 
@@ -117,21 +167,24 @@ def _is_locked(file: int, mode: int) -> bool:
     return False
 
 
+def _signer(folder: Path) -> Holder:
+    with suppress(OSError), _opened(folder) as file:
+        return _signature(file)
+    return Holder()
+
+
 def _signature(file: int) -> Holder:
     try:
-        return Holder.model_validate_json(os.pread(file, 4096, 0))
+        return Holder.model_validate_json(os.pread(file, _SIGNATURE_BYTES, 0))
     except (OSError, ValidationError):
         return Holder()
 
 
-def _remote_holder(file: int) -> Holder | None:
+def _holder_by_heartbeat(folder: Path, file: int) -> Holder | None:
+    """One whose lock does not show here. Its heartbeat is read by the file server's clock."""
     other, status = _signature(file), os.fstat(file)
-    alive = other.inode == status.st_ino and time.time() - status.st_mtime < EXPIRY_S
-    return other if alive and not other.is_local else None
-
-
-def _unwritable(folder: Path, error: OSError) -> UserError:
-    return UserError(
-        f"Cannot write in {folder}: {error.strerror}. Check its permissions and the free disk "
-        "space, or go on from a copy."
-    )
+    if other.inode != status.st_ino or other.is_gone:
+        return None
+    mount = mount_of(folder)
+    unseen = not (other.is_local and mount.has_locks)
+    return other if unseen and mount.age_s(status) < EXPIRY_S else None

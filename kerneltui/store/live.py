@@ -1,11 +1,13 @@
 """Throwaway files under `live/`: what the engine is doing this moment."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from kerneltui.records.base import Record
+from kerneltui.records.errors import UserError
 from kerneltui.records.files import write_whole
 from kerneltui.records.text import redact
 
@@ -19,6 +21,8 @@ class Activity(Record):
 
 
 class Live:
+    """A file that cannot be written is skipped: it must never cost a reply that is streaming."""
+
     def __init__(self, session_folder: Path) -> None:
         self._folder = session_folder / "live"
 
@@ -38,7 +42,8 @@ class Live:
         self._write(f"{call}.txt", redact(text))
 
     def drop_partial_reply(self, call: int) -> None:
-        (self._folder / f"{call}.txt").unlink(missing_ok=True)
+        with suppress(OSError):
+            (self._folder / f"{call}.txt").unlink()
 
     def clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -50,4 +55,5 @@ class Live:
             return ""
 
     def _write(self, name: str, text: str) -> None:
-        write_whole(self._folder / name, text)
+        with suppress(UserError):
+            write_whole(self._folder / name, text)

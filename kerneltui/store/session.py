@@ -29,9 +29,10 @@ from kerneltui.records.search import (
     Usage,
 )
 from kerneltui.records.settings import Settings
-from kerneltui.store.database import FILE_NAME, Database
+from kerneltui.store.database import Database
+from kerneltui.store.folder import FILE_NAME, check_free, new_store
+from kerneltui.store.folder import is_session as is_session
 
-_DRAFT = f"{FILE_NAME}.new"
 _Numbered = TypeVar("_Numbered", Call, Idea, Job)
 
 
@@ -74,33 +75,12 @@ class Session:
             self.close()
             raise
 
-    @staticmethod
-    def check_free(folder: Path) -> None:
-        """Raises UserError if a new session in this folder would meet something else."""
-        if is_session(folder):
-            raise UserError(
-                f"{folder} already holds a session. Choose another --session, or continue that "
-                f"one with `kerneltui resume {folder}`."
-            )
-        if folder.is_file() or any(path.name != _DRAFT for path in folder.glob("*")):
-            raise UserError(f"{folder} is not an empty folder. Choose another --session.")
+    check_free = staticmethod(check_free)
 
-    @classmethod
-    def create(
-        cls, folder: Path, origin: Origin, *records: Record, texts: Iterable[str] = ()
-    ) -> None:
-        cls.check_free(folder)
-        try:
-            (folder / _DRAFT).unlink(missing_ok=True)
-            folder.mkdir(parents=True, exist_ok=True)
-            folder.chmod(0o700)
-        except OSError as error:
-            raise UserError(f"Cannot create {folder}: {error.strerror}.") from error
-        # Renamed into place, so that a session exists whole or not at all.
-        draft = Database(folder / _DRAFT, writable=True, create=True)
-        draft.append([origin, *records], texts)
-        draft.close()
-        draft.path.rename(folder / FILE_NAME)
+    @staticmethod
+    def create(folder: Path, origin: Origin, *records: Record, texts: Iterable[str] = ()) -> None:
+        with new_store(folder) as draft:
+            Database.create(draft, [origin, *records], texts)
 
     def __enter__(self) -> Self:
         return self
@@ -263,7 +243,3 @@ def _file(index: dict[int, _Numbered], record: _Numbered, belongs: bool) -> None
         index[record.id] = record
     else:
         index.pop(record.id, None)
-
-
-def is_session(folder: Path) -> bool:
-    return (folder / FILE_NAME).is_file()

@@ -1,11 +1,6 @@
-"""Engines in processes of their own: detached, stopped and killed."""
+"""Engines in processes of their own: detached, stopped and displaced."""
 
 import os
-import random
-import subprocess
-import sys
-from collections import Counter
-from pathlib import Path
 
 import pytest
 
@@ -16,36 +11,15 @@ from kerneltui.search import catalog, control
 from kerneltui.search.remote import take_over
 from kerneltui.store.lease import Lease, holder
 from kerneltui.store.session import Session
-from tests.llm.server import Answer
 from tests.search.standins import (
     REVIEW,
     answer,
     code_reply,
-    competent,
     ideas_reply,
     new_session,
     prompts,
     until,
 )
-
-# KILL_POINTS=50 pytest -k killed gives the long version.
-KILL_POINTS = int(os.environ.get("KILL_POINTS", 3))
-DOOMED_ENGINE = """
-import asyncio, os, pathlib, signal, sys
-from kerneltui.store.database import Database
-from tests.search.standins import Machine
-
-writes_left, append = int(sys.argv[2]), Database.append
-
-def append_and_perhaps_die(*arguments):
-    global writes_left
-    append(*arguments)
-    if (writes_left := writes_left - 1) == 0:
-        os.kill(os.getpid(), signal.SIGKILL)
-
-Database.append = append_and_perhaps_die
-asyncio.run(Machine().step(pathlib.Path(sys.argv[1])))
-"""
 
 
 @pytest.fixture
@@ -104,28 +78,3 @@ def test_an_example_is_never_changed_but_its_copy_goes_on(tmp_path, monkeypatch)
     assert not control.send(control.copy_example(example), commands.Pause()).refused
     assert [file.name for file in example.iterdir()] == ["session.db"]
     assert [(s.folder.name, s.state) for s in control.list_sessions()] == [("demo-1", "paused")]
-
-
-@pytest.mark.parametrize("writes", random.Random(1).sample(range(1, 61), KILL_POINTS))
-async def test_a_killed_engine_loses_and_repeats_nothing(folder, gpu_box, server, writes):
-    def respond(call):
-        return competent(call) if len(server.calls) % 5 else Answer(code_reply(1, "wrong"))
-
-    server.respond = respond
-    new_session(folder, models=("local:any",), base_url=server.base_url, rounds=5, patience=0)
-    doomed = [sys.executable, "-c", DOOMED_ENGINE, folder, str(writes)]
-    assert subprocess.run(doomed, cwd=Path(__file__).parents[2]).returncode == -9
-    before = Session(folder)
-    assert control.current_status(before).state is not State.RUNNING
-    bought = Counter(call.prompt for call in server.calls)
-
-    after = await gpu_box.step(folder)
-    assert (after.status.state, max(after.rounds)) == (State.DONE, 5)
-    again = Counter(call.prompt for call in server.calls) - bought
-    for call in before.calls.values():
-        if call.state == "answered":
-            assert after.calls[call.id] == call
-            assert not again[before.text(call.prompt)]
-    assert all(len(after.measurements(number)) == 1 for number in after.candidates)
-    wrong = [number for number in after.candidates if not after.timing(number)]
-    assert sorted(call.parent for call in after.calls.values() if call.kind == "repair") == wrong

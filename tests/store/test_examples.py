@@ -1,8 +1,16 @@
 """The bundled searches open whole. They guard the stored format: never rewrite them to pass."""
 
+import json
+from collections import defaultdict
+from contextlib import closing
+from pathlib import Path
+
 import pytest
 
+from kerneltui.records.base import Record, digest
 from kerneltui.records.paths import bundled_examples
+from kerneltui.store.database import Database
+from kerneltui.store.schema import KINDS
 from kerneltui.store.session import Session
 
 # name -> candidates, the best's id and its time in µs
@@ -11,6 +19,36 @@ EXPECTED = {
     "layernorm-mailbox": (29, 25, 148.3),
     "mlp_norm-mailbox": (28, 24, 97.7),
 }
+# For each field, a digest of its values in all the examples. Add lines; never change one.
+FIELDS = json.loads(Path(__file__).with_name("example_fields.json").read_text())
+
+
+def leaves(value, field, place):
+    """Each plain value with its field's name and its place, so that a new field moves no other."""
+    if isinstance(value, Record):
+        for name, inner in value:
+            yield from leaves(inner, f"{field}.{name}", place)
+    elif isinstance(value, dict | tuple) and value:
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(inner, field, (*place, key))
+    else:
+        yield field, (place, value)
+
+
+def field_digests():
+    kinds, values = {record_type: kind for kind, record_type in KINDS.items()}, defaultdict(list)
+    for name in EXPECTED:
+        with closing(Database(bundled_examples() / name / "session.db", writable=False)) as store:
+            for seq, record in store.records_after(0):
+                for field, value in leaves(record, kinds[type(record)], (name, seq)):
+                    values[field].append(value)
+    return {field: digest(json.dumps(found))[:12] for field, found in values.items()}
+
+
+def test_every_stored_value_is_read_as_it_always_was():
+    """A default counts too: it is the value of a record from before its field."""
+    found = field_digests()
+    assert {field: found.get(field) for field in FIELDS} == FIELDS
 
 
 def test_every_example_is_listed():
