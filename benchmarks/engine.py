@@ -6,15 +6,15 @@ process of its own.
 """
 
 import asyncio
-import multiprocessing
 import os
 import resource
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
+from statistics import fmean
 from unittest.mock import patch
 
 from kerneltui.llm.model import NO_USAGE, Reply, Request
@@ -26,6 +26,7 @@ from tests.search.standins import STEP, code_reply, ideas_reply, kernel, new_ses
 
 WORKERS, DELAY_S = 64, 0.5
 SEARCHES = ((1, 50, 10), (10, 50, 10), (1, 250, 20))  # rounds, ideas and branches
+CANDIDATES = 5000  # a smaller search is repeated up to this, to meet as much of the machine's noise
 BUSY_TARGET = 0.9
 FLAT = (
     1.25  # the most that the cost of one candidate may grow from the first search to a larger one
@@ -110,8 +111,11 @@ def measure(rounds: int, ideas: int, branches: int) -> Figures:
 def main() -> int:
     results = []
     for rounds, ideas, branches in SEARCHES:
-        with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as process:
-            results.append(figures := process.submit(measure, rounds, ideas, branches).result())
+        repeats = range(CANDIDATES // (rounds * ideas * branches))
+        with ProcessPoolExecutor(1, max_tasks_per_child=1) as process:
+            runs = [process.submit(measure, rounds, ideas, branches).result() for _ in repeats]
+        columns = zip(*map(astuple, runs), strict=True)
+        results.append(figures := Figures(*map(fmean, columns)))
         print(
             f"{rounds:>2} × {ideas * branches:>5,} candidates: {WORKERS} workers "
             f"{figures.busy:.1%} busy (target {BUSY_TARGET:.0%}); each takes "

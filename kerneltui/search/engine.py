@@ -91,11 +91,6 @@ class Engine:
             self._obey()
             if self._stopping:
                 return
-            if self._changed.is_set():
-                self._changed.clear()
-                with self._session.grouped_writes():
-                    self._reconcile()
-                last_busy = time.monotonic()
             self._show_activity()
             at_rest = self._session.status.state is not State.RUNNING and self._bench.is_idle
             if at_rest and not self._changed.is_set():
@@ -105,9 +100,14 @@ class Engine:
                     return
                 if idle_s >= FREE_DEVICE_AFTER_S:
                     await self._bench.release()
-            # Each task that stores something then ends this wait, so nothing is held back long.
+            # A task that stores something then ends the wait, so nothing is held back for long.
+            # Tasks that are started in here first run after the commit.
             with self._session.grouped_writes():
                 await self._await_change()
+                if self._changed.is_set() and not self._stopping:
+                    self._changed.clear()
+                    self._reconcile()
+                    last_busy = time.monotonic()
 
     async def _await_change(self) -> None:
         await asyncio.sleep(0)  # the tasks get their turn even if a change is known already
