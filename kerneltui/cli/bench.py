@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from kerneltui.cli import completion
 from kerneltui.cli.options import CompileOption, DeviceOption, JsonOption, RayOption
 from kerneltui.cli.results import check_fields, problem_fields
 from kerneltui.records import figures
@@ -47,7 +48,11 @@ def register(app: typer.Typer) -> None:
 def bench(
     problems: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME]...", help="Default: every bundled problem."),
+        typer.Argument(
+            metavar="[NAME]...",
+            help="Default: every bundled problem.",
+            autocompletion=completion.bundled_problems,
+        ),
     ] = None,
     device: DeviceOption = None,
     ray: RayOption = None,

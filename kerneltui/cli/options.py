@@ -6,13 +6,18 @@ from typing import Annotated
 
 import typer
 
+from kerneltui.cli import completion
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import CompileMode, Precision
 from kerneltui.records.problem import ProblemSource
 
 ProblemArgument = Annotated[
     str,
-    typer.Argument(metavar="PROBLEM", help="A file in KernelBench's format, or a bundled name."),
+    typer.Argument(
+        metavar="PROBLEM",
+        help="A file in KernelBench's format, or a bundled name.",
+        autocompletion=completion.problems,
+    ),
 ]
 SetOption = Annotated[
     list[str] | None,
@@ -51,6 +56,7 @@ DeviceOption = Annotated[
     typer.Option(
         "--device",
         metavar="cuda[:N,...|:all]|cpu",
+        autocompletion=completion.devices,
         help="Default: a GPU if there is one. cuda:0,1 or cuda:all runs a judge on each of several "
         "like cards. cpu is the emulator, which runs kernels as host code with your rights, so it "
         "runs model-written ones only if you ask for it here.",

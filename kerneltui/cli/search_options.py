@@ -7,13 +7,19 @@ from typing import Annotated, Any
 
 import typer
 
+from kerneltui.cli import completion
 from kerneltui.cli.options import CompileOption, DeviceOption, PrecisionOption, RayOption
 from kerneltui.records.settings import Effort, Settings, Strategy
 
 Flags = dict[str, Any]  # fields of Settings, only those that were given
 
 SessionArgument = Annotated[
-    str, typer.Argument(metavar="SESSION", help="A session's folder, or its name in `ls`.")
+    str,
+    typer.Argument(
+        metavar="SESSION",
+        help="A session's folder, or its name in `ls`.",
+        autocompletion=completion.sessions,
+    ),
 ]
 
 

@@ -14,12 +14,11 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemSource
 from kerneltui.records.search import State, Usage
 from kerneltui.records.text import format_percent, format_time, one_line
-from kerneltui.search.catalog import SESSIONS
 from kerneltui.search.configuration import load_settings
 from kerneltui.search.creation import create_session
 from kerneltui.search.remote import change_settings
 from kerneltui.search.suite import BASELINES, Outcome, caps_left, find_problems, outcome_of, scores
-from kerneltui.store.session import is_session
+from kerneltui.store.folder import SESSIONS, is_session
 
 
 def run_suite(
