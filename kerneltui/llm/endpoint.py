@@ -97,6 +97,16 @@ def find_endpoint(spec: str, base_url: str | None) -> Endpoint:
     return endpoint
 
 
+def check_no_credentials(
+    url: str, setting: str = "--base-url", key_variable: str = LOCAL_KEY_VARIABLE
+) -> None:
+    if any(mark in url for mark in "@?#"):
+        raise UserError(
+            f"{setting} is stored and shown, so it must hold no credentials or query. "
+            f"Put the key in {key_variable}."
+        )
+
+
 def _not_a_spec(spec: str) -> str:
     if service := HOSTED.get(provider := spec.partition(":")[0]):
         return f"{spec!r} needs a model's name, such as {provider}:{service.default_model}."
@@ -106,11 +116,7 @@ def _not_a_spec(spec: str) -> str:
 def _check_url(endpoint: Endpoint) -> None:
     """The messages do not repeat the address, which may hold a secret."""
     url = endpoint.url
-    if any(mark in url for mark in "@?#"):
-        raise UserError(
-            f"{endpoint.url_setting} must not hold credentials or a query, since the address is "
-            f"stored and shown. Put the key in {endpoint.key_variable}."
-        )
+    check_no_credentials(url, endpoint.url_setting, endpoint.key_variable)
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

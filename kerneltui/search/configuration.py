@@ -2,7 +2,6 @@
 
 import difflib
 import os
-import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,7 +11,7 @@ from pydantic import ValidationError
 
 from kerneltui.device.select import check_spelling
 from kerneltui.judge.ray_address import check_address, cluster_of
-from kerneltui.llm.endpoint import HOSTED, LOCAL
+from kerneltui.llm.endpoint import HOSTED, LOCAL, check_no_credentials
 from kerneltui.llm.prices import is_billed
 from kerneltui.llm.specs import NONE, check_spec, default_specs, price_is_known
 from kerneltui.records.errors import UserError
@@ -71,11 +70,7 @@ def capped(settings: Settings, *more_models: str) -> Settings:
 def _usable(settings: Settings, flags: Mapping[str, Any]) -> Settings:
     if not settings.models or (NONE in settings.models and len(set(settings.models)) > 1):
         raise UserError("Give one or more models, or `none` alone.")
-    if re.search(r"[@?]", settings.base_url or ""):
-        raise UserError(
-            "--base-url is stored with the session, so it must hold no credentials or query. "
-            "Put the server's key in KERNELTUI_LOCAL_API_KEY."
-        )
+    check_no_credentials(settings.base_url or "")
     if flags.get("base_url"):
         _check_served(settings.models)
     for spec in settings.models:
