@@ -1,6 +1,7 @@
 """Reading text files however an editor saved them, and writing files whole."""
 
 import codecs
+import errno
 import re
 import secrets
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from pathlib import Path
 from kerneltui.records.errors import UserError
 
 DRAFT_PREFIX = ".draft-"
+DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
 _MARKS = (
@@ -68,7 +70,7 @@ def draft_in(folder: Path, *, private: bool = True) -> Iterator[Path]:
             draft.unlink()
 
 
-def unwritable(path: Path, cause: object) -> UserError:
+def unwritable(path: Path | str, cause: object) -> UserError:
     return UserError(
         f"Cannot write {path}: {cause}. Check its permissions and the free disk space."
     )
