@@ -31,12 +31,16 @@ def open_to_write(path: Path) -> sqlite3.Connection:
     """The whole file is checked first: writing to a damaged one can spoil what is left."""
     with _connecting(path, "rw") as connection:
         schema.is_current(connection)
-        if (fault := connection.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
-            raise Damaged(fault.rpartition("\n")[2])
+        check_pages(connection, "integrity_check(1)")
         schema.migrate(connection)
         for name, text in connection.execute("SELECT digest, text FROM texts"):
             schema.read_text(name, text)
     return connection
+
+
+def check_pages(connection: sqlite3.Connection, pragma: str) -> None:
+    if (fault := connection.execute(f"PRAGMA {pragma}").fetchone()[0]) != "ok":
+        raise Damaged(fault.rpartition("\n")[2])
 
 
 class Reader:

@@ -10,7 +10,7 @@ from kerneltui.records.base import Record
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import Origin
 from kerneltui.store import schema
-from kerneltui.store.connections import Reader
+from kerneltui.store.connections import Reader, check_pages
 from kerneltui.store.failures import Damaged, explained
 from kerneltui.store.folder import FILE_NAME as FILE_NAME
 from kerneltui.store.references import check_references
@@ -55,6 +55,7 @@ class Database:
                     raise Damaged(f"record {expected} is missing")
             log = [(row[0], schema.read_record(*row)) for row in rows]
             if not seq:
+                check_pages(connection, "quick_check(records)")  # or the last could be missing
                 check_references(log)
             return log
 
@@ -64,8 +65,7 @@ class Database:
         """The first record of every session."""
 
         def look(connection: sqlite3.Connection) -> Origin:
-            query = "SELECT seq, kind, body FROM records ORDER BY seq LIMIT 1"
-            row = connection.execute(query).fetchone()
+            row = connection.execute("SELECT seq, kind, body FROM records WHERE seq = 1").fetchone()
             if not isinstance(record := row and schema.read_record(*row), Origin):
                 raise Damaged("it holds no problem")
             return record

@@ -81,6 +81,13 @@ def test_a_file_that_was_cut_short_is_damaged(file, kept):
     assert "is damaged" in refusal(file)
 
 
+def test_a_page_that_lost_count_of_its_last_record_is_damaged(file):
+    data = bytearray(file.read_bytes())
+    data[data.rindex(b'{"id":12,') // 4096 * 4096 + 4] -= 1
+    file.write_bytes(data)
+    assert "is damaged" in refusal(file)
+
+
 def test_a_changed_byte_is_refused_or_changes_nothing(file):
     whole, data, draw = everything(file.parent), file.read_bytes(), random.Random(0)
     headers = [page + place for page in range(0, len(data), 4096) for place in range(16)]
