@@ -58,10 +58,9 @@ def summary(files: Sequence[Path], results: Sequence[Measurement], setup: Setup)
 
 def _speed(measurement: Measurement, timing: Timing) -> str:
     kind = f" {figures.MEAN}" * bool(measurement.sizes) + " emulated" * measurement.emulated
-    interval = f"{format_time(timing.low_us)} to {format_time(timing.high_us)}"
     over_mark = speedup_over(measurement, MARK)
     parts = [
-        f"{format_time(timing.median_us)}{kind} ({interval})",
+        f"{format_time(timing.median_us)}{kind} ({figures.interval_text(timing)})",
         f"{format_percent(measurement.speedup)} of eager torch",
         over_mark and f"{format_percent(over_mark)} of your baseline",
         measurement.gbps and f"{measurement.gbps:,.0f} GB/s",

@@ -5,13 +5,13 @@ from typing import Any
 
 from kerneltui.records.base import finite
 from kerneltui.records.comparison import EAGER, MARK, Timed, speedup_over
-from kerneltui.records.measurement import Measurement, Setup, Verdict
+from kerneltui.records.measurement import Measurement, Setup
 from kerneltui.records.problem import Dynamic, ProblemInfo, PythonSource, TensorInfo
 
 
 def check_fields(measurement: Measurement | None) -> dict[str, Any]:
     """With no measurement, the fields of a candidate that still waits for the judge."""
-    result = measurement or Measurement(verdict=Verdict.UNJUDGED, reason="not judged yet")
+    result = measurement or Measurement.awaited()
     fields = {
         "verdict": result.verdict.value,
         "reason": result.reason,

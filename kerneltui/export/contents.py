@@ -22,7 +22,8 @@ from kerneltui.judge import bounds
 from kerneltui.judge.compiler import Compiled
 from kerneltui.records.base import digest
 from kerneltui.records.comparison import compared
-from kerneltui.records.measurement import Measurement, Precision, Trial
+from kerneltui.records.figures import range_text
+from kerneltui.records.measurement import Precision
 from kerneltui.records.text import format_percent, format_time, printable
 
 _HERE = Path(__file__).parent
@@ -66,7 +67,7 @@ def package_files(contents: Contents) -> dict[str, bytes]:
         "blueprint": blueprint,
         "dynamic": blueprint.dynamic,
         "packed": tuple(p.name for p in blueprint.parameters if p.name in read_once),
-        "trials": _closest_trials(measurement),
+        "trials": measurement.worst_trials,
         "checked_sizes": sorted({trial.size for trial in measurement.trials if trial.size}),
         "tested_sizes": _tested_sizes(verified),
         "spelling": spelling,
@@ -123,21 +124,11 @@ def _flags(verified: Verified) -> Iterator[str]:
     yield from ("--precision", verified.setup.precision)
     yield from ["--eval"] * verified.problem.eval_mode
     if dynamic := verified.problem.dynamic:
-        yield from ("--dynamic", f"{dynamic.name}={dynamic.low}..{dynamic.high}")
+        yield from ("--dynamic", range_text(dynamic))
         yield from ("--sizes", ",".join(map(str, dynamic.timed)))
     for flag, values in (("--set", verified.problem.overrides), ("--define", verified.tuned)):
         for name, value in values.items():
             yield from (flag, f"{name}={value}")
-
-
-def _closest_trials(measurement: Measurement) -> list[Trial]:
-    """For each kind of input, the one that used the most of its bound."""
-
-    def share(trial: Trial) -> float:
-        return -1 if trial.error is None else trial.error / (trial.bound or 1)
-
-    kinds = dict.fromkeys(trial.kind for trial in measurement.trials)
-    return [max((t for t in measurement.trials if t.kind == kind), key=share) for kind in kinds]
 
 
 def _tested_sizes(verified: Verified) -> list[int]:

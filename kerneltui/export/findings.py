@@ -3,7 +3,8 @@
 from collections import defaultdict
 
 from kerneltui.candidate.tuned_source import with_defaults
-from kerneltui.records.measurement import Timing, Verdict
+from kerneltui.export.gpus import gpus_that_judged
+from kerneltui.records.measurement import Timing
 from kerneltui.records.search import TUNER, Candidate
 from kerneltui.store.session import Session
 
@@ -14,7 +15,7 @@ class Findings:
     def __init__(self, session: Session) -> None:
         """Turns the session, in memory only, to the last GPU that judged any of its kernels."""
         self.session = session
-        _look_at_a_gpu(session)
+        session.setup = next(iter(gpus_that_judged(session)), session.setup)
         self.emulated = bool(session.setup and session.setup.card.emulated)
         ranking = [] if self.emulated else session.ranking()
         self._places = {candidate.id: place for place, candidate in enumerate(ranking)}
@@ -69,19 +70,3 @@ class Findings:
     def code(self, candidate: Candidate) -> str:
         """The file that was measured: its tuned values are the plan's defaults."""
         return with_defaults(self.session.text(candidate.source), candidate.tuned)[0]
-
-
-def is_decided(verdict: Verdict) -> bool:
-    return verdict is Verdict.OK or verdict.blames_kernel
-
-
-def _look_at_a_gpu(session: Session) -> None:
-    judged = {
-        measurement.setup
-        for number in session.candidates
-        for measurement in session.measurements(number)
-        if is_decided(measurement.verdict) and not measurement.emulated
-    }
-    latest_first = (session.setup, *reversed(session.setups.values()))
-    gpus = (s for s in latest_first if s and s.key in judged and not s.card.emulated)
-    session.setup = next(gpus, session.setup)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from kerneltui.export.gpus import gpu_verdicts, gpus_that_judged
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Measurement, Setup, TunedValues, Verdict
 from kerneltui.records.problem import ProblemSource
@@ -50,9 +51,9 @@ def best_on_a_gpu(session: Session) -> int:
     """The session's best or, if it has since gone to the emulator, the best on its last card."""
     if session.best and session.setup and not session.setup.card.emulated:
         return session.best.id
-    order = list(session.setups)
+    order = [setup.key for setup in gpus_that_judged(session)]
     timed = [
-        (-order.index(verdict.setup), verdict.timing.median_us, number)
+        (order.index(verdict.setup), verdict.timing.median_us, number)
         for number in session.candidates
         if (verdict := _gpu_verdict(session, number))
         and verdict.verdict is Verdict.OK
@@ -68,12 +69,6 @@ def best_on_a_gpu(session: Session) -> int:
 
 def _gpu_verdict(session: Session, number: int) -> Measurement | None:
     """A card's last word on the kernel itself. The current setup's counts first."""
-    verdicts = [
-        measurement
-        for measurement in session.measurements(number)
-        if measurement.setup in session.setups
-        and not measurement.emulated
-        and (measurement.verdict is Verdict.OK or measurement.verdict.blames_kernel)
-    ]
+    verdicts = gpu_verdicts(session, number)
     current = [m for m in verdicts if session.setup and m.setup == session.setup.key]
     return next(reversed(current or verdicts), None)

@@ -13,7 +13,14 @@ from kerneltui.records.comparison import (
     speedup_over,
     time_of,
 )
-from kerneltui.records.measurement import LaunchReport, Measurement, Precision, Setup, Verdict
+from kerneltui.records.measurement import (
+    LaunchReport,
+    Measurement,
+    Precision,
+    Setup,
+    Timing,
+    Verdict,
+)
 from kerneltui.records.problem import Dynamic
 from kerneltui.records.text import format_percent, format_time
 
@@ -65,6 +72,10 @@ def speed_text(measurement: Measurement) -> str:
         f"{format_percent(measurement.speedup)} of torch"
         + (f", {format_percent(over_mark)} of your baseline" if over_mark else "")
     )
+
+
+def interval_text(timing: Timing) -> str:
+    return f"{format_time(timing.low_us)} to {format_time(timing.high_us)}"
 
 
 def graph_text(timed: Timed) -> str:

@@ -1,5 +1,6 @@
 """What the judge says: of a problem on a device, and of a candidate there."""
 
+import math
 from enum import StrEnum
 
 from kerneltui.records.base import Record
@@ -21,8 +22,17 @@ class Verdict(StrEnum):
     UNJUDGED = "unjudged"
 
     @property
+    def is_decided(self) -> bool:
+        """It says something of the kernel, and not only of the problem or the machine."""
+        return self not in (Verdict.NEEDS_GPU, Verdict.BAD_PROBLEM, Verdict.UNJUDGED)
+
+    @property
     def blames_kernel(self) -> bool:
-        return self not in (Verdict.OK, Verdict.NEEDS_GPU, Verdict.BAD_PROBLEM, Verdict.UNJUDGED)
+        return self.is_decided and self is not Verdict.OK
+
+    @property
+    def words(self) -> str:
+        return self.replace("_", " ").replace("gpu", "GPU")
 
 
 class Precision(StrEnum):
@@ -82,6 +92,13 @@ class Trial(Record):
     bound: float | None = None
     skipped: str = ""  # why it proves nothing
     size: int | None = None  # of a dynamic problem
+
+    @property
+    def severity(self) -> float:
+        """The share of its bound that it used. Below zero if it proves nothing."""
+        if self.skipped or self.error is None:
+            return -2 if self.skipped else -1
+        return math.inf if math.isnan(self.error) else self.error / (self.bound or 1)
 
 
 class LaunchReport(Record):
@@ -166,6 +183,19 @@ class Measurement(Record):
         if not errors:
             return None
         return errors[-1] if self.verdict is Verdict.WRONG else errors[0]
+
+    @property
+    def worst_trials(self) -> list[Trial]:
+        """For each kind of input, the size that came nearest to its bound."""
+        by_kind: dict[str, list[Trial]] = {}
+        for trial in self.trials:
+            by_kind.setdefault(trial.kind, []).append(trial)
+        return [max(alike, key=lambda trial: trial.severity) for alike in by_kind.values()]
+
+    @classmethod
+    def awaited(cls) -> "Measurement":
+        """What stands in for that of a candidate that still waits for the judge."""
+        return cls(verdict=Verdict.UNJUDGED, reason="not judged yet")
 
 
 class Profile(Record):

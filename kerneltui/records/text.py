@@ -70,3 +70,7 @@ def format_percent(ratio: float | None) -> str:
 
 def format_error(error: float | None) -> str:
     return "" if error is None else f"{error:.1e}" if error else "0"
+
+
+def format_count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -14,9 +14,9 @@ from textual.widgets.option_list import Option
 
 from kerneltui.problem.source import bundled_names, read_problem
 from kerneltui.records.errors import UserError
-from kerneltui.records.text import format_percent
+from kerneltui.records.text import format_count, format_percent
 from kerneltui.search import control
-from kerneltui.tui import keymap, safe, wording
+from kerneltui.tui import keymap, safe
 from kerneltui.tui.dialogs.chooser import FileChooser
 from kerneltui.tui.pages.page import facts, prose
 from kerneltui.tui.pages.reference import python_lines
@@ -121,7 +121,7 @@ class Picker(BaseScreen):
             ("state", f"{summary.state}: {summary.reason}" if summary.reason else summary.state),
             ("device", summary.device),
             ("round", "" if summary.round is None else str(summary.round)),
-            ("tried", wording.count(summary.candidates, "candidate")),
+            ("tried", format_count(summary.candidates, "candidate")),
             ("% of torch", best),
             ("changed", time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.modified))),
         )

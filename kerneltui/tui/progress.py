@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
+from kerneltui.records.comparison import EAGER
 from kerneltui.records.text import format_percent
 from kerneltui.tui.view import Item, View
 
@@ -38,7 +39,7 @@ def progress(view: View) -> Progress:
         if so_far := view.speedup(view.ranking.first_of(winners)):
             best_so_far[number] = so_far * 100
     setup = view.session.setup
-    eager = setup.baselines_us.get("eager") if setup else None
+    eager = setup.baselines_us.get(EAGER) if setup else None
     floor = eager / setup.floor_us * 100 if eager and setup and setup.floor_us else None
     mark = view.session.mark.speedup if view.session.mark else None
     return Progress(of_round, best_so_far, floor, mark and mark * 100)

@@ -58,12 +58,9 @@ def standing(view: View, candidate: int) -> Standing:
 
 
 def _standing_when_not_right(verdict: Verdict) -> Standing:
-    word = verdict.replace("_", " ").replace("gpu", "GPU")
-    return (
-        Standing(FAULTY, word, "red")
-        if verdict.blames_kernel
-        else Standing(WAITING, word, "yellow")
-    )
+    if verdict.blames_kernel:
+        return Standing(FAULTY, verdict.words, "red")
+    return Standing(WAITING, verdict.words, "yellow")
 
 
 def _standing_when_right(view: View, candidate: int, measurement: Measurement) -> Standing:
@@ -158,10 +155,6 @@ def title(view: View, candidate: Candidate) -> str:
     if candidate.author == TUNER and (change := retuned(view, candidate)):
         return change
     return one_line(candidate_title(view.session, candidate))
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def spread(left: Text, right: Text, width: int) -> Text:

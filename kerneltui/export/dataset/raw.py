@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from kerneltui.export.dataset.columns import Row, as_json, card_name, problem_id, provenance
-from kerneltui.export.findings import Findings, is_decided
+from kerneltui.export.findings import Findings
 from kerneltui.records.base import digest, finite
 from kerneltui.records.measurement import Measurement, Verdict
 from kerneltui.records.search import Candidate
@@ -24,14 +24,12 @@ def raw_rows(searches: Sequence[Findings]) -> Iterator[Row]:
 
 
 def _is_gpu_verdict(row: Row) -> bool:
-    return bool(row["card"]) and is_decided(Verdict(row["verdict"]))
+    return bool(row["card"]) and Verdict(row["verdict"]).is_decided
 
 
 def _row(findings: Findings, candidate: Candidate) -> Row:
     session, origin = findings.session, findings.session.origin
-    measurement = session.result(candidate.id) or Measurement(
-        verdict=Verdict.UNJUDGED, reason="not judged yet"
-    )
+    measurement = session.result(candidate.id) or Measurement.awaited()
     code, parent = findings.code(candidate), findings.parent(candidate)
     idea, call = session.ideas.get(candidate.idea or 0), session.calls.get(candidate.call or 0)
     card = card_name(findings, measurement)

@@ -20,24 +20,13 @@ def accuracy(search: Search) -> list[Block]:
     )
     if dynamic and (sizes := checked_sizes(measurement)):
         intro += f" It was checked at {dynamic.name} = {sizes}; each row is the worst of those."
-    kinds = dict.fromkeys(trial.kind for trial in measurement.trials)
-    worst = (
-        max((t for t in measurement.trials if t.kind == kind), key=_severity) for kind in kinds
-    )
+    rows = map(_row, measurement.worst_trials)
     headings = ("input", dynamic.name if dynamic else "", "error", "bound", "of the bound", "note")
-    return section("Accuracy", [Paragraph(intro), *table(headings, map(_row, worst), words=(0, 5))])
-
-
-def _share_of_bound(trial: Trial) -> float | None:
-    return trial.error / trial.bound if trial.error is not None and trial.bound else None
-
-
-def _severity(trial: Trial) -> tuple[bool, float]:
-    return not trial.skipped, _share_of_bound(trial) or 0
+    return section("Accuracy", [Paragraph(intro), *table(headings, rows, words=(0, 5))])
 
 
 def _row(trial: Trial) -> tuple[str | Cell, ...]:
-    share = _share_of_bound(trial)
+    share = trial.error / trial.bound if trial.error is not None and trial.bound else None
     return (
         trial.kind,
         "" if trial.size is None else str(trial.size),

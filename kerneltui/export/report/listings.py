@@ -7,7 +7,7 @@ from kerneltui.export.report.blocks import Block, Code, Fold, section
 from kerneltui.export.report.choices import CodeShown
 from kerneltui.export.report.search import Search
 from kerneltui.records.search import Candidate
-from kerneltui.records.text import one_line
+from kerneltui.records.text import format_count, one_line
 
 
 def listings(search: Search, shown: CodeShown) -> list[Block]:
@@ -36,7 +36,7 @@ def _kernel(search: Search, kernel: Candidate) -> Fold:
 
 
 def _whole(title: str, role: str, code: Code) -> Fold:
-    return Fold(title, f"{role} · {words.count(len(code.text.splitlines()), 'line')}", [code])
+    return Fold(title, f"{role} · {format_count(len(code.text.splitlines()), 'line')}", [code])
 
 
 def _step(search: Search, kernel: Candidate) -> Fold:

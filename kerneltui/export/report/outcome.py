@@ -62,11 +62,10 @@ def _headline(search: Search, best: Measurement | None) -> str:
     origin = f"from round {search.best.round}"
     if search.written(search.best).author == BANK:
         origin = "from the bank" + ", tuned" * (search.best.author != BANK)
-    replayed = best.graph_baselines_us.get(EAGER, 0)
     speedups = {
         "eager torch": best.speedup,
         "your baseline": speedup_over(best, MARK),
-        "torch when both are CUDA graph replays": best.graph_us and replayed / best.graph_us,
+        "torch when both are CUDA graph replays": speedup_over(best, EAGER, graph=True),
     }
     against = [f"{words.factor(n)} as fast as {name}" for name, n in speedups.items() if n]
     return (

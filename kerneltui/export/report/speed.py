@@ -66,9 +66,8 @@ def _timing_notes(search: Search, best: Measurement | None) -> list[Block]:
     if not (best and (timing := best.timing)):
         return []
     session = search.session
-    interval = f"{format_time(timing.low_us)} to {format_time(timing.high_us)}"
     runs = "" if best.sizes else f", from {timing.samples} runs"
-    notes = [f"The kernel's time has a 95% interval of {interval}{runs}."]
+    notes = [f"The kernel's time has a 95% interval of {figures.interval_text(timing)}{runs}."]
     if best.once_us:
         place = "in" if best.precision is Precision.PAPER else "not in"
         notes.append(

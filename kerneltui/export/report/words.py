@@ -2,8 +2,7 @@
 
 from collections import Counter
 
-from kerneltui.export.findings import is_decided
-from kerneltui.export.report.blocks import Cell
+from kerneltui.export.report.blocks import Cell, Tone
 from kerneltui.export.report.search import Search
 from kerneltui.records.comparison import EAGER, FLOOR
 from kerneltui.records.figures import rival_name
@@ -21,10 +20,6 @@ _RIVALS = {
 
 def rival(name: str) -> str:
     return _RIVALS.get(name) or rival_name(name)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def factor(ratio: float) -> str:
@@ -63,7 +58,7 @@ def is_right(search: Search, candidate: Candidate) -> bool:
 def right(search: Search, candidates: list[Candidate]) -> str:
     """Such as `3 of 4`. A kernel that still waits for a verdict counts neither way."""
     measurements = (search.session.measurement(candidate.id) for candidate in candidates)
-    verdicts = [m.verdict for m in measurements if m and is_decided(m.verdict)]
+    verdicts = [m.verdict for m in measurements if m and m.verdict.is_decided]
     return f"{verdicts.count(Verdict.OK)} of {len(verdicts)}" if verdicts else ""
 
 
@@ -77,8 +72,8 @@ def verdict(search: Search, candidate: Candidate) -> Cell:
     if measurement is None:
         return Cell("not judged", "quiet")
     if measurement.verdict is not Verdict.OK:
-        word = measurement.verdict.replace("_", " ").replace("gpu", "GPU")
-        return Cell(word, "bad" if measurement.verdict.blames_kernel else "quiet")
+        tone: Tone = "bad" if measurement.verdict.blames_kernel else "quiet"
+        return Cell(measurement.verdict.words, tone)
     if not search.session.timing(candidate.id):
         return Cell("ok on the emulator" if measurement.emulated else "ok, not ranked", "quiet")
     if measurement.under_floor:

@@ -9,6 +9,7 @@ from kerneltui.export.destination import check_destination
 from kerneltui.export.verified import from_session
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import Candidate
+from kerneltui.records.text import format_count
 from kerneltui.tui import terminal, wording
 from kerneltui.tui.dialogs.form import Field, Form
 from kerneltui.tui.safe import clean
@@ -23,7 +24,7 @@ def copy(bench: Workbench) -> None:
     if not text:
         raise UserError("This tab has nothing to copy.")
     terminal.copy(bench.shell, text)
-    lines = wording.count(len(text.splitlines()), "line")
+    lines = format_count(len(text.splitlines()), "line")
     bench.shell.tell(f"Copied {lines} from the {bench.source.tab} tab.")
 
 

@@ -3,7 +3,8 @@
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import Idea
-from kerneltui.tui import idea_text, wording
+from kerneltui.records.text import format_count
+from kerneltui.tui import idea_text
 from kerneltui.tui.dialogs.editor import Editor, IdeaEditor, Writing
 from kerneltui.tui.dialogs.form import Field, Form, count_from, model_field
 from kerneltui.tui.keymap import key_for
@@ -18,7 +19,7 @@ async def branch(bench: Workbench) -> None:
 async def branch_all(bench: Workbench) -> None:
     if not bench.view.session.proposed_ideas:
         raise UserError("No idea is waiting. Select an old one to branch it again.")
-    await _ask_to_branch(bench, None, wording.count(len(bench.view.session.proposed_ideas), "idea"))
+    await _ask_to_branch(bench, None, format_count(len(bench.view.session.proposed_ideas), "idea"))
 
 
 def drop(bench: Workbench) -> None:

@@ -4,9 +4,9 @@ import math
 
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
+from kerneltui.records.text import format_count
 from kerneltui.search import control
 from kerneltui.search.notices import reserved_notice
-from kerneltui.tui import wording
 from kerneltui.tui.dialogs.form import Field, Form, count_from
 from kerneltui.tui.workbench import Workbench
 
@@ -32,7 +32,7 @@ async def next_round(bench: Workbench) -> None:
         bench.send(commands.NextRound(), then=bench.follow)
 
     if waiting := len(bench.view.session.proposed_ideas):
-        about = f"This leaves {wording.count(waiting, 'idea')} unbranched."
+        about = f"This leaves {format_count(waiting, 'idea')} unbranched."
         await bench.app.push_screen(Form("Go on to the next round?", [], submit, about))
     else:
         submit({})
@@ -65,7 +65,7 @@ async def budget(bench: Workbench) -> None:
         ),
     ]
     dollars = "an unknown sum" if usage.usd is None else f"${usage.usd:.2f}"
-    about = f"Spent so far: {dollars} and {wording.count(usage.tokens, 'token')}."
+    about = f"Spent so far: {dollars} and {format_count(usage.tokens, 'token')}."
     about += f" {reserved_notice(bench.view.session)}"
     await bench.app.push_screen(Form("Budget for the whole search", fields, submit, about))
 

@@ -2,7 +2,8 @@
 
 from kerneltui.llm.specs import MAILBOX
 from kerneltui.records.search import Call
-from kerneltui.tui import safe, wording
+from kerneltui.records.text import format_count
+from kerneltui.tui import safe
 from kerneltui.tui.keymap import key_for
 from kerneltui.tui.pages.page import Page, remark
 from kerneltui.tui.view import Item, View
@@ -64,7 +65,7 @@ def _verbatim(text: str, note: str, *, growing: bool = False) -> Page:
 
 
 def _note(call: Call, tokens: int) -> str:
-    spent = f" · {wording.count(tokens, 'token')}" if tokens else ""
+    spent = f" · {format_count(tokens, 'token')}" if tokens else ""
     return f"{call.kind} call {call.id} · {call.model}{spent}"
 
 

@@ -26,7 +26,7 @@ def speed_sections(view: View, measurement: Measurement, rank: str) -> list[Text
 
 
 def _overall(measurement: Measurement, timing: Timing, rank: str) -> list[Text]:
-    noise = f"{format_time(timing.low_us)} to {format_time(timing.high_us)}"
+    noise = figures.interval_text(timing)
     return facts(
         ("median", f"{format_time(timing.median_us)} ({noise}, {timing.samples} samples)"),
         *_against(measurement.baselines_us, timing.median_us),

@@ -1,9 +1,6 @@
 """The Verdict tab: what the judge found, with each error linked to its line."""
 
-import math
 import re
-from collections import defaultdict
-from collections.abc import Sequence
 
 from rich.text import Text
 
@@ -51,7 +48,7 @@ def verdict_lines(view: View, measurement: Measurement, style: str, rank: str) -
         *_reason(measurement.reason),
         *warnings,
         *speed_sections(view, measurement, rank),
-        *section("Error on each kind of input", facts(*map(_trial, _worst(measurement.trials)))),
+        *section("Error on each kind of input", facts(*map(_trial, measurement.worst_trials))),
         *section("Judged", _conditions(view, measurement)),
     ]
 
@@ -87,20 +84,6 @@ def _rank(view: View, candidate: int) -> str:
     return rank + f"; ties with #{best.id}, within the noise" * view.session.ties_with_best(
         candidate
     )
-
-
-def _worst(trials: Sequence[Trial]) -> list[Trial]:
-    """Of each kind, the size that came nearest to its bound."""
-
-    def nearness(trial: Trial) -> float:
-        if trial.skipped or trial.error is None:
-            return -1
-        return math.inf if math.isnan(trial.error) else trial.error / (trial.bound or 1)
-
-    by_kind: dict[str, list[Trial]] = defaultdict(list)
-    for trial in trials:
-        by_kind[trial.kind].append(trial)
-    return [max(alike, key=nearness) for alike in by_kind.values()]
 
 
 def _trial(trial: Trial) -> tuple[str, Text]:

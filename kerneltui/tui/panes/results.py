@@ -10,7 +10,7 @@ from textual.containers import Vertical
 from textual.widgets import Static
 
 from kerneltui.records.comparison import MARK
-from kerneltui.tui import wording
+from kerneltui.records.text import format_count
 from kerneltui.tui.panes.boards import Graphs, Leaderboard, Lineage, Sizes
 from kerneltui.tui.panes.tabbed import TabbedPane
 from kerneltui.tui.panes.table import Baseline, CandidateTable, Entry
@@ -103,7 +103,7 @@ class ResultsPane(TabbedPane):
             self.chart.redraw()
         tally = f"{len(self.view.ranking.order):,} ranked of {len(self.view.session.candidates):,}"
         if self.table is self.lineage:
-            tally = wording.count(len(self.lineage.rows), "step")
+            tally = format_count(len(self.lineage.rows), "step")
         if self.tab == "Graphs":
             tally = "as CUDA graph replays"
         self.set_note(f"emulated times · {tally}" if self.view.emulated else tally)

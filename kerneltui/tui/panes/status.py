@@ -8,7 +8,7 @@ from textual.widget import Widget
 from kerneltui.llm.specs import NONE
 from kerneltui.records.figures import MEAN, baseline_notice, range_text
 from kerneltui.records.search import State
-from kerneltui.records.text import format_time
+from kerneltui.records.text import format_count, format_time
 from kerneltui.search import control
 from kerneltui.search.notices import device_notice
 from kerneltui.tui import safe, wording
@@ -120,7 +120,7 @@ class Notices(Bar):
 
 def _doing(view: View) -> str:
     if view.status.state is State.REVIEW:
-        return f"{wording.count(len(view.session.proposed_ideas), 'idea')} to review"
+        return f"{format_count(len(view.session.proposed_ideas), 'idea')} to review"
     if view.status.state is not State.RUNNING:
         return safe.one_line(view.status.reason)
     calls, activity = view.session.calls, view.activity
