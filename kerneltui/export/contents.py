@@ -2,21 +2,20 @@
 
 import hashlib
 import keyword
-import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import jinja2
-
 from kerneltui.candidate.sizes import usual_sizes
 from kerneltui.export import spelling
 from kerneltui.export.blueprint import Blueprint
+from kerneltui.export.doubts import doubts
 from kerneltui.export.drafting import draft_blueprint
 from kerneltui.export.formulas import python
 from kerneltui.export.reference import main_module, reference_files
+from kerneltui.export.rendering import encoded, environment, identifier
 from kerneltui.export.verified import Verified
 from kerneltui.judge import bounds
 from kerneltui.judge.compiler import Compiled
@@ -24,7 +23,7 @@ from kerneltui.records.base import digest
 from kerneltui.records.comparison import compared
 from kerneltui.records.figures import range_text
 from kerneltui.records.measurement import Precision
-from kerneltui.records.text import format_percent, format_time, printable
+from kerneltui.records.text import printable
 
 _HERE = Path(__file__).parent
 
@@ -45,7 +44,7 @@ class Contents:
 
     @property
     def package(self) -> str:
-        return self.folder_name if self.is_importable else _identifier(self.folder_name)
+        return self.folder_name if self.is_importable else identifier(self.folder_name)
 
 
 def package_files(contents: Contents) -> dict[str, bytes]:
@@ -74,7 +73,7 @@ def package_files(contents: Contents) -> dict[str, bytes]:
         "python": python,
         "package": contents.package,
         "main_module": main_module(verified.problem),
-        "op_name": f"{_identifier(verified.problem.name)}_{identity[:8]}",
+        "op_name": f"{identifier(verified.problem.name)}_{identity[:8]}",
         "sha256": sha256,
         "caveats": list(caveats(contents)),
         "flags": shlex.join(_flags(verified)),
@@ -106,19 +105,6 @@ def caveats(contents: Contents) -> Iterator[str]:
         )
 
 
-def doubts(verified: Verified, blueprint: Blueprint) -> Iterator[str]:
-    """The caveats that hold whatever the format."""
-    info, measurement = verified.setup.problem, verified.measurement
-    passed = blueprint.tensors((*blueprint.once, *blueprint.steps))
-    ignored = {tensor.name for tensor in info.parameters} - passed - set(info.updated_buffers)
-    if ignored:
-        yield f"The kernel never reads {', '.join(sorted(ignored))}: other values change nothing."
-    if measurement.precision is Precision.PAPER:
-        yield "It was only checked by allclose at 1e-2 on the given inputs, which proves little."
-    if measurement.under_floor:
-        yield "Its time is under the floor, faster than the card should allow: doubt it."
-
-
 def _flags(verified: Verified) -> Iterator[str]:
     """Those that have `export` judge the kernel as it was judged."""
     yield from ("--precision", verified.setup.precision)
@@ -143,29 +129,3 @@ def _tolerance(verified: Verified) -> float:
         return bounds.PAPER_TOLERANCE
     floor = bounds.floor(setup.precision, setup.problem.longest_reduction, shifted=False).norm
     return 2 * max([floor, *(t.bound or 0 for t in trials if t.kind == trials[0].kind)])
-
-
-def environment(folder: Path) -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(folder),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    templates.filters |= {
-        "py": repr,
-        "identifier": _identifier,
-        "time": format_time,
-        "percent": format_percent,
-    }
-    return templates
-
-
-def _identifier(text: str) -> str:
-    name = re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")
-    return name if name.isidentifier() and not keyword.iskeyword(name) else f"op_{name}"
-
-
-def encoded(text: str) -> bytes:
-    return text.replace("\r\n", "\n").encode(errors="replace")

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from kerneltui.records.errors import UserError
+from kerneltui.records.files import DRAFT_PREFIX, unwritable
 
 MANIFEST = "kerneltui-export.json"  # lists the export's files: all that --force may replace
 
@@ -19,7 +20,7 @@ def check_destination(folder: Path, force: bool) -> list[str]:
             return []
         is_export = (folder / MANIFEST).is_file()
     except OSError as error:
-        raise _unwritable(folder, error) from error
+        raise unwritable(folder, error.strerror) from error
     if not is_export:
         raise UserError(f"{folder} exists, and is not an export. Choose a new or empty folder.")
     if not force:
@@ -34,7 +35,7 @@ def write_files(folder: Path, files: Mapping[str, bytes], force: bool) -> None:
             _check_place(folder, name, is_ours=name in old)
         folder.mkdir(parents=True, exist_ok=True)
         # Everything is written before anything is replaced, so a full disk spoils nothing.
-        with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as draft:
+        with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=folder) as draft:
             # Until the end the manifest lists both exports, so --force can mend a broken one.
             both, final = _manifest({*old, *files}), _manifest(set(files))
             contents = [(MANIFEST, both), *files.items(), (MANIFEST, final)]
@@ -48,7 +49,7 @@ def write_files(folder: Path, files: Mapping[str, bytes], force: bool) -> None:
                 (folder / name).unlink(missing_ok=True)
             Path(draft, str(len(contents) - 1)).replace(folder / MANIFEST)
     except OSError as error:
-        raise _unwritable(folder, error) from error
+        raise unwritable(folder, error.strerror) from error
 
 
 def _manifest(names: set[str]) -> bytes:
@@ -80,10 +81,3 @@ def _remove_bytecode(path: Path) -> None:
     if path.suffix == ".py":
         for cached in path.parent.glob(f"__pycache__/{path.stem}.*.pyc"):
             cached.unlink()
-
-
-def _unwritable(folder: Path, error: OSError) -> UserError:
-    return UserError(
-        f"Cannot write to {folder}: {error.strerror}. Check the path, its permissions and the "
-        "free disk space."
-    )

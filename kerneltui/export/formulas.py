@@ -25,6 +25,7 @@ class Operation:
 
     `if` takes a test and two branches, `pick` an index and the options, and `fail` nothing: the
     plan is at fault if it is reached. These, `and` and `or` evaluate only the operands they need.
+    The functions are `cdiv`, `min` and `max`.
     """
 
     operator: str
@@ -59,7 +60,6 @@ COMPARISONS: dict[str, type[ast.cmpop]] = {
     ">=": ast.GtE,
 }
 LOGIC: dict[str, type[ast.boolop]] = {"and": ast.And, "or": ast.Or}
-FUNCTIONS = ("cdiv", "min", "max")
 
 _NEUTRAL = {"+": 0, "-": 0, "*": 1}
 

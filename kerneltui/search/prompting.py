@@ -15,7 +15,8 @@ from kerneltui.records.comparison import MARK, rivals, speedup_over
 from kerneltui.records.measurement import Measurement, Precision, Profile
 from kerneltui.records.problem import PythonSource
 from kerneltui.records.search import Candidate, Category, Idea
-from kerneltui.records.text import clipped, fenced, format_percent, format_time, one_line
+from kerneltui.records.templates import templates_in
+from kerneltui.records.text import clipped, fenced, one_line
 from kerneltui.search.bank import related_entry
 from kerneltui.search.consent import CPU, Consent
 from kerneltui.search.history import failure_line, recent_history
@@ -163,13 +164,7 @@ def _fenced(text: str, language: str) -> str:
 
 @functools.cache
 def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("prompts")),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    environment = templates_in(Path(__file__).with_name("prompts"))
     environment.globals.update(figures=figures, speedup_over=speedup_over, MARK=MARK)
     environment.filters.update(
         table=lambda table: fenced("\n".join(figures.aligned(table)), "text"),
@@ -177,7 +172,5 @@ def _templates() -> jinja2.Environment:
         clipped=clipped,
         fenced=_fenced,
         python_files=_python_files,
-        percent=format_percent,
-        time=format_time,
     )
     return environment

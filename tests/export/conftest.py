@@ -6,7 +6,7 @@ import torch
 
 from kerneltui.export.contents import Contents, package_files
 from kerneltui.export.destination import write_files
-from kerneltui.export.package import compiled_again
+from kerneltui.export.recompiling import compiled_again
 from tests.export import exports
 
 SETTINGS = {"scaled": {"overrides": ["rows=1e1"], "tuned": {"THREADS": 64}}}

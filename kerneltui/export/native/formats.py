@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kerneltui.export.contents import doubts, encoded
 from kerneltui.export.destination import check_destination, write_files
+from kerneltui.export.doubts import doubts
 from kerneltui.export.drafting import draft_blueprint
 from kerneltui.export.native import kernelbench
 from kerneltui.export.native.header import Header
 from kerneltui.export.native.names import word
 from kerneltui.export.native.trial_build import build_trouble
-from kerneltui.export.package import compiled_again
+from kerneltui.export.recompiling import compiled_again
+from kerneltui.export.rendering import encoded
 from kerneltui.export.verified import Verified
 
 SOLUTION = "model_new.py"

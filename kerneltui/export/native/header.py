@@ -9,10 +9,10 @@ from pathlib import Path
 
 from kerneltui.candidate.macros import definitions
 from kerneltui.export.blueprint import Blueprint, Number, launches
-from kerneltui.export.contents import environment
 from kerneltui.export.native.device_code import DeviceCode, device_code
 from kerneltui.export.native.launcher import Launcher
 from kerneltui.export.native.names import TYPE_HEADERS
+from kerneltui.export.rendering import environment
 from kerneltui.export.spelling import spelled_shape
 from kerneltui.export.verified import Verified
 from kerneltui.judge.compiler import Compiled

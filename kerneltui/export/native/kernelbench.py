@@ -5,11 +5,11 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
-from kerneltui.export.contents import environment
 from kerneltui.export.formulas import python
 from kerneltui.export.native.constructor import constructor_source
 from kerneltui.export.native.declarations import COMMENT_OR_STRING
 from kerneltui.export.native.header import TEMPLATES, Header, comment_lines
+from kerneltui.export.rendering import environment
 from kerneltui.export.verified import Verified
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError

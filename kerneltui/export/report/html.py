@@ -2,26 +2,18 @@
 
 from pathlib import Path
 
-import jinja2
 from markupsafe import Markup
 
 from kerneltui.export.report.blocks import Section
 from kerneltui.export.report.plots import lay_out
+from kerneltui.records.templates import templates_in
 from kerneltui.records.text import printable, redact
 
 _HERE = Path(__file__).parent
 
 
 def as_html(document: Section) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_HERE),
-        undefined=jinja2.StrictUndefined,
-        autoescape=True,
-        finalize=_cleaned,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    environment = templates_in(_HERE).overlay(autoescape=True, finalize=_cleaned)
     environment.filters.update(kind=lambda block: type(block).__name__, lay_out=lay_out)
     return environment.get_template("page.html.j2").render(document=document)
 

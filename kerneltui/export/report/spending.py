@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from kerneltui.llm.mailbox import Mailbox
 from kerneltui.llm.model import NO_USAGE
+from kerneltui.llm.specs import MAILBOX
 from kerneltui.records.search import Call, Usage
 from kerneltui.store.session import Session
 
@@ -61,7 +61,7 @@ class Spent:
 
 def spent_on(session: Session, call: Call) -> Spent:
     prompt = session.text(call.prompt)
-    if call.model != Mailbox.spec:
+    if call.model != MAILBOX:
         # A worst case has a token for each byte of the prompt, which no real count comes near.
         return Spent(1, call.usage, ceiling=call.usage.input_tokens > len(prompt.encode()))
     if call.reply is None:

@@ -1,0 +1,19 @@
+"""How Jinja is set up for prompts, exports and reports alike."""
+
+from pathlib import Path
+
+import jinja2
+
+from kerneltui.records.text import format_percent, format_time
+
+
+def templates_in(folder: Path) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(folder),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(percent=format_percent, time=format_time)
+    return environment
