@@ -22,5 +22,4 @@ def save(path: Path, files: Mapping[str, str], force: bool) -> None:
     for name in files:
         check_destination(path.with_name(name), force)
     for name in reversed(list(files)):  # the problem comes last, once its tables are there
-        write_whole(path.with_name(name), files[name])
-        path.with_name(name).chmod(path.parent.stat().st_mode & 0o644)  # it was made private
+        write_whole(path.with_name(name), files[name], private=False)

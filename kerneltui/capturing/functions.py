@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from kerneltui.capturing.document import indented, listed
 from kerneltui.capturing.origins import Unwritable, definition_of, is_installed, outer_values
+from kerneltui.problem.editing import Edit, edited, replacing
 from kerneltui.problem.source import parse_python
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def copy_function(
         parameters.insert(0, "self")
     this = parameters[0] if parameters and parameters[0].isidentifier() else ""
     edits = list(_Binder(values, function, owner if this else None, this).edits(tree))
-    return f"{listed(f'def {name}(', parameters, '):')}\n{indented(_edited(body, edits))}"
+    return f"{listed(f'def {name}(', parameters, '):')}\n{indented(edited(body, edits))}"
 
 
 class _Binder:
@@ -60,14 +61,14 @@ class _Binder:
         self._outer = outer_values(function)
         self._locals: Collection[str] = function.__code__.co_varnames
 
-    def edits(self, node: ast.AST) -> Iterator[tuple[ast.expr, str]]:
+    def edits(self, node: ast.AST) -> Iterator[Edit]:
         match node:
             case ast.Attribute(value=ast.Call(func=ast.Name(id="super")), attr=name) if (
                 self._owner and self._owner.inherited
             ):
-                yield node, self._owner.inherited(name)
+                yield replacing(node, self._owner.inherited(name))
             case ast.Name() | ast.Attribute() if found := self._outer_value(node):
-                yield node, self._bound(*found)
+                yield replacing(node, self._bound(*found))
             case _:
                 for child in ast.iter_child_nodes(node):
                     yield from self.edits(child)
@@ -153,13 +154,3 @@ def _check_self_contained(tree: ast.Module, function: FunctionType) -> None:
                     f"{function.__qualname__} imports {names[0]} in its body. "
                     "Move that import to the top of its file"
                 )
-
-
-def _edited(text: str, edits: list[tuple[ast.expr, str]]) -> str:
-    data = text.encode()
-    offsets = [0, 0, *(found.end() for found in re.finditer(b"\n", data))]  # by line, from 1
-    for node, new in sorted(edits, key=lambda edit: (-edit[0].lineno, -edit[0].col_offset)):
-        assert node.end_lineno and node.end_col_offset
-        start = offsets[node.lineno] + node.col_offset
-        data = data[:start] + new.encode() + data[offsets[node.end_lineno] + node.end_col_offset :]
-    return data.decode()

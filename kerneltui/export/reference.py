@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from kerneltui.problem.constants import assigned
+from kerneltui.problem.editing import Edit, edited, following, replacing
 from kerneltui.problem.source import parse_python
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemSource
-
-Edit = tuple[tuple[int, int], tuple[int, int], str]  # from and to (line, byte), and the new text
 
 _CODING_LINE = re.compile(r"\A((?:[ \t]*(?:#.*)?\n)??)[ \t]*#.*coding[:=].*")
 
@@ -35,7 +34,8 @@ def reference_files(problem: ProblemSource) -> dict[str, str]:
         if name == problem.main:
             edits += _overrides(tree, problem)
             path = PurePosixPath(f"{main_module(problem)}.py")
-        files[f"original/{path}"] = _edited(problem.files[name], edits)
+        text = edited(problem.files[name], edits)
+        files[f"original/{path}"] = _CODING_LINE.sub(r"\1", text)  # they are written as UTF-8
     return files
 
 
@@ -47,11 +47,7 @@ def _relative_imports(tree: ast.Module, local: set[str], level: int) -> Iterator
 
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom) and not node.level and is_local(node.module):
-            yield (
-                _start(node),
-                _end(node),
-                ast.unparse(ast.ImportFrom(node.module, node.names, level)),
-            )
+            yield replacing(node, ast.unparse(ast.ImportFrom(node.module, node.names, level)))
         elif isinstance(node, ast.Import) and any(is_local(alias.name) for alias in node.names):
             statements = (
                 _relative(alias, "." * level)
@@ -59,7 +55,7 @@ def _relative_imports(tree: ast.Module, local: set[str], level: int) -> Iterator
                 else f"import {ast.unparse(alias)}"
                 for alias in node.names
             )
-            yield _start(node), _end(node), "; ".join(statements)
+            yield replacing(node, "; ".join(statements))
 
 
 def _relative(alias: ast.alias, dots: str) -> str:
@@ -82,23 +78,5 @@ def _overrides(tree: ast.Module, problem: ProblemSource) -> Iterator[Edit]:
         names = [name for name in dict.fromkeys(assigned(statement)) if name in values]
         if names:
             lines = (f"\n{name} = {values[name]}" for name in names)
-            yield _end(statement), _end(statement), opening + "".join(lines)
+            yield following(statement, opening + "".join(lines))
             opening = ""
-
-
-def _edited(text: str, edits: list[Edit]) -> str:
-    data = text.encode(errors="replace")
-    offsets = [0, 0, *(found.end() for found in re.finditer(b"\n", data))]  # by line, from 1
-    for (line, column), (last_line, last_column), new in sorted(edits, reverse=True):
-        start, end = offsets[line] + column, offsets[last_line] + last_column
-        data = data[:start] + new.encode(errors="replace") + data[end:]
-    return _CODING_LINE.sub(r"\1", data.decode())  # the files are written as UTF-8
-
-
-def _start(node: ast.stmt) -> tuple[int, int]:
-    return node.lineno, node.col_offset
-
-
-def _end(node: ast.stmt) -> tuple[int, int]:
-    assert node.end_lineno and node.end_col_offset
-    return node.end_lineno, node.end_col_offset
