@@ -11,7 +11,7 @@ from kerneltui.api.results import Session, from_json
 from kerneltui.candidate.tuned_source import with_defaults
 from kerneltui.cli.headless import work_on
 from kerneltui.cli.searching import create
-from kerneltui.cli.tables import session_fields
+from kerneltui.cli.session_json import session_fields
 from kerneltui.records.search import Status
 from kerneltui.search.catalog import find_session
 from kerneltui.search.engine import Engine, Mode

@@ -38,7 +38,7 @@ def _list_by_default(context: typer.Context, as_json: JsonOption = False) -> Non
 
 def list_entries(as_json: JsonOption = False) -> None:
     """List the bundled kernels, your own, and past winners."""
-    from kerneltui.cli.tables import print_json, print_table
+    from kerneltui.cli.printing import print_json, print_table
     from kerneltui.search.bank import bank_entries
 
     entries = bank_entries()

@@ -54,7 +54,7 @@ def capture(
 
     from kerneltui.capturing.destination import check_destination, save
     from kerneltui.capturing.remote import in_worker
-    from kerneltui.cli.tables import print_json
+    from kerneltui.cli.printing import print_json
     from kerneltui.problem.source import read_problem
 
     source = read_problem(problem, overrides or (), eval_mode)
@@ -82,7 +82,7 @@ def capture(
 
 
 def _print_breakdown(breakdown: Breakdown, arguments: Sequence[str]) -> None:
-    from kerneltui.cli.tables import print_table
+    from kerneltui.cli.printing import print_table
 
     kind, parts = "GPU" if breakdown.on_gpu else "CPU", breakdown.submodules
     print(printable(f"{breakdown.problem}: {format_time(breakdown.time_us)} on {breakdown.device}"))

@@ -59,7 +59,7 @@ def _workbench(
         raise typer.Exit
     if context.invoked_subcommand:
         return
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+    if not searching.has_terminal():
         print(context.get_help())
         return
     from kerneltui.tui.app import run_workbench

@@ -147,7 +147,7 @@ def open_session(
     if readonly and (device or ray):
         raise UserError("--readonly changes nothing, so it cannot take --device or --ray.")
     choose_device(folder, device, ray)
-    if _has_terminal():
+    if has_terminal():
         from kerneltui.tui.app import run_workbench
 
         run_workbench(folder, readonly=readonly)
@@ -169,7 +169,7 @@ def create(
     seeds = [(path.name, read_candidate(path)) for path in seed_files or []]
     baseline = read_baseline(baseline_file) if baseline_file else None
     settings = load_settings(flags)
-    if _has_terminal() and not quiet:
+    if has_terminal() and not quiet:
         print(f"Tracing {printable(source.name)}...", file=sys.stderr)
     return create_session(source, settings, folder, seeds, baseline=baseline)
 
@@ -196,7 +196,7 @@ def _carry_on(folder: Path, headless: bool, detach: bool, review: bool, as_json:
         send(folder, Resume() if review else RunRounds())
         message = f"Running in the background. Watch it with `kerneltui open {folder}`."
         announce(folder, message, as_json)
-    elif headless or as_json or not _has_terminal():
+    elif headless or as_json or not has_terminal():
         run_headless(folder, review=review, waits_for_mail=True, as_json=as_json)
     else:
         from kerneltui.tui.app import run_workbench
@@ -205,5 +205,5 @@ def _carry_on(folder: Path, headless: bool, detach: bool, review: bool, as_json:
         run_workbench(folder)
 
 
-def _has_terminal() -> bool:
+def has_terminal() -> bool:
     return all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout))

@@ -26,7 +26,7 @@ def ls(
     """List the sessions, newest first, and then the examples."""
     from dataclasses import asdict
 
-    from kerneltui.cli.tables import print_json, print_table
+    from kerneltui.cli.printing import print_json, print_table
     from kerneltui.search.control import list_examples, list_sessions
 
     if folder and not folder.is_dir():
@@ -87,7 +87,8 @@ def stop(session: SessionArgument) -> None:
 
 def _show_candidate(folder: Path, name: str, as_json: bool) -> None:
     from kerneltui.candidate.tuned_source import with_defaults
-    from kerneltui.cli.tables import candidate_fields, print_json
+    from kerneltui.cli.printing import print_json
+    from kerneltui.cli.session_json import candidate_fields
     from kerneltui.store.session import Session
 
     with Session(folder) as session:
@@ -103,7 +104,7 @@ def _show_candidate(folder: Path, name: str, as_json: bool) -> None:
 
 
 def _show_call(folder: Path, number: int, as_json: bool) -> None:
-    from kerneltui.cli.tables import print_json
+    from kerneltui.cli.printing import print_json
     from kerneltui.store.session import Session
 
     with Session(folder) as session:

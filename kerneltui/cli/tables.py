@@ -1,47 +1,23 @@
-"""A session as text or JSON."""
+"""Printing a session."""
 
-import json
 import math
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
-
-from kerneltui.cli.results import baseline_fields, check_fields, problem_fields
-from kerneltui.llm.specs import MAILBOX
+from kerneltui.cli.printing import print_json, print_table
+from kerneltui.cli.session_json import session_fields
 from kerneltui.records import figures
 from kerneltui.records.comparison import MARK, Times, compared, rivals, speedup_over, times_of
 from kerneltui.records.measurement import Measurement
 from kerneltui.records.search import TUNER, Candidate
 from kerneltui.records.text import format_error, format_percent, format_time, one_line, printable
-from kerneltui.search.catalog import current_status, is_running
+from kerneltui.search.catalog import current_status
 from kerneltui.search.notices import mark_notice, mode_notices, reserved_notice
 from kerneltui.store.session import Session
 from kerneltui.store.titles import assignments, candidate_title
 
 _BRIEF_ROWS = 20
 _LEADERS = 5
-_PIPED_WIDTH = 400
-
-
-def print_json(value: object) -> None:
-    print(json.dumps(value, allow_nan=False))
-
-
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Only the last column gives way in a narrow terminal."""
-    fixed = [Column(heading, no_wrap=True) for heading in headings[:-1]]
-    table = Table(*fixed, Column(headings[-1], overflow="fold"), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(Text(printable("" if cell is None else str(cell))) for cell in row))
-    console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
-    with console.capture() as captured:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
 def describe_result(measurement: Measurement) -> str:
@@ -67,45 +43,6 @@ def print_session(folder: Path, *, as_json: bool, brief: bool = False) -> None:
         if not brief:
             _print_failed_calls(session)
         print(printable("\n".join(_closing_lines(session))))
-
-
-def session_fields(session: Session) -> dict[str, Any]:
-    status, setup, own = current_status(session), session.setup, session.baseline_measurement
-    return {
-        "session": str(session.folder),
-        "problem": session.origin.problem.name,
-        "state": status.state.value,
-        "reason": status.reason,
-        "running": is_running(session.folder),
-        "device": setup.card.label if setup else None,
-        "precision": setup.precision.value if setup else None,
-        "baselines_us": setup.baselines_us if setup else {},
-        "graph_baselines_us": setup.graph_baselines_us if setup else {},
-        **problem_fields(session.origin.info.dynamic, setup),
-        "baseline": baseline_fields(session.baseline, own and compared(own, setup)),
-        "round": max(session.rounds, default=None),
-        "best": session.best.id if session.best else None,
-        "pinned": list(session.steering.pinned),
-        "note": session.steering.note,
-        "usage": session.usage.model_dump(),
-        "settings": session.settings.model_dump(mode="json"),
-        "awaiting": [
-            f"{call.id:04d}-{call.kind}"
-            for call in session.pending_calls.values()
-            if call.model == MAILBOX
-        ],
-        "ideas": [idea.model_dump() for idea in session.ideas.values()],
-        "calls": [
-            call.model_dump(exclude={"prompt", "reply", "count"}) for call in session.calls.values()
-        ],
-        "candidates": [candidate_fields(session, c) for c in session.candidates.values()],
-    }
-
-
-def candidate_fields(session: Session, candidate: Candidate) -> dict[str, Any]:
-    fields = check_fields(session.result(candidate.id))
-    own = candidate.model_dump(exclude={"source", "name"})
-    return {**own, "candidate": candidate.name or str(candidate.id), **fields}
 
 
 def _print_ideas(session: Session, brief: bool) -> None:
