@@ -1,7 +1,7 @@
-// One launch. A cluster runs all the steps of a few sequences, with both layers' weights in its
+// One launch. A cluster runs all the steps of a sequence, with both layers' weights in its
 // registers. Each new state is stored straight into every block's shared memory, where an mbarrier
-// counts the bytes; while they travel, the next step's input is projected. The clusters should all
-// fit on the card at once, which is what SEQUENCES is for.
+// counts the bytes; while they travel, the next step's input is projected.
+// The defaults take 168 registers, so three blocks share an SM and 32 clusters run at once.
 /* plan
 arch = "sm_90a"
 requires = [
@@ -13,10 +13,9 @@ requires = [
 ]
 
 [tune]
-CLUSTER = [4, 8]
-SEQUENCES = [2, 3, 1]
-LANES = [16, 32, 8]
-ROWS = [4, 8, 2]
+CLUSTER = [8, 4]
+LANES = [32, 16, 8]
+ROWS = [8, 4, 2]
 
 [define]
 WIDTH = "out.shape[-1]"
@@ -25,17 +24,14 @@ WEIGHTS_EACH = "2 * ROWS * WIDTH // LANES"
 
 [[launch]]
 kernel = "rnn"
-grid = ["cdiv(x.shape[1], SEQUENCES) * CLUSTER"]
+grid = ["x.shape[1] * CLUSTER"]
 block = ["THREADS"]
-args = [
-  "x", "h", "self.input.weight", "self.input.bias", "self.hidden.weight", "out",
-  "x.shape[0]", "x.shape[1]",
-]
+args = ["x", "h", "self.input.weight", "self.input.bias", "self.hidden.weight", "out", "x.shape[0]"]
 */
 #include <stdint.h>
 
 constexpr int ROW_VECTORS = WIDTH / 4, VECTORS = ROW_VECTORS / LANES;
-constexpr int CHUNK = 16 / SEQUENCES / 2 * 2;  // steps of x that are fetched together
+constexpr int CHUNK = 16;  // steps of x that are fetched together
 
 __device__ uint32_t shared_address(const void* p) { return __cvta_generic_to_shared(p); }
 
@@ -83,14 +79,15 @@ __device__ float sum_across_lanes(float (&sums)[ROWS]) {
 extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THREADS, 1)
     rnn(const float4* __restrict__ x, const float4* __restrict__ h,
         const float4* __restrict__ input_weight, const float* __restrict__ input_bias,
-        const float4* __restrict__ hidden_weight, float* __restrict__ out, int steps, int batch) {
+        const float4* __restrict__ hidden_weight, float* __restrict__ out, int steps) {
   // Two states are enough: no block can send the one after next until every warp has sent the next.
-  __shared__ float4 states[2][SEQUENCES][ROW_VECTORS], inputs[2 * CHUNK][SEQUENCES][ROW_VECTORS];
+  __shared__ float4 states[2][ROW_VECTORS], inputs[2 * CHUNK][ROW_VECTORS];
   __shared__ uint64_t arrived[2];
-  const int first = blockIdx.x / CLUSTER * SEQUENCES, lane = threadIdx.x % LANES;
-  const int row = (blockIdx.x % CLUSTER * THREADS + threadIdx.x) / LANES * ROWS + lane % ROWS;
-  out += (size_t)first * WIDTH + row;
-  auto sequence = [&](int q) { return size_t(min(first + q, batch - 1)); };  // spare ones repeat
+  const int sequence = blockIdx.x / CLUSTER, lane = threadIdx.x % LANES;
+  const int first_row = blockIdx.x % CLUSTER * (WIDTH / CLUSTER) + threadIdx.x / LANES * ROWS;
+  const int row = first_row + lane % ROWS;
+  const size_t sequences = gridDim.x / CLUSTER;
+  out += (size_t)sequence * WIDTH + row;
 
   if (threadIdx.x < 2) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;"
@@ -100,15 +97,14 @@ extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THR
   __syncwarp();
   asm volatile("barrier.cluster.arrive.relaxed;");
 
-  auto fetch_chunk = [&](uint32_t from) {
+  auto fetch_chunk = [&](uint32_t first) {
 #pragma unroll 1
-    for (uint32_t i = threadIdx.x; i < CHUNK * SEQUENCES * ROW_VECTORS; i += THREADS) {
-      const uint32_t v = i % ROW_VECTORS, q = i / ROW_VECTORS % SEQUENCES;
-      const uint32_t t = from + i / (ROW_VECTORS * SEQUENCES);
+    for (uint32_t i = threadIdx.x; i < CHUNK * ROW_VECTORS; i += THREADS) {
+      const uint32_t t = first + i / ROW_VECTORS, v = i % ROW_VECTORS;
       if (t < steps)
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
-                     ::"r"(shared_address(&inputs[t % (2 * CHUNK)][q][v])),
-                       "l"(x + (size_t(t) * batch + sequence(q)) * ROW_VECTORS + v) : "memory");
+                     ::"r"(shared_address(&inputs[t % (2 * CHUNK)][v])),
+                       "l"(x + (t * sequences + sequence) * ROW_VECTORS + v) : "memory");
     }
   };
   fetch_chunk(0);
@@ -122,10 +118,8 @@ extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THR
       from_state[v][s] = hidden_weight[(row ^ s) * ROW_VECTORS + v * LANES + lane];
     }
   const float bias = input_bias && lane < ROWS ? input_bias[row] : 0.f;
-#pragma unroll
-  for (int q = 0; q < SEQUENCES; ++q)
-    for (int v = threadIdx.x; v < ROW_VECTORS; v += THREADS)
-      states[0][q][v] = h[sequence(q) * ROW_VECTORS + v];
+  for (int v = threadIdx.x; v < ROW_VECTORS; v += THREADS)
+    states[0][v] = h[(size_t)sequence * ROW_VECTORS + v];
   asm volatile("barrier.cluster.wait;" ::: "memory");
 
   // The lanes that end with the same row share the sending of it to the blocks.
@@ -143,36 +137,24 @@ extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THR
     const bool is_last = t + 1 == steps;
     if (threadIdx.x == 0 && !is_last)
       asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                   ::"r"(shared_address(arrived + next)), "n"(4 * WIDTH * SEQUENCES) : "memory");
+                   ::"r"(shared_address(arrived + next)), "n"(4 * WIDTH) : "memory");
 
+    float sums[ROWS] = {bias};
+    add_products(sums, from_input, inputs[t % (2 * CHUNK)] + lane);
     // Always 0, but it needs the sums, so the compiler cannot put their products after the wait.
     uint32_t projected = uint32_t(steps) >> 31;
-    float sums[SEQUENCES][ROWS] = {}, state[SEQUENCES];
 #pragma unroll
-    for (int q = 0; q < SEQUENCES; ++q) {
-      sums[q][0] = bias;
-      add_products(sums[q], from_input, inputs[t % (2 * CHUNK)][q] + lane);
-#pragma unroll
-      for (float sum : sums[q]) projected &= __float_as_uint(sum);
-    }
+    for (float sum : sums) projected &= __float_as_uint(sum);
     wait_for(arrived + now, (t - 1) / 2 % 2 + projected);  // a new barrier counts as past phase 1
-#pragma unroll
-    for (int q = 0; q < SEQUENCES; ++q) add_products(sums[q], from_state, states[now][q] + lane);
-#pragma unroll
-    for (int q = 0; q < SEQUENCES; ++q) state[q] = tanhf(sum_across_lanes(sums[q]));
+    add_products(sums, from_state, states[now] + lane);
+    const float state = tanhf(sum_across_lanes(sums));
 
 #pragma unroll
     for (int m = 0; m < MESSAGES_EACH; ++m)
-      if (m * LANES + lane < MESSAGES && !is_last) {
-#pragma unroll
-        for (int q = 0; q < SEQUENCES; ++q)
-          send(their_states[m] + (next * SEQUENCES + q) * 4 * WIDTH, their_barriers[m] + next * 8,
-               state[q]);
-      }
-#pragma unroll
-    for (int q = 0; q < SEQUENCES; ++q)
-      if (lane < ROWS && first + q < batch) out[q * WIDTH] = state[q];
-    out += (size_t)batch * WIDTH;
+      if (m * LANES + lane < MESSAGES && !is_last)
+        send(their_states[m] + next * 4 * WIDTH, their_barriers[m] + next * 8, state);
+    if (lane < ROWS) *out = state;
+    out += sequences * WIDTH;
   };
 
 #pragma unroll 1
