@@ -16,6 +16,8 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Setup, SizeSetup
 from kerneltui.records.problem import ProblemInfo, TensorInfo
 
+GIVES_NAN = "the reference gives NaN"
+
 _LEAST_TIMEOUT_S = 10
 _MOST_TIMEOUT_S = 120
 
@@ -79,7 +81,7 @@ class Arena:
             cause = str(error).strip().split("\n")[0][:200]
             raise Undefined(f"the reference raises {type(error).__name__}: {cause}") from error
         if any(map(has_nan, truth.values())):
-            raise Undefined("the reference gives NaN")
+            raise Undefined(GIVES_NAN)
         shapes = {name: tuple(tensor.shape) for name, tensor in truth.items()}
         if shapes != (expected := {name: tensor.shape for name, tensor in self.checked.items()}):
             raise UserError(

@@ -27,6 +27,7 @@ class Contender(ABC):
     all_streams = False  # whether it could put work on a stream other than ours
     name = ""  # unlike any other contender's
     kept: tuple[str, ...] = ()  # the scratch that `once` fills, and the call may only read
+    running: tuple[bool, ...] = ()  # for each launch of a plan, whether it runs at this size
 
     def __init__(self, arena: Arena) -> None:
         self.arena = arena
@@ -63,7 +64,7 @@ class Kernels(Contender):
             if loaded
             else device.load(resolved, job.build, addresses)
         )
-        self.kept = resolved.kept
+        self.kept, self.running = resolved.kept, resolved.running
         self._packed_for: int | None = None
         self._zeroed = [self.written[name].bytes for name in resolved.zero]
         self._results = {name: buffers[name].tensor for name in arena.checked}

@@ -28,7 +28,7 @@ from kerneltui.judge.messages import (
     Replay,
     Task,
 )
-from kerneltui.judge.vetting import BadProblem, vet
+from kerneltui.judge.vetting import BadProblem, vet, vet_other_sizes
 from kerneltui.problem.describe import describe
 from kerneltui.problem.kinds import GIVEN
 from kerneltui.problem.load import is_out_of_memory
@@ -63,6 +63,7 @@ class Handler:
             self._announce(Phase("vetting the problem"))
             try:
                 default, notes = vet(arenas.top)
+                vet_other_sizes(arenas)
             except BadProblem as bad:
                 fault = {"fault": Verdict.BAD_PROBLEM, "reason": str(bad)}
                 return Findings(findings.setup.model_copy(update=fault))

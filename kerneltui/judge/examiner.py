@@ -7,13 +7,13 @@ from torch import Tensor
 
 from kerneltui.candidate.errors import CandidateError
 from kerneltui.judge import bounds, ties
-from kerneltui.judge.arena import Arena, Undefined
+from kerneltui.judge.arena import GIVES_NAN, Arena, Undefined
 from kerneltui.judge.bounds import Bound
 from kerneltui.judge.buffers import POISONS, first_broken, is_poison, place_in
 from kerneltui.judge.contenders import Contender, Kernels
-from kerneltui.judge.deviation import Deviation
+from kerneltui.judge.deviation import Deviation, has_nan
 from kerneltui.judge.evidence import Evidence, draws_needed, joined
-from kerneltui.problem.kinds import GIVEN, HUGE, Kind
+from kerneltui.problem.kinds import EDGES, GIVEN, HUGE, Kind
 from kerneltui.problem.state import Tensors
 from kerneltui.records.measurement import Precision, Trial, Verdict
 
@@ -47,7 +47,9 @@ class Examiner:
         kinds = (GIVEN,) if self._is_paper else self.arena.inputs.kinds
         if isinstance(self.contender, Kernels) and self.contender.program.once:
             self._try(GIVEN, "as given (first call)", {})  # the next call must do without `once`
-        for kind in kinds if every else kinds[:_FEW_KINDS]:
+        # A maximum drops its tail at odd sizes, which get the fewest kinds.
+        few = [kind for place, kind in enumerate(kinds) if place < _FEW_KINDS or kind in EDGES]
+        for kind in kinds if every else few:
             if kind is HUGE and has_float16:
                 self._note(Trial(kind=kind.name, skipped="it is beyond float16's range"))
             else:
@@ -160,7 +162,9 @@ class Examiner:
 
     def _weigh_as_the_paper(self, evidence: Evidence, label: str, name: str, got: Tensor) -> Trial:
         tolerance = bounds.PAPER_TOLERANCE
-        close = torch.isclose(got, evidence.truth[name].to(got.dtype), tolerance, tolerance)
+        if has_nan(truth := evidence.truth[name]):
+            return Trial(kind=label, skipped=GIVES_NAN)
+        close = torch.isclose(got, truth.to(got.dtype), tolerance, tolerance)
         trial = Trial(kind=label, error=evidence.deviation(name, got).norm)
         if close.all():
             return trial

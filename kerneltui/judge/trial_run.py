@@ -16,7 +16,6 @@ from kerneltui.records.measurement import Measurement, Precision, Trial, Verdict
 
 _SHARED_CARD = "another process is using the card, so the times may be too long"
 _PAPER = "checked only by allclose at 1e-2, which wrong kernels can pass"
-_TOO_LOOSE = "on every kind of input, torch's own error is too large to judge by"
 
 
 def judge(arenas: Arenas, job: Job, goal: Goal) -> Outcome:
@@ -36,18 +35,25 @@ class _TrialRun:
         self.first: Contender | None = None  # at the first size that is tried
         self._trials: list[list[Trial]] = []  # each examiner's own, which it goes on filling
         self._reached: list[Precision] = []
+        self._fully_checked: set[tuple[bool, ...]] = set()  # choices of launches
 
     def verdict(self, goal: Goal) -> Measurement:
         arenas, timed = self._arenas, self._arenas.timed
         examiners = [self._examined(arena, goal) for arena in timed]
         for size in () if goal.probe else self._untimed_sizes():
             self._examined(arenas.at(size), goal)
-        if not goal.probe and all(trial.skipped for trials in self._trials for trial in trials):
-            return Measurement(verdict=Verdict.UNJUDGED, reason=_TOO_LOOSE)
+        unchecked = [own[0] for own in self._trials if own and all(t.skipped for t in own)]
+        if len(unchecked) == len(self._trials):
+            reason = f"no kind of input could check it, because {unchecked[0].skipped}"
+            return Measurement(verdict=Verdict.UNJUDGED, reason=reason)
         measurement = clocking.measure(examiners, goal)
         reached = max(*self._reached, *(each.reached for each in examiners), key=bounds.laxness)
         warnings = [_SHARED_CARD] if arenas.top.device.is_shared() else []
         warnings += [_PAPER] if reached is Precision.PAPER else []
+        if unchecked and arenas.dynamic:
+            listed = ", ".join(str(trial.size) for trial in unchecked)
+            where = f"with {arenas.dynamic.name}={listed}"
+            warnings.append(f"nothing was checked {where}, because {unchecked[0].skipped}")
         return measurement.model_copy(
             update={"reached": reached, "warnings": (*measurement.warnings, *warnings)}
         )
@@ -69,7 +75,9 @@ class _TrialRun:
             if not goal.probe:
                 # Between the ends a kernel goes wrong by its indexing, which a few kinds show.
                 is_main = not dynamic or arena.size in (dynamic.low, dynamic.high, *dynamic.timed)
-                examiner.try_kinds(every=is_main)
+                running = examiner.contender.running
+                examiner.try_kinds(every=is_main or running not in self._fully_checked)
+                self._fully_checked.add(running)
         self._reached.append(examiner.reached)
         return examiner
 

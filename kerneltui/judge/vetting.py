@@ -9,8 +9,11 @@ from torch import Tensor
 
 from kerneltui.judge import bounds
 from kerneltui.judge.arena import Arena, Undefined
+from kerneltui.judge.arenas import Arenas
 from kerneltui.judge.deviation import deviation, has_nan
 from kerneltui.judge.evidence import Evidence, draws_needed, joined
+from kerneltui.problem.describe import dtype_name
+from kerneltui.problem.extents import failing_at
 from kerneltui.problem.inputs import PARAMETERS, Domain
 from kerneltui.problem.kinds import GIVEN, NORMAL, REDRAWN, Kind
 from kerneltui.problem.load import blamed_on
@@ -20,6 +23,7 @@ from kerneltui.records.measurement import Precision
 
 _DOMAINS: tuple[Domain, ...] = ("positive", "between 0 and 1", "as given")
 _ARCS = {"asin", "acos", "atanh", "erfinv"}
+_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 _SAMPLE = 1 << 20
 _LEAST_SENTINEL = 1e4
 
@@ -42,15 +46,49 @@ def vet(arena: Arena) -> tuple[Precision, list[str]]:
         for name, structure in arena.inputs.structures.items()
         if structure.name and name in (tensor.name for tensor in arena.info.inputs)
     ]
-    return _choose_timing_kind(arena), notes
+    return _choose_timing_kind(arena), [*notes, *_blind_spots(arena)]
+
+
+def vet_other_sizes(arenas: Arenas) -> None:
+    """A trace has no values, so an index that is too large for a small size shows only here."""
+    if dynamic := arenas.dynamic:
+        for size in sorted({dynamic.low, *dynamic.timed} - {dynamic.high}):
+            with failing_at(dynamic, size):
+                _run_as_given(arenas.at(size))
+
+
+def _run_as_given(arena: Arena) -> Tensors:
+    arena.fill(GIVEN, 0)
+    with blamed_on(arena.task.problem):
+        results = arena.reference.default(arena.data)
+        arena.device.synchronize()
+    for name, tensor in results.items():
+        traced = arena.checked.get(name)
+        if traced and (dtype := dtype_name(tensor.dtype)) != traced.dtype:
+            raise BadProblem(
+                f"{name} is {dtype} when the reference runs, and {traced.dtype} when it is traced, "
+                "as with autocast inside forward; cast the operands with .to(dtype) instead"
+            )
+    return results
+
+
+def _blind_spots(arena: Arena) -> Iterator[str]:
+    for name in arena.inputs.fixed:
+        yield (
+            f"{name} is the same in every draw, so a kernel that assumes its values passes; "
+            "if they can change, draw them at random"
+        )
+    for name in arena.info.updated_buffers:
+        if not name.endswith(_STATISTICS):
+            yield (
+                f"the reference updates {name}, and a kernel need not; to have that checked, as "
+                "for a KV cache, make it an input of forward"
+            )
 
 
 def _check_it_runs(arena: Arena) -> Iterator[str]:
     reference = arena.reference
-    arena.fill(GIVEN, 0)
-    with blamed_on(arena.task.problem):
-        is_defined = not any(map(has_nan, reference.default(arena.data).values()))
-        arena.device.synchronize()
+    is_defined = not any(map(has_nan, _run_as_given(arena).values()))
     try:
         arena.truth(GIVEN)
     except Undefined as undefined:

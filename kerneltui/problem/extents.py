@@ -2,7 +2,8 @@
 
 import bisect
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import Dynamic, Extent, ProblemInfo, TensorInfo
@@ -15,10 +16,8 @@ def with_extents(dynamic: Dynamic, trace: Traced) -> ProblemInfo:
 
     @functools.cache
     def traced(size: int) -> ProblemInfo:
-        try:
+        with failing_at(dynamic, size):
             info = trace(size)
-        except UserError as error:
-            raise UserError(f"With {dynamic.name}={size}: {error}") from error
         if size != dynamic.high:
             _check_alike(dynamic, size, info, traced(dynamic.high))
         return info
@@ -36,6 +35,16 @@ def with_extents(dynamic: Dynamic, trace: Traced) -> ProblemInfo:
             "constant that get_inputs() uses as a size."
         )
     return top.model_copy(update={"inputs": inputs, "outputs": outputs, "dynamic": dynamic})
+
+
+@contextmanager
+def failing_at(dynamic: Dynamic, size: int) -> Iterator[None]:
+    """Names the size in a problem's fault."""
+    try:
+        yield
+    except UserError as error:
+        fix = " If it is never that small, start the range higher." * (size == dynamic.low)
+        raise UserError(f"With {dynamic.name}={size}: {error}{fix}") from error
 
 
 def _check_alike(dynamic: Dynamic, size: int, info: ProblemInfo, top: ProblemInfo) -> None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from kerneltui.problem.instance import BUILD_SEED, Problem
-from kerneltui.problem.kinds import BUILT_IN, EDGES, GIVEN, SELECTING_OPS, TINY, Kind
+from kerneltui.problem.kinds import BUILT_IN, EDGES, GIVEN, NORMAL, TINY, ZEROS, Kind, kinds_for
 from kerneltui.problem.load import blamed_on
 from kerneltui.problem.placement import seed_everything
 from kerneltui.problem.state import State, Tensors
@@ -22,6 +22,7 @@ Domain = Literal["positive", "between 0 and 1", "between -1 and 1", "as given"]
 PARAMETERS = "the parameters"
 MOST_DRAWS = 8  # of one kind
 _OTHER_BUILDS = 2
+_FEWEST_FIXED = 16
 
 
 class Inputs:
@@ -36,7 +37,16 @@ class Inputs:
         self.structures = {name: find_structure(first[name], second[name]) for name in first}
         self.structures |= {name: self._state_structure(name) for name in self.as_built}
         self._tables = self._random_tables()
-        self.varies = any(not _same(first[name], second[name]) for name in first)
+        same = [name for name in first if _same(first[name], second[name])]
+        self.varies = len(same) < len(first)
+        # Two draws of a few positions can agree by chance.
+        self.fixed = [
+            name
+            for name in same
+            if not self.is_free(name)
+            and first[name].numel() >= _FEWEST_FIXED
+            and not any(kind.maker for kind in self.kinds)
+        ]
         del second
         if not all(map(_same, first.values(), self._make(None, 1).values())):
             # It has a generator of its own, and a draw must come out the same when asked again.
@@ -54,7 +64,8 @@ class Inputs:
                 data[name].copy_(tensor)
         seed_everything(seed + 2)
         for name in drawn:
-            kind.fill(data[name])
+            is_narrowed = kind is ZEROS and name in self.domains  # zero may lie outside
+            (NORMAL if is_narrowed else kind).fill(data[name])
             self._constrain(data[name], self.domains.get(name), self.structures[name])
 
     def fill_parameters(self, data: Mapping[str, Tensor], kind: Kind, seed: int) -> None:
@@ -146,10 +157,10 @@ class Inputs:
 
 def _kinds(problem: Problem, info: ProblemInfo) -> tuple[Kind, ...]:
     if not hasattr(problem.module, "get_input_kinds"):
-        return (*BUILT_IN, *EDGES) if SELECTING_OPS.intersection(info.ops) else BUILT_IN
+        return kinds_for(info.ops)
     with blamed_on(problem.source):
         stated = dict(problem.module.get_input_kinds())
-    built_in = {kind.name: kind for kind in (*BUILT_IN, *EDGES)}
+    built_in = {kind.name: kind for kind in (*BUILT_IN, *EDGES, ZEROS)}
     for name, maker in stated.items():
         if not callable(maker) and not (maker is None and name in built_in):
             raise UserError(

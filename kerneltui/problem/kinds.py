@@ -1,6 +1,6 @@
 """The kinds of input that every candidate is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ class Kind:
     shift: float = 0.0
     ramps: bool = False
     edge: int | None = None  # the index along each axis that holds the extremes
+    zeros: float = 0.0  # the share of elements that are exactly 0
     given: bool = False  # from get_inputs()
     maker: Callable[[], Any] | None = None  # the problem's own, in place of a normal draw
 
@@ -24,6 +25,10 @@ class Kind:
             for axis in range(tensor.dim()):
                 edge = tensor.select(axis, self.edge)
                 edge.add_(edge.sign(), alpha=10)
+        if self.zeros:
+            tensor.masked_fill_(
+                torch.empty_like(tensor, dtype=torch.bool).bernoulli_(self.zeros), 0
+            )
         if self.ramps:
             # Identically distributed data hides mixed-up axes and statistics merged wrongly.
             tensor += 3 * torch.randn(()).item()
@@ -51,4 +56,16 @@ BUILT_IN = (
 )
 # A maximum that misses a few of many elements is nearly always right, unless one of them holds it.
 EDGES = (Kind("extremes first", edge=0), Kind("extremes last", edge=-1))
-SELECTING_OPS = frozenset(("max", "min", "amax", "amin", "aminmax", "argmax", "argmin", "topk"))
+ZEROS = Kind("normal with zeros", zeros=0.125)
+_SELECTING_OPS = {"max", "min", "amax", "amin", "aminmax", "argmax", "argmin", "topk"}
+_SORTING_OPS = {"sort", "kthvalue", "median"}
+_COMPARING_OPS = {"gt", "ge", "lt", "le", "eq", "ne", "sign", "sgn", "heaviside", "count_nonzero"}
+
+
+def kinds_for(ops: Collection[str]) -> tuple[Kind, ...]:
+    """Zeros tell `>` from `>=`, but in a ranking they would be ties that the problem lacks."""
+    if _SELECTING_OPS.intersection(ops):
+        return (*BUILT_IN, *EDGES)
+    if _COMPARING_OPS.intersection(ops) and not _SORTING_OPS.intersection(ops):
+        return (*BUILT_IN, ZEROS)
+    return BUILT_IN

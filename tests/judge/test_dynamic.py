@@ -5,6 +5,8 @@ import statistics
 import pytest
 
 from kerneltui.candidate import sizes
+from kerneltui.records.errors import UserError
+from kerneltui.records.measurement import Precision
 from kerneltui.records.problem import Dynamic
 
 RANGE = Dynamic(name="rows", low=1, high=64, timed=(1, 8, 64))
@@ -84,3 +86,32 @@ def test_packed_weights_are_drawn_afresh(judged, problem, solution):
     )
     _, right, wrong = judged(problem("x * self.codes", init=packed), follows, remembers)
     assert (right.verdict, wrong.verdict) == ("ok", "wrong"), right.reason
+
+
+def test_a_launch_for_the_middle_of_the_range_gets_every_kind_of_input(judged, doubling):
+    middle = "20 < x.shape[0] < 30"
+    overflows = "20 < rows && rows < 30 && x[i] > 65504 ? INFINITY : 2 * x[i]"
+    _, result = judged(doubling, kernel(middle, f"not {middle}", value=overflows))
+    assert result.verdict == "wrong" and "1e5" in result.reason, result.reason
+
+
+def test_a_maximum_meets_its_extremes_at_odd_sizes_too(judged, problem, solution):
+    maximum = problem("x.amax(0)", "torch.rand(rows, 64)", extra="rows = 5", dynamic=RANGE)
+    _, result = judged(maximum, solution("x.max(0).values"))
+    assert ("extremes last", 63) in {(trial.kind, trial.size) for trial in result.trials}
+
+
+@pytest.mark.filterwarnings("ignore:var")
+@pytest.mark.parametrize("precision", [None, Precision.PAPER])
+def test_a_size_with_no_answer_is_named_and_condemns_nobody(judged, problem, solution, precision):
+    few = Dynamic(name="rows", low=1, high=2, timed=(1, 2))
+    variance = problem("x.var(0)", "torch.rand(rows, 64)", extra="rows = 5", dynamic=few)
+    _, result = judged(variance, solution("x.var(0)"), precision=precision)
+    assert result.verdict == "ok", result.reason
+    assert "nothing was checked with rows=1, because the reference gives NaN" in result.warnings
+
+
+def test_an_index_beyond_a_small_size_is_the_problems_fault(judged, problem):
+    inputs = "torch.rand(rows, 8), torch.randint(1, 9, (4,))"
+    with pytest.raises(UserError, match=r"With rows=1: op\.py, line 9.*start the range higher"):
+        judged(problem("x[y]", inputs, extra="rows = 5", dynamic=RANGE))

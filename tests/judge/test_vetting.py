@@ -23,6 +23,7 @@ from kerneltui.problem.reference import Reference
         ({"forward": "(-x.abs() - 1).log()"}, ["never finite"]),
         ({"forward": "x.abs() / 0"}, ["never finite"]),
         ({"forward": "(x + 1e13) - 1e13"}, ["rounding error"]),
+        ({"forward": "torch.autocast('cpu')(torch.mm)(x, x.T)"}, ["bfloat16", "autocast"]),
     ],
 )
 def test_a_bad_problem_is_refused_with_its_cause(judged, problem, solution, reference, causes):
@@ -100,3 +101,25 @@ def test_the_key_changes_with_shapes_and_precision(judged, problem):
     ]
     assert len(set(keys)) == 3
     assert judged(problem(**sized))[0].key == keys[0]
+
+
+def test_what_a_kernel_could_get_away_with_is_noted(judged, problem):
+    init = "self.bn = nn.BatchNorm1d(64); self.register_buffer('cache', torch.zeros(16, 64))"
+    forward = "self.cache[0] = x[0]; self.bn(x + self.cache) @ y"
+    (setup,) = judged(problem(forward, "torch.rand(16, 64), torch.eye(64)", init))
+    _, fixed, cache = setup.notes
+    assert fixed.startswith("y is the same in every draw")
+    assert cache.startswith("the reference updates self.cache")
+
+
+@pytest.mark.parametrize(
+    ("forward", "right", "wrong"),
+    [
+        ("(x > 0) * (x + 1)", "torch.where(x <= 0, 0, x + 1)", "(x >= 0) * (x + 1)"),
+        ("x.sign()", "(x > 0).float() - (x < 0).float()", "torch.ones_like(x).copysign(x)"),
+    ],
+)
+def test_a_comparison_is_tried_on_exact_zeros(judged, problem, solution, forward, right, wrong):
+    _, passed, failed = judged(problem(forward), solution(right), solution(wrong))
+    assert passed.verdict == "ok", passed.reason
+    assert failed.verdict == "wrong" and "with zeros" in failed.reason, failed.reason
