@@ -11,15 +11,17 @@ EMULATOR_SHAPES = {"steps": 6, "batch_size": 3, "width": 64}
 
 
 class Model(nn.Module):
+    """With a bias, or with all the inputs projected first, torch.compile takes far longer."""
+
     def __init__(self, width):
         super().__init__()
-        self.input = nn.Linear(width, width)
+        self.input = nn.Linear(width, width, bias=False)
         self.hidden = nn.Linear(width, width, bias=False)
 
     def forward(self, x, h):
         states = []
-        for projected in self.input(x):
-            h = torch.tanh(projected + self.hidden(h))
+        for token in x:
+            h = torch.tanh(self.input(token) + self.hidden(h))
             states.append(h)
         return torch.stack(states)
 

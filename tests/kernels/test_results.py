@@ -18,7 +18,7 @@ RAGGED = {
     "layernorm": ["batch_size=5", "features=3", "height=37", "width=44"],
     "matmul": ["M=70", "K=37", "N=131"],
     "rmsnorm_residual": ["tokens=5", "width=1048"],
-    "rnn": ["steps=3", "batch_size=3", "width=64"],
+    "rnn": ["steps=3", "batch_size=5", "width=128"],
     "softmax": ["rows=3", "cols=20012"],
 }
 
@@ -51,6 +51,17 @@ async def test_portable_kernels_are_right_at_ragged_shapes_and_other_tuned_value
             assert len(tuned) >= 2, f"{name} gives a tuning search too little to move"
             measured = await judge.measure(source, tuned)
             assert measured.verdict is Verdict.OK, f"{name} at {tuned}: {measured.reason}"
+
+
+async def test_the_rnn_kernels_add_a_bias_where_the_layer_has_one(tmp_path, in_process):
+    bundled = (bundled_kernels() / "rnn" / "problem.py").read_text()
+    path = tmp_path / "biased.py"
+    path.write_text(bundled.replace("bias=False", "bias=True", 1))
+    async with Judge(read_problem(str(path)), device="cpu") as judge:
+        assert "self.input.bias" in (await judge.describe()).tensors
+        for name, source in portable("rnn").items():
+            measured = await judge.measure(source)
+            assert measured.verdict is Verdict.OK, f"{name}: {measured.reason}"
 
 
 @pytest.mark.gpu
