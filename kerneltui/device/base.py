@@ -22,6 +22,14 @@ class Build:
     host_library: bytes | None = None  # for the emulator
 
 
+@dataclass(frozen=True)
+class Part:
+    """Consecutive calls of a program, to be timed on their own."""
+
+    run: Callable[[], None]
+    calls: Mapping[int, int]  # how many it has of each launch, by the place of its report
+
+
 class Program(Protocol):
     """A candidate that is loaded, with its buffers' addresses bound."""
 
@@ -32,8 +40,8 @@ class Program(Protocol):
     @property
     def reports(self) -> Sequence[LaunchReport]: ...
     @property
-    def parts(self) -> Sequence[Callable[[], None]]:
-        """For each report, that launch's repeats alone."""
+    def parts(self) -> Sequence[Part]:
+        """Every call, in running order. Each launch has a part that it shares with no other."""
 
     def at(self, resolved: Resolved, addresses: Mapping[str, int]) -> "Program":
         """Another size, on the same loaded code. Close only one of the two."""

@@ -1,14 +1,17 @@
 """A candidate's launches as callables in running order, on either device."""
 
 import copy
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Generic, Self, TypeVar
 
 from kerneltui.candidate.arguments import Call
 from kerneltui.candidate.launches import Launch, stages
 from kerneltui.candidate.names import Slice
 from kerneltui.candidate.resolve import Resolved
+from kerneltui.device.base import Part
 from kerneltui.records.measurement import LaunchReport
 
 Bound = TypeVar("Bound")  # one call, as its device runs it
@@ -18,7 +21,7 @@ class Schedule(ABC, Generic[Bound]):
     once: list[Callable[[], None]]  # a loop is one callable, here and in `launches`
     launches: list[Callable[[], None]]
     reports: list[LaunchReport]  # for each of the plan's launches that runs
-    parts: list[Callable[[], None]]  # for each report, that launch's repeats alone
+    parts: list[Part]
 
     def at(self, resolved: Resolved, addresses: Mapping[str, int]) -> Self:
         """The same loaded kernels at another size. Closing either closes both."""
@@ -28,8 +31,8 @@ class Schedule(ABC, Generic[Bound]):
 
     def _arrange(self, resolved: Resolved, addresses: Mapping[str, int]) -> None:
         launches = self._launches(resolved)
-        bound: dict[int, list[Bound]] = {launch.step.index: [] for launch in launches}
-        self.once, self.launches = [], []
+        places = {launch.step.index: place for place, launch in enumerate(launches)}
+        self.once, self.launches, self.parts = [], [], []
         for stage in stages(launches):
             phase = self.once if stage[0][0].step.once else self.launches
             calls: list[Bound] = []
@@ -37,10 +40,16 @@ class Schedule(ABC, Generic[Bound]):
                 # What runs ahead of the first launch is not the plan's, and must end first.
                 overlap = launch.step.overlap and bool(phase or calls)
                 calls.append(self._bind(launch, call, addresses, overlap))
-                bound[launch.step.index].append(calls[-1])
             phase.append(self._runner(calls))
-        self.parts = [self._runner(calls) for calls in bound.values()]
+            self.parts += self._parts(calls, [places[launch.step.index] for launch, _ in stage])
         self.reports = [self._report(launch) for launch in launches]
+
+    def _parts(self, calls: list[Bound], owners: list[int]) -> Iterator[Part]:
+        """A body's launches feed each other, and could crash if each ran all its turns alone."""
+        firsts = [owners.index(owner) for owner in set(owners)]
+        cuts = {first + side for first in firsts for side in (0, 1)} if len(firsts) > 1 else ()
+        for start, end in itertools.pairwise(sorted({0, *cuts, len(calls)})):
+            yield Part(self._runner(calls[start:end]), Counter(owners[start:end]))
 
     def _report(self, launch: Launch) -> LaunchReport:
         return launch.report

@@ -3,10 +3,12 @@
 import math
 import statistics
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 
+from kerneltui.device.base import Part
 from kerneltui.judge import bounds
 from kerneltui.judge.arena import Arena
 from kerneltui.judge.contenders import Contender, Kernels, Torch
@@ -90,15 +92,32 @@ def race(
 
 def time_each_launch(arena: Arena, kernels: Kernels) -> list[float]:
     """Each with a cold cache, so together they can exceed the whole."""
-    kind, runs = timing_kind(arena), []
+    kind, parts, runs = timing_kind(arena), kernels.program.parts, []
     for _ in range(_FEWEST):
         arena.fill(kind, fresh_seed())
         kernels.ready()
         with arena.candidate_running(kind):
             kernels.once()
             kernels.clear()
-            runs.append([arena.device.time(part)[0] for part in kernels.program.parts])
-    return [statistics.median(times) for times in zip(*runs, strict=True)]
+            runs.append([arena.device.time(part.run)[0] for part in parts])
+    return by_launch(parts, [statistics.median(times) for times in zip(*runs, strict=True)])
+
+
+def by_launch(parts: Sequence[Part], times: Sequence[float]) -> list[float]:
+    """A part of several launches is shared out by what each of them takes alone."""
+    timed = list(zip(parts, times, strict=True))
+    alone = {
+        place: max(us, _RESOLUTION_US) / count
+        for part, us in timed
+        if len(part.calls) == 1
+        for place, count in part.calls.items()
+    }
+    totals = [0.0] * len(alone)
+    for part, us in timed:
+        weights = {place: count * alone[place] for place, count in part.calls.items()}
+        for place, weight in weights.items():
+            totals[place] += us * weight / sum(weights.values())
+    return totals
 
 
 def timing_kind(arena: Arena) -> Kind:

@@ -9,6 +9,7 @@ from kerneltui.candidate.resolve import resolve
 from kerneltui.device.base import Build
 from kerneltui.device.cpu import Emulator
 from kerneltui.device.emulator.build import build
+from kerneltui.judge.timing import by_launch
 from kerneltui.records.problem import Dynamic, Extent, ProblemInfo, TensorInfo
 
 SOURCE = """/* plan
@@ -143,7 +144,7 @@ def test_every_size_runs_on_one_module(loaded, size):
     assert len(loaded.program.reports) == 4
 
 
-def test_a_part_runs_the_repeats_of_one_launch(loaded):
+def test_the_parts_keep_the_running_order(loaded):
     program, tensors = loaded.program, loaded.tensors
     assert [(report.kernel, report.once, report.repeats) for report in program.reports] == [
         ("add", True, 2),
@@ -151,11 +152,13 @@ def test_a_part_runs_the_repeats_of_one_launch(loaded):
         ("add", False, 256),
         ("negate", False, 1),
     ]
-    tensors["h"].fill_(1)
-    tensors["doubled"].fill_(2)
-    program.parts[2]()
-    assert (tensors["out"] == 3).all()
-    assert (tensors["h"] == 1).all()
+    calls = [{0: 2}, {1: 1}, {2: 1}, {1: 255, 2: 255}, {3: 1}]
+    assert [part.calls for part in program.parts] == calls
+    assert by_launch(program.parts, [7, 1, 3, 400, 5]) == [7, 101, 303, 5]
+    for name in ("out", "h", "doubled"):
+        tensors[name].fill_(torch.nan)
+    run(*(part.run for part in program.parts))
+    assert torch.equal(tensors["out"], loaded.expected(256))
 
 
 @pytest.mark.gpu

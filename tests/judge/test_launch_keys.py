@@ -104,3 +104,21 @@ async def test_the_sanitizer_sees_a_once_launch_and_the_last_repeat(place, point
         result = await judge.sanitize(source, {}, passed)
     assert (passed.verdict, result.verdict) == ("ok", "wrong"), (passed.reason, result.warnings)
     assert "memcheck: Invalid" in result.reason
+
+
+def test_the_launches_of_a_loop_are_timed_in_their_order(judged, problem):
+    """`fetch` follows an index that `point` set a turn earlier, and which starts as poison."""
+    launch = '[[launch]]\nkernel = "%s"\nfor = { t = 16 }\ngrid = [1]\nblock = [64]\nargs = [%s]\n'
+    source = f"""/* plan
+[scratch]
+rows = {{ dtype = "int64", shape = [17] }}
+{launch % ("fetch", '"x", "rows[t] if t else None", "out[t]"')}
+{launch % ("point", '"rows[t + 1]", "t + 1"')}*/
+__global__ void fetch(const float* x, const long long* row, float* out) {{
+  out[threadIdx.x] = 2 * x[(row ? *row : 0) * 64 + threadIdx.x];
+}}
+__global__ void point(long long* row, int next) {{ if (!threadIdx.x) *row = next; }}
+"""
+    _, result = judged(problem("2 * x"), source)
+    assert result.verdict == "ok", result.reason
+    assert [(each.repeats, each.time_us > 0) for each in result.launches] == [(16, True)] * 2
