@@ -21,6 +21,8 @@ def time_to_queue(call: Callable[[], object]) -> float:
 def capture(call: Callable[[], Result]) -> Callable[[], Result] | None:
     """The call as a graph's replay, unless it waits for the card."""
     torch.cuda.synchronize()
+    # Each graph has a pool of its own, which outlives it until this, and a capture cannot free one.
+    torch.cuda.empty_cache()
     with torch.cuda.stream(_side_stream(torch.cuda.current_device())):
         if _waits_for_the_card(call):  # which also gives cuBLAS its workspace on this stream
             return None

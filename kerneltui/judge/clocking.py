@@ -74,7 +74,7 @@ def _raced(
 
 
 def _with_replay(examiner: Examiner, result: SizeResult, size_count: int) -> SizeResult:
-    arena = examiner.arena
+    arena, reached = examiner.arena, examiner.reached
     try:
         with at_size(arena.info.dynamic, arena.size):
             times = graphs.race(examiner.contender, _shared(timing.REPLAYS, size_count), examiner)
@@ -83,6 +83,7 @@ def _with_replay(examiner: Examiner, result: SizeResult, size_count: int) -> Siz
             raise type(wrong)(f"as a CUDA graph, {wrong.reason}") from None
         # A solution's launch on the default stream runs at the capture, and is not replayed.
         examiner.forget_last_trial()
+        examiner.reached = reached
         return result
     if times is None:
         return result

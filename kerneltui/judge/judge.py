@@ -10,7 +10,7 @@ from kerneltui.judge import nvidia_tools, roofline
 from kerneltui.judge.compiler import Built, Compiled, Compiler
 from kerneltui.judge.lull import Lull
 from kerneltui.judge.means import with_baselines, with_setups_baselines
-from kerneltui.judge.messages import Findings, Goal, Job, Outcome, Task
+from kerneltui.judge.messages import FatalDraw, Findings, Goal, Job, Outcome, Task
 from kerneltui.judge.station import Station
 from kerneltui.judge.workers import WorkerLost
 from kerneltui.records.card import Card
@@ -174,25 +174,12 @@ class Judge:
     async def baselines(self, mode: CompileMode) -> Setup:
         """The setup with torch.compile's times. Start it beside `measure`: it waits for a lull."""
         findings = await self._vetted()
-        setup = findings.setup
-        wanted = [name for name in _COMPILED_BASELINES[mode] if name not in setup.baselines_us]
-        if setup.fault or setup.card.emulated or not wanted:
-            return setup
-        async with self._station.spare_worker() as worker:
+        while True:
             try:
-                await worker.call("load_compiler", self._station.task.device)
-                for name in wanted:
-                    await self._lull.wait()
-                    async with self._station.turn:
-                        readings = await worker.call(
-                            "time_compiled", self._station.task, findings, name
-                        )
-                    setup = with_baselines(setup, readings)
-            except Exception as error:
-                notes = (*setup.notes, f"torch.compile gave no baseline: {error}"[:400])
-                setup = setup.model_copy(update={"notes": notes})
-        findings.setup = setup
-        return setup
+                findings.setup = await self._with_compiled(findings, mode)
+                return findings.setup
+            except FatalDraw as capture:  # a new worker times it without a graph
+                self._station.avoid(capture)
 
     async def sanitize(self, source: str, tuned: TunedValues, passed: Measurement) -> Measurement:
         """What compute-sanitizer makes of a kernel that has passed."""
@@ -234,6 +221,28 @@ class Judge:
                         await tools
                     self._findings = findings
         return self._findings
+
+    async def _with_compiled(self, findings: Findings, mode: CompileMode) -> Setup:
+        setup = findings.setup
+        wanted = [name for name in _COMPILED_BASELINES[mode] if name not in setup.baselines_us]
+        if setup.fault or setup.card.emulated or not wanted:
+            return setup
+        async with self._station.spare_worker() as worker:
+            try:
+                await worker.call("load_compiler", self._station.task.device)
+                for name in wanted:
+                    await self._lull.wait()
+                    async with self._station.turn:
+                        readings = await worker.call(
+                            "time_compiled", self._station.task, findings, name
+                        )
+                    setup = with_baselines(setup, readings)
+            except FatalDraw:
+                raise
+            except Exception as error:
+                notes = (*setup.notes, f"torch.compile gave no baseline: {error}"[:400])
+                setup = setup.model_copy(update={"notes": notes})
+        return setup
 
     async def _measure(
         self,

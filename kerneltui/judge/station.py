@@ -80,8 +80,11 @@ class Station:
             try:
                 return await (await self._current()).call(method, self.task, findings, *arguments)
             except FatalDraw as draw:
-                self.task = replace(self.task, fatal=self.task.fatal | {str(draw)})
+                self.avoid(draw)
                 await self.replace_worker()
+
+    def avoid(self, draw: FatalDraw) -> None:
+        self.task = replace(self.task, fatal=self.task.fatal | {str(draw)})
 
     @asynccontextmanager
     async def spare_worker(self) -> AsyncIterator[Worker]:
