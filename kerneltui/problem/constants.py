@@ -1,17 +1,43 @@
 """A problem file's module-level constants, read without running it."""
 
 import ast
-from collections.abc import Iterator
+import symtable
+from collections.abc import Collection, Iterator
 
 from kerneltui.problem.dynamic import ending_at
 from kerneltui.problem.literals import stated
 from kerneltui.problem.source import parse_python
+from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemSource, PythonSource
 
 
 def constants(source: PythonSource) -> list[str]:
     body = parse_python(source.text, source.main).body
     return list(dict.fromkeys(name for statement in body for name in assigned(statement, source)))
+
+
+def check_all_would_follow(source: PythonSource, names: Collection[str]) -> None:
+    """Only the main file's copy of an imported constant can be set."""
+    imported = {
+        alias.name
+        for node in parse_python(source.text, source.main).body
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+        if (alias.asname or alias.name) in names
+    }
+    for file in source.files.keys() - {source.main} if imported else ():
+        table = symtable.symtable(source.files[file], file, "exec")
+        if used := sorted(imported.intersection(_globals_read(table))):
+            raise UserError(
+                f"{used[0]} cannot be changed, because {file} would go on using its old value. "
+                f"Move it, and what is derived from it, into {source.main}."
+            )
+
+
+def _globals_read(table: symtable.SymbolTable) -> Iterator[str]:
+    yield from (s.get_name() for s in table.get_symbols() if s.is_global() and s.is_referenced())
+    for inner in table.get_children():
+        yield from _globals_read(inner)
 
 
 def emulator_shapes(source: PythonSource) -> dict[str, str]:

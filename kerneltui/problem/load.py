@@ -1,6 +1,7 @@
 """Running a user's Python file, with `--set` applied."""
 
 import ast
+import filecmp
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
-from kerneltui.problem.constants import assigned, constants
+from kerneltui.problem.constants import assigned, check_all_would_follow, constants
 from kerneltui.problem.source import parse_python
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
@@ -24,6 +25,8 @@ def load_module(source: PythonSource, overrides: Mapping[str, str]) -> ModuleTyp
     if unknown := [name for name in overrides if name not in constants(source)]:
         known = ", ".join(constants(source)) or "none"
         raise UserError(f"{source.main} has no constant {unknown[0]} to set. It has: {known}.")
+    if isinstance(source, ProblemSource):
+        check_all_would_follow(source, overrides)
     tree.body = list(_with_overrides(tree.body, overrides))
     folder = _folder(source)
     for name, text in source.files.items():
@@ -31,6 +34,7 @@ def load_module(source: PythonSource, overrides: Mapping[str, str]) -> ModuleTyp
             raise UserError(f"{source.main} comes with a file outside its folder: {name}.")
         # Triton and tracebacks need real files. A coding line would misdescribe UTF-8 text.
         write_whole(folder / name, _without_coding_line(text).encode())
+    _forget_namesakes(source, folder)
     module = ModuleType(f"kerneltui_user_{folder.name}")
     module.__file__ = str(folder / source.main)
     vars(module)[_OVERRIDE] = lambda name: _override(name, overrides[name], vars(module))
@@ -72,6 +76,17 @@ def is_out_of_memory(error: BaseException) -> bool:
 def _folder(source: PythonSource) -> Path:
     parts = [part for name_and_text in source.files.items() for part in name_and_text]
     return cache_dir().absolute() / "sources" / digest(*parts)
+
+
+def _forget_namesakes(source: PythonSource, folder: Path) -> None:
+    """A solution's `utils.py` need not be the problem's, which Python would hand it."""
+    for name in source.files:
+        parts = Path(name.removesuffix("/__init__.py")).with_suffix("").parts
+        file = Path(getattr(sys.modules.get(".".join(parts)), "__file__", None) or "")
+        is_anothers = file.is_relative_to(folder.parent) and not file.is_relative_to(folder)
+        if is_anothers and not (file.exists() and filecmp.cmp(file, folder / name, shallow=False)):
+            for loaded in [each for each in sys.modules if each.partition(".")[0] == parts[0]]:
+                del sys.modules[loaded]
 
 
 def _without_coding_line(text: str) -> str:

@@ -62,3 +62,15 @@ def test_its_faults_get_verdicts(judged, problem, solution, forward, extra, verd
 def test_a_file_without_modelnew_says_so(judged, problem):
     _, result = judged(problem("x.relu()"), PythonSource(main="a.py", files={"a.py": ""}))
     assert (result.verdict, "no ModelNew" in result.reason) == ("compile_error", True)
+
+
+def test_a_solution_gets_its_own_neighbour_of_the_same_name(judged, problem, solution):
+    def beside(source, helpers):
+        return source.model_copy(update={"files": source.files | {"op_helpers.py": helpers}})
+
+    slow = beside(problem("slow(x)", extra="from op_helpers import slow"), "slow = lambda x: x * 2")
+    fast = beside(
+        solution("fast(x)", extra="from op_helpers import fast"), "fast = lambda x: x + x"
+    )
+    _, result = judged(slow, fast)
+    assert result.verdict == "ok", result.reason

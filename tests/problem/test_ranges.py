@@ -98,3 +98,13 @@ def test_an_axis_follows_the_size_exactly(read, result, spelled):
     for size in (8, 9, 10, 128, 129, 777, 999, 1000):
         assert info.at(size).outputs[0].shape == describe(problem.at(size)).outputs[0].shape
     assert info.outputs[0].extents[0].spelled("n") == spelled
+
+
+def test_a_neighbours_constant_is_refused_only_if_that_file_uses_it(read, tmp_path):
+    options = {"head": "from op_sizes import rows", "shape": "rows, 4", "dynamic": "rows=1..8"}
+    (tmp_path / "op_sizes.py").write_text("rows = 3\ndef twice(rows):\n    return 2 * rows\n")
+    assert describe(read(**options)).inputs[0].shape == (8, 4)
+    for use in ("blocks = rows // 2", "def blocks():\n    return rows // 2"):
+        (tmp_path / "op_sizes.py").write_text(f"rows = 3\n{use}\n")
+        with pytest.raises(UserError, match=r"op_sizes\.py would go on using its old value"):
+            describe(read(**options))
