@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from kerneltui.judge import compiler, station
+from tests.llm.server import ModelServer
 
 
 @functools.cache
@@ -75,3 +76,11 @@ def in_process(monkeypatch):
     monkeypatch.setattr(resource, "setrlimit", lambda *_: None)
     with torch.no_grad():  # restores what the worker switches off
         yield
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with ModelServer() as server:
+        for name, value in server.environment().items():
+            monkeypatch.setenv(name, value)
+        yield server

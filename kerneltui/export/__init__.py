@@ -1,1 +1,1 @@
-"""Turning a kernel that was judged on a GPU into a package that needs only torch."""
+"""What leaves a search: a verified kernel as code, and sessions as reports or datasets."""

@@ -185,6 +185,11 @@ class Measurement(Record):
         return errors[-1] if self.verdict is Verdict.WRONG else errors[0]
 
     @property
+    def is_doubtful(self) -> bool:
+        """Too fast to believe, or too loosely checked, for anything to learn from it."""
+        return self.under_floor or self.precision is Precision.PAPER
+
+    @property
     def worst_trials(self) -> list[Trial]:
         """For each kind of input, the size that came nearest to its bound."""
         by_kind: dict[str, list[Trial]] = {}

@@ -8,6 +8,7 @@ from kerneltui.records import commands
 from kerneltui.records.commands import Command
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import USER, Baseline, Candidate, Idea, Receipt, State, Status
+from kerneltui.records.text import format_count
 from kerneltui.search.branching import ask_for_ideas, branch, has_model, repair
 from kerneltui.search.configuration import capped, changed
 from kerneltui.search.draft import Draft
@@ -89,7 +90,7 @@ def _more_ideas(command: commands.MoreIdeas, draft: Draft) -> str:
     if not draft.ideas and not draft.calls:
         raise UserError("No untried point is left to tune. Add a model for other ideas.")
     _unpause(draft)
-    return f"Asked for {_counted(len(draft.ideas) or count, 'more idea')}."
+    return f"Asked for {format_count(len(draft.ideas) or count, 'more idea')}."
 
 
 @_carry_out.register
@@ -102,8 +103,8 @@ def _branch(command: commands.Branch, draft: Draft) -> str:
     for idea in ideas:
         branch(draft, idea, command.count or session.settings.branches, command.model)
     _unpause(draft)
-    made = _counted(len(draft.calls) + len(draft.candidates), "candidate")
-    return f"Branching {_counted(len(ideas), 'idea')} into {made}."
+    made = format_count(len(draft.calls) + len(draft.candidates), "candidate")
+    return f"Branching {format_count(len(ideas), 'idea')} into {made}."
 
 
 @_carry_out.register
@@ -149,7 +150,7 @@ def _cancel(command: commands.Cancel, draft: Draft) -> str:
         if not job.done:
             draft.revise(job, done=True, outcome="Cancelled.")
     _pause(commands.Pause(), draft)
-    return f"Cancelled {_counted(len(session.pending_calls), 'call')}, and paused."
+    return f"Cancelled {format_count(len(session.pending_calls), 'call')}, and paused."
 
 
 @_carry_out.register
@@ -288,7 +289,3 @@ def _reach(draft: Draft, number: int, **orders: int) -> None:
     if draft.session.settings.rounds < number:
         draft.revise(draft.session.settings, rounds=number)
     _unpause(draft, insist_through=number, **orders)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,7 +1,7 @@
 """What earns a place in the bank: a session's best kernel, or a file that the judge passes."""
 
 from kerneltui.judge.pool import AnyJudge
-from kerneltui.records.measurement import Measurement, Precision, Verdict
+from kerneltui.records.measurement import Measurement, Verdict
 from kerneltui.records.search import BANK, USER
 from kerneltui.records.text import format_percent
 from kerneltui.search.bank import BankEntry, Signature, add_entry, bank_entries
@@ -14,7 +14,7 @@ def keep_winner(session: Session) -> None:
     measurement = session.measurement(best.id) if best else None
     if not (session.settings.bank and best and measurement) or best.author == BANK:
         return
-    if measurement.under_floor or measurement.precision is Precision.PAPER:
+    if measurement.is_doubtful:
         return
     source, origin = session.text(best.source), session.origin
     for entry in bank_entries():

@@ -2,7 +2,6 @@ import pytest
 
 from kerneltui.llm.remote import Limits
 from kerneltui.llm.specs import open_model
-from tests.llm.server import ModelServer
 
 SPECS = {
     "openai": "openai:gpt-6.2-sol",
@@ -14,14 +13,6 @@ SPECS = {
 @pytest.fixture(autouse=True)
 def no_local_key(monkeypatch):
     monkeypatch.delenv("KERNELTUI_LOCAL_API_KEY", raising=False)
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with ModelServer() as server:
-        for name, value in server.environment().items():
-            monkeypatch.setenv(name, value)
-        yield server
 
 
 @pytest.fixture(params=SPECS)

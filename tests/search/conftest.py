@@ -1,6 +1,5 @@
 import pytest
 
-from tests.llm.server import ModelServer
 from tests.search.standins import Machine
 
 
@@ -17,11 +16,3 @@ def gpu_box():
 @pytest.fixture
 def laptop():
     return Machine(gpu=None)
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with ModelServer() as server:
-        for name, value in server.environment().items():
-            monkeypatch.setenv(name, value)
-        yield server

@@ -6,7 +6,7 @@ from kerneltui.export.dataset import messages
 from kerneltui.export.dataset.columns import Row, as_json, problem_id, provenance
 from kerneltui.export.findings import Findings
 from kerneltui.records.base import digest
-from kerneltui.records.measurement import Precision, Timing
+from kerneltui.records.measurement import Timing
 from kerneltui.records.search import Candidate
 
 
@@ -55,10 +55,10 @@ def _sibling_groups(findings: Findings) -> list[list[Candidate]]:
 
 
 def _trusted_best(findings: Findings, written: Candidate) -> Candidate | None:
-    """Its fastest tuning, unless that is too fast to believe, too loosely checked or not new."""
+    """Its fastest tuning, unless that is doubtful or not new."""
     best = findings.fastest(findings.variants(written))
     result = findings.session.measurement(best.id) if best else None
-    if not result or result.under_floor or result.precision is Precision.PAPER:
+    if not result or result.is_doubtful:
         return None
     as_written = findings.session.measurement(written.id)
     return None if as_written and as_written.repeat else best
