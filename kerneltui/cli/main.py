@@ -37,12 +37,12 @@ for commands in (
     sessions,
     judging,
     bench,
-    steering,
     capturing,
     exporting,
     reporting,
-    bank,
     doctor,
+    steering,
+    bank,
 ):
     commands.register(app)
 for command in app.registered_commands:  # left to itself, the list of commands cuts lines short

@@ -22,7 +22,9 @@ ParentOption = Annotated[
 ]
 HypothesisOption = Annotated[str | None, typer.Option(help="What to change, how, and why.")]
 CategoryOption = Annotated[Literal[Category, "none"] | None, typer.Option(help="What it is about.")]
-CountOption = Annotated[int | None, typer.Option(min=1, max=MAX_COUNT, help="How many.")]
+CountOption = Annotated[
+    int | None, typer.Option(min=1, max=MAX_COUNT, help="How many. Default: as the session is set.")
+]
 ModelOption = Annotated[str | None, typer.Option(metavar="SPEC", help="The model that writes it.")]
 StartOption = Annotated[
     bool,
@@ -41,7 +43,7 @@ def register(app: typer.Typer) -> None:
 
 def add_idea(
     session: SessionArgument,
-    title: str,
+    title: Annotated[str, typer.Argument(help="The idea in a line.")],
     hypothesis: HypothesisOption = None,
     category: CategoryOption = None,
     parent: ParentOption = None,
@@ -145,7 +147,11 @@ def pin(
     _send(session, commands.Pin(candidate=candidate, pinned=not remove), as_json)
 
 
-def note(session: SessionArgument, text: str, as_json: JsonOption = False) -> None:
+def note(
+    session: SessionArgument,
+    text: Annotated[str, typer.Argument(help="What every model should keep in mind.")],
+    as_json: JsonOption = False,
+) -> None:
     """Set a standing note for all later prompts. An empty one clears it."""
     _send(session, commands.SetNote(note=text), as_json)
 

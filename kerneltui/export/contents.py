@@ -100,7 +100,7 @@ def caveats(contents: Contents) -> Iterator[str]:
     yield from doubts(contents.verified, contents.blueprint)
     if measurement.fingerprint != contents.compiled.fingerprint:
         yield (
-            "This is another build than the one that was judged, as happens with another version "
+            "This build differs from the one that was judged, as happens with another version "
             "of NVRTC or kerneltui. Run the package's test first."
         )
 

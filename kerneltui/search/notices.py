@@ -2,6 +2,7 @@
 
 from kerneltui.llm.specs import MAILBOX, NONE
 from kerneltui.records.search import Usage
+from kerneltui.search.catalog import is_example
 from kerneltui.store.session import Session
 
 GO_TO_A_GPU = "Copy the session's folder to a machine with a GPU, and step or resume it there."
@@ -22,7 +23,7 @@ def model_notice(session: Session) -> str:
     models, sentences = session.settings.models, []
     if models != (MAILBOX,):
         sentences.append(f"Ideas and kernels come from {' and '.join(models)}.")
-    if MAILBOX in models:
+    if MAILBOX in models and not is_example(session.folder):
         sentences.append(
             f"Mailbox: each prompt is written to {session.folder}/mailbox/ID-KIND.prompt.md; put "
             "its reply beside it, in ID-KIND.answer.md."
@@ -56,7 +57,9 @@ def mark_notice(session: Session) -> str:
         return ""
     if best.beats(mark):
         return "It beats your baseline."
-    return "Your baseline is still faster." if mark.beats(best) else "It ties with your baseline."
+    if mark.beats(best):
+        return "Your baseline is still faster."
+    return "The times are too close, or too noisy, to tell it from your baseline."
 
 
 def reserved_notice(session: Session) -> str:

@@ -88,7 +88,7 @@ def test_the_command_exports_the_best_on_a_card_without_torch(session, kernel, t
         "--define THREADS=64",
     ):
         assert fact in readme
-    assert "another build" in readme  # the stand-in measurement has no fingerprint
+    assert "build differs" in readme  # the stand-in measurement has no fingerprint
     for path in folder.rglob("*.py"):
         assert (
             "import kerneltui" not in path.read_text() and "from kerneltui" not in path.read_text()
