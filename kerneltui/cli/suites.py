@@ -8,8 +8,8 @@ from pathlib import Path
 import typer
 
 from kerneltui.cli.headless import EXIT_INTERRUPTED, say, work_on
+from kerneltui.cli.printing import print_json, print_table
 from kerneltui.cli.search_options import Flags
-from kerneltui.cli.tables import print_json, print_table
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemSource
 from kerneltui.records.search import State, Usage
