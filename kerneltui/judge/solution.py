@@ -16,7 +16,7 @@ from kerneltui.problem.constants import constants
 from kerneltui.problem.describe import dtype_name
 from kerneltui.problem.instance import Instance
 from kerneltui.problem.kinds import GIVEN
-from kerneltui.problem.load import blamed_on, load_module
+from kerneltui.problem.load import blamed_on, load_module, offer_to
 from kerneltui.problem.rounding import Tf32
 from kerneltui.problem.state import Tensors
 from kerneltui.problem.tracing import storage_of
@@ -44,6 +44,7 @@ class Solution(Contender):
             raise NeedsGpu("the emulator cannot run a Python solution's GPU code")
         arena.announce(Phase("loading the solution", candidate_runs=True))
         overrides = reference.problem.source.overrides
+        offer_to(source, reference.problem.source, reference.problem.module)
         try:
             module = load_module(
                 source, {n: overrides[n] for n in constants(source) if n in overrides}

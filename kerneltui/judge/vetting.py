@@ -73,17 +73,20 @@ def _run_as_given(arena: Arena) -> Tensors:
 
 
 def _blind_spots(arena: Arena) -> Iterator[str]:
-    for name in arena.inputs.fixed:
+    if fixed := arena.inputs.fixed:
         yield (
-            f"{name} is the same in every draw, so a kernel that assumes its values passes; "
-            "if they can change, draw them at random"
+            f"every draw has the same {_some(fixed)}, so a kernel that assumes those values "
+            "passes; if they can change, draw them at random"
         )
-    for name in arena.info.updated_buffers:
-        if not name.endswith(_STATISTICS):
-            yield (
-                f"the reference updates {name}, and a kernel need not; to have that checked, as "
-                "for a KV cache, make it an input of forward"
-            )
+    if state := [name for name in arena.info.updated_buffers if not name.endswith(_STATISTICS)]:
+        yield (
+            f"the reference updates {_some(state)}, and a kernel need not; to have a KV cache "
+            "or the like checked, make it an input of forward"
+        )
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
 
 
 def _check_it_runs(arena: Arena) -> Iterator[str]:

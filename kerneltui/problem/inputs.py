@@ -46,7 +46,7 @@ class Inputs:
             if not self.is_free(name)
             and first[name].numel() >= _FEWEST_FIXED
             and not any(kind.maker for kind in self.kinds)
-        ]
+        ] + [name for name, built in self.as_built.items() if self._is_placeholder(name, built)]
         del second
         if not all(map(_same, first.values(), self._make(None, 1).values())):
             # It has a generator of its own, and a draw must come out the same when asked again.
@@ -106,6 +106,11 @@ class Inputs:
         """Whether any draw of any kind can give other inputs."""
         has_own = any(kind.maker for kind in self.kinds)
         return self.varies or has_own or any(self.is_free(t.name) for t in self._info.inputs)
+
+    def _is_placeholder(self, name: str, built: Tensor) -> bool:
+        """Such as packed weights that are zeros until a checkpoint is loaded."""
+        is_kept = self.structures[name].as_given
+        return is_kept and built.numel() >= _FEWEST_FIXED and is_constant(built)
 
     def _random_tables(self) -> list[Tensors]:
         """Packed weights and the like, which only the module can make, from other builds of it."""

@@ -45,6 +45,12 @@ def load_module(source: PythonSource, overrides: Mapping[str, str]) -> ModuleTyp
     return module
 
 
+def offer_to(solution: PythonSource, problem: PythonSource, loaded: ModuleType) -> None:
+    """A solution that imports the problem's file must get it with `--set` applied."""
+    if solution.files.get(problem.main) == problem.text:
+        sys.modules[Path(problem.main).stem] = loaded
+
+
 @contextmanager
 def blamed_on(source: PythonSource) -> Iterator[None]:
     """Turns what the user's code raises into one message with its line."""

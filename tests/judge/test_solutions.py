@@ -74,3 +74,12 @@ def test_a_solution_gets_its_own_neighbour_of_the_same_name(judged, problem, sol
     )
     _, result = judged(slow, fast)
     assert result.verdict == "ok", result.reason
+
+
+def test_a_solution_that_imports_the_problem_sees_what_was_set(judged, problem, solution):
+    narrow = problem(
+        "x * width", "torch.rand(width)", extra="width = 64", overrides={"width": "40"}
+    )
+    mine = solution("x * op.width", extra="import op")
+    _, result = judged(narrow, mine.model_copy(update={"files": mine.files | narrow.files}))
+    assert result.verdict == "ok", result.reason

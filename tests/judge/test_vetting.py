@@ -105,10 +105,11 @@ def test_the_key_changes_with_shapes_and_precision(judged, problem):
 
 def test_what_a_kernel_could_get_away_with_is_noted(judged, problem):
     init = "self.bn = nn.BatchNorm1d(64); self.register_buffer('cache', torch.zeros(16, 64))"
-    forward = "self.cache[0] = x[0]; self.bn(x + self.cache) @ y"
+    init += "; self.codes = torch.zeros(64, dtype=torch.uint8)"
+    forward = "self.cache[0] = x[0]; self.bn(x + self.cache + self.codes) @ y"
     (setup,) = judged(problem(forward, "torch.rand(16, 64), torch.eye(64)", init))
     _, fixed, cache = setup.notes
-    assert fixed.startswith("y is the same in every draw")
+    assert fixed.startswith("every draw has the same y, self.codes, so")
     assert cache.startswith("the reference updates self.cache")
 
 
@@ -116,6 +117,7 @@ def test_what_a_kernel_could_get_away_with_is_noted(judged, problem):
     ("forward", "right", "wrong"),
     [
         ("(x > 0) * (x + 1)", "torch.where(x <= 0, 0, x + 1)", "(x >= 0) * (x + 1)"),
+        ("x[:8] > x[8:]", "x[8:] < x[:8]", "x[:8] >= x[8:]"),
         ("x.sign()", "(x > 0).float() - (x < 0).float()", "torch.ones_like(x).copysign(x)"),
     ],
 )
