@@ -35,7 +35,7 @@ BACKWARDS = "62 - x.flip(1).argsort(dim=1, stable=True)"
         (
             "x > y",
             "*(lambda a: (a, a * (1 + 1e-7 * torch.randn(999))))(torch.rand(999))",
-            "x >= y",
+            "x * (1 + 3e-7) > y",
             "x > y + 0.1",
         ),
     ],
