@@ -60,7 +60,9 @@ _FLAGS = {
     "budget_usd": _flag("--budget-usd", float, "A hard cap. Paid models default to 5."),
     "budget_tokens": _flag("--budget-tokens", int, "A hard cap, input plus output."),
     "target": _flag("--target", float, "A speed-up such as 1.5, over --baseline or eager torch."),
-    "near_floor": _flag("--near-floor", float, "A share of the floor; 0: never."),
+    "near_floor": _flag(
+        "--near-floor", float, "Stop at this share of the card's speed limit; 0: never."
+    ),
     "patience": _flag("--patience", int, "Rounds with no new best; 0: never."),
 }
 

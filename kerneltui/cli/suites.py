@@ -89,6 +89,8 @@ def _report(outcomes: Sequence[Outcome], root: Path, as_json: bool) -> None:
     )
     devices = ", ".join(sorted({outcome.device for outcome in outcomes if outcome.device}))
     print(f"\nOn {devices or 'no device'}; the sessions are in {root}.")
+    if waiting := sum(outcome.state not in (State.DONE, State.FAILED) for outcome in outcomes):
+        print(f"These are the scores so far: {waiting} of {len(outcomes)} are not finished.")
     for baseline, score in by_baseline.items():
         figures = [f"{name} {format_percent(value)}" for name, value in (score or {}).items()]
         print(f"Against {baseline}: {', '.join(figures) or 'not timed'}")
