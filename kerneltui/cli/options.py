@@ -77,7 +77,11 @@ PrecisionOption = Annotated[
 ]
 CompileOption = Annotated[
     CompileMode | None,
-    typer.Option("--compile", help="Which torch.compile baselines to measure on a GPU."),
+    typer.Option(
+        "--compile",
+        help="Which torch.compile baselines to measure on a GPU. Unless given: default, and in "
+        "bench max-autotune.",
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 
