@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from kerneltui.cli import completion
 from kerneltui.cli.options import (
     DeviceOption,
     DynamicOption,
@@ -39,7 +40,12 @@ def register(app: typer.Typer) -> None:
 
 def export(
     source: Annotated[
-        str, typer.Argument(metavar="SESSION|PROBLEM", help="A session, or the problem of FILE.")
+        str,
+        typer.Argument(
+            metavar="SESSION|PROBLEM",
+            help="A session, or the problem of FILE.",
+            autocompletion=completion.sessions_or_problems,
+        ),
     ],
     folder: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", help="The export's folder.")

@@ -21,6 +21,7 @@ from kerneltui.cli import (
     steering,
 )
 from kerneltui.records.errors import UserError
+from kerneltui.records.files import DISK_FAULTS, unwritable
 from kerneltui.records.text import printable, redact
 
 EXIT_BAD_USAGE = 2
@@ -69,10 +70,21 @@ def _workbench(
 
 def main() -> None:
     try:
-        app(prog_name="kerneltui")
+        try:
+            app(prog_name="kerneltui")
+        finally:
+            print(end="", flush=True)  # a full disk may show only now
     except UserError as error:
-        print(f"kerneltui: {printable(redact(str(error)))}", file=sys.stderr)
-        sys.exit(EXIT_BAD_USAGE)
-    except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
+        _refuse(error)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exiting fails again
+        if isinstance(error, BrokenPipeError):  # as under `| head`
+            sys.exit(1)
+        if error.errno not in DISK_FAULTS:
+            raise
+        _refuse(unwritable(error.filename or "the output", error.strerror))
+
+
+def _refuse(error: UserError) -> None:
+    print(f"kerneltui: {printable(redact(str(error)))}", file=sys.stderr)
+    sys.exit(EXIT_BAD_USAGE)

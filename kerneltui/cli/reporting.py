@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from kerneltui.cli import completion
 from kerneltui.export.dataset.forms import Form
 from kerneltui.export.report.choices import CodeShown, Format
 from kerneltui.records.errors import UserError
@@ -21,7 +22,12 @@ if TYPE_CHECKING:
 _STANDARD_OUTPUT = Path("-")
 
 SessionsArgument = Annotated[
-    list[str], typer.Argument(metavar="SESSION...", help="Each a session's path or name.")
+    list[str],
+    typer.Argument(
+        metavar="SESSION...",
+        help="Each a session's path or name.",
+        autocompletion=completion.sessions,
+    ),
 ]
 ForceOption = Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")]
 
@@ -111,7 +117,7 @@ def _labels(sessions: list["Session"]) -> list[str]:
 
 
 def _check_free(file: Path, force: bool) -> None:
-    from kerneltui.store.database import FILE_NAME
+    from kerneltui.store.folder import FILE_NAME
 
     if file == _STANDARD_OUTPUT:
         return
@@ -132,5 +138,5 @@ def _deliver(text: str, file: Path, receipt: str) -> None:
         sys.stdout.buffer.write(text.encode())  # UTF-8, as a file would be, whatever the locale
         sys.stdout.buffer.flush()
     else:
-        write_whole(file, text)
+        write_whole(file, text, private=False)
         print(printable(receipt))

@@ -18,7 +18,9 @@ from typing import Any, NoReturn
 
 from kerneltui.candidate.errors import CandidateError
 from kerneltui.judge.messages import HEADER, FatalDraw, OutOfMemory, Phase, framed
+from kerneltui.judge.offspring import kill_with_offspring
 from kerneltui.records.errors import UserError
+from kerneltui.records.files import DISK_FAULTS, unwritable
 
 _PR_SET_PDEATHSIG = 1
 
@@ -54,8 +56,9 @@ def _fork(control: socket.socket, descriptor: int, handler_type: Callable[..., A
 
 
 def _end(pid: int) -> int:
+    kill_with_offspring(pid)
     with suppress(ProcessLookupError):
-        os.killpg(pid, signal.SIGKILL)  # with any compilers that it started
+        os.killpg(pid, signal.SIGKILL)  # those that it orphaned, if it is dead already
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
@@ -84,6 +87,8 @@ def _portable(error: Exception) -> Exception:
     """Unpickling a library's own exception would import that library in the parent."""
     if isinstance(error, UserError | CandidateError | FatalDraw | OutOfMemory):
         return error
+    if isinstance(error, OSError) and error.errno in DISK_FAULTS:  # no candidate is to blame
+        return unwritable(error.filename2 or error.filename or "a scratch file", error.strerror)
     place = traceback.extract_tb(error.__traceback__)[-1]
     cause = str(error).strip().split("\n")[0]
     return RuntimeError(f"{type(error).__name__} in {place.name}: {cause}")

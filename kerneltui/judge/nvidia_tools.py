@@ -12,6 +12,7 @@ from pathlib import Path
 from kerneltui.candidate.headers import toolkit_program
 from kerneltui.candidate.plan import parse_plan
 from kerneltui.judge.messages import Replay
+from kerneltui.judge.offspring import kill_with_offspring
 from kerneltui.judge.workers import python_module
 from kerneltui.records.measurement import Profile
 
@@ -115,12 +116,15 @@ def _replay(tool: list[str], replay: Replay) -> tuple[int, str]:
 
 def _run(command: list[str]) -> tuple[int, str]:
     with tempfile.TemporaryFile("w+", errors="replace") as log:
+        tool = subprocess.Popen(command, stdout=log, stderr=log)
         try:
-            done = subprocess.run(command, stdout=log, stderr=log, timeout=_SECONDS)
+            tool.wait(_SECONDS)
         except subprocess.TimeoutExpired:
+            kill_with_offspring(tool.pid)  # the replay under it holds the card
+            tool.wait()
             return -signal.SIGKILL, f"it took over {_SECONDS} s; shrink the problem with --set"
         log.seek(0)
-        return done.returncode, log.read()
+        return tool.returncode, log.read()
 
 
 def _last_words(output: str) -> str:

@@ -18,6 +18,7 @@ from kerneltui.search.bank import BankEntry, bank_entries
 from kerneltui.search.catalog import fresh_folder
 from kerneltui.search.configuration import capped
 from kerneltui.search.consent import Consent
+from kerneltui.store.folder import check_free
 from kerneltui.store.session import Session
 
 MAX_PAST_WINNERS = 4  # the newest; each costs a measurement in round 0
@@ -36,7 +37,7 @@ def create_session(
     Without `info` the problem is traced in a worker, which takes seconds: use a thread in an app.
     """
     if folder:
-        Session.check_free(folder)
+        check_free(folder)
     info = info or asyncio.run(describe(problem))
     entries = _bank_seeds(info) if settings.bank else []
     if NONE in settings.models and not entries and not seed_files:
@@ -66,12 +67,13 @@ def create_session(
     origin = Origin(id=uuid.uuid4().hex, created=time.time(), problem=problem, info=info)
     texts = [source for _, _, source, _ in seeds]
     marks = [Baseline(id=1, source=baseline)] if baseline else []
-    Session.create(folder, origin, capped(settings), *marks, *candidates, texts=texts)
+    # First, so that no session is ever there without the choices that it was made with.
     consent = Consent(origin.id, folder)
     consent.choose_device(settings.device)
     consent.choose_ray(settings.ray)
     named = [entry.source_for(info) for entry in entries if not entry.session]
     consent.trust(*(source for _, source in seed_files), *named)
+    Session.create(folder, origin, capped(settings), *marks, *candidates, texts=texts)
     return folder
 
 

@@ -12,7 +12,8 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.search import State, Usage
 from kerneltui.records.settings import Settings
 from kerneltui.search.budget import Ledger
-from kerneltui.store.session import Session, is_session
+from kerneltui.store.folder import is_session
+from kerneltui.store.session import Session
 
 BASELINES = ("eager", "compile")
 THRESHOLDS = (0, 1, 2)

@@ -12,7 +12,7 @@ from kerneltui.records.search import Origin
 from kerneltui.store import schema
 from kerneltui.store.connections import Reader, check_pages
 from kerneltui.store.failures import Damaged, explained
-from kerneltui.store.folder import FILE_NAME as FILE_NAME
+from kerneltui.store.folder import FILE_NAME
 from kerneltui.store.references import check_references
 from kerneltui.store.writer import Writer
 

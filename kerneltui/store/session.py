@@ -30,8 +30,7 @@ from kerneltui.records.search import (
 )
 from kerneltui.records.settings import Settings
 from kerneltui.store.database import Database
-from kerneltui.store.folder import FILE_NAME, check_free, new_store
-from kerneltui.store.folder import is_session as is_session
+from kerneltui.store.folder import FILE_NAME, is_session, new_store
 
 _Numbered = TypeVar("_Numbered", Call, Idea, Job)
 
@@ -74,8 +73,6 @@ class Session:
         except BaseException:
             self.close()
             raise
-
-    check_free = staticmethod(check_free)
 
     @staticmethod
     def create(folder: Path, origin: Origin, *records: Record, texts: Iterable[str] = ()) -> None:

@@ -22,7 +22,8 @@ from kerneltui.records.search import (
     Usage,
 )
 from kerneltui.records.settings import Settings
-from kerneltui.store.database import FILE_NAME, Database
+from kerneltui.store.database import Database
+from kerneltui.store.folder import FILE_NAME
 from kerneltui.store.session import Session
 
 KERNEL = (bundled_kernels() / "softmax" / "online_two_pass.cu").read_text()

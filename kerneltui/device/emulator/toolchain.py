@@ -1,5 +1,6 @@
 """Finding the host's C++ compiler, and running it within limits."""
 
+import errno
 import functools
 import math
 import os
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kerneltui.records.errors import UserError
+from kerneltui.records.files import unwritable
 from kerneltui.records.text import without_secrets
 
 INSTALL_HINT = (
@@ -20,6 +22,7 @@ INSTALL_HINT = (
 )
 
 _USUAL_COMPILERS = ("g++", "clang++", "c++")
+_NEARLY_FULL = 256 << 20
 _MEMORY_LIMIT_KB = 4 << 20
 # The CPU limit also ends a compiler whose worker has been killed.
 _WITHIN_LIMITS = 'ulimit -v "$1" 2>&-; ulimit -t "$2" 2>&-; shift 2; exec "$@"'
@@ -90,9 +93,16 @@ class Workshop:
             finally:
                 if process.returncode is None:
                     os.killpg(process.pid, signal.SIGKILL)
+        if process.returncode and _disk_is_full(self.folder, messages):
+            raise unwritable(self.folder.parent, os.strerror(errno.ENOSPC))
         if process.returncode:
             raise CompilerFailed(messages.decode(errors="replace"))
         return output.decode(errors="replace")
+
+
+def _disk_is_full(folder: Path, messages: bytes) -> bool:
+    """The messages alone could be a candidate's own words."""
+    return b"No space left" in messages and shutil.disk_usage(folder).free < _NEARLY_FULL
 
 
 def _environment() -> dict[str, str]:
