@@ -10,7 +10,7 @@ from tests.export import exports
 from tests.export.native.programs import HERE, FakeCard
 
 
-@pytest.fixture(scope="package", autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def quick_exports():
     """The tests build what is exported, so the export need not try that first."""
     with pytest.MonkeyPatch.context() as patch:
@@ -20,11 +20,11 @@ def quick_exports():
         yield
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def case():
     return functools.cache(lambda name: exports.verified(HERE / "cases" / name / "kernel.cu"))
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def emulating_card(case, tmp_path_factory):
     return FakeCard(case("layers"), tmp_path_factory.mktemp("emulated"))
