@@ -23,7 +23,6 @@ from kerneltui.cli.options import (
 )
 from kerneltui.records.figures import mean_notice
 from kerneltui.records.measurement import CompileMode, Verdict
-from kerneltui.records.problem import ProblemInfo, ProblemSource
 from kerneltui.records.text import printable
 
 
@@ -103,9 +102,10 @@ def describe(
 
     from kerneltui.candidate.names import name_lines
     from kerneltui.cli.results import described_fields
+    from kerneltui.search import creation
 
     source = problem_from(problem, overrides, eval_mode, dynamic, sizes)
-    info = asyncio.run(_described(source))
+    info = asyncio.run(creation.describe(source))
     if as_json:
         print(json.dumps({"name": source.name, **described_fields(info)}))
         return
@@ -114,10 +114,3 @@ def describe(
     if info.dynamic:
         heading += f", at {info.dynamic.name} = {info.dynamic.high}\n{mean_notice(info.dynamic)}"
     print(printable("\n".join([heading, f"operators: {ops}", "", *name_lines(info)])))
-
-
-async def _described(source: ProblemSource) -> ProblemInfo:
-    from kerneltui.judge.judge import Judge
-
-    async with Judge(source) as judge:
-        return await judge.describe()

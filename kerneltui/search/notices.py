@@ -1,7 +1,6 @@
 """The sentences that tell a user what kind of search this is, and how to get another kind."""
 
 from kerneltui.llm.specs import MAILBOX, NONE
-from kerneltui.records.search import Usage
 from kerneltui.search.catalog import is_example
 from kerneltui.store.session import Session
 
@@ -52,7 +51,7 @@ def cap_notice(session: Session) -> str:
 def mark_notice(session: Session) -> str:
     """Whether the search has been worth it, allowing for the noise."""
     mark = session.mark.timing if session.mark else None
-    best = session.timing(session.best.id) if session.best else None
+    best = session.best_timing
     if not (mark and best):
         return ""
     if best.beats(mark):
@@ -64,7 +63,7 @@ def mark_notice(session: Session) -> str:
 
 def reserved_notice(session: Session) -> str:
     """Why a budget may be nearer its end than the usage suggests."""
-    held = sum((call.reserved for call in session.calls.values()), Usage())
+    held = session.reserved
     if not held.tokens:
         return ""
     dollars = f" and ${held.usd:.2f}" if held.usd else ""

@@ -162,6 +162,10 @@ class Session:
         champion = self._champions.get(self.setup.key) if self.setup else None
         return self.candidates[champion[0]] if champion else None
 
+    @property
+    def best_timing(self) -> Timing | None:
+        return self.timing(self.best.id) if self.best else None
+
     def ranking(self) -> list[Candidate]:
         """The best, and then every other candidate that can be ranked, fastest first."""
         best, timings = self.best, self._timings[self.setup.key] if self.setup else {}
@@ -172,7 +176,7 @@ class Session:
     def ties_with_best(self, candidate: int) -> bool:
         if self.best is None or self.best.id == candidate:
             return False
-        timing, best = self.timing(candidate), self.timing(self.best.id)
+        timing, best = self.timing(candidate), self.best_timing
         return bool(timing and best and not best.beats(timing))
 
     def lineage(self, candidate: int) -> list[Candidate]:
@@ -185,6 +189,11 @@ class Session:
     @property
     def usage(self) -> Usage:
         return sum((call.usage for call in self.calls.values()), Usage())
+
+    @property
+    def reserved(self) -> Usage:
+        """The worst case of calls that are in flight or were cut off."""
+        return sum((call.reserved for call in self.calls.values()), Usage())
 
     def _take(self, record: Record) -> None:  # noqa: C901 - one flat case for each kind
         match record:

@@ -8,7 +8,7 @@ from kerneltui.export.report import words
 from kerneltui.export.report.blocks import Block, Cell, asides, section, table
 from kerneltui.export.report.search import Search
 from kerneltui.export.report.spending import Spent, total
-from kerneltui.records.search import TUNER, Candidate, Usage
+from kerneltui.records.search import TUNER, Candidate
 
 _RULES = (
     "An idea or a kernel paid off if it beat the kernel that it started from by more than the "
@@ -83,7 +83,7 @@ def cost(search: Search) -> list[Block]:
         rows.append(_bill_row("in all", "", total(bills.values())))
     headings = ("model", "asked for", "calls", "tokens in", "tokens out", "cost")
     notes = search.spent.notes
-    if held := sum((call.reserved for call, _ in search.bills), Usage()).tokens:
+    if held := search.session.reserved.tokens:
         notes.append(f"Calls in flight or cut off may have used up to {held:,} tokens more.")
     return section("Cost", [*table(headings, rows, words=(0, 1)), *asides(*notes)])
 
