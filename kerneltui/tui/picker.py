@@ -24,7 +24,7 @@ from kerneltui.tui.panes.footer import KeyBar
 from kerneltui.tui.panes.reader import Reader
 from kerneltui.tui.screen import BaseScreen
 
-_NAME_WIDTH = 14
+_NAME_WIDTH = 17
 _START = "Start a search"
 
 
