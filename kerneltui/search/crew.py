@@ -1,6 +1,7 @@
 """The engine's tasks in flight, each under a name so that none is started twice."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable, Coroutine, Hashable
 from typing import Any, Generic, TypeVar
 
@@ -11,18 +12,17 @@ class Crew(Generic[Name]):
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.tasks: dict[Name, asyncio.Task[None]] = {}
         self._on_change = on_change
+        self._ended: deque[Name] = deque()
 
     def start(self, name: Name, work: Coroutine[Any, Any, None]) -> None:
         self.tasks[name] = asyncio.create_task(work)
-        self.tasks[name].add_done_callback(lambda _: self._on_change())
+        self.tasks[name].add_done_callback(lambda _: self._note_end(name))
 
     def reap(self) -> None:
         """Forget the tasks that have ended. If one of them failed, raise its error here."""
-        for name, task in list(self.tasks.items()):
-            if task.done():
-                del self.tasks[name]
-                if not task.cancelled():
-                    task.result()
+        while self._ended:
+            if not (task := self.tasks.pop(self._ended.popleft())).cancelled():
+                task.result()
 
     def cancel(self, name: Name) -> None:
         if not self.tasks[name].cancelling():
@@ -33,3 +33,9 @@ class Crew(Generic[Name]):
             self.cancel(name)
         await asyncio.gather(*self.tasks.values(), return_exceptions=True)
         self.tasks.clear()
+        self._ended.clear()
+
+    def _note_end(self, name: Name) -> None:
+        if name in self.tasks:
+            self._ended.append(name)
+        self._on_change()
