@@ -22,8 +22,9 @@ class WorkerLost(Exception):
     def __init__(self, phase: Phase, exit_code: int | None) -> None:
         self.phase = phase
         self.timed_out = exit_code is None
-        # SIGKILL comes from outside: from the system when memory runs out, or from a person.
-        self.candidates_fault = phase.candidate_runs and exit_code != -signal.SIGKILL
+        # These come from outside: from the system when memory runs out, a scheduler or a person.
+        is_ended = exit_code in (-signal.SIGKILL, -signal.SIGTERM)
+        self.candidates_fault = phase.candidate_runs and not is_ended
         if exit_code is None:
             super().__init__(f"no answer within {phase.seconds:.3g} s while {phase.doing}")
         else:

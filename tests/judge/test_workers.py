@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from kerneltui.judge.judge import Judge
+from kerneltui.judge.messages import Phase
+from kerneltui.judge.workers import WorkerLost
 from kerneltui.problem.source import read_problem
 from kerneltui.records.card import ASSUMED_GPU
 from kerneltui.records.errors import UserError
@@ -69,6 +71,14 @@ async def test_a_judges_life(monkeypatch, capfd):
     assert started
     assert not [pid for pid in started if Path(f"/proc/{pid}").exists()]
     assert capfd.readouterr().out == ""
+
+
+@pytest.mark.parametrize(
+    ("ended_by", "blamed"),
+    [(signal.SIGSEGV, True), (signal.SIGKILL, False), (signal.SIGTERM, False)],
+)
+def test_a_worker_that_is_ended_from_outside_is_no_crash(ended_by, blamed):
+    assert WorkerLost(Phase("running", candidate_runs=True), -ended_by).candidates_fault is blamed
 
 
 async def test_what_was_seen_is_not_judged_again(in_process):
