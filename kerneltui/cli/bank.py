@@ -76,7 +76,7 @@ def add(
 
     from kerneltui.candidate.files import read_candidate
     from kerneltui.cli.tables import describe_result
-    from kerneltui.judge.pool import open_judge
+    from kerneltui.judge.opening import open_judge
     from kerneltui.search.bank import add_entry
     from kerneltui.search.winners import vetted_entry
 

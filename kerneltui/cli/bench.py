@@ -93,7 +93,7 @@ async def _measure_all(
 
 async def _measure(name: str, device: str, ray: str | None, mode: CompileMode) -> _Result:
     from kerneltui.candidate.files import read_candidate
-    from kerneltui.judge.pool import open_judge
+    from kerneltui.judge.opening import open_judge
     from kerneltui.problem.source import read_problem
 
     folder = bundled_kernels() / name

@@ -12,7 +12,7 @@ from kerneltui.candidate.files import read_candidate
 from kerneltui.candidate.plan import parse_plan
 from kerneltui.cli import check_lines
 from kerneltui.cli.results import baseline_fields, check_fields, problem_fields
-from kerneltui.judge.pool import AnyJudge
+from kerneltui.judge.opening import AnyJudge
 from kerneltui.problem.source import read_python, split_assignment
 from kerneltui.records.comparison import compared
 from kerneltui.records.errors import UserError

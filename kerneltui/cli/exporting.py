@@ -25,7 +25,7 @@ from kerneltui.records.text import format_percent, format_time, printable
 
 if TYPE_CHECKING:
     from kerneltui.export.verified import Verified
-    from kerneltui.judge.pool import AnyJudge
+    from kerneltui.judge.opening import AnyJudge
 
 
 class Format(StrEnum):
@@ -84,7 +84,7 @@ def export(
 
     from kerneltui.cli.checking import read_defines
     from kerneltui.export.destination import check_destination
-    from kerneltui.judge.pool import open_judge
+    from kerneltui.judge.opening import open_judge
 
     check_destination(folder, force)
     if kernel != "best" and not kernel.isdecimal():

@@ -66,7 +66,7 @@ def check(
     import asyncio
 
     from kerneltui.cli.checking import Check, read_defines
-    from kerneltui.judge.pool import open_judge
+    from kerneltui.judge.opening import open_judge
     from kerneltui.search.baseline import read_baseline
 
     source = problem_from(problem, overrides, eval_mode, dynamic, sizes)

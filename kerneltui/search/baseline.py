@@ -12,7 +12,7 @@ from kerneltui.records.search import BaselineJudgement
 from kerneltui.store.session import Session
 
 if TYPE_CHECKING:
-    from kerneltui.judge.pool import AnyJudge
+    from kerneltui.judge.opening import AnyJudge
 
 
 def read_baseline(path: Path) -> PythonSource:

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from kerneltui.device.select import check_spelling
-from kerneltui.judge.ray_address import check_address, cluster_of
+from kerneltui.judge.cluster.address import check_address, cluster_of
 from kerneltui.llm.endpoint import HOSTED, LOCAL, check_no_credentials
 from kerneltui.llm.prices import is_billed
 from kerneltui.llm.specs import NONE, check_spec, default_specs, price_is_known

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from kerneltui.judge.ray_address import cluster_of
+from kerneltui.judge.cluster.address import cluster_of
 from kerneltui.records.base import Record, digest
 from kerneltui.records.files import write_whole
 from kerneltui.records.paths import bundled_kernels, data_dir

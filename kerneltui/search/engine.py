@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from kerneltui.judge.pool import open_judge
+from kerneltui.judge.opening import open_judge
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Verdict

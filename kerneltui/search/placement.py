@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
-from kerneltui.judge.pool import AnyJudge
+from kerneltui.judge.opening import AnyJudge
 from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Precision, Verdict

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kerneltui.device.select import check_spelling
-from kerneltui.judge.ray_address import cluster_of
+from kerneltui.judge.cluster.address import cluster_of
 from kerneltui.records import commands
 from kerneltui.records.commands import Command
 from kerneltui.records.errors import UserError

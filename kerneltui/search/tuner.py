@@ -11,7 +11,7 @@ from kerneltui.records.problem import ProblemInfo
 from kerneltui.search.space import Space
 
 if TYPE_CHECKING:
-    from kerneltui.judge.pool import AnyJudge
+    from kerneltui.judge.opening import AnyJudge
 
 _MOST_AT_ONCE = 8  # probes compile in parallel, but each is chosen on fewer timings
 _MOST_CARDS = 16

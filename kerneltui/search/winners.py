@@ -1,6 +1,6 @@
 """What earns a place in the bank: a session's best kernel, or a file that the judge passes."""
 
-from kerneltui.judge.pool import AnyJudge
+from kerneltui.judge.opening import AnyJudge
 from kerneltui.records.measurement import Measurement, Verdict
 from kerneltui.records.search import BANK, USER
 from kerneltui.records.text import format_percent

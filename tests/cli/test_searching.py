@@ -35,7 +35,7 @@ for module in (searching, sessions, steering, bank):
 @pytest.fixture(autouse=True)
 def machine(tmp_path, monkeypatch):
     machine = Machine()
-    for module in ("judge.judge", "judge.pool"):
+    for module in ("judge.judge", "judge.opening"):
         monkeypatch.setattr(f"kerneltui.{module}.Judge", machine)
     monkeypatch.chdir(tmp_path)
     Path("double.py").write_text(PROBLEM.text)

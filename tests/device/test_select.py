@@ -5,7 +5,8 @@ import pytest
 
 from kerneltui.device import select
 from kerneltui.judge.judge import Judge
-from kerneltui.judge.pool import Pool, open_judge
+from kerneltui.judge.opening import open_judge
+from kerneltui.judge.pool.pool import Pool
 from kerneltui.records.errors import UserError
 from tests.search.standins import PROBLEM
 

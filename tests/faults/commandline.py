@@ -10,7 +10,7 @@ import openai.resources.chat  # noqa: F401 - loaded once, and not by each child
 
 import kerneltui.cli.headless
 import kerneltui.judge.judge
-import kerneltui.judge.pool
+import kerneltui.judge.opening
 from kerneltui.cli.main import main
 from kerneltui.search import caller
 from tests.search.standins import Machine
@@ -65,7 +65,7 @@ def _carry_out(commands, environment, log, before):
     os.environ.clear()
     os.environ.update(environment)
     sys.stdout = sys.stderr = log.open("w", buffering=1)
-    kerneltui.judge.pool.Judge = kerneltui.judge.judge.Judge = Machine()
+    kerneltui.judge.opening.Judge = kerneltui.judge.judge.Judge = Machine()
     caller._MAILBOX_POLL_S = 0.01
     if before:
         before()

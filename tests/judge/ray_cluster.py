@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kerneltui.judge.ray_link import gateway_environment
+from kerneltui.judge.cluster.link import gateway_environment
 
 
 @dataclass

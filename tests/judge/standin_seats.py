@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from kerneltui.judge.compiler import Built
 from kerneltui.judge.messages import KernelJob
-from kerneltui.judge.pool import Pool
-from kerneltui.judge.pool_seats import SeatLost
+from kerneltui.judge.pool.pool import Pool
+from kerneltui.judge.pool.seats import SeatLost
 from kerneltui.records.base import digest
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import Measurement, Precision, Verdict

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from kerneltui.judge import pool_roster
-from kerneltui.judge.pool import FAULTS_IN_A_ROW, TRIES
+from kerneltui.judge.pool import roster
+from kerneltui.judge.pool.pool import FAULTS_IN_A_ROW, TRIES
 from kerneltui.records.comparison import MARK, compared
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import CompileMode, Verdict
@@ -124,7 +124,7 @@ async def test_a_replacement_times_its_own_baselines_before_any_candidate():
 
 
 async def test_a_card_that_is_slow_to_come_joins_later(monkeypatch):
-    monkeypatch.setattr(pool_roster, "GRACE_S", 0)
+    monkeypatch.setattr(roster, "GRACE_S", 0)
     late, _ = cards = seats(2)
     late.arrival = asyncio.Event()
     async with pool_of(cards) as pool:

@@ -8,8 +8,8 @@ import pytest
 
 from kerneltui.device.select import count_cards
 from kerneltui.judge.messages import Task
-from kerneltui.judge.pool import Pool
-from kerneltui.judge.pool_seats import local_seats
+from kerneltui.judge.pool.pool import Pool
+from kerneltui.judge.pool.seats import local_seats
 from kerneltui.records.comparison import compared
 from kerneltui.records.measurement import CompileMode, Verdict
 from tests.judge.standin_seats import doubling

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import pytest
 
-from kerneltui.judge import ray_seats
-from kerneltui.judge.pool import open_judge
-from kerneltui.judge.ray_link import gateway_environment
+from kerneltui.judge.cluster import seats
+from kerneltui.judge.cluster.link import gateway_environment
+from kerneltui.judge.opening import open_judge
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Setup, Verdict
 from kerneltui.records.search import State
@@ -99,8 +99,8 @@ async def test_a_cluster_emulates_only_on_request(cluster):
 
 
 async def test_a_cluster_with_other_code_is_refused(cluster, monkeypatch):
-    monkeypatch.setattr(ray_seats, "code_digest", lambda: "older")
-    monkeypatch.setenv(ray_seats.MOST_WORKERS, "1")
+    monkeypatch.setattr(seats, "code_digest", lambda: "older")
+    monkeypatch.setenv(seats.MOST_WORKERS, "1")
     assert "the cluster has another kerneltui" in await refusal("cpu", cluster.address)
 
 
@@ -120,7 +120,7 @@ def test_only_the_address_of_an_existing_cluster_is_accepted(address):
 def test_what_cannot_work_is_refused_before_any_connection(monkeypatch):
     with pytest.raises(UserError, match="Ray chooses the cards"):
         open_judge(PROBLEM, "cuda:1", ray="127.0.0.1:1")
-    monkeypatch.setenv(ray_seats.MOST_WORKERS, "0")
+    monkeypatch.setenv(seats.MOST_WORKERS, "0")
     with pytest.raises(UserError, match="is not a number of workers"):
         open_judge(PROBLEM, ray="127.0.0.1:1")
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)

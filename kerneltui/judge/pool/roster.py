@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AsyncExitStack, suppress
 
-from kerneltui.judge.pool_rota import Member, Rota
-from kerneltui.judge.pool_seats import Seat, SeatLost, Seats
+from kerneltui.judge.pool.rota import Member, Rota
+from kerneltui.judge.pool.seats import Seat, SeatLost, Seats
 from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import CompileMode, Setup, Verdict

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kerneltui.device.select import ALL_CARDS, check_spelling
+from kerneltui.judge.cluster.actor import code_digest
+from kerneltui.judge.cluster.address import host_and_port
+from kerneltui.judge.cluster.link import Link, LinkBroken
 from kerneltui.judge.messages import Task
-from kerneltui.judge.pool_seats import Seat, SeatLost, Seats
-from kerneltui.judge.ray_actor import code_digest
-from kerneltui.judge.ray_address import host_and_port
-from kerneltui.judge.ray_link import Link, LinkBroken
+from kerneltui.judge.pool.seats import Seat, SeatLost, Seats
 from kerneltui.records.errors import UserError
 
 MOST_WORKERS = "KERNELTUI_RAY_WORKERS"

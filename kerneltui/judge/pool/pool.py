@@ -1,4 +1,4 @@
-"""Several like cards behind the interface of one judge, and the choice between the two."""
+"""Several like cards behind the interface of one judge."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping
@@ -6,22 +6,18 @@ from contextlib import AbstractAsyncContextManager
 from typing import Self, TypeVar
 from weakref import WeakValueDictionary
 
-from kerneltui.device.select import single_devices
 from kerneltui.judge.compiler import Built
 from kerneltui.judge.judge import Judge, Stage, repeat_of
 from kerneltui.judge.lull import Lull
-from kerneltui.judge.messages import Goal, Task
-from kerneltui.judge.pool_roster import Roster
-from kerneltui.judge.pool_rota import Member, NoCardLeft
-from kerneltui.judge.pool_seats import SeatLost, Seats, local_seats
-from kerneltui.judge.ray_address import cluster_of
-from kerneltui.judge.ray_seats import cluster_seats
+from kerneltui.judge.messages import Goal
+from kerneltui.judge.pool.roster import Roster
+from kerneltui.judge.pool.rota import Member, NoCardLeft
+from kerneltui.judge.pool.seats import SeatLost, Seats
 from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import (
     CompileMode,
     Measurement,
-    Precision,
     Profile,
     Setup,
     Timing,
@@ -223,23 +219,3 @@ class Pool:
 async def _timed(member: Member, method: str, *arguments: object) -> Measurement:
     measurement: Measurement = await member.call(method, *arguments)
     return measurement.model_copy(update={"card_id": member.name})
-
-
-AnyJudge = Judge | Pool
-
-
-def open_judge(
-    problem: ProblemSource,
-    device: str = "auto",
-    precision: Precision | None = None,
-    timeout_s: float | None = None,
-    ray: str | None = None,
-) -> AnyJudge:
-    """For `--device` and `--ray` as the user gave them. Enter it with `async with`."""
-    task = Task(problem, device, precision, timeout_s)
-    if address := cluster_of(ray):
-        return Pool(problem, cluster_seats(task, address))
-    devices = single_devices(device)
-    if len(devices) == 1:
-        return Judge(problem, devices[0], precision, timeout_s)
-    return Pool(problem, local_seats(task, devices))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kerneltui.judge.lull import Lull
-from kerneltui.judge.pool_seats import Seat, SeatLost
+from kerneltui.judge.pool.seats import Seat, SeatLost
 
 
 class NoCardLeft(Exception):

@@ -17,9 +17,9 @@ import ray
 from ray.exceptions import RayActorError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from kerneltui.judge.cluster.actor import JudgeActor
 from kerneltui.judge.messages import framed, read_message
-from kerneltui.judge.pool_seats import SeatLost
-from kerneltui.judge.ray_actor import JudgeActor
+from kerneltui.judge.pool.seats import SeatLost
 
 _CALLS_AT_ONCE = 100_000  # they queue in the judge itself, where `abandon` can reach them
 

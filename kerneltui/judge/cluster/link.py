@@ -38,7 +38,7 @@ class Link:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed in `close`
         with theirs:
             self._process = subprocess.Popen(
-                [*python_module("kerneltui.judge.ray_gateway"), str(theirs.fileno())],
+                [*python_module("kerneltui.judge.cluster.gateway"), str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 env=gateway_environment(),
                 cwd="/",  # Ray puts this on every worker's import path

@@ -1,0 +1,1 @@
+"""A judge for each of several like cards, wherever they are."""
