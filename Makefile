@@ -6,8 +6,11 @@ BIN := .venv/bin
 run: setup
 	$(BIN)/kerneltui run softmax $(ARGS)
 
+# Tests start hundreds of processes, which would each compile the package where Python may not cache.
+# They also wait on those, so three workers keep two cores busy.
 test: setup
-	$(BIN)/pytest $(if $(ARGS),$(ARGS),-n auto --maxprocesses 4)
+	$(BIN)/python -m compileall -q kerneltui
+	$(BIN)/pytest $(if $(ARGS),$(ARGS),-n 3 --dist worksteal)
 
 lint: setup
 	$(BIN)/ruff check .
