@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Literal
 
 from kerneltui.records.comparison import with_times_of
-from kerneltui.records.measurement import CompileMode, Setup, Timing, Verdict
+from kerneltui.records.measurement import CompileMode, Setup, Verdict
 from kerneltui.records.search import BANK, TUNER, Candidate, Compared, Job, Judgement, Profiled
 from kerneltui.records.settings import TUNE_SECONDS
 from kerneltui.search.backlog import UNJUDGED_TRIES, Backlog
@@ -165,14 +165,11 @@ class Bench:
     async def _measure(self, candidate: Candidate) -> None:
         session, judge = self._session, await self._place.judge()
 
-        def time_to_beat() -> Timing | None:
-            return session.timing(session.best.id) if session.best else None
-
         try:
             measurement = await judge.measure(
                 session.text(candidate.source),
                 candidate.tuned,
-                best=time_to_beat,
+                best=lambda: session.best_timing,
                 known=self.backlog.known,
                 on_stage=lambda stage: self._set_stage(candidate.id, stage),
             )

@@ -33,7 +33,7 @@ def choose_seeds(session: Session) -> list[Candidate]:
 def slowdown(session: Session, candidate: Candidate) -> float:
     """Its time over the best's; infinite if it has none."""
     timing = session.timing(candidate.id)
-    best = session.timing(session.best.id) if session.best else None
+    best = session.best_timing
     return timing.median_us / best.median_us if timing and best else float("inf")
 
 
