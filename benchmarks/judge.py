@@ -1,9 +1,10 @@
-"""The judge's speed and steadiness on a GPU. Run: python benchmarks/judge.py"""
+"""The judge's speed and steadiness on a GPU. Run: python benchmarks/judge.py [--memory]"""
 
 import asyncio
 import itertools
 import os
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -78,10 +79,9 @@ def resident_mib() -> int:
     return sum(stats[pid][1] for pid in family) * os.sysconf("SC_PAGE_SIZE") >> 20
 
 
-async def main() -> None:
+async def bundled() -> None:
     judges = {name: Judge(read_problem(name), "cuda") for name in PROBLEMS}
-    small = Judge(read_problem(str(RELU)), "cuda", timeout_s=1)
-    setups = await asyncio.gather(*(judge.prepare() for judge in (*judges.values(), small)))
+    setups = await asyncio.gather(*(judge.prepare() for judge in judges.values()))
     print(setups[0].card.label)
     seconds = []
     for name, judge in judges.items():
@@ -90,7 +90,12 @@ async def main() -> None:
             if steady := {"softmax": "row_on_chip.cu", "conv2d": "wgmma_row_walk.cu"}.get(name):
                 await steadiness(name, steady, judge)
     print(f"median of {len(seconds)} kernels: {statistics.median(seconds):.2f} s")
-    async with small:
+
+
+async def main() -> None:
+    if "--memory" not in sys.argv:  # which keeps only the recovery and the memory
+        await bundled()
+    async with Judge(read_problem(str(RELU)), "cuda", timeout_s=1) as small:
         await recovery(small)
         await memory(small)
 

@@ -18,16 +18,17 @@ def time_to_queue(call: Callable[[], object]) -> float:
     return 1e6 * (time.perf_counter() - start)
 
 
-def capture(call: Callable[[], Result]) -> Callable[[], Result] | None:
-    """The call as a graph's replay, unless it waits for the card."""
+def capture(call: Callable[[], Result], pool: str) -> Callable[[], Result] | None:
+    """The call as a graph's replay, unless it waits for the card.
+
+    Its memory comes from the named pool, which spoils the results of that pool's earlier graphs.
+    """
     torch.cuda.synchronize()
-    # Each graph has a pool of its own, which outlives it until this, and a capture cannot free one.
-    torch.cuda.empty_cache()
     with torch.cuda.stream(_side_stream(torch.cuda.current_device())):
         if _waits_for_the_card(call):  # which also gives cuBLAS its workspace on this stream
             return None
         graph = torch.cuda.CUDAGraph()
-        graph.capture_begin()
+        graph.capture_begin(_pool_holder(pool).pool())
         result = call()
         graph.capture_end()
 
@@ -36,6 +37,21 @@ def capture(call: Callable[[], Result]) -> Callable[[], Result] | None:
         return result
 
     return replay
+
+
+def free_pools() -> None:
+    _pool_holder.cache_clear()
+    torch.cuda.empty_cache()
+
+
+@functools.cache
+def _pool_holder(name: str) -> torch.cuda.CUDAGraph:
+    """A graph that keeps a pool alive. With a new pool each, captures leak 47 KB of host memory."""
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin()
+    torch.zeros(1, device="cuda")  # torch warns of an empty graph
+    graph.capture_end()
+    return graph
 
 
 @functools.cache

@@ -23,7 +23,7 @@ class NotCapturable(Exception):
 class Replayed(Contender):
     """Another contender's call, captured once. Its data stays at the same addresses."""
 
-    def __init__(self, contender: Contender) -> None:
+    def __init__(self, contender: Contender, pool: str) -> None:
         super().__init__(contender.arena)
         self._contender = contender
         self.written, self.kept = contender.written, contender.kept
@@ -34,7 +34,7 @@ class Replayed(Contender):
         call = contender.ready()
         contender.once()
         try:
-            replay = cuda_graphs.capture(call)
+            replay = cuda_graphs.capture(call, pool)
         except (RuntimeError, CandidateError) as error:
             # A failed capture leaves torch's allocator and generators unusable.
             raise FatalDraw(label) from error
@@ -59,7 +59,7 @@ def race(
     """The contender's replay and eager torch's, if both can be captured."""
     arena = contender.arena
     try:
-        own, eager = Replayed(contender), Replayed(Torch(arena))
+        own, eager = Replayed(contender, "own"), Replayed(Torch(arena), "eager")
         times = timing.race(arena, own, effort, examiner, eager=eager)
     except NotCapturable:
         return None
@@ -79,4 +79,5 @@ def eager_replay_if_launch_bound(arena: Arena, eager_us: float) -> float | None:
     if queue_us < eager_us / 2:  # saves capturing a large problem
         return None
     times = race(eager, timing.USUAL)
+    cuda_graphs.free_pools()  # most problems need them no more
     return times[1] if times and queue_us > times[1] else None
