@@ -1,7 +1,6 @@
 #!/usr/bin/env bash
 # The whole of docs/walkthrough.md, on a GPU, in a new folder: run.sh [FOLDER]
 # The search is answered from replies/, which a model wrote from the prompts alone.
-# COMPILE=default also times torch.compile.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 python=${PYTHON:-python3}
@@ -17,7 +16,7 @@ kerneltui() {
 kerneltui capture embedder.py
 kerneltui capture embedder.py blocks.0.attention.rotary -o norm_rotary.py
 kerneltui new norm_rotary.py --session search --model mailbox --rounds 0 --branches 2 \
-    --no-bank --tune-seconds 3 --compile "${COMPILE:-off}"
+    --no-bank --tune-seconds 3
 mkdir -p search/mailbox && cp "$here"/replies/*.answer.md search/mailbox/
 kerneltui step search
 kerneltui export search -o fast_rotary
