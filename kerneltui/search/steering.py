@@ -54,6 +54,11 @@ def _edit_idea(command: commands.EditIdea, draft: Draft) -> str:
     changes = command.model_dump(exclude={"do", "idea"}, exclude_none=True)
     if command.category == "":
         changes["category"] = None
+    if idea.model_copy(update=changes) == idea:  # it stays its author's, in reports and datasets
+        if idea.state != "dropped":
+            return f"Idea {idea.id} is unchanged."
+        draft.revise(idea, state="proposed")
+        return f"Brought idea {idea.id} back."
     edited = idea.model_copy(update={**changes, "edited": True})
     _check_title(edited.title)
     if idea.state == "branched":  # its candidates were written from the old text

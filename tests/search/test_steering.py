@@ -76,6 +76,20 @@ async def test_editing_a_branched_idea_makes_a_new_one(steer):
     assert (session.ideas[2].title, session.ideas[4].title) == ("Tile it", "Tile twice")
 
 
+@pytest.mark.parametrize(
+    ("before", "state"),
+    [
+        ([], "proposed"),
+        ([commands.DropIdea(idea=2)], "proposed"),
+        ([commands.Branch(idea=2)], "branched"),
+    ],
+)
+async def test_an_edit_that_changes_nothing_leaves_the_idea_its_authors(steer, before, state):
+    session = await steer(*before, commands.EditIdea(idea=2, title="Tile it", category="memory"))
+    assert (session.ideas[2].edited, session.ideas[2].state) == (False, state)
+    assert list(session.ideas) == [1, 2, 3]
+
+
 async def test_more_ideas_carry_the_hint_and_know_the_others(folder, steer):
     await steer(commands.DropIdea(idea=3), commands.MoreIdeas(hint="think of TMA", count=1))
     prompt = prompts(folder, "ideas")[0].read_text()
