@@ -12,7 +12,7 @@ def open_device(name: str) -> Device:
     if is_emulator(name) or (name == "auto" and missing_gpu()):
         return Emulator()
     if cause := missing_gpu():
-        raise UserError(f"There is no GPU for --device {name}: {cause}. --device cpu emulates one.")
+        raise UserError(f"There is no GPU: {cause}. --device cpu emulates one.")
     index = int(name.partition(":")[2] or 0)
     check_index(index, torch.cuda.device_count())
     from kerneltui.device.cuda import Gpu

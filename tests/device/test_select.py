@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from kerneltui.device import select
+from kerneltui.device import opening, select
 from kerneltui.judge.judge import Judge
 from kerneltui.judge.opening import open_judge
 from kerneltui.judge.pool.pool import Pool
@@ -47,6 +47,13 @@ def test_a_bad_list_is_refused(name, message, monkeypatch):
     monkeypatch.setattr(select, "count_cards", lambda: 2)
     with pytest.raises(UserError, match=message):
         open_judge(PROBLEM, name)
+
+
+def test_a_missing_card_is_not_blamed_on_a_name_that_the_user_never_gave(monkeypatch):
+    monkeypatch.setattr(select, "count_cards", lambda: 0)
+    monkeypatch.setattr(opening, "has_driver", lambda: False)
+    with pytest.raises(UserError, match=r"^There is no GPU: this machine has no NVIDIA driver"):
+        opening.open_device(*select.single_devices("cuda:all"))
 
 
 def test_the_driver_counts_the_cards_under_the_users_environment(tmp_path, monkeypatch):

@@ -145,6 +145,9 @@ async def test_emulated_times_are_labelled_and_never_ranked_with_a_gpu(opened, t
         assert "--device cuda" in notices
         await user.press("escape")
         assert "OPENAI_API_KEY" not in user.reads()
+        await user.select(1)
+        await user.press("5")
+        assert "Nsight Compute needs a GPU." in bench.source.reader.page.text
         assert "tuning search" in user.reads()
 
         session.add(sample.GPU).candidate(timed(500), author="bank")

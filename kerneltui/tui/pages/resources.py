@@ -31,7 +31,7 @@ def resources_page(view: View, item: Item) -> Page:
     note = (
         f"at {size_heading(measurement.sizes[-1].size, view.dynamic)}" if measurement.sizes else ""
     )
-    return prose([*lines[1:], *_profile(view, item.id)], note)
+    return prose([*lines[1:], *_profile(view, item.id, measurement.emulated)], note)
 
 
 def _launch(launch: LaunchReport, emulated: bool) -> list[Text]:
@@ -56,14 +56,15 @@ def _bar(share: float) -> Text:
     return Text.assemble(("━" * full, "green"), (rest, "dim"), f" {format_percent(share)}")
 
 
-def _profile(view: View, candidate: int) -> list[Text]:
+def _profile(view: View, candidate: int, emulated: bool) -> list[Text]:
     jobs = (job for job in view.session.jobs.values() if job.candidate == candidate)
     if any(job.kind == "profile" and not job.done for job in jobs):
         return section("Profile", [Text("Under way.", "cyan")])
     profile = view.session.profiles.get(candidate)
     if profile is None:
         offer = f"{key_for('kernels.profile')} takes one with Nsight Compute."
-        return section("Profile", [Text(offer, "dim")])
+        hint = "Nsight Compute needs a GPU." if emulated else offer
+        return section("Profile", [Text(hint, "dim")])
     if profile.unavailable:
         return section("Profile", safe.lines(profile.unavailable, "yellow"))
     return [
