@@ -79,11 +79,12 @@ def lengths(tmp_path_factory, problem, flags):
 def kill(commands, folder, moment, reach):
     """Runs differ in length, so one that ends first is tried again with an earlier death."""
     while True:
-        if moment == "instant":
-            code = (run := Run(*commands)).wait(reach)
-        else:
-            killer = killers.in_commit if moment == "commit" else partial(killers.at_line, moment)
-            code = (run := Run(*commands, before=partial(killer, 1 + int(reach)))).wait()
+        with answering_mail(folder):  # it must have ended before the folder is removed
+            if moment == "instant":
+                code = (run := Run(*commands)).wait(reach)
+            else:
+                arm = killers.in_commit if moment == "commit" else partial(killers.at_line, moment)
+                code = (run := Run(*commands, before=partial(arm, 1 + int(reach)))).wait()
         if code:
             assert -code == (signal.SIGXFSZ if moment == "commit" else signal.SIGKILL), run.output
             return run
@@ -101,21 +102,21 @@ def test_a_killed_search_loses_and_repeats_nothing(
     seed, moment, lengths, problem, folder, flags, server
 ):
     commands = script(problem, folder, flags)
+    killed = kill(commands, folder, moment, random.Random(seed).random() * lengths[moment])
+    if moment == "commit":
+        assert (folder / "session.db-journal").read_bytes()[:4] == b"\xd9\xd5\x05\xf9"  # hot
+    if not is_session(folder):  # then nothing of it is in the way
+        assert "Created" not in killed.output
+        succeeds(*commands[0])
+    inbox, log, asked = Inbox(folder), log_of(folder), len(server.calls)
+    posted = [getattr(inbox.read(name), "title", None) for name in inbox.waiting()]
+    with Session(folder) as before:
+        assert current_status(before).state is not State.RUNNING
+        known = {idea.title for idea in before.ideas.values()}
+        assert known >= set(TITLES[: killed.output.count("Added idea")])
+        unpaid = Counter(before.text(call.prompt) for call in before.pending_calls.values())
+        paid = {before.text(c.prompt) for c in before.calls.values() if c.reply}
     with answering_mail(folder):
-        killed = kill(commands, folder, moment, random.Random(seed).random() * lengths[moment])
-        if moment == "commit":
-            assert (folder / "session.db-journal").read_bytes()[:4] == b"\xd9\xd5\x05\xf9"  # hot
-        if not is_session(folder):  # then nothing of it is in the way
-            assert "Created" not in killed.output
-            succeeds(*commands[0])
-        inbox, log, asked = Inbox(folder), log_of(folder), len(server.calls)
-        posted = [getattr(inbox.read(name), "title", None) for name in inbox.waiting()]
-        with Session(folder) as before:
-            assert current_status(before).state is not State.RUNNING
-            known = {idea.title for idea in before.ideas.values()}
-            assert known >= set(TITLES[: killed.output.count("Added idea")])
-            unpaid = Counter(before.text(call.prompt) for call in before.pending_calls.values())
-            paid = {before.text(c.prompt) for c in before.calls.values() if c.reply}
         succeeds("resume", folder, "--headless")
 
     assert log_of(folder)[: len(log)] == log
