@@ -118,7 +118,8 @@ def stop(folder: Path) -> bool:
                 (os.killpg if engine.background else os.kill)(engine.pid, signal.SIGKILL)
             _wait_for(lambda: not is_running(folder), _STOP_PATIENCE_S)
     if engine.is_local and engine.background:
-        _wait_for(lambda: engine.is_gone, 2.0)
+        # Not `is_gone`, which holds for a zombie too: its other threads may still be running.
+        _wait_for(lambda: not Path(f"/proc/{engine.pid}").exists(), 2.0)
     return True
 
 
