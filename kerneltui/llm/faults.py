@@ -9,6 +9,7 @@ from enum import Enum, auto
 
 from kerneltui.llm.endpoint import Endpoint
 from kerneltui.llm.provider import REFUSED, BadReply, ServerError
+from kerneltui.records.text import HIDDEN
 
 # A server that asks for a longer wait has in effect run out of quota.
 LONGEST_WAIT_S = 300.0
@@ -145,6 +146,6 @@ def _quote(thing: object, endpoint: Endpoint) -> str:
     """The key is hidden before the text is shortened, or half of it could remain."""
     text = str(thing) or type(thing).__name__
     if endpoint.key:
-        text = text.replace(endpoint.key, "[hidden]")
+        text = text.replace(endpoint.key, HIDDEN)
     text = " ".join(text[:_LONGEST_BODY].split()).rstrip(".")
     return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "…"

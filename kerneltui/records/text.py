@@ -5,6 +5,8 @@ import os
 import re
 from collections.abc import Mapping
 
+HIDDEN = "[hidden]"  # stored sessions hold it in the place of a key, so it cannot change
+
 _SECRET_NAME = re.compile(
     r"(?:^|_)(?:API_?KEY|KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)(?:_|$)", re.I
 )
@@ -22,7 +24,7 @@ def redact(text: str) -> str:
     """Hide the value of every key in this process's environment."""
     for name in _secret_names(tuple(os.environ)):
         if len(value := os.environ[name]) >= _SHORTEST_SECRET:
-            text = text.replace(value, "[hidden]")
+            text = text.replace(value, HIDDEN)
     return text
 
 

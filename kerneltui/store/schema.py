@@ -10,7 +10,7 @@ from kerneltui.records import search
 from kerneltui.records.base import Record, digest
 from kerneltui.records.measurement import Setup
 from kerneltui.records.settings import Settings
-from kerneltui.records.text import redact
+from kerneltui.records.text import HIDDEN, redact
 from kerneltui.store.failures import Damaged, Newer
 
 APPLICATION_ID = int.from_bytes(b"ktui")
@@ -105,7 +105,7 @@ def text_row(text: str) -> tuple[str, str]:
 
 def read_text(name: object, text: object) -> str:
     # One in which a key was hidden is named after what it was before.
-    if not isinstance(text, str) or (digest(text) != name and "[hidden]" not in text):
+    if not isinstance(text, str) or (digest(text) != name and HIDDEN not in text):
         raise Damaged(f"the text {name!r} does not match its digest")
     return text
 
