@@ -12,7 +12,7 @@ from kerneltui.records.paths import bundled_examples
 from kerneltui.records.search import State, Status
 from kerneltui.records.text import one_line, printable
 from kerneltui.store.folder import FILE_NAME, SESSIONS, is_session, new_store
-from kerneltui.store.lease import holder
+from kerneltui.store.lease import is_held
 from kerneltui.store.session import Session
 
 LOG_NAME = "engine.log"
@@ -80,7 +80,7 @@ def copy_example(folder: Path) -> Path:
 
 
 def is_running(folder: Path) -> bool:
-    return holder(folder) is not None
+    return is_held(folder)
 
 
 def current_status(session: Session) -> Status:

@@ -22,6 +22,7 @@ FILE_NAME = "engine.lock"
 HEARTBEAT_S = 5.0
 EXPIRY_S = 60.0
 _PATIENCE_S = 0.3  # a look by `holder` takes the lock for an instant
+_SIGNING_S = 5.0  # an engine on a busy host may stand still between locking and signing
 _SIGNATURE_BYTES = 512
 
 
@@ -125,12 +126,23 @@ class Lease:
                     os.utime(self._file)
 
 
+def is_held(folder: Path) -> bool:
+    """Never waits, and changes nothing."""
+    return _apparent_holder(folder) is not None
+
+
 def holder(folder: Path) -> Holder | None:
-    """Who holds the lease now. Changes nothing."""
-    with suppress(OSError), _opened(folder) as file:
-        locked = _is_locked(file, fcntl.LOCK_SH)
-        return _signature(file) if locked else _holder_by_heartbeat(folder, file)
-    return None
+    """Who holds the lease now. Changes nothing.
+
+    While an engine takes the lease or lets it go, the locked file names nobody, or an engine that
+    was killed. This waits for that moment to pass.
+    """
+    deadline = time.monotonic() + _SIGNING_S
+    while True:
+        seen = _apparent_holder(folder)
+        if seen is None or (seen.pid and not seen.is_gone) or time.monotonic() > deadline:
+            return seen
+        time.sleep(0.01)
 
 
 def fence(folder: Path) -> Callable[[], None]:
@@ -156,6 +168,13 @@ def _opened(folder: Path) -> Iterator[int]:
         yield file
     finally:
         os.close(file)
+
+
+def _apparent_holder(folder: Path) -> Holder | None:
+    with suppress(OSError), _opened(folder) as file:
+        locked = _is_locked(file, fcntl.LOCK_SH)
+        return _signature(file) if locked else _holder_by_heartbeat(folder, file)
+    return None
 
 
 def _is_locked(file: int, mode: int) -> bool:

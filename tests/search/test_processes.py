@@ -40,7 +40,7 @@ async def reaches(session, state):
 async def test_a_detached_engine_reads_mail_obeys_and_stops_clean(folder, awaiting_ideas):
     control.start(folder)
     pid = holder(folder).pid
-    assert os.getsid(pid) != os.getsid(0)
+    assert os.getsid(pid) == pid  # it leads a session of its own, so no hang-up reaches it
     answer(folder, ideas_reply("Tile it"))
     await reaches(awaiting_ideas, State.REVIEW)
     assert "2 candidates" in control.send(folder, commands.Branch(count=2)).message

@@ -5,9 +5,11 @@ import fcntl
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -52,6 +54,46 @@ def test_a_killed_engine_frees_its_lease(folder):
         assert holder(folder).pid == engine.pid
         engine.kill()
     assert holder(folder) is None
+
+
+@contextmanager
+def locked_but_unsigned(folder):
+    with (folder / lease.FILE_NAME).open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield file
+
+
+def on_waiting(monkeypatch, action):
+    clock = SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: action())
+    monkeypatch.setattr(lease, "time", clock)
+
+
+@pytest.mark.parametrize("after_a_kill", [False, True])
+def test_an_engine_that_is_about_to_sign_is_named_rightly(folder, monkeypatch, after_a_kill):
+    host = socket.gethostname()
+    if after_a_kill:
+        with subprocess.Popen(["true"]) as dead:
+            sign_elsewhere(folder, host=host, pid=dead.pid)
+    on_waiting(
+        monkeypatch, lambda: sign_elsewhere(folder, host=host, pid=os.getpid(), background=True)
+    )
+    with locked_but_unsigned(folder):
+        engine = holder(folder)
+    assert (engine.pid, engine.background) == (os.getpid(), True)
+
+
+def test_an_engine_that_is_letting_go_is_no_holder(folder, monkeypatch):
+    with locked_but_unsigned(folder) as file:
+        on_waiting(monkeypatch, file.close)
+        assert holder(folder) is None
+
+
+def test_a_lock_that_is_never_signed_still_holds(folder, monkeypatch):
+    monkeypatch.setattr(lease, "_SIGNING_S", 0.05)
+    with locked_but_unsigned(folder):
+        assert holder(folder).pid == 0
+        on_waiting(monkeypatch, lambda: pytest.fail("the screen asks this, so it must not wait"))
+        assert lease.is_held(folder)
 
 
 def test_another_hosts_lease_holds_while_its_heart_beats_but_not_in_a_copy(folder, tmp_path):
