@@ -61,6 +61,20 @@ def test_search_runs_from_a_thread(in_process, tmp_path, capsys):
     assert not capsys.readouterr().out
 
 
+def test_check_and_search_compare_with_the_users_baseline(in_process, tmp_path):
+    mine = tmp_path / "mine.py"
+    mine.write_text("import torch\n\nModelNew = torch.nn.ReLU\n")
+    problem, kernel = RELU / "problem.py", RELU / "plain.cu"
+    shared = {"baseline": str(mine), "device": "cpu"}
+    [checked] = kerneltui.check(problem, kernel, **shared)
+    session = kerneltui.search(
+        problem, session=tmp_path / "s", seed_files=[kernel], models="none", rounds=0, **shared
+    )
+    for result in (checked, session.best):
+        assert result.ok and result.speedup_baseline > 0
+        assert result.speedup_baseline != result.speedup
+
+
 def test_an_interrupt_stops_a_search_with_nothing_lost(in_process, tmp_path):
     def interrupt_when_waiting(line):
         if line.startswith("Waiting for"):

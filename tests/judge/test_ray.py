@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import pytest
 
+import kerneltui
 from kerneltui.judge.cluster import seats
 from kerneltui.judge.cluster.link import gateway_environment
 from kerneltui.judge.opening import open_judge
@@ -90,6 +91,23 @@ async def test_a_search_survives_a_killed_worker_and_sends_no_keys(cluster, tmp_
         with suppress(OSError):
             assert KEY.encode() not in file.read_bytes()
     assert list((cluster.folder / "cache" / "builds").iterdir())  # the node compiled for itself
+
+
+def test_the_api_judges_on_the_cluster(cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv(seats.MOST_WORKERS, "1")
+    problem, kernel = tmp_path / PROBLEM.main, tmp_path / "twice.cu"
+    problem.write_text(PROBLEM.text)
+    kernel.write_text(doubling(16))
+    with pytest.raises(UserError, match=f"The Ray cluster at {cluster.address} has no GPU"):
+        kerneltui.check(problem, kernel, ray=cluster.address)
+    remote = {"device": "cpu", "ray": cluster.address}
+    [checked] = kerneltui.check(problem, kernel, **remote)
+    session = kerneltui.search(
+        problem, session=tmp_path / "s", seed_files=[kernel], models="none", rounds=0, **remote
+    )
+    assert checked.ok and session.state == "done"
+    with Session(session.path) as store:
+        assert " of node " in store.result(session.best.id).card_id
 
 
 async def test_a_cluster_emulates_only_on_request(cluster):
