@@ -10,9 +10,11 @@ import time
 from pathlib import Path
 
 from kerneltui.judge.judge import Judge
+from kerneltui.judge.offspring import children
 from kerneltui.problem.source import read_problem
 from kerneltui.records.measurement import Measurement, Verdict
 from kerneltui.records.paths import bundled_kernels
+from kerneltui.records.processes import processes
 
 PROBLEMS = ("matmul", "conv2d", "softmax", "layernorm", "conv_relu_pool")
 RELU = Path(__file__).parent.parent / "tests" / "judge" / "cases" / "relu"
@@ -69,14 +71,10 @@ async def memory(judge: Judge) -> None:
 
 def resident_mib() -> int:
     """Of this process and all its descendants."""
-    stats = {}
-    for path in Path("/proc").glob("[0-9]*/stat"):
-        fields = path.read_text().rpartition(")")[2].split()
-        stats[int(path.parent.name)] = (int(fields[1]), int(fields[21]))
     family = {os.getpid()}
-    while more := {pid for pid, (parent, _) in stats.items() if parent in family} - family:
+    while more := children(family) - family:
         family |= more
-    return sum(stats[pid][1] for pid in family) * os.sysconf("SC_PAGE_SIZE") >> 20
+    return sum(found.resident_bytes for found in processes() if found.pid in family) >> 20
 
 
 async def bundled() -> None:

@@ -2,9 +2,9 @@
 
 import os
 import signal
-from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+
+from kerneltui.records.processes import processes
 
 
 def kill_with_offspring(pid: int) -> None:
@@ -19,15 +19,7 @@ def kill_with_offspring(pid: int) -> None:
 
 
 def children(parents: set[int]) -> set[int]:
-    return {pid for pid, parent in _processes() if parent in parents}
-
-
-def _processes() -> Iterator[tuple[int, int]]:
-    for entry in Path("/proc").iterdir():
-        if entry.name.isdecimal():
-            with suppress(OSError, IndexError):  # it has just ended
-                fields = (entry / "stat").read_bytes().rpartition(b")")[2].split()
-                yield int(entry.name), int(fields[1])
+    return {found.pid for found in processes() if found.parent in parents}
 
 
 def _signal(pids: set[int], number: signal.Signals) -> None:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from kerneltui.device.select import check_spelling
 from kerneltui.judge.cluster.address import cluster_of
-from kerneltui.records import commands
+from kerneltui.records import commands, processes
 from kerneltui.records.commands import Command
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import draft_in
@@ -119,7 +119,7 @@ def stop(folder: Path) -> bool:
             _wait_for(lambda: not is_running(folder), _STOP_PATIENCE_S)
     if engine.is_local and engine.background:
         # Not `is_gone`, which holds for a zombie too: its other threads may still be running.
-        _wait_for(lambda: not Path(f"/proc/{engine.pid}").exists(), 2.0)
+        _wait_for(lambda: processes.process(engine.pid) is None, 2.0)
     return True
 
 

@@ -16,6 +16,7 @@ from pydantic import ConfigDict, ValidationError
 from kerneltui.records.base import Record
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import unwritable
+from kerneltui.records.processes import process
 from kerneltui.store.mounts import mount_of
 
 FILE_NAME = "engine.lock"
@@ -47,11 +48,8 @@ class Holder(Record):
         """Known only on its own host."""
         if not self.is_local:
             return False
-        try:
-            state = Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()[0]
-        except OSError:
-            return True
-        return state == b"Z"
+        found = process(self.pid)
+        return found is None or found.is_zombie
 
 
 class LeaseHeld(UserError):

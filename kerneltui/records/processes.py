@@ -1,0 +1,29 @@
+"""What Linux says of the processes on this host."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    parent: int
+    is_zombie: bool
+    resident_bytes: int
+
+
+def process(pid: int) -> Process | None:
+    """None if there is no such process."""
+    try:
+        # The name comes first, in brackets, and may itself hold brackets and spaces.
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        resident_bytes = int(fields[21]) * os.sysconf("SC_PAGE_SIZE")
+    except (OSError, IndexError):
+        return None
+    return Process(pid, int(fields[1]), fields[0] == b"Z", resident_bytes)
+
+
+def processes() -> list[Process]:
+    pids = (int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdecimal())
+    return [found for pid in pids if (found := process(pid))]
