@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kerneltui.candidate import diagnostics
+from kerneltui.candidate.bindings import call
 from kerneltui.candidate.errors import PlanError
 from kerneltui.candidate.headers import FILE_NAME, include_folders, standins, translation_unit
 from kerneltui.candidate.signature import Parameter, parameters, signature_probe
@@ -52,7 +53,7 @@ def compile_source(
 ) -> Binary:
     nvrtc = _library()
     unit = translation_unit(source, macros)
-    program = _call(
+    program = call(
         nvrtc.nvrtcCreateProgram,
         unit.text.encode(errors="replace"),
         FILE_NAME.encode(),
@@ -62,8 +63,8 @@ def compile_source(
     )
     try:
         for kernel in kernels:
-            _call(nvrtc.nvrtcAddNameExpression, program, kernel.encode())
-            _call(nvrtc.nvrtcAddNameExpression, program, signature_probe(kernel).encode())
+            call(nvrtc.nvrtcAddNameExpression, program, kernel.encode())
+            call(nvrtc.nvrtcAddNameExpression, program, signature_probe(kernel).encode())
         options = [*_OPTIONS, f"--gpu-architecture={arch}", *(f"-I{d}" for d in include_folders())]
         # Beside a driver NVRTC caches its work, and a hit has no report of registers and spills.
         options += ["--no-cache"] if tuple(nvrtc.nvrtcVersion()[1:]) >= (12, 9) else []
@@ -92,7 +93,7 @@ def version() -> str:
 
 
 def architectures() -> list[int]:
-    return list(_call(_library().nvrtcGetSupportedArchs))
+    return list(call(_library().nvrtcGetSupportedArchs))
 
 
 def compiler_identity() -> str:
@@ -114,23 +115,16 @@ def _library() -> Any:
     return nvrtc
 
 
-def _call(function: Any, *arguments: object) -> Any:
-    status, *results = function(*arguments)
-    if status:
-        raise RuntimeError(f"{function.__name__} failed: {status!r}")
-    return results[0] if results else None
-
-
 def _read(program: Any, what: str) -> bytes:
     nvrtc = _library()
-    buffer = bytes(_call(getattr(nvrtc, f"nvrtcGet{what}Size"), program))
-    _call(getattr(nvrtc, f"nvrtcGet{what}"), program, buffer)
+    buffer = bytes(call(getattr(nvrtc, f"nvrtcGet{what}Size"), program))
+    call(getattr(nvrtc, f"nvrtcGet{what}"), program, buffer)
     return buffer
 
 
 def _kernel(program: Any, name: str, log: str, ptx: str) -> Kernel:
     def lowered(expression: str) -> str:
-        return str(_call(_library().nvrtcGetLoweredName, program, expression.encode()).decode())
+        return str(call(_library().nvrtcGetLoweredName, program, expression.encode()).decode())
 
     symbol = lowered(name)
     heading, _, rest = ptx.partition(f".entry {symbol}(")[2].partition("{")

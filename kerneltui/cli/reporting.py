@@ -13,7 +13,7 @@ from kerneltui.cli import completion
 from kerneltui.export.dataset.forms import Form
 from kerneltui.export.report.choices import CodeShown, Format
 from kerneltui.records.errors import UserError
-from kerneltui.records.files import write_whole
+from kerneltui.records.files import unwritable, write_whole
 from kerneltui.records.text import printable
 
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ def _check_free(file: Path, force: bool) -> None:
     try:
         exists, is_plain = file.is_symlink() or file.exists(), file.is_file()
     except OSError as error:
-        raise UserError(f"Cannot write {file}: {error.strerror}. Choose another path.") from error
+        raise unwritable(file, error.strerror, "Choose another path.") from error
     if exists and (file.is_symlink() or not is_plain):
         raise UserError(f"{file} is not a plain file. Name a file, or - for standard output.")
     if exists and not force:

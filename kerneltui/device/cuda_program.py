@@ -12,6 +12,7 @@ import cupy
 import numpy
 
 from kerneltui.candidate.arguments import Argument, Call
+from kerneltui.candidate.bindings import CudaError
 from kerneltui.candidate.errors import PlanError
 from kerneltui.candidate.launches import FIRST_TO_OVERLAP, Launch, make_launches
 from kerneltui.candidate.names import TensorMap
@@ -93,7 +94,7 @@ class CudaProgram(Schedule[_Bound]):
             for kernel, launch in calls:
                 try:
                     launch(stream)
-                except (cupy.cuda.driver.CUDADriverError, driver.DriverError) as error:
+                except (cupy.cuda.driver.CUDADriverError, CudaError) as error:
                     driver.synchronize()  # raises if an earlier launch is the real cause
                     raise PlanError(f"launch: the driver refuses {kernel}: {error}") from None
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from cuda.bindings import driver as cuda
 
+from kerneltui.candidate.bindings import call
 from kerneltui.candidate.errors import PlanError
 from kerneltui.candidate.names import TensorMap
 from kerneltui.candidate.nvrtc import Kernel
@@ -16,10 +17,6 @@ from kerneltui.records.problem import DTYPE_BYTES
 
 _PORTABLE_CLUSTER = 8
 _TMA_FLOATS = ("float16", "bfloat16", "float32", "float64")
-
-
-class DriverError(RuntimeError):
-    pass
 
 
 class OverlappingLaunch:
@@ -40,31 +37,31 @@ class OverlappingLaunch:
     def start(self, stream: int) -> None:
         if stream != self._stream:
             self._config.hStream, self._stream = cuda.CUstream(stream), stream
-        _call(cuda.cuLaunchKernelEx, self._config, self._function, self._address, 0)
+        call(cuda.cuLaunchKernelEx, self._config, self._function, self._address, 0)
 
 
 def allow_resources(function: int, kernel: Kernel, dynamic_shared: int) -> None:
     attribute, handle = cuda.CUfunction_attribute, cuda.CUfunction(function)
     limit = attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-    if dynamic_shared > _call(cuda.cuFuncGetAttribute, limit, handle):
-        _call(cuda.cuFuncSetAttribute, handle, limit, dynamic_shared)
+    if dynamic_shared > call(cuda.cuFuncGetAttribute, limit, handle):
+        call(cuda.cuFuncSetAttribute, handle, limit, dynamic_shared)
     if math.prod(kernel.cluster) > _PORTABLE_CLUSTER:
         large = attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
-        _call(cuda.cuFuncSetAttribute, handle, large, 1)
+        call(cuda.cuFuncSetAttribute, handle, large, 1)
 
 
 def blocks_per_sm(function: int, step: Step) -> int:
     occupancy = cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor
-    return int(_call(occupancy, cuda.CUfunction(function), math.prod(step.block), step.shared))
+    return int(call(occupancy, cuda.CUfunction(function), math.prod(step.block), step.shared))
 
 
 def threads_per_sm() -> int:
     attribute = cuda.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR
-    return int(_call(cuda.cuDeviceGetAttribute, attribute, _call(cuda.cuCtxGetDevice)))
+    return int(call(cuda.cuDeviceGetAttribute, attribute, call(cuda.cuCtxGetDevice)))
 
 
 def synchronize() -> None:
-    _call(cuda.cuCtxSynchronize)
+    call(cuda.cuCtxSynchronize)
 
 
 def clusters_at_once(function: int, step: Step, kernel: Kernel) -> int:
@@ -98,11 +95,11 @@ def encode_tensor_map(view: TensorMap, address: int) -> bytes:
 
 
 def hold_all_streams_until(event: int) -> None:
-    _call(cuda.cuCtxWaitEvent, _call(cuda.cuCtxGetCurrent), cuda.CUevent(event))
+    call(cuda.cuCtxWaitEvent, call(cuda.cuCtxGetCurrent), cuda.CUevent(event))
 
 
 def record_after_all_streams(event: int) -> None:
-    _call(cuda.cuCtxRecordEvent, _call(cuda.cuCtxGetCurrent), cuda.CUevent(event))
+    call(cuda.cuCtxRecordEvent, call(cuda.cuCtxGetCurrent), cuda.CUevent(event))
 
 
 def _config(grid: Dim3, step: Step) -> Any:
@@ -111,10 +108,3 @@ def _config(grid: Dim3, step: Step) -> Any:
     config.blockDimX, config.blockDimY, config.blockDimZ = step.block
     config.sharedMemBytes = step.shared
     return config
-
-
-def _call(function: Any, *arguments: object) -> Any:
-    status, *results = function(*arguments)
-    if status:
-        raise DriverError(f"{function.__name__}: {status.name}")
-    return results[0] if results else None

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Literal, Self, TypeVar
+from typing import Self, TypeVar
 
 from kerneltui.candidate.errors import CandidateError, NeedsGpu
 from kerneltui.device.select import check_spelling
@@ -10,6 +10,7 @@ from kerneltui.judge import nvidia_tools, roofline
 from kerneltui.judge.compiler import Built, Compiled, Compiler
 from kerneltui.judge.lull import Lull
 from kerneltui.judge.means import with_baselines, with_setups_baselines
+from kerneltui.judge.measuring import Measuring, Stage
 from kerneltui.judge.messages import FatalDraw, Findings, Goal, Job, Outcome, Task
 from kerneltui.judge.station import Station
 from kerneltui.judge.workers import WorkerLost
@@ -21,13 +22,11 @@ from kerneltui.records.measurement import (
     Precision,
     Profile,
     Setup,
-    Timing,
     TunedValues,
     Verdict,
 )
 from kerneltui.records.problem import ProblemInfo, ProblemSource, PythonSource
 
-Stage = Literal["compiling", "judging"]
 Made = TypeVar("Made")
 
 _COMPILED_BASELINES = {
@@ -37,7 +36,7 @@ _COMPILED_BASELINES = {
 }
 
 
-class Judge:
+class Judge(Measuring):
     """`async with Judge(...) as judge`. Workers start on first use, and leaving ends them all.
 
     Call `measure` for many candidates at once: they compile in parallel and take turns on the
@@ -87,26 +86,6 @@ class Judge:
     async def prepare(self) -> Setup:
         """Vets the problem and times eager torch, once."""
         return (await self._vetted()).setup
-
-    async def measure(
-        self,
-        source: str,
-        tuned: TunedValues | None = None,
-        *,
-        best: Callable[[], Timing | None] = lambda: None,
-        known: Mapping[str, Measurement] | None = None,
-        on_stage: Callable[[Stage], None] = lambda stage: None,
-    ) -> Measurement:
-        """Compiles, checks and times. On the emulator this runs the code on the host.
-
-        `best` gives the time to beat: a challenger is timed again, a hopeless one only briefly.
-        `known` maps fingerprints to measurements; a hit comes back with `repeat` set.
-        """
-        return await self._measure(source, tuned or {}, lambda: Goal(best()), known, on_stage)
-
-    async def probe(self, source: str, tuned: TunedValues) -> Measurement:
-        """For the tuner: a short timing with only a sampled check. It is not a verdict."""
-        return await self._measure(source, tuned, lambda: Goal(probe=True), None, lambda _: None)
 
     async def measure_solution(self, solution: PythonSource) -> Measurement:
         """A KernelBench solution, on the same inputs and clock."""

@@ -70,10 +70,10 @@ def draft_in(folder: Path, *, private: bool = True) -> Iterator[Path]:
             draft.unlink()
 
 
-def unwritable(path: Path | str, cause: object) -> UserError:
-    return UserError(
-        f"Cannot write {path}: {cause}. Check its permissions and the free disk space."
-    )
+def unwritable(
+    path: Path | str, cause: object, fix: str = "Check its permissions and the free disk space."
+) -> UserError:
+    return UserError(f"Cannot write {path}: {cause}. {fix}")
 
 
 def _encoding(data: bytes) -> str:

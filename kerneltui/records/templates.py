@@ -4,6 +4,7 @@ from pathlib import Path
 
 import jinja2
 
+from kerneltui.records.figures import interval_text
 from kerneltui.records.text import format_percent, format_time
 
 
@@ -15,5 +16,5 @@ def templates_in(folder: Path) -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(percent=format_percent, time=format_time)
+    environment.filters.update(interval=interval_text, percent=format_percent, time=format_time)
     return environment

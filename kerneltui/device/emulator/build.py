@@ -22,6 +22,7 @@ from kerneltui.device.emulator.toolchain import (
 from kerneltui.device.emulator.vetting import vet
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
+from kerneltui.records.files import unwritable
 from kerneltui.records.paths import cache_dir
 from kerneltui.records.problem import Scalar
 
@@ -104,8 +105,6 @@ def _runtime(compiler: str) -> Path:
             f"{compiler} cannot build the emulator ({cause}). {INSTALL_HINT}"
         ) from failure
     except OSError as error:
-        raise UserError(
-            f"The emulator cannot write to {path.parent} ({error.strerror}). "
-            "Set KERNELTUI_CACHE_DIR to a folder that you can write to."
-        ) from error
+        fix = "Set KERNELTUI_CACHE_DIR to a folder that you can write to."
+        raise unwritable(path.parent, error.strerror, fix) from error
     return path.absolute()

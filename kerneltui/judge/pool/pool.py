@@ -7,8 +7,9 @@ from typing import Self, TypeVar
 from weakref import WeakValueDictionary
 
 from kerneltui.judge.compiler import Built
-from kerneltui.judge.judge import Judge, Stage, repeat_of
+from kerneltui.judge.judge import Judge, repeat_of
 from kerneltui.judge.lull import Lull
+from kerneltui.judge.measuring import Measuring, Stage
 from kerneltui.judge.messages import Goal
 from kerneltui.judge.pool.roster import Roster
 from kerneltui.judge.pool.rota import Member, NoCardLeft
@@ -20,7 +21,6 @@ from kerneltui.records.measurement import (
     Measurement,
     Profile,
     Setup,
-    Timing,
     TunedValues,
     Verdict,
 )
@@ -33,7 +33,7 @@ T = TypeVar("T")
 _Take = Callable[[Collection[Member]], AbstractAsyncContextManager[Member]]
 
 
-class Pool:
+class Pool(Measuring):
     """See `Judge` for the methods. Any member compiles, and the next free card runs the result.
 
     When its last card is gone for good, calls raise UserError.
@@ -64,20 +64,6 @@ class Pool:
 
     async def prepare(self) -> Setup:
         return await self._roster.setup()
-
-    async def measure(
-        self,
-        source: str,
-        tuned: TunedValues | None = None,
-        *,
-        best: Callable[[], Timing | None] = lambda: None,
-        known: Mapping[str, Measurement] | None = None,
-        on_stage: Callable[[Stage], None] = lambda stage: None,
-    ) -> Measurement:
-        return await self._measure(source, tuned or {}, lambda: Goal(best()), known, on_stage)
-
-    async def probe(self, source: str, tuned: TunedValues) -> Measurement:
-        return await self._measure(source, tuned, lambda: Goal(probe=True), None, lambda _: None)
 
     async def measure_solution(self, solution: PythonSource) -> Measurement:
         with self._candidates.busy():

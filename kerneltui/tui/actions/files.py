@@ -8,6 +8,7 @@ from kerneltui.candidate.tuned_source import with_defaults
 from kerneltui.export.destination import check_destination
 from kerneltui.export.verified import from_session
 from kerneltui.records.errors import UserError
+from kerneltui.records.files import unwritable
 from kerneltui.records.search import Candidate
 from kerneltui.records.text import format_count
 from kerneltui.tui import terminal, wording
@@ -40,7 +41,7 @@ async def save(bench: Workbench) -> None:
         except FileExistsError as error:
             raise UserError(f"{error.filename} exists already. Choose another name.") from error
         except OSError as error:
-            raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+            raise unwritable(path, error.strerror) from error
         bench.shell.tell(f"Saved {path}.")
 
     fields = [Field("file", f"{_stem(bench, candidate)}.cu")]
