@@ -75,7 +75,15 @@ def test_check_and_search_compare_with_the_users_baseline(in_process, tmp_path):
         assert result.speedup_baseline != result.speedup
 
 
-def test_an_interrupt_stops_a_search_with_nothing_lost(in_process, tmp_path):
+@pytest.fixture
+def interruptible():
+    """A script's `make test &` starts with SIGINT ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+def test_an_interrupt_stops_a_search_with_nothing_lost(in_process, interruptible, tmp_path):
     def interrupt_when_waiting(line):
         if line.startswith("Waiting for"):
             os.kill(os.getpid(), signal.SIGINT)
