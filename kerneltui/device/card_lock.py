@@ -15,35 +15,55 @@ class CardLock:
     """File locks, which the system releases however their holder ends."""
 
     def __init__(self, uuid: str, folder: Path = _FOLDER) -> None:
-        self._stem = folder / f".kerneltui-{uuid}"
-        self._turn = _open(self._path("turn"))
-        # A seat is held for life, and tells our processes from strangers where pids cannot,
-        # as in a container.
-        for number in itertools.count():
-            self._seat = _open(self._path(number))
-            if _try_lock(self._seat):
-                break
-            os.close(self._seat)
+        self._turn = _open(folder / f".kerneltui-{uuid}.turn")
+        self._opened = _Seats(folder / f".kerneltui-{uuid}.open")
+        self._used = _Seats(folder / f".kerneltui-{uuid}.used")
+        self._opened.take()
 
     @contextmanager
     def turn(self) -> Iterator[None]:
         fcntl.flock(self._turn, fcntl.LOCK_EX)
         try:
+            self._used.take()
             yield
         finally:
             fcntl.flock(self._turn, fcntl.LOCK_UN)
 
     def seated(self) -> int:
-        """How many of our processes have this card open."""
-        count = 0
-        for path in itertools.takewhile(Path.exists, map(self._path, itertools.count())):
-            seat = _open(path)
-            count += not _try_lock(seat)
-            os.close(seat)
-        return count
+        """How many of our processes have this card open, and so may want a turn."""
+        return self._opened.count()
 
-    def _path(self, name: str | int) -> Path:
-        return self._stem.with_suffix(f".{name}")
+    def on_card(self) -> int:
+        """How many of them have had a turn. The driver lists only those, and any strangers."""
+        return self._used.count()
+
+
+class _Seats:
+    """Each is held for life. They count our processes where pids cannot, as in a container."""
+
+    def __init__(self, stem: Path) -> None:
+        self._stem = stem
+        self._own: int | None = None
+
+    def take(self) -> None:
+        paths = self._paths()
+        while self._own is None:
+            seat = _open(next(paths))
+            if _try_lock(seat):
+                self._own = seat
+            else:
+                os.close(seat)
+
+    def count(self) -> int:
+        taken = 0
+        for path in itertools.takewhile(Path.exists, self._paths()):
+            seat = _open(path)
+            taken += not _try_lock(seat)
+            os.close(seat)
+        return taken
+
+    def _paths(self) -> Iterator[Path]:
+        return (Path(f"{self._stem}{number}") for number in itertools.count())
 
 
 def _open(path: Path) -> int:

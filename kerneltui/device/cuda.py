@@ -105,7 +105,7 @@ class Gpu:
             processes = pynvml.nvmlDeviceGetComputeRunningProcesses(self._nvml_handle)
         except pynvml.NVMLError:
             return False
-        return len(processes) > self._lock.seated()
+        return len(processes) > self._lock.on_card()
 
     @cached_property
     def _nvml_handle(self) -> object:

@@ -17,3 +17,13 @@ def test_a_turn_shuts_others_out_until_it_ends(tmp_path):
 def test_seats_count_our_own_users_of_a_card(tmp_path):
     locks = [CardLock(uuid, tmp_path) for uuid in ("GPU-1", "GPU-1", "GPU-2")]
     assert [lock.seated() for lock in locks] == [2, 2, 1]
+
+
+def test_only_those_that_have_had_a_turn_are_on_the_card(tmp_path):
+    """One that only waits has no CUDA context yet, and must not hide a stranger that has."""
+    first, second = CardLock("GPU-1", tmp_path), CardLock("GPU-1", tmp_path)
+    counts = []
+    for lock in (first, first, second, first):
+        with lock.turn():
+            counts.append(lock.on_card())
+    assert counts == [1, 1, 2, 2]

@@ -107,7 +107,9 @@ async def test_a_stranger_on_the_card_is_reported(problem):
     holds_the_card = "import torch; torch.zeros(1, device='cuda'); print(flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", holds_the_card], **pipes) as stranger:
-        async with Judge(problem("2 * x"), "cuda") as judge:
+        source = problem("2 * x")
+        async with Judge(source, "cuda") as judge, Judge(source, "cuda") as idle:
+            await idle.card()  # one of ours that is not on the card yet must not hide the stranger
             await judge.prepare()
             stranger.stdout.readline()
             result = await judge.measure(RIGHT)
