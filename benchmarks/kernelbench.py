@@ -6,20 +6,23 @@ Run on a GPU: python benchmarks/kernelbench.py KernelBench/level1/*.py
 import asyncio
 import sys
 from collections import Counter
+from contextlib import AsyncExitStack
 
 from kerneltui.judge.judge import Judge
 from kerneltui.problem.source import read_problem
 from kerneltui.records.problem import PythonSource
 
-AT_ONCE = 4  # their start-up overlaps; on the card they take turns
+AT_ONCE = 4  # only their start-up overlaps, since the largest need the whole card's memory
 
 
-async def judge_itself(path: str, places: asyncio.Semaphore) -> str:
+async def judge_itself(path: str, places: asyncio.Semaphore, card: asyncio.Lock) -> str:
     problem = read_problem(path)
     itself = PythonSource(
         main="itself.py", files={"itself.py": f"{problem.text}\nModelNew = Model"}
     )
-    async with places, Judge(problem, "cuda") as judge:
+    async with places, AsyncExitStack() as until_closed, Judge(problem, "cuda") as judge:
+        await judge.card()
+        await until_closed.enter_async_context(card)
         setup = await judge.prepare()
         result = await judge.measure_solution(itself)
     skipped = [trial.kind for trial in result.trials if trial.skipped]
@@ -32,8 +35,8 @@ async def judge_itself(path: str, places: asyncio.Semaphore) -> str:
 
 
 async def main(paths: list[str]) -> None:
-    places = asyncio.Semaphore(AT_ONCE)
-    verdicts = await asyncio.gather(*(judge_itself(path, places) for path in paths))
+    places, card = asyncio.Semaphore(AT_ONCE), asyncio.Lock()
+    verdicts = await asyncio.gather(*(judge_itself(path, places, card) for path in paths))
     print(", ".join(f"{count} {verdict}" for verdict, count in Counter(verdicts).items()))
 
 
