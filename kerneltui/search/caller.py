@@ -1,9 +1,10 @@
 """Making the session's pending calls, within its budget."""
 
 import asyncio
+import heapq
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from kerneltui.llm.mailbox import Mailbox
@@ -14,6 +15,7 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.search import Call, Usage
 from kerneltui.search.answers import take_failure, take_reply
 from kerneltui.search.budget import Budget, Ledger
+from kerneltui.search.call_queues import CallQueues
 from kerneltui.search.crew import Crew
 from kerneltui.search.draft import Draft
 from kerneltui.store.live import Live
@@ -31,6 +33,7 @@ class Caller:
         self._on_change = on_change
         self._live = Live(session.folder)
         self._ledger = Ledger(session)
+        self._queues = CallQueues(session)
         self._crew: Crew[tuple[int, str]] = Crew(on_change)  # by call and model
         self._models: dict[tuple[object, ...], Model] = {}
         self._awaited: dict[int, str] = {}
@@ -52,31 +55,38 @@ class Caller:
         for number, spec in self._crew.tasks:
             if number not in pending or pending[number].model != spec:
                 self._crew.cancel((number, spec))
-        flying = {number for number, _ in self._crew.tasks}
-        due = [call for call in pending.values() if call.id not in flying]
         self.over_budget = ""
-        if due and may_start:
-            self._start(due)
+        if pending and may_start:
+            self._start()
 
     async def aclose(self) -> None:
         await self._crew.aclose()
         for model in self._models.values():
             await model.aclose()
 
-    def _start(self, calls: list[Call]) -> None:
+    def _start(self) -> None:
         session = self._session
         budget, draft = Budget(session.settings, self._ledger), Draft(session)
         load = Counter(spec for _, spec in self._crew.tasks)
+        flying = {number for number, _ in self._crew.tasks}
+        queues = {spec: queue for spec, queue in self._queues.by_model.items() if queue}
         try:
-            models = {spec: self._model(spec) for spec in dict.fromkeys(c.model for c in calls)}
+            models = {spec: self._model(spec) for spec in queues}
         except UserError as error:  # such as a key that this machine does not have
             draft.revise(session.steering, paused=True, fault=str(error))
             draft.commit()
             return
-        for call in calls:
+
+        def while_there_is_room(spec: str) -> Iterator[Call]:
+            is_limited = not isinstance(models[spec], Mailbox)
+            for call in queues[spec].values():
+                if is_limited and load[spec] >= session.settings.concurrency:
+                    return
+                if call.id not in flying:
+                    yield call
+
+        for call in heapq.merge(*map(while_there_is_room, queues), key=lambda call: call.id):
             model = models[call.model]
-            if load[call.model] >= session.settings.concurrency and not isinstance(model, Mailbox):
-                continue
             request = self._request(call, model, budget)
             worst_case = model.worst_case(request) if budget.is_capped else NO_USAGE
             if objection := budget.objection(worst_case):

@@ -6,8 +6,10 @@ import pytest
 
 from kerneltui.records import commands
 from kerneltui.records.search import State, Usage
+from kerneltui.search.call_queues import CallQueues
 from kerneltui.search.configuration import DEFAULT_CAP_TOKENS, DEFAULT_CAP_USD
 from kerneltui.search.control import send
+from kerneltui.search.draft import Draft
 from kerneltui.store.inbox import Inbox
 from kerneltui.store.live import Live
 from kerneltui.store.session import Session
@@ -105,6 +107,32 @@ async def test_after_a_stop_only_the_unanswered_call_is_made_again(folder, gpu_b
     assert (len(server.calls), gpu_box.asked.count("measure")) == (3, 2)
     # The broken-off try may have been billed, so it still counts against the budget.
     assert sorted(call.reserved.usd > 0 for call in session.calls.values()) == [False, True]
+
+
+async def test_each_model_takes_its_oldest_calls_up_to_its_own_limit(folder, gpu_box, server):
+    gate = threading.Event()
+    server.respond = lambda call: Answer(code_reply(500), gate=gate)
+    new_session(folder, models=(OPENAI, GEMINI), branches=7, rounds=0, concurrency=2)
+    async with gpu_box.running(folder, STEP) as session:
+        await until(lambda: len(server.calls) == 4)
+        started = [call.id for call in session.calls.values() if call.reserved != Usage()]
+        gate.set()
+        await until(lambda: session.status.state is State.DONE)
+    assert (started, len(server.calls)) == ([1, 2, 3, 4], 7)
+
+
+def test_a_call_waits_in_one_queue_and_only_while_it_is_pending(folder):
+    with Session(new_session(folder), writable=True) as session:
+        draft = Draft(session)
+        calls = [draft.call("code", 0, "prompt", parent=None, model=OPENAI) for _ in range(4)]
+        draft.commit()
+        queues, draft = CallQueues(session), Draft(session)
+        draft.revise(calls[0], reserved=Usage(input_tokens=1))
+        draft.revise(calls[1], state="cancelled")
+        draft.revise(calls[2], model=GEMINI)
+        draft.commit()
+    waiting = {spec: list(queue) for spec, queue in queues.by_model.items()}
+    assert waiting == {OPENAI: [1, 4], GEMINI: [3]}
 
 
 async def test_cancel_abandons_the_calls_in_flight(folder, gpu_box, server):
