@@ -11,10 +11,11 @@ import resource
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from unittest.mock import patch
 
 from kerneltui.llm.model import NO_USAGE, Reply, Request
@@ -27,6 +28,7 @@ from tests.search.standins import STEP, code_reply, ideas_reply, kernel, new_ses
 WORKERS, DELAY_S = 64, 0.5
 SEARCHES = ((1, 50, 10), (10, 50, 10), (1, 250, 20))  # rounds, ideas and branches
 CANDIDATES = 5000  # a smaller search is repeated up to this, to meet as much of the machine's noise
+PASSES = 3  # over all the searches in turn, since a virtual CPU's speed drifts by a fifth
 BUSY_TARGET = 0.9
 FLAT = (
     1.25  # the most that the cost of one candidate may grow from the first search to a larger one
@@ -108,14 +110,21 @@ def measure(rounds: int, ideas: int, branches: int) -> Figures:
         return asyncio.run(search(folder, rounds * ideas * branches))
 
 
+def combined(average: Callable[[Iterable[float]], float], runs: Iterable[Figures]) -> Figures:
+    return Figures(*map(average, zip(*map(astuple, runs), strict=True)))
+
+
+def repeated(rounds: int, ideas: int, branches: int) -> Figures:
+    repeats = range(CANDIDATES // (rounds * ideas * branches))
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as process:
+        runs = [process.submit(measure, rounds, ideas, branches).result() for _ in repeats]
+    return combined(fmean, runs)
+
+
 def main() -> int:
-    results = []
-    for rounds, ideas, branches in SEARCHES:
-        repeats = range(CANDIDATES // (rounds * ideas * branches))
-        with ProcessPoolExecutor(1, max_tasks_per_child=1) as process:
-            runs = [process.submit(measure, rounds, ideas, branches).result() for _ in repeats]
-        columns = zip(*map(astuple, runs), strict=True)
-        results.append(figures := Figures(*map(fmean, columns)))
+    passes = [[repeated(*shape) for shape in SEARCHES] for _ in range(PASSES)]
+    results = [combined(median, runs) for runs in zip(*passes, strict=True)]
+    for (rounds, ideas, branches), figures in zip(SEARCHES, results, strict=True):
         print(
             f"{rounds:>2} × {ideas * branches:>5,} candidates: {WORKERS} workers "
             f"{figures.busy:.1%} busy (target {BUSY_TARGET:.0%}); each takes "
