@@ -17,6 +17,14 @@ from kerneltui.records.paths import bundled_kernels
 from kerneltui.records.processes import processes
 
 PROBLEMS = ("matmul", "conv2d", "softmax", "layernorm", "conv_relu_pool")
+REPEATED = {
+    "matmul": "wgmma_three_halves.cu",
+    "conv2d": "wgmma_row_walk.cu",  # its single calls scatter the most
+    "softmax": "row_on_chip.cu",
+    "layernorm": "grid_ring.cu",
+    "conv_relu_pool": "wgmma_row_walk.cu",
+    "gemv_int4": "mma_diagonal.cu",  # so short that 1% is five ticks of the clock
+}
 RELU = Path(__file__).parent.parent / "tests" / "judge" / "cases" / "relu"
 
 
@@ -78,15 +86,15 @@ def resident_mib() -> int:
 
 
 async def bundled() -> None:
-    judges = {name: Judge(read_problem(name), "cuda") for name in PROBLEMS}
+    judges = {name: Judge(read_problem(name), "cuda") for name in REPEATED}
     setups = await asyncio.gather(*(judge.prepare() for judge in judges.values()))
     print(setups[0].card.label)
     seconds = []
     for name, judge in judges.items():
         async with judge:
-            seconds += await speed(name, judge)
-            if steady := {"softmax": "row_on_chip.cu", "conv2d": "wgmma_row_walk.cu"}.get(name):
-                await steadiness(name, steady, judge)
+            if name in PROBLEMS:
+                seconds += await speed(name, judge)
+            await steadiness(name, REPEATED[name], judge)
     print(f"median of {len(seconds)} kernels: {statistics.median(seconds):.2f} s")
 
 

@@ -22,34 +22,35 @@ _SAMPLE = 1 << 16
 _HOPELESS = 1.5  # times the best
 _BEATEN = 1.05  # times the best: it needs no finer reading
 _FEWEST = 3
+_FEWEST_TO_PAIR = 12  # fewer pairs than six have no 95% interval
 _RESOLUTION_US = 0.1  # events tick in steps of 0.03
 
 
 @dataclass(frozen=True)
 class Effort:
-    least: int  # pairs, unless they are very slow
+    least: int  # turns, unless they are very slow
     most: int
     seconds: float
-    settled: float  # the interval's width, over the median, at which more pairs add nothing
+    settled: float  # the interval's width, over the median, at which more turns add nothing
     audited: bool = True
 
 
 PROBE = Effort(least=3, most=7, seconds=0.03, settled=0.02, audited=False)
-USUAL = Effort(least=15, most=200, seconds=0.8, settled=0.006)
-CAREFUL = Effort(least=25, most=300, seconds=1.0, settled=0.004)
-REPLAYS = Effort(least=11, most=100, seconds=0.2, settled=0.01)
+USUAL = Effort(least=20, most=200, seconds=0.8, settled=0.006)
+CAREFUL = Effort(least=30, most=300, seconds=1.0, settled=0.004)
+REPLAYS = Effort(least=12, most=100, seconds=0.2, settled=0.01)
 EMULATED = Effort(least=5, most=9, seconds=0.05, settled=0.05)
 
 
 def summarise(times: list[float]) -> Timing:
     """The interval is from order statistics, so it assumes nothing about the noise."""
-    ordered, count = sorted(times), len(times)
-    margin = max(0, math.floor(count / 2 - 0.98 * math.sqrt(count)))
+    ordered = sorted(_paired(times) if len(times) >= _FEWEST_TO_PAIR else times)
+    margin = max(0, math.floor(len(ordered) / 2 - 0.98 * math.sqrt(len(ordered))))
     return Timing(
         median_us=statistics.median(ordered),
         low_us=ordered[margin],
         high_us=ordered[-1 - margin],
-        samples=count,
+        samples=len(times),
     )
 
 
@@ -124,6 +125,15 @@ def timing_kind(arena: Arena) -> Kind:
     if arena.findings.setup.precision is Precision.PAPER:
         return arena.inputs.kinds[0]
     return next(k for k in (*arena.inputs.kinds, REDRAWN) if k.name == arena.findings.timing_kind)
+
+
+def _paired(times: list[float]) -> list[float]:
+    """The mean of each two successive calls, of which one ran before its rival and one after.
+
+    Single calls often fall into a fast and a slow group of about equal size. Their median lies in
+    the gap, where a few calls more on one side move it far.
+    """
+    return [(first + second) / 2 for first, second in zip(times[::2], times[1::2], strict=False)]
 
 
 def _is_enough(

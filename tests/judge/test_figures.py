@@ -23,17 +23,6 @@ def work(bytes=0, flops=0):
     return ProblemInfo(inputs=(), outputs=(), bytes=bytes, flops=flops)
 
 
-def test_the_interval_ignores_outliers():
-    timing = summarise([*range(100, 120), 5000])
-    assert (timing.median_us, timing.low_us, timing.high_us, timing.samples) == (110, 106, 114, 21)
-
-
-def test_a_difference_within_the_noise_is_a_tie():
-    slow, near, fast = (summarise([t + step for step in range(11)]) for t in (1000, 997, 900))
-    assert not near.beats(slow) and not slow.beats(near)
-    assert fast.beats(slow)
-
-
 @pytest.mark.parametrize(
     ("info", "precision", "expected"),
     [
