@@ -1,5 +1,6 @@
 """A real card."""
 
+import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -26,6 +27,7 @@ except ImportError as error:
 
 # About 1 ms. It runs while Python queues the timed work, or small kernels would time that gap.
 _HEAD_START_CYCLES = 1_800_000
+_LAUNCH_CYCLE = 8  # twice the one that an H200 shows
 _COPY_BYTES = 1 << 30
 _KEPT_BYTES = 1 << 30
 _EXIT_SECONDS = 1
@@ -66,6 +68,7 @@ class Gpu:
 
     def time(self, call: Callable[[], Result], all_streams: bool = False) -> tuple[float, Result]:
         start, end, joined = self._events
+        self._shift_launch_cycle()
         torch.cuda.synchronize()
         self._cache_filler.zero_()
         torch.cuda._sleep(_HEAD_START_CYCLES)  # type: ignore[no-untyped-call]
@@ -100,6 +103,14 @@ class Gpu:
             return self._has_stranger()
         return False
 
+    def _shift_launch_cycle(self) -> None:
+        """A kernel can take 1 µs longer at every fourth place in the card's sequence of launches.
+
+        A loop of fixed length would hit that place often or never, by where it began.
+        """
+        for _ in range(secrets.randbelow(_LAUNCH_CYCLE)):
+            self._speck.zero_()
+
     def _has_stranger(self) -> bool:
         try:
             processes = pynvml.nvmlDeviceGetComputeRunningProcesses(self._nvml_handle)
@@ -115,6 +126,10 @@ class Gpu:
     @cached_property
     def _cache_filler(self) -> torch.Tensor:
         return torch.empty(self.card.l2_bytes, dtype=torch.int32, device=self.torch_device)
+
+    @cached_property
+    def _speck(self) -> torch.Tensor:
+        return torch.empty(1, dtype=torch.float32, device=self.torch_device)
 
     @cached_property
     def _events(self) -> list[torch.cuda.Event]:
