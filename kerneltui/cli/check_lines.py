@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kerneltui.records import figures
 from kerneltui.records.comparison import MARK, speedup_over
-from kerneltui.records.measurement import Measurement, Setup, Timing, Verdict
+from kerneltui.records.measurement import Measurement, Setup, Timing, TunedValues, Verdict
 from kerneltui.records.problem import Dynamic
 from kerneltui.records.text import format_percent, format_time
 
@@ -37,6 +37,14 @@ def verdict(label: str, measurement: Measurement, setup: Setup) -> Iterator[str]
             *_trials(measurement, dynamic),
         ]
     yield from (f"{'':<{_MARGIN}}{line}" for line in (*details, *measurement.warnings))
+
+
+def idle_tuning(free: Sequence[str], tuned: TunedValues) -> Iterator[str]:
+    """Why `--tune` changed none of the macros that it was free to, if so."""
+    if not free:
+        yield f"{'':<{_MARGIN}}not tuned: it has no [tune] macro left to vary"
+    elif not any(name in tuned for name in free):
+        yield f"{'':<{_MARGIN}}tuned: nothing that was tried beat its defaults"
 
 
 def summary(files: Sequence[Path], results: Sequence[Measurement], setup: Setup) -> Iterator[str]:

@@ -64,11 +64,16 @@ class Check:
             try:
                 baseline, results = await own, []
                 mark = baseline if baseline and baseline.verdict is Verdict.OK else None
-                for file, task in zip(self._files, tasks, strict=True):
+                for file, source, task in zip(self._files, self._sources, tasks, strict=True):
                     measurement, tuned = await task
                     results.append((measurement, tuned))
                     label = " ".join([str(file), *(f"{n}={v}" for n, v in tuned.items())])
                     say(check_lines.verdict(label, compared(measurement, setup, mark), setup))
+                    if self._tune_seconds and measurement.timing:
+                        free = [
+                            name for name in _tunables(source) or () if name not in self._defined
+                        ]
+                        say(check_lines.idle_tuning(free, tuned))
                 earlier_notes = setup.notes
                 if any(measurement.timing for measurement, _ in results):
                     setup = await compiled

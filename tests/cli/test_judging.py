@@ -35,6 +35,15 @@ def test_check_prints_each_verdict_and_keeps_a_defined_value_while_tuning():
     assert "not sanitized" in done.stdout
 
 
+def test_check_says_why_tuning_changed_nothing():
+    files = [RELU / "tunable.cu", RELU / "plain.cu"]
+    flags = ["--device=cpu", "--tune", "--tune-seconds=1e-9"]  # too short for a single probe
+    done = kerneltui("check", RELU / "problem.py", *files, *flags)
+    tunable, plain = done.stdout.split(f"ok            {files[1]}")
+    assert "nothing that was tried beat its defaults" in tunable and "not tuned" not in tunable
+    assert "not tuned: it has no [tune] macro" in plain
+
+
 def test_bench_measures_the_bundled_kernels():
     done = kerneltui("bench", "layernorm", "--device=cpu", "--json")
     (result,) = map(json.loads, done.stdout.splitlines())
