@@ -39,11 +39,11 @@ def verdict(label: str, measurement: Measurement, setup: Setup) -> Iterator[str]
     yield from (f"{'':<{_MARGIN}}{line}" for line in (*details, *measurement.warnings))
 
 
-def idle_tuning(free: Sequence[str], tuned: TunedValues) -> Iterator[str]:
+def idle_tuning(free: set[str], tuned: TunedValues) -> Iterator[str]:
     """Why `--tune` changed none of the macros that it was free to, if so."""
     if not free:
         yield f"{'':<{_MARGIN}}not tuned: it has no [tune] macro left to vary"
-    elif not any(name in tuned for name in free):
+    elif free.isdisjoint(tuned):
         yield f"{'':<{_MARGIN}}tuned: nothing that was tried beat its defaults"
 
 

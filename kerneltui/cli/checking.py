@@ -48,9 +48,9 @@ class Check:
         ]
         self._best: Timing | None = None
         self._tuning = asyncio.Lock()  # each file gets its whole time
-        tunables = [_tunables(source) for source in self._sources]
+        self._tunables = [_tunables(source) for source in self._sources]
         for name in defined:
-            if not any(names is None or name in names for names in tunables):
+            if not any(names is None or name in names for names in self._tunables):
                 raise UserError(f"--define {name}: no file has {name} in its plan's [tune].")
 
     async def rows(self, mode: CompileMode, say: Say = lambda lines: None) -> list[dict[str, Any]]:
@@ -59,20 +59,21 @@ class Check:
             setup = await judge.prepare()
             say(check_lines.heading(setup))
             own = asyncio.create_task(self._measure_baseline(setup, say))
-            tasks = [asyncio.create_task(self._measure(source)) for source in self._sources]
+            tasks = [
+                asyncio.create_task(self._measure(source, tunables))
+                for source, tunables in zip(self._sources, self._tunables, strict=True)
+            ]
             compiled = asyncio.create_task(judge.baselines(mode))
             try:
                 baseline, results = await own, []
                 mark = baseline if baseline and baseline.verdict is Verdict.OK else None
-                for file, source, task in zip(self._files, self._sources, tasks, strict=True):
+                for file, tunables, task in zip(self._files, self._tunables, tasks, strict=True):
                     measurement, tuned = await task
                     results.append((measurement, tuned))
                     label = " ".join([str(file), *(f"{n}={v}" for n, v in tuned.items())])
                     say(check_lines.verdict(label, compared(measurement, setup, mark), setup))
                     if self._tune_seconds and measurement.timing:
-                        free = [
-                            name for name in _tunables(source) or () if name not in self._defined
-                        ]
+                        free = set(tunables or ()).difference(self._defined)
                         say(check_lines.idle_tuning(free, tuned))
                 earlier_notes = setup.notes
                 if any(measurement.timing for measurement, _ in results):
@@ -102,11 +103,13 @@ class Check:
         say(check_lines.baseline_verdict(self._baseline.main, measurement, setup))
         return measurement
 
-    async def _measure(self, source: str | PythonSource) -> tuple[Measurement, TunedValues]:
+    async def _measure(
+        self, source: str | PythonSource, tunables: list[str] | None
+    ) -> tuple[Measurement, TunedValues]:
         judge = self._judge
         if isinstance(source, PythonSource):
             return await judge.measure_solution(source), {}
-        tunables, setup = _tunables(source), await judge.prepare()
+        setup = await judge.prepare()
         tuned = {name: value for name, value in self._defined.items() if name in (tunables or ())}
         if self._tune_seconds and tunables and not setup.fault:
             async with self._tuning:
