@@ -184,3 +184,9 @@ def test_a_failure_points_at_the_constants_that_were_set(described):
 def test_a_kernel_in_the_problems_place_is_named_as_one(described):
     with pytest.raises(UserError, match="is a kernel"):
         described("/* plan */", name="relu.cu")
+
+
+def test_a_problem_may_use_einops_as_kernelbenchs_do(described):
+    text = NET.replace("import torch\n", "import einops\nimport torch\n")
+    info = described(text.replace("y, y.argmax(1)", 'einops.rearrange(y, "r (a b) -> a r b", a=2)'))
+    assert [tensor.shape for tensor in info.outputs] == [(2, 4, 8)]
