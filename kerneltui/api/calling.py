@@ -20,9 +20,12 @@ def problem_of(
     eval_mode: bool,
     dynamic: str | None,
     sizes: Sequence[int] | None,
+    ignore_nan: bool,
 ) -> ProblemSource:
     timed = sizes if sizes is None or isinstance(sizes, str) else ",".join(map(str, sizes))
-    return read_problem(os.fspath(problem), assignments(overrides), eval_mode, dynamic, timed)
+    return read_problem(
+        os.fspath(problem), assignments(overrides), eval_mode, dynamic, timed, ignore_nan
+    )
 
 
 def assignments(values: Mapping[str, object] | None) -> list[str]:

@@ -23,6 +23,7 @@ def check(
     precision: str | None = None,
     overrides: Mapping[str, object] | None = None,
     eval_mode: bool = False,
+    ignore_nan: bool = False,
     dynamic: str | None = None,
     sizes: Sequence[int] | None = None,
     device: str = "auto",
@@ -41,7 +42,7 @@ def check(
         raise UserError("Name the files one by one after the problem: check(problem, *files).")
     if tune_seconds < 0 or (timeout is not None and timeout <= 0):
         raise UserError("tune_seconds cannot be negative, and timeout must be positive.")
-    source = problem_of(problem, overrides, eval_mode, dynamic, sizes)
+    source = problem_of(problem, overrides, eval_mode, dynamic, sizes, ignore_nan)
     exactness = _chosen(Precision, "precision", precision) if precision else None
     mode = _chosen(CompileMode, "compile", compile)
 

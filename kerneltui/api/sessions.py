@@ -26,6 +26,7 @@ def search(
     baseline: PathLike | None = None,
     overrides: Mapping[str, object] | None = None,
     eval_mode: bool = False,
+    ignore_nan: bool = False,
     dynamic: str | None = None,
     sizes: Sequence[int] | None = None,
     progress: Callable[[str], object] | None = None,
@@ -37,7 +38,7 @@ def search(
     `progress` is given each line that the command would print, from another thread. An interrupt
     stops the search with nothing lost.
     """
-    source = problem_of(problem, overrides, eval_mode, dynamic, sizes)
+    source = problem_of(problem, overrides, eval_mode, dynamic, sizes, ignore_nan)
     files = [seed_files] if isinstance(seed_files, str | os.PathLike) else seed_files
     place, mark = (Path(path) if path else None for path in (session, baseline))
     with ThreadPoolExecutor(1, "kerneltui") as thread:  # tracing the problem runs a loop

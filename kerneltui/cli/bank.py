@@ -9,6 +9,7 @@ from kerneltui.cli.options import (
     DeviceOption,
     DynamicOption,
     EvalOption,
+    IgnoreNanOption,
     JsonOption,
     PrecisionOption,
     ProblemArgument,
@@ -65,6 +66,7 @@ def add(
     name: Annotated[str | None, typer.Option(help="Default: PROBLEM/FILE.")] = None,
     overrides: SetOption = None,
     eval_mode: EvalOption = False,
+    ignore_nan: IgnoreNanOption = False,
     dynamic: DynamicOption = None,
     sizes: SizesOption = None,
     device: DeviceOption = None,
@@ -80,7 +82,7 @@ def add(
     from kerneltui.search.bank import add_entry
     from kerneltui.search.winners import vetted_entry
 
-    source = problem_from(problem, overrides, eval_mode, dynamic, sizes)
+    source = problem_from(problem, overrides, eval_mode, dynamic, sizes, ignore_nan)
     name = name or f"{source.name}/{file.stem}"
     kernel, judge = read_candidate(file), open_judge(source, device or "auto", precision, ray=ray)
     measurement, entry = asyncio.run(vetted_entry(name, kernel, judge))

@@ -11,6 +11,7 @@ from kerneltui.cli.options import (
     DeviceOption,
     DynamicOption,
     EvalOption,
+    IgnoreNanOption,
     PrecisionOption,
     RayOption,
     SetOption,
@@ -71,6 +72,7 @@ def export(
     precision: PrecisionOption = None,
     overrides: SetOption = None,
     eval_mode: EvalOption = False,
+    ignore_nan: IgnoreNanOption = False,
     dynamic: DynamicOption = None,
     sizes: SizesOption = None,
     device: DeviceOption = None,
@@ -88,11 +90,11 @@ def export(
 
     check_destination(folder, force)
     if kernel != "best" and not kernel.isdecimal():
-        problem = problem_from(source, overrides, eval_mode, dynamic, sizes)
+        problem = problem_from(source, overrides, eval_mode, dynamic, sizes, ignore_nan)
         tuned = read_defines(define or ())
         judge = open_judge(problem, device or "auto", precision, ray=ray)
         verified = asyncio.run(_judged(problem, Path(kernel), tuned, judge))
-    elif precision or overrides or eval_mode or dynamic or sizes or device or ray or define:
+    elif any((precision, overrides, eval_mode, ignore_nan, dynamic, sizes, device, ray, define)):
         raise UserError(
             "--precision, --set, --eval, --dynamic, --sizes, --device, --ray and --define are "
             "for `export PROBLEM FILE.cu`. A session's candidate is exported as it was judged."

@@ -13,6 +13,7 @@ from kerneltui.cli.options import (
     DeviceOption,
     DynamicOption,
     EvalOption,
+    IgnoreNanOption,
     JsonOption,
     PrecisionOption,
     ProblemArgument,
@@ -41,6 +42,7 @@ def check(
     precision: PrecisionOption = None,
     overrides: SetOption = None,
     eval_mode: EvalOption = False,
+    ignore_nan: IgnoreNanOption = False,
     dynamic: DynamicOption = None,
     sizes: SizesOption = None,
     device: DeviceOption = None,
@@ -69,7 +71,7 @@ def check(
     from kerneltui.judge.opening import open_judge
     from kerneltui.search.baseline import read_baseline
 
-    source = problem_from(problem, overrides, eval_mode, dynamic, sizes)
+    source = problem_from(problem, overrides, eval_mode, dynamic, sizes, ignore_nan)
     run = Check(
         open_judge(source, device or "auto", precision, timeout, ray),
         files,

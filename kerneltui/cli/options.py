@@ -26,6 +26,12 @@ SetOption = Annotated[
 EvalOption = Annotated[
     bool, typer.Option("--eval", help="Run the module in eval mode instead of as it is built.")
 ]
+IgnoreNanOption = Annotated[
+    bool,
+    typer.Option(
+        "--ignore-nan", help="Let a kernel turn a NaN into a number where torch passes it on."
+    ),
+]
 DynamicOption = Annotated[
     list[str] | None,
     typer.Option(
@@ -92,11 +98,12 @@ def problem_from(
     eval_mode: bool,
     dynamic: Sequence[str] | None,
     sizes: str | None,
+    ignore_nan: bool = False,
 ) -> ProblemSource:
     """The problem as the flags above shape it."""
     from kerneltui.problem.source import read_problem
 
-    return read_problem(name, overrides or (), eval_mode, one_range(dynamic), sizes)
+    return read_problem(name, overrides or (), eval_mode, one_range(dynamic), sizes, ignore_nan)
 
 
 def one_range(dynamic: Sequence[str] | None) -> str | None:

@@ -11,6 +11,7 @@ from kerneltui.cli.options import (
     DeviceOption,
     DynamicOption,
     EvalOption,
+    IgnoreNanOption,
     JsonOption,
     ProblemArgument,
     RayOption,
@@ -58,6 +59,7 @@ def run(
     baseline: BaselineOption = None,
     overrides: SetOption = None,
     eval_mode: EvalOption = False,
+    ignore_nan: IgnoreNanOption = False,
     dynamic: DynamicOption = None,
     sizes: SizesOption = None,
     headless: HeadlessOption = False,
@@ -69,7 +71,7 @@ def run(
     from kerneltui.search.suite import is_suite
 
     def read(name: str) -> ProblemSource:
-        return problem_from(name, overrides, eval_mode, dynamic, sizes)
+        return problem_from(name, overrides, eval_mode, dynamic, sizes, ignore_nan)
 
     if is_suite(problem):
         if seed_file or baseline or detach or review:
@@ -91,6 +93,7 @@ def new(
     baseline: BaselineOption = None,
     overrides: SetOption = None,
     eval_mode: EvalOption = False,
+    ignore_nan: IgnoreNanOption = False,
     dynamic: DynamicOption = None,
     sizes: SizesOption = None,
     as_json: JsonOption = False,
@@ -98,7 +101,7 @@ def new(
     """Create a session, and start nothing."""
     from kerneltui.cli.headless import announce
 
-    source = problem_from(problem, overrides, eval_mode, dynamic, sizes)
+    source = problem_from(problem, overrides, eval_mode, dynamic, sizes, ignore_nan)
     folder = create(source, session, flags, seed_file, baseline)
     announce(folder, f"Created {folder}. Go on with `kerneltui step {folder}`.", as_json)
 

@@ -302,5 +302,6 @@ def _stamped(measurement: Measurement, setup: Setup) -> Measurement:
             "device": setup.card.label,
             "emulated": setup.card.emulated,
             "precision": setup.precision,
+            "judge_version": setup.judge_version,
         }
     )

@@ -13,11 +13,8 @@ from kerneltui.problem.constants import for_emulator
 from kerneltui.records.base import digest
 from kerneltui.records.card import EMULATOR, Card
 from kerneltui.records.errors import UserError
-from kerneltui.records.measurement import Precision, Setup, Verdict
+from kerneltui.records.measurement import JUDGE_VERSION, Precision, Setup, Verdict
 from kerneltui.records.problem import ProblemInfo, ProblemSource
-
-# Part of every measurement's key. Raise it when a verdict or a time could come out differently.
-JUDGE_VERSION = 3
 
 _EMULATOR_BYTES = 64 << 20
 _EMULATOR_FLOPS = 10**9
@@ -72,7 +69,9 @@ class Station:
                 await self.replace_worker()
                 findings = _with_fault(setup, Verdict.UNJUDGED, str(error))
         parts = (problem.model_dump_json(), card.name, findings.setup.precision, str(JUDGE_VERSION))
-        findings.setup = findings.setup.model_copy(update={"key": digest(*parts)})
+        findings.setup = findings.setup.model_copy(
+            update={"key": digest(*parts), "judge_version": JUDGE_VERSION}
+        )
         return findings
 
     async def call(self, method: str, findings: Findings, *arguments: object) -> Any:

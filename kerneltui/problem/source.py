@@ -26,6 +26,7 @@ def read_problem(
     eval_mode: bool = False,
     dynamic: str | None = None,
     sizes: str | None = None,
+    ignore_nan: bool = False,
 ) -> ProblemSource:
     """`dynamic` and `sizes` are as on the command line: "tokens=1..8192" and "1,64,8192"."""
     path = _locate(name_or_path)
@@ -37,6 +38,7 @@ def read_problem(
         name=path.resolve().parent.name if path.name == _PROBLEM_FILE else path.stem,
         overrides=fixed,
         eval_mode=eval_mode,
+        ignore_nan=ignore_nan,
         dynamic=read_dynamic(tree, source.main, fixed, dynamic, sizes),
     )
 

@@ -9,6 +9,10 @@ from kerneltui.records.problem import ProblemInfo, Scalar
 
 TunedValues = dict[str, Scalar]  # a point of a plan's [tune]; macros left out take their default
 
+# Part of every measurement's key. Raise it when a verdict or a time could come out differently.
+JUDGE_VERSION = 4
+_UNSTAMPED = 3  # the last judge that did not store its version
+
 
 class Verdict(StrEnum):
     OK = "ok"
@@ -82,6 +86,7 @@ class Setup(Record):
     graph_baselines_us: dict[str, float] = {}  # if so, the baselines as CUDA graph replays
     sizes: tuple[SizeSetup, ...] = ()
     by_card: dict[str, "Setup"] = {}  # in a pool: each card's own baselines, by `card_id`
+    judge_version: int = _UNSTAMPED
 
 
 class Trial(Record):
@@ -166,6 +171,11 @@ class Measurement(Record):
     sizes: tuple[SizeResult, ...] = ()
     card_id: str = ""  # which card of a pool ran it
     by_card: dict[str, "Measurement"] = {}  # the user's baseline, on each card of a pool
+    judge_version: int = _UNSTAMPED
+    scratch_bytes: int | None = None  # extra GPU memory that a call needs while it runs
+    packed_bytes: int | None = None  # extra GPU memory that is kept between calls
+    # The module's tables that the judge could not vary, and that the kernel was not seen to read.
+    assumed: tuple[str, ...] = ()
 
     @property
     def time_us(self) -> float | None:

@@ -49,6 +49,7 @@ class ProblemSource(PythonSource):
     name: str
     overrides: dict[str, str] = {}  # from --set: constant -> Python literal
     eval_mode: bool = False
+    ignore_nan: bool = False  # a kernel may turn a NaN into a number
     dynamic: Dynamic | None = None
 
     def at(self, size: int) -> "ProblemSource":
@@ -107,13 +108,15 @@ class ProblemInfo(Record):
     scalars: dict[str, Scalar | None] = {}  # "scale", "self.ln.eps", "self.conv.stride[0]"
     aliases: dict[str, str] = {}  # a second name of a shared tensor -> its name above
     updated_inputs: tuple[str, ...] = ()  # changed by the reference, so checked like outputs
-    updated_buffers: tuple[str, ...] = ()  # changed by the reference; a kernel need not
+    updated_buffers: tuple[str, ...] = ()  # the module's own tensors that the reference changes
+    checked_buffers: tuple[str, ...] = ()  # those of them that a kernel must change too
     bytes: int  # each tensor that is used, read or written once
     flops: int  # of matrix products, convolutions and attention
     ops: tuple[str, ...] = ()  # the traced operators in order, without views
     longest_reduction: int = 1
     float_dtypes: tuple[str, ...] = ()  # every floating type that the reference computes in
     random_modules: tuple[str, ...] = ()  # what draws random numbers in `forward`
+    needs_grad: bool = False  # `forward` calls autograd, and does not switch it on itself
     # Only inputs and outputs follow it, and some axis of an input gives it exactly (divisor 1).
     # The shapes and counts above are at its `high`.
     dynamic: Dynamic | None = None
