@@ -24,6 +24,13 @@ _OPTIONS = (
     "--device-int128",
     "--ptxas-options=-v",
 )
+_VARIABLE = re.compile(
+    r"^(?:\.visible |\.weak )?\.(?:global|const) [^=;\n]*?\.[a-z]+(?P<bits>\d+) "
+    r"(?P<name>[\w$]+)(?:\[(?P<count>\d+)\])?",
+    re.MULTILINE,
+)
+# The compiler's strings and tables, and the constants that CUDA's headers define.
+_LIBRARY_NAME = re.compile(r"^(\$|__)|^_Z.*(4cuda|3cub|6thrust|18cooperative_groups|2nv)\d")
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,7 @@ class Binary:
     ptx: str
     kernels: dict[str, Kernel]  # by their names in the plan
     notes: tuple[str, ...]
+    global_bytes: int  # of the candidate's own __device__ and __constant__ variables
 
 
 def compile_source(
@@ -82,6 +90,7 @@ def compile_source(
             ptx=ptx,
             kernels={kernel: _kernel(program, kernel, log, ptx) for kernel in kernels},
             notes=diagnostics.performance_notes(log),
+            global_bytes=_global_bytes(ptx),
         )
     finally:
         nvrtc.nvrtcDestroyProgram(program)
@@ -120,6 +129,14 @@ def _read(program: Any, what: str) -> bytes:
     buffer = bytes(call(getattr(nvrtc, f"nvrtcGet{what}Size"), program))
     call(getattr(nvrtc, f"nvrtcGet{what}"), program, buffer)
     return buffer
+
+
+def _global_bytes(ptx: str) -> int:
+    return sum(
+        int(found["bits"]) // 8 * int(found["count"] or 1)
+        for found in _VARIABLE.finditer(ptx)
+        if not _LIBRARY_NAME.search(found["name"])
+    )
 
 
 def _kernel(program: Any, name: str, log: str, ptx: str) -> Kernel:

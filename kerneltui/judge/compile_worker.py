@@ -17,7 +17,7 @@ from kerneltui.records.files import write_whole
 from kerneltui.records.paths import cache_dir
 from kerneltui.records.problem import Scalar
 
-_CACHE_FORMAT = "1"
+_CACHE_FORMAT = "2"
 _CACHED_BUILDS = 5000
 _MOST_MEMORY = 8 << 30  # a macro or a template can expand without end
 

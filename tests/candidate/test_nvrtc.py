@@ -117,3 +117,13 @@ def test_no_spelling_reads_a_host_file(tmp_path, monkeypatch, spelling):
     with pytest.raises(CompileError) as error:
         compiled(spelling.replace("{file}", str(file)) + KERNEL)
     assert "private" not in error.value.reason
+
+
+def test_only_the_candidates_own_variables_count_as_its_memory():
+    library = "#include <cooperative_groups.h>\n#include <cuda/std/utility>\n"
+    body = "assert(out); *out = sinf(*out);"
+    own = "__device__ float big[1000]; __constant__ double few[10]; __device__ unsigned n;"
+    kernel = "\n__global__ void run(float* out) { %s }"
+    assert compiled(library + kernel % body).global_bytes == 0
+    using = kernel % "static short local[3]; *out = big[n] + few[n] + local[n]++;"
+    assert compiled(library + own + using).global_bytes == 4000 + 80 + 4 + 6
