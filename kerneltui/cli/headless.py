@@ -25,6 +25,7 @@ from kerneltui.records.search import (
     Status,
 )
 from kerneltui.records.text import format_time, one_line, printable, redact
+from kerneltui.search.forecast import forecast_notice
 from kerneltui.search.notices import mode_notices
 from kerneltui.search.remote import take_over
 from kerneltui.store.session import Session
@@ -108,7 +109,7 @@ class _Progress:
         self._say = say
         self._shows_waits = shows_waits
         self._said: set[str] = set()
-        self._say_once(*mode_notices(session))
+        self._say_once(*mode_notices(session), *filter(None, [forecast_notice(session)]))
 
     def show(self, record: Record) -> None:
         session = self._session
@@ -130,6 +131,8 @@ class _Progress:
                 self._say_once(f"  idea {record.id}: {one_line(record.title, 100)}")
             case Call(state="failed"):
                 self._say_once(f"  call {record.id} failed: {one_line(record.error, 200)}")
+            case Call(state="pending") if record.error:
+                self._say_once(f"  call {record.id} is kept: {one_line(record.error, 200)}")
             case Judgement():
                 result = compared(record.measurement, session.setup, session.mark)
                 self._say_once(f"  #{record.candidate} {describe_result(result)}{_sizes(result)}")

@@ -44,8 +44,16 @@ _FLAGS = {
         "SPEC",
     ),
     "base_url": _flag("--base-url", str, "The server of local:NAME.", "URL"),
+    "prices": _flag(
+        "--price",
+        list[str],
+        "Dollars for a million tokens, where the price list has none; may be repeated.",
+        "SPEC=INPUT,OUTPUT",
+    ),
     "effort": _flag("--effort", Effort, "How hard a reasoning model thinks."),
-    "max_output_tokens": _flag("--max-output-tokens", int, "For one call."),
+    "max_output_tokens": _flag(
+        "--max-output-tokens", int, "For one call. Default: chosen for each model."
+    ),
     "concurrency": _flag("--concurrency", int, "Calls at once to each model."),
     "deadline_seconds": _flag("--deadline-seconds", float, "For one call."),
     "ideas": _flag("--ideas", int, "Ideas a round."),

@@ -22,6 +22,9 @@ class Service:
     def key_variable(self) -> str | None:
         return next((name for name in self.key_variables if _variable(name)), None)
 
+    def address(self) -> str:
+        return _variable(self.url_variable) or self.url
+
 
 HOSTED = {
     "openai": Service(
@@ -63,6 +66,11 @@ class Endpoint:
             return host == "localhost"
 
 
+def bare_name(model: str) -> str:
+    """Gateways put the maker's name first, as in `openai/gpt-5`."""
+    return model.rpartition("/")[2].lower()
+
+
 def local_key() -> str:
     return _variable(LOCAL_KEY_VARIABLE)
 
@@ -84,9 +92,8 @@ def find_endpoint(spec: str, base_url: str | None) -> Endpoint:
                 f"{spec} needs a key: set {' or '.join(service.key_variables)}. "
                 "--model mailbox and --model none need no key."
             )
-        url = _variable(service.url_variable) or service.url
         endpoint = Endpoint(
-            provider, model, url, service.url_variable, variable, _variable(variable)
+            provider, model, service.address(), service.url_variable, variable, _variable(variable)
         )
     _check_url(endpoint)
     if not all("!" <= character <= "~" for character in endpoint.key):

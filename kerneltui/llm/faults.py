@@ -22,13 +22,15 @@ _GATEWAY_TIMEOUTS = (504, 524)
 _BAD_KEY = re.compile(r"invalid.api.key|api.key.(?:invalid|not valid|expired)|unauthenticated")
 _NO_QUOTA = re.compile(
     r"insufficient_quota|billing_(?:hard_limit|not_active)|spend_limit_exceeded|spending cap"
-    r"|credit_balance_exhausted|credits are depleted|per.?day|\blimit: 0\b"
+    r"|credit_balance_exhausted|credits are depleted|per.?day|\blimit: 0\b|quota_exceeded"
+    r"|credit balance is too low|usage limits"
 )
+_NO_ACCOUNT = re.compile(r"failed_precondition|billing_(?:error|disabled)")
 _NO_MODEL = re.compile(r"model_not_found|not a valid model|unknown model|invalid model")
 _BAD_SETTING = re.compile(r"unsupported_(?:parameter|value)|reasoning.effort|thinking.level")
 _TOO_LONG = re.compile(r"context.(?:length|size|window)|request too large|token count.*exceeds")
 _REFUSAL = re.compile(r"safety|prohibited|content.(?:filter|policy)|invalid_prompt")
-_BUSY = re.compile(r"rate.limit|too.many.requests|resource.exhausted|overloaded|unavailable")
+_INVALID = re.compile(r"invalid.(?:request|argument)|bad.?request")
 _WAIT_IN_BODY = re.compile(r"(?:retrydelay\W+|(?:retry|try again) in )(\d+(?:\.\d+)?)(ms|s)\b")
 
 
@@ -81,10 +83,15 @@ def _from_server(error: ServerError, endpoint: Endpoint) -> Fault:
     if reason := _why_blocked(status, words, said, endpoint):
         return Fault(Kind.BLOCKED, reason)
     if _TOO_LONG.search(words):
-        return Fault(Kind.REJECTED, f"the call is too large for this model or account ({said})")
+        return Fault(
+            Kind.REJECTED,
+            f"the call is too large for this model or account ({said}). "
+            "Lower --max-output-tokens, or give the server a longer context",
+        )
     if status in _GATEWAY_TIMEOUTS:
         return Fault(Kind.BROKEN, f"a gateway timed out ({said})")
-    if status in (408, 409, 429) or status >= 500 or (not status and _BUSY.search(words)):
+    blames_prompt = _REFUSAL.search(words) or _INVALID.search(words)
+    if status in (408, 409, 429) or status >= 500 or not (status or blames_prompt):
         if (wait_s := _asked_wait(error.headers, words)) > LONGEST_WAIT_S:
             return Fault(
                 Kind.BLOCKED,
@@ -92,7 +99,7 @@ def _from_server(error: ServerError, endpoint: Endpoint) -> Fault:
             )
         return Fault(Kind.BUSY, said, wait_s)
     what = REFUSED if _REFUSAL.search(words) else "the call failed"
-    return Fault(Kind.REJECTED if status else Kind.BROKEN, f"{what} ({said})")
+    return Fault(Kind.REJECTED, f"{what} ({said})")
 
 
 def _why_blocked(status: int, words: str, said: str, endpoint: Endpoint) -> str | None:
@@ -102,6 +109,8 @@ def _why_blocked(status: int, words: str, said: str, endpoint: Endpoint) -> str 
         return f"the key in {endpoint.key_variable} was rejected. Set a valid one"
     if status == 402 or _NO_QUOTA.search(words):
         return f"the quota is used up ({said}). Add credit or wait for it to renew"
+    if _NO_ACCOUNT.search(words):
+        return f"the account may not make this call ({said}). Check its billing and region"
     if status == 403:
         return f"access was denied ({said}). Check what {endpoint.key_variable} may use"
     if status in (404, 405) or _NO_MODEL.search(words):

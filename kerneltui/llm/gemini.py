@@ -58,9 +58,11 @@ class GeminiProvider:
             "store": False,
             "stream": True,
         }
+        if transcript.resumes:
+            body["continuation_token"] = transcript.resumes
         async with self._create(
             request=_Envelope(body=body),
-            automatic_continuation=False,  # each continuation would bill the input again
+            automatic_continuation=False,  # each one is billed, so we count them ourselves
             timeout=TIMEOUT,
         ) as response:
             # The SDK's own reader builds a pydantic class for each event, which holds up the loop.
@@ -85,6 +87,8 @@ def _note(event: object, transcript: Transcript) -> None:
         case {"event_type": "interaction.completed", "interaction": interaction}:
             _note_usage(interaction.get("usage") or {}, transcript)
             transcript.end(interaction.get("status"), "completed", _FLAWS)
+            if interaction.get("status") == "requires_continuation":
+                transcript.continuation = interaction.get("continuation_token")
         case {"error": error} if error:
             raise ServerError(error)
 

@@ -6,12 +6,13 @@ from openai.types.chat import ChatCompletionChunk
 
 from kerneltui.llm.endpoint import Endpoint
 from kerneltui.llm.model import Request
-from kerneltui.llm.provider import CUT_AT_LIMIT, REFUSED, Transcript
+from kerneltui.llm.provider import CUT_AT_LIMIT, REFUSED, Transcript, count
 from kerneltui.llm.transport import TIMEOUT, http_client
 from kerneltui.records.settings import Effort
 
 _DUMMY_KEY = "no-key"  # given none, the SDK would send the user's OpenAI key
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length"}
+_THOUGHTS = ("reasoning", "reasoning_content", "reasoning_details")
 _FLAWS = {"length": CUT_AT_LIMIT, "content_filter": REFUSED}
 
 
@@ -57,12 +58,18 @@ class LocalProvider:
 
 def _note(chunk: ChatCompletionChunk, transcript: Transcript) -> None:
     for choice in (chunk.choices or [])[:1]:
-        transcript.generating = True
         if choice.delta:
+            # A first chunk that holds only the role can come before the model has begun.
+            if any(getattr(choice.delta, name, None) for name in _THOUGHTS):
+                transcript.generating = True
             transcript.write(choice.delta.content)
             if choice.delta.refusal:
                 transcript.flaw = REFUSED
         if choice.finish_reason:
             transcript.end(choice.finish_reason, "stop", _FLAWS)
-    if chunk.usage and transcript.ended:  # an earlier count is only a running total
-        transcript.bill(chunk.usage.prompt_tokens, chunk.usage.completion_tokens)
+    if (usage := chunk.usage) and transcript.ended:  # an earlier count is only a running total
+        # Some servers count reasoning in the total alone.
+        rest = count(usage.total_tokens) - count(usage.prompt_tokens)
+        output = rest if rest > count(usage.completion_tokens) else usage.completion_tokens
+        cache = usage.prompt_tokens_details
+        transcript.bill(usage.prompt_tokens, output, cache_read=cache and cache.cached_tokens)

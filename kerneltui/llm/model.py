@@ -1,4 +1,4 @@
-"""What the search knows about a model: a request, a reply, and the two ways a call can fail."""
+"""What the search knows about a model: a request, a reply, and the ways a call can fail."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,6 +24,7 @@ class Request:
 class Reply:
     text: str
     usage: Usage
+    output_tokens: int = 0  # as the provider counted them; 0 if it did not
 
 
 class ModelError(Exception):
@@ -36,11 +37,23 @@ class ModelError(Exception):
 
 
 class CallFailed(ModelError):
-    """Costs one branch: the reply was cut, refused, empty, malformed or late, or never came."""
+    """The reply was cut, refused, empty, malformed or late. Another call may fare better."""
+
+
+class ReplyCut(CallFailed):
+    """The reply filled the output cap."""
+
+
+class PromptRejected(CallFailed):
+    """The server turned this request away, and billed nothing."""
 
 
 class ModelUnavailable(ModelError):
     """Every call would fail until the user acts: a bad key, no quota, no such model or server."""
+
+
+class ServerBusy(ModelUnavailable):
+    """Every attempt met a rate limit or an outage."""
 
 
 class Model(Protocol):

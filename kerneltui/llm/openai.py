@@ -8,7 +8,7 @@ from openai.types.responses import Response, ResponseInputContentParam, Response
 
 from kerneltui.llm.endpoint import Endpoint
 from kerneltui.llm.model import Request
-from kerneltui.llm.prices import bills_cache_writes
+from kerneltui.llm.prices import Tariff
 from kerneltui.llm.provider import CUT_AT_LIMIT, REFUSED, ServerError, Transcript
 from kerneltui.llm.transport import TIMEOUT, http_client
 from kerneltui.records.base import digest
@@ -25,7 +25,7 @@ class OpenAIProvider:
         self._model = endpoint.model
         self._effort = effort
         # The models that charge for cache writes are the ones that cache up to a mark.
-        self._takes_cache_marks = bills_cache_writes(endpoint.spec)
+        self._takes_cache_marks = Tariff(None, endpoint.model, "openai").bills_cache_writes
         self._client = openai.AsyncOpenAI(
             api_key=endpoint.key,
             base_url=endpoint.url,

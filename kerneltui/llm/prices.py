@@ -1,13 +1,18 @@
-"""Dollars for tokens, from the price list that ships with genai-prices. It is never updated."""
+"""Dollars for tokens: the user's own price, else the list that ships with genai-prices."""
 
+import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from kerneltui.llm.endpoint import HOSTED, local_key
+from kerneltui.llm.endpoint import HOSTED, LOCAL, bare_name, local_key
 from kerneltui.records.search import Usage
+from kerneltui.records.settings import Price, Settings
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
+
+# Nobody can serve these on a machine of their own, so a server that offers one passes calls on.
+_SOLD_ONLY = re.compile(r"claude-|gemini-|grok-|gpt-[3-9]|o[1-9](-|$)", re.I)
 
 
 @dataclass(frozen=True)
@@ -18,47 +23,87 @@ class Tokens:
     cache_write: int = 0
 
 
-def is_billed(spec: str) -> bool:
-    """A compatible server that takes no key has nobody to bill."""
-    provider = spec.partition(":")[0]
-    return provider in HOSTED or (provider == "local" and bool(local_key()))
+@dataclass(frozen=True)
+class Tariff:
+    """What one model's tokens cost."""
+
+    stated: Price | None = None
+    model: str = ""  # its name on the price list
+    price_list: str | None = None  # a provider's id there
+    url: str | None = None  # the list knows many providers by their address
+
+    @property
+    def is_paid(self) -> bool:
+        return self.stated != FREE.stated
+
+    @property
+    def is_known(self) -> bool:
+        """Whether usage comes with dollars. If not, only a cap in tokens can hold."""
+        return self.usage(Tokens(0, 0)).usd is not None
+
+    @property
+    def bills_cache_writes(self) -> bool:
+        quote = self._quote(Tokens(0, 0))
+        return quote is not None and quote.model_price.cache_write_mtok is not None
+
+    def usage(self, tokens: Tokens) -> Usage:
+        usd: float | None
+        if self.stated:
+            usd = (tokens.input * self.stated[0] + tokens.output * self.stated[1]) / 1e6
+        else:
+            usd = float(quote.total_price) if (quote := self._quote(tokens)) else None
+        return Usage(input_tokens=tokens.input, output_tokens=tokens.output, usd=usd)
+
+    def dearest(self, input_tokens: int, output_tokens: int) -> Usage:
+        """Writing input to a cache can cost more than plain input does."""
+        plain = self.usage(Tokens(input_tokens, output_tokens))
+        written = self.usage(Tokens(input_tokens, output_tokens, cache_write=input_tokens))
+        return max(plain, written, key=lambda usage: usage.usd or 0.0)
+
+    def _quote(self, tokens: Tokens) -> "PriceCalculation | None":
+        import genai_prices
+
+        cache_read = min(tokens.cache_read, tokens.input)
+        usage = genai_prices.Usage(
+            input_tokens=tokens.input,
+            output_tokens=tokens.output,
+            cache_read_tokens=cache_read,
+            cache_write_tokens=min(tokens.cache_write, tokens.input - cache_read),
+        )
+        for model, seller in self._listings():
+            try:
+                quote = genai_prices.calc_price(usage, model, **seller)
+            except LookupError:
+                continue
+            if quote.model_price.output_mtok is not None:
+                return quote
+        return None
+
+    def _listings(self) -> list[tuple[str, dict[str, Any]]]:
+        """The seller's own price comes first, and then the maker's."""
+        listings: list[tuple[str, dict[str, Any]]] = []
+        if self.url:
+            listings.append((self.model, {"provider_api_url": self.url}))
+        if self.price_list:
+            listings.append((self.model, {"provider_id": self.price_list}))
+        if _is_sold_only(self.model):
+            listings.append((bare_name(self.model), {}))
+        return listings
 
 
-def usage_of(spec: str, tokens: Tokens) -> Usage:
-    usd: float | None = 0.0
-    if is_billed(spec):
-        quote = _quote(spec, tokens)
-        usd = float(quote.total_price) if quote else None
-    return Usage(input_tokens=tokens.input, output_tokens=tokens.output, usd=usd)
+FREE = Tariff(stated=(0.0, 0.0))
 
 
-def dearest_usage(spec: str, input_tokens: int, output_tokens: int) -> Usage:
-    """Writing input to a cache can cost more than plain input does."""
-    plain = usage_of(spec, Tokens(input_tokens, output_tokens))
-    written = usage_of(spec, Tokens(input_tokens, output_tokens, cache_write=input_tokens))
-    return max(plain, written, key=lambda usage: usage.usd or 0.0)
-
-
-def bills_cache_writes(spec: str) -> bool:
-    quote = _quote(spec, Tokens(0, 0))
-    return quote is not None and quote.model_price.cache_write_mtok is not None
-
-
-def _quote(spec: str, tokens: Tokens) -> "PriceCalculation | None":
+def tariff_of(spec: str, settings: Settings) -> Tariff:
+    """Needs no key. A server that takes none has nobody to bill, unless it passes calls on."""
     provider, _, model = spec.partition(":")
-    if provider not in HOSTED:
-        return None
-    import genai_prices
+    stated = settings.prices.get(spec) or settings.prices.get(provider)
+    if service := HOSTED.get(provider):
+        return Tariff(stated, model, service.price_list, service.address())
+    if provider == LOCAL and (stated or local_key() or _is_sold_only(model)):
+        return Tariff(stated, model, url=settings.base_url)
+    return FREE
 
-    cache_read = min(tokens.cache_read, tokens.input)
-    usage = genai_prices.Usage(
-        input_tokens=tokens.input,
-        output_tokens=tokens.output,
-        cache_read_tokens=cache_read,
-        cache_write_tokens=min(tokens.cache_write, tokens.input - cache_read),
-    )
-    try:
-        quote = genai_prices.calc_price(usage, model, provider_id=HOSTED[provider].price_list)
-    except LookupError:
-        return None
-    return quote if quote.model_price.output_mtok is not None else None
+
+def _is_sold_only(model: str) -> bool:
+    return bool(_SOLD_ONLY.match(bare_name(model)))

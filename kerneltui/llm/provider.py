@@ -35,6 +35,8 @@ class Transcript:
     tokens: Tokens | None = None  # as the provider reported them
     ended: bool = False  # a final status came
     flaw: str = ""  # why the text is not a whole answer
+    resumes: str | None = None  # the token that this attempt goes on from
+    continuation: str | None = None  # the token with which the provider offers to go on
 
     @property
     def may_be_billed(self) -> bool:

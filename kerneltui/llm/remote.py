@@ -1,10 +1,11 @@
 """A model behind HTTP: the limit on calls, the deadline, retries and the bill, for any provider.
 
-Only attempts that the server turned away are repeated. So a call is billed once at most, and its
-worst case is that of one attempt.
+Only attempts that the server turned away are repeated. So each request is billed once at most. A
+call is one request, unless the provider hands a long reply over in parts.
 """
 
 import asyncio
+import math
 import random
 from asyncio import sleep
 from collections.abc import Callable
@@ -20,30 +21,38 @@ from kerneltui.llm.model import (
     ModelError,
     ModelUnavailable,
     OnText,
+    PromptRejected,
     Reply,
+    ReplyCut,
     Request,
+    ServerBusy,
 )
-from kerneltui.llm.prices import dearest_usage, usage_of
-from kerneltui.llm.provider import Provider, Transcript
+from kerneltui.llm.prices import Tariff
+from kerneltui.llm.provider import CUT_AT_LIMIT, Provider, Transcript
 from kerneltui.records.search import Usage
 
 # What a chat template adds around the prompt. Some carry a default system prompt.
 _TEMPLATE_TOKENS = 1024
+# After so many tokens a request ends, and offers to go on in another.
+_PART_TOKENS = {"gemini": 65_536}
 
 
 @dataclass(frozen=True)
 class Limits:
     concurrency: int = 32
-    deadline_s: float = 1200.0  # from a call's turn to its last byte, waits included
+    deadline_s: float = 2400.0  # from a call's turn to its last byte, waits included
     attempts: int = 8
     first_wait_s: float = 1.0  # doubles with each attempt
     longest_wait_s: float = 60.0  # unless the server asks for more
 
 
 class RemoteModel:
-    def __init__(self, endpoint: Endpoint, connect: Callable[[], Provider], limits: Limits) -> None:
+    def __init__(
+        self, endpoint: Endpoint, tariff: Tariff, connect: Callable[[], Provider], limits: Limits
+    ) -> None:
         """`connect` imports an SDK, so it runs in a thread, at the first call."""
         self._endpoint = endpoint
+        self._tariff = tariff
         self._connect = connect
         self._limits = limits
         self._slots = asyncio.Semaphore(limits.concurrency)
@@ -56,22 +65,32 @@ class RemoteModel:
         return self._endpoint.spec
 
     def worst_case(self, request: Request) -> Usage:
-        """No token is shorter than a byte, whatever the tokenizer."""
-        input_tokens = len(request.prompt.encode(errors="replace")) + _TEMPLATE_TOKENS
-        return dearest_usage(self.spec, input_tokens, request.max_output_tokens)
+        return sum(self._worst_parts(request), NO_USAGE)
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         provider = await self._connected()
+        transcript, usage, counted = Transcript(), NO_USAGE, 0
         async with self._slots:
             deadline = asyncio.get_running_loop().time() + self._limits.deadline_s
-            try:
-                async for attempt in self._retrying():
-                    with attempt:
-                        transcript = Transcript(on_text)
-                        await self._attempt(provider, request, transcript, deadline)
-            except Fault as fault:
-                raise self._error(fault, request, transcript) from None
-        return Reply(transcript.text, self._billed(request, transcript))
+            for worst in self._worst_parts(request):
+                so_far, token = transcript.text, transcript.continuation
+                try:
+                    async for attempt in self._retrying():
+                        with attempt:
+                            transcript = Transcript(on_text, so_far, resumes=token)
+                            await self._attempt(provider, request, transcript, deadline)
+                except Fault as fault:
+                    if fault.kind is Kind.BROKEN or transcript.may_be_billed:
+                        usage += self._billed(transcript, worst)
+                    raise self._error(fault, usage, transcript) from None
+                usage += self._billed(transcript, worst)
+                counted += transcript.tokens.output if transcript.tokens else 0
+                if not transcript.continuation:
+                    break
+        if transcript.flaw or not transcript.text.strip():
+            flaw = Fault(Kind.BROKEN, transcript.flaw or "the reply was empty")
+            raise self._error(flaw, usage, transcript)
+        return Reply(transcript.text, usage, counted)
 
     async def aclose(self) -> None:
         if provider := self._provider:
@@ -106,8 +125,6 @@ class RemoteModel:
         self._has_answered = True
         if not transcript.ended:
             raise Fault(Kind.BROKEN, "the reply was cut: the stream closed before its end")
-        if transcript.flaw or not transcript.text.strip():
-            raise Fault(Kind.BROKEN, transcript.flaw or "the reply was empty")
 
     def _fault(self, error: Exception, transcript: Transcript) -> Fault:
         if isinstance(error, TimeoutError):
@@ -143,16 +160,27 @@ class RemoteModel:
             error.kind is Kind.BUSY or (error.kind is Kind.UNREACHABLE and self._has_answered)
         )
 
-    def _error(self, fault: Fault, request: Request, transcript: Transcript) -> ModelError:
-        billed = fault.kind is Kind.BROKEN or transcript.may_be_billed
-        usage = self._billed(request, transcript) if billed else NO_USAGE
-        if fault.kind in (Kind.BLOCKED, Kind.UNREACHABLE):
-            message = f"{self.spec}: {fault.reason}, then resume."
-            return ModelUnavailable(message, usage, transcript.text)
-        reason = f"gave up retrying ({fault.reason})" if fault.kind is Kind.BUSY else fault.reason
-        return CallFailed(f"{self.spec}: {reason}.", usage, transcript.text)
+    def _error(self, fault: Fault, usage: Usage, transcript: Transcript) -> ModelError:
+        kind: type[ModelError]
+        match fault.kind:
+            case Kind.BLOCKED | Kind.UNREACHABLE:
+                kind, reason = ModelUnavailable, f"{fault.reason}, then resume"
+            case Kind.BUSY:
+                kind = ServerBusy
+                reason = f"gave up retrying ({fault.reason}). Resume once the server takes calls"
+            case Kind.REJECTED:
+                kind, reason = PromptRejected, fault.reason
+            case Kind.BROKEN:
+                kind = ReplyCut if fault.reason == CUT_AT_LIMIT else CallFailed
+                reason = fault.reason
+        return kind(f"{self.spec}: {reason}.", usage, transcript.text)
 
-    def _billed(self, request: Request, transcript: Transcript) -> Usage:
-        if transcript.tokens is None:
-            return self.worst_case(request)
-        return usage_of(self.spec, transcript.tokens)
+    def _worst_parts(self, request: Request) -> list[Usage]:
+        """No token is shorter than a byte. Each part reads the prompt and the parts before it."""
+        prompt = len(request.prompt.encode(errors="replace")) + _TEMPLATE_TOKENS
+        cap = request.max_output_tokens
+        part = min(cap, _PART_TOKENS.get(self._endpoint.provider, cap))
+        return [self._tariff.dearest(prompt + n * part, part) for n in range(math.ceil(cap / part))]
+
+    def _billed(self, transcript: Transcript, worst: Usage) -> Usage:
+        return self._tariff.usage(transcript.tokens) if transcript.tokens else worst

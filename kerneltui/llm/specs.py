@@ -6,10 +6,10 @@ from pathlib import Path
 from kerneltui.llm.endpoint import HOSTED, Endpoint, find_endpoint
 from kerneltui.llm.mailbox import Mailbox
 from kerneltui.llm.model import Model
-from kerneltui.llm.prices import Tokens, usage_of
+from kerneltui.llm.prices import tariff_of
 from kerneltui.llm.provider import Provider
 from kerneltui.llm.remote import Limits, RemoteModel
-from kerneltui.records.settings import Effort
+from kerneltui.records.settings import Effort, Settings
 
 NONE = "none"
 MAILBOX = Mailbox.spec
@@ -22,30 +22,21 @@ def default_specs() -> tuple[str, ...]:
     return tuple(specs) or (NONE,)
 
 
-def check_spec(spec: str, base_url: str | None = None) -> None:
+def check_spec(spec: str, settings: Settings) -> None:
     """Raises UserError unless the spec can be used on this machine. `none` passes."""
     if spec not in (NONE, MAILBOX):
-        find_endpoint(spec, base_url)
-
-
-def price_is_known(spec: str) -> bool:
-    """Whether usage comes with dollars. If not, only a cap in tokens can hold."""
-    return usage_of(spec, Tokens(0, 0)).usd is not None
+        find_endpoint(spec, settings.base_url)
 
 
 def open_model(
-    spec: str,
-    *,
-    base_url: str | None = None,
-    effort: Effort | None = None,
-    mailbox: Path,
-    limits: Limits = DEFAULT_LIMITS,
+    spec: str, settings: Settings, *, mailbox: Path, limits: Limits = DEFAULT_LIMITS
 ) -> Model:
     """Returns at once: the SDK loads at the first call. `mailbox` is SESSION/mailbox."""
     if spec == MAILBOX:
         return Mailbox(mailbox)
-    endpoint = find_endpoint(spec, base_url)
-    return RemoteModel(endpoint, functools.partial(_connect, endpoint, effort), limits)
+    endpoint = find_endpoint(spec, settings.base_url)
+    connect = functools.partial(_connect, endpoint, settings.effort)
+    return RemoteModel(endpoint, tariff_of(spec, settings), connect, limits)
 
 
 def _connect(endpoint: Endpoint, effort: Effort | None) -> Provider:

@@ -8,7 +8,7 @@ from contextlib import suppress
 import httpx2
 
 from kerneltui.llm.endpoint import Endpoint
-from kerneltui.llm.provider import ServerError
+from kerneltui.llm.provider import BadReply, ServerError
 
 # A model may think in silence for minutes, so only the call's deadline limits reading.
 TIMEOUT = httpx2.Timeout(None, connect=15.0)
@@ -45,7 +45,7 @@ async def _require_stream(response: httpx2.Response) -> None:
                 break
     body = _error_in(data)
     if not body and response.is_success:
-        body = "the answer is not an event stream; check the server's address"
+        raise BadReply("the answer is not an event stream; check the server's address")
     raise ServerError(body or data.decode(errors="replace"), response.status_code, response.headers)
 
 

@@ -76,6 +76,7 @@ class Call(Record):
     count: int = 1  # ideas asked for
     # The worst case of each try that began and did not end. It counts against the budget.
     reserved: Usage = Usage()
+    reply_tokens: int = 0  # of its longest try, whole or cut, with the reasoning; 0: not known
 
 
 class Candidate(Record):

@@ -1,6 +1,6 @@
 """What the user chose for a search."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -9,6 +9,8 @@ from kerneltui.records.measurement import CompileMode, Precision
 
 Effort = Literal["low", "medium", "high"]
 Strategy = Literal["branching", "sequential"]
+Rate = Annotated[float, Field(ge=0)]  # dollars for a million tokens
+Price = tuple[Rate, Rate]  # of input and of output
 
 MAX_COUNT = 256  # of ideas or branches at one go
 TUNE_SECONDS = 10.0
@@ -19,6 +21,7 @@ class Settings(Record):
 
     models: tuple[str, ...] = ("none",)
     base_url: str | None = None
+    prices: dict[str, Price] = {}  # by spec, or by provider for all its models
     effort: Effort | None = None
     rounds: int = Field(default=5, ge=0)  # after round 0
     ideas: int = Field(default=3, ge=1, le=MAX_COUNT)
@@ -38,6 +41,6 @@ class Settings(Record):
     target: float | None = Field(default=None, gt=0)  # over the baseline, or eager torch
     near_floor: float = Field(default=0.97, ge=0)  # stop at this share of the floor; 0: never
     patience: int = Field(default=5, ge=0)  # stop after so many rounds with no new best; 0: never
-    max_output_tokens: int = Field(default=32000, ge=1)  # for one call, reasoning included
+    max_output_tokens: int | None = Field(default=None, ge=1)  # None: chosen for each model
     concurrency: int = Field(default=32, ge=1)  # calls at once to each model
-    deadline_seconds: float = Field(default=1200, gt=0)  # for one call
+    deadline_seconds: float = Field(default=2400, gt=0)  # for one call

@@ -24,7 +24,7 @@ def take_reply(draft: Draft, call: Call, text: str) -> None:
     except MalformedReply as error:
         take_failure(draft, call, str(error), text)
     else:
-        draft.revise(call, state="answered", reply=draft.text(text))
+        draft.revise(call, state="answered", error="", reply=draft.text(text))
 
 
 def take_failure(draft: Draft, call: Call, error: str, text: str) -> None:

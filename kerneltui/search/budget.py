@@ -1,22 +1,60 @@
 """Hard budgets: a call counts at its worst case from before it starts until its bill is known."""
 
+import math
+import shlex
+from collections import Counter
 from fractions import Fraction
 
+from kerneltui.llm.prices import tariff_of
 from kerneltui.records.base import Record
+from kerneltui.records.errors import UserError
 from kerneltui.records.search import Call, Usage
 from kerneltui.records.settings import Settings
 from kerneltui.store.session import Session
+
+DEFAULT_CAP_USD = 5.0
+DEFAULT_CAP_TOKENS = 1_000_000
+
+
+def capped(settings: Settings, *more_models: str) -> Settings:
+    """No paid model is ever called without a cap, or under a cap in dollars that cannot hold it."""
+    tariffs = {spec: tariff_of(spec, settings) for spec in (*settings.models, *more_models)}
+    paid = [spec for spec, tariff in tariffs.items() if tariff.is_paid]
+    unpriced = [spec for spec in paid if not tariffs[spec].is_known]
+    if paid and settings.budget_usd is None and settings.budget_tokens is None:
+        in_tokens, in_usd = {"budget_tokens": DEFAULT_CAP_TOKENS}, {"budget_usd": DEFAULT_CAP_USD}
+        settings = settings.model_copy(update=in_tokens if paid == unpriced else in_usd)
+    if unpriced and settings.budget_usd is not None:
+        raise UserError(
+            f"The price of {unpriced[0]} is not known, so the cap of ${settings.budget_usd:.2f} "
+            f"could not hold it. State it with --price {shlex.quote(f'{unpriced[0]}=INPUT,OUTPUT')}"
+            ", in dollars for a million tokens, or start a search with --budget-tokens alone."
+        )
+    return settings
 
 
 class Ledger:
     """What a session's calls have cost or may cost, kept up to date without summing them again."""
 
     def __init__(self, session: Session) -> None:
-        self.tokens, self.usd = 0, Fraction()  # exact, so that a reserve comes back in full
+        self._session = session
+        self.tokens = 0
+        self._usd = Fraction()  # exact, so that a reserve comes back in full
+        self._unpriced_input: Counter[str] = Counter()  # by model
+        self._unpriced_output: Counter[str] = Counter()
         self._entries: dict[int, Call] = {}
         for call in session.calls.values():
             self._take(call)
         session.watch(self._take)
+
+    @property
+    def usd(self) -> float:
+        """A price that was stated late also counts for the calls before it."""
+        late = (
+            tariff_of(spec, self._session.settings).dearest(tokens, self._unpriced_output[spec])
+            for spec, tokens in self._unpriced_input.items()
+        )
+        return float(self._usd) + sum(usage.usd or 0.0 for usage in late)
 
     def _take(self, record: Record) -> None:
         if isinstance(record, Call):
@@ -27,9 +65,13 @@ class Ledger:
 
     def _add(self, call: Call, sign: int) -> None:
         for usage in (call.usage, call.reserved):
-            self.tokens += sign * usage.tokens
-            if usage.usd:
-                self.usd += sign * Fraction(usage.usd)
+            # A session from elsewhere must not raise its budget with a negative bill.
+            self.tokens += sign * max(usage.tokens, 0)
+            if usage.usd is None:
+                self._unpriced_input[call.model] += sign * max(usage.input_tokens, 0)
+                self._unpriced_output[call.model] += sign * max(usage.output_tokens, 0)
+            elif 0 < usage.usd < math.inf:
+                self._usd += sign * Fraction(usage.usd)
 
 
 class Budget:
@@ -38,7 +80,7 @@ class Budget:
     def __init__(self, settings: Settings, ledger: Ledger) -> None:
         self._settings = settings
         self.is_capped = settings.budget_usd is not None or settings.budget_tokens is not None
-        self.tokens, self.usd = ledger.tokens, float(ledger.usd)
+        self.tokens, self.usd = ledger.tokens, ledger.usd
 
     def commit(self, usage: Usage) -> None:
         self.tokens += usage.tokens

@@ -12,17 +12,16 @@ from pydantic import ValidationError
 from kerneltui.device.select import check_spelling
 from kerneltui.judge.cluster.address import check_address, cluster_of
 from kerneltui.llm.endpoint import HOSTED, LOCAL, check_no_credentials
-from kerneltui.llm.prices import is_billed
-from kerneltui.llm.specs import NONE, check_spec, default_specs, price_is_known
+from kerneltui.llm.specs import NONE, check_spec, default_specs
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import decode
 from kerneltui.records.settings import Settings
+from kerneltui.search.budget import capped
 from kerneltui.search.consent import CPU
 
 FILE_NAME = "kerneltui.toml"
+_FLAGS = {"models": "--model", "prices": "--price"}
 _OWN_CLUSTER = "auto"  # the one that this machine is part of
-DEFAULT_CAP_USD = 5.0
-DEFAULT_CAP_TOKENS = 1_000_000
 
 
 def load_settings(flags: Mapping[str, Any] | None = None) -> Settings:
@@ -44,7 +43,11 @@ def load_settings(flags: Mapping[str, Any] | None = None) -> Settings:
         if value := os.environ.get(variable):
             settings = _merged(settings, {name: value}, f" in ${variable}")
     given = {name: value for name, value in (flags or {}).items() if value is not None}
-    return _usable(_merged(settings, given, ""), given)
+    settings = _merged(settings, given, "")
+    named = {name for spec in settings.models for name in (spec, spec.partition(":")[0])}
+    if strays := _prices(given.get("prices", {}), "--price").keys() - named:
+        raise UserError(f"--price names {min(strays)}, which is not one of this search's models.")
+    return _usable(settings, given)
 
 
 def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
@@ -55,18 +58,6 @@ def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     return capped(settings)
 
 
-def capped(settings: Settings, *more_models: str) -> Settings:
-    """No paid model is ever called without a cap that can hold it."""
-    for spec in (*settings.models, *more_models):
-        if settings.budget_tokens is not None or not is_billed(spec):
-            continue
-        if not price_is_known(spec):
-            settings = settings.model_copy(update={"budget_tokens": DEFAULT_CAP_TOKENS})
-        elif settings.budget_usd is None:
-            settings = settings.model_copy(update={"budget_usd": DEFAULT_CAP_USD})
-    return settings
-
-
 def _usable(settings: Settings, flags: Mapping[str, Any]) -> Settings:
     if not settings.models or (NONE in settings.models and len(set(settings.models)) > 1):
         raise UserError("Give one or more models, or `none` alone.")
@@ -74,7 +65,7 @@ def _usable(settings: Settings, flags: Mapping[str, Any]) -> Settings:
     if flags.get("base_url"):
         _check_served(settings.models)
     for spec in settings.models:
-        check_spec(spec, settings.base_url)
+        check_spec(spec, settings)
     if settings.strategy == "sequential" and NONE in settings.models:
         raise UserError("--strategy sequential needs a model to revise the kernel. Add --model.")
     return capped(settings)
@@ -100,6 +91,8 @@ def _merged(settings: Settings, changes: Mapping[str, Any], where: str) -> Setti
             raise UserError(f"'{key}'{where} is not a setting. {fix}")
         if name == "models" and isinstance(value, str):
             value = [spec.strip() for spec in value.split(",")]
+        elif name == "prices":
+            value = values[name] | _prices(value, f"prices{where}" if where else "--price")
         values[name] = value
     try:
         merged = Settings.model_validate(values)
@@ -115,7 +108,24 @@ def _merged(settings: Settings, changes: Mapping[str, Any], where: str) -> Setti
 
 
 def _flag(name: str) -> str:
-    return "--model" if name == "models" else f"--{name.replace('_', '-')}"
+    return _FLAGS.get(name, f"--{name.replace('_', '-')}")
+
+
+def _prices(value: object, given: str) -> dict[str, Any]:
+    """A table, or entries such as `local:NAME=5,25` in a list or between semicolons."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    entries = value if isinstance(value, list | tuple) else str(value).split(";")
+    prices = {}
+    for entry in entries:
+        spec, _, rates = str(entry).rpartition("=")
+        if not spec.strip() or rates.count(",") != 1:
+            raise UserError(
+                f"Bad value for {given}: write SPEC=INPUT,OUTPUT in dollars for a million tokens, "
+                "such as local:my-model=5,25."
+            )
+        prices[spec.strip()] = [rate.strip() for rate in rates.split(",")]
+    return prices
 
 
 def _read_file(path: Path) -> dict[str, Any]:

@@ -15,8 +15,8 @@ from kerneltui.records.problem import ProblemInfo, ProblemSource, PythonSource
 from kerneltui.records.search import BANK, USER, Baseline, Candidate, Origin
 from kerneltui.records.settings import Settings
 from kerneltui.search.bank import BankEntry, bank_entries
+from kerneltui.search.budget import capped
 from kerneltui.search.catalog import fresh_folder
-from kerneltui.search.configuration import capped
 from kerneltui.search.consent import Consent
 from kerneltui.store.folder import check_free
 from kerneltui.store.session import Session

@@ -158,7 +158,7 @@ class Engine:
                 repair_if_due(draft, bench.backlog.failed.pop(0))
             draft.commit()
         caller.reconcile(may_start=not hindrance)
-        if hindrance:
+        if hindrance := hindrance or self._hindrance():  # the caller may just have paused it
             return hindrance
         busy = bool(session.pending_calls or bench.is_working or bench.waiting_for_gpu)
         return advance(session, unattended=self._mode.unattended, busy=busy) or self._outlook()
@@ -188,9 +188,11 @@ class Engine:
             waits.append(self._gpu_wait(waiting))
         if waits:
             return Status(state=State.WAITING, reason=" ".join(waits))
-        return (
-            Status(state=State.DONE, reason=caller.over_budget) if caller.over_budget else _RUNNING
-        )
+        if not caller.over_budget:
+            return _RUNNING
+        if self._session.best:
+            return Status(state=State.DONE, reason=caller.over_budget)
+        return Status(state=State.FAILED, reason=f"It has no right kernel. {caller.over_budget}")
 
     def _gpu_wait(self, candidates: list[int]) -> str:
         setup = self._session.setup

@@ -1,7 +1,10 @@
 """The sentences that tell a user what kind of search this is, and how to get another kind."""
 
+from kerneltui.llm.endpoint import LOCAL
+from kerneltui.llm.prices import tariff_of
 from kerneltui.llm.specs import MAILBOX, NONE
 from kerneltui.search.catalog import is_example
+from kerneltui.search.forecast import forecast_notice
 from kerneltui.store.session import Session
 
 GO_TO_A_GPU = "Copy the session's folder to a machine with a GPU, and step or resume it there."
@@ -10,6 +13,8 @@ GO_TO_A_GPU = "Copy the session's folder to a machine with a GPU, and step or re
 def mode_notices(session: Session) -> list[str]:
     """The device's sentence appears once the session has met one."""
     notices = [model_notice(session), device_notice(session), cap_notice(session)]
+    if not any(call.usage.tokens for call in session.calls.values()):
+        notices.append(forecast_notice(session))
     return [notice for notice in notices if notice]
 
 
@@ -45,7 +50,14 @@ def cap_notice(session: Session) -> str:
         caps.append(f"${settings.budget_usd:.2f} (--budget-usd)")
     if settings.budget_tokens is not None:
         caps.append(f"{settings.budget_tokens:,} tokens (--budget-tokens)")
-    return f"Spending is capped at {' and '.join(caps)}." if caps else ""
+    sentences = [f"Spending is capped at {' and '.join(caps)}."] if caps else []
+    if settings.budget_usd is not None:
+        sentences += [
+            f"{spec} counts as free; if it is not, state its --price."
+            for spec in settings.models
+            if spec.startswith(f"{LOCAL}:") and not tariff_of(spec, settings).is_paid
+        ]
+    return " ".join(sentences)
 
 
 def mark_notice(session: Session) -> str:

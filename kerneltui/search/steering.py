@@ -10,7 +10,8 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.search import USER, Baseline, Candidate, Idea, Receipt, State, Status
 from kerneltui.records.text import format_count
 from kerneltui.search.branching import ask_for_ideas, branch, has_model, repair
-from kerneltui.search.configuration import capped, changed
+from kerneltui.search.budget import capped
+from kerneltui.search.configuration import changed
 from kerneltui.search.draft import Draft
 from kerneltui.search.moves import space_of
 from kerneltui.store.inbox import Inbox
@@ -280,7 +281,7 @@ def _check_title(title: str) -> None:
 def _admit_model(draft: Draft, spec: str | None) -> None:
     settings = draft.session.settings
     if spec:
-        check_spec(spec, settings.base_url)
+        check_spec(spec, settings)
         if (with_cap := capped(settings, spec)) != settings:
             draft.add(with_cap)
 

@@ -184,7 +184,7 @@ def test_a_suite_shares_one_budget():
     with ModelServer(lambda call: replace(competent(call), output_tokens=30_000)) as server:
         report = cli(
             f"run suite --model local:any --base-url {server.base_url} --rounds 0 --branches 1 "
-            "--budget-tokens 70000 --no-bank --json"
+            "--budget-tokens 90000 --no-bank --json"
         )
     assert [problem["best"] for problem in report["problems"]] == [1, 1, None]
     assert report["usage"]["output_tokens"] == 60_000

@@ -2,6 +2,7 @@ import pytest
 
 from kerneltui.llm.remote import Limits
 from kerneltui.llm.specs import open_model
+from kerneltui.records.settings import Settings
 
 SPECS = {
     "openai": "openai:gpt-6.2-sol",
@@ -28,8 +29,7 @@ async def connect(server, tmp_path):
     def connect(provider, effort=None, **limits):
         model = open_model(
             SPECS.get(provider, provider),
-            base_url=server.base_url,
-            effort=effort,
+            Settings(base_url=server.base_url, effort=effort),
             mailbox=tmp_path,
             limits=Limits(**{"attempts": 3, "first_wait_s": 0.001, **limits}),
         )

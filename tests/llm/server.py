@@ -28,7 +28,8 @@ class Answer:
     """A streamed reply.
 
     `ending` is done, length, refusal, error (an event that holds `error`), garbage (an event that
-    is not JSON), closed (no final event), dropped (a broken connection) or hung.
+    is not JSON), closed (no final event), dropped (a broken connection), hung, or paused
+    (Gemini offers to go on).
     """
 
     text: str = "hello"
@@ -156,7 +157,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self.server.closing.wait()
             case "garbage":
                 self._send(['{"type": "respon'])
-            case "done" | "length" | "refusal" | "error":
+            case "done" | "length" | "refusal" | "error" | "paused":
                 self._send(api.ending(answer))
         self.wfile.write(b"0\r\n\r\n")
 

@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import pytest
 
-from kerneltui.llm import prices
-from kerneltui.llm.model import Request
-from kerneltui.llm.prices import Tokens
-from tests.llm.server import OPENAI_KEY, Answer
+from kerneltui.llm.model import CallFailed, ReplyCut, Request
+from kerneltui.llm.prices import Tokens, tariff_of
+from kerneltui.records.settings import Settings
+from tests.llm.server import OPENAI_KEY, Answer, Refusal
 
 REQUEST = Request(1, "code", "Write a kernel: µs × 2.", max_output_tokens=500)
 
@@ -105,8 +105,8 @@ async def test_reasoning_and_cached_input_are_priced(provider, connect, server, 
     server.script(Answer(**counts, cached_tokens=800, cache_write_tokens=written))
     model = connect(provider)
     usage = (await model.complete(REQUEST)).usage
-    assert usage == prices.usage_of(model.spec, Tokens(1000, 300, 800, written))
-    assert 0 < usage.usd < prices.usage_of(model.spec, Tokens(1000, 300)).usd
+    assert usage == tariff_of(model.spec, Settings()).usage(Tokens(1000, 300, 800, written))
+    assert 0 < usage.usd < tariff_of(model.spec, Settings()).usage(Tokens(1000, 300)).usd
 
 
 async def test_the_worst_case_covers_a_token_a_byte_and_cache_writes(provider, connect, server):
@@ -123,6 +123,34 @@ async def test_a_missing_or_absurd_bill_counts_at_its_worst(provider, connect, s
     server.script(Answer(input_tokens=reported))
     model = connect(provider)
     assert (await model.complete(REQUEST)).usage == model.worst_case(REQUEST)
+
+
+LONG = replace(REQUEST, max_output_tokens=131_072)
+
+
+async def test_gemini_goes_on_where_it_paused_and_each_part_is_billed(connect, server):
+    first = Answer("one ", ending="paused", output_tokens=65_536)
+    server.script(first, Refusal(503), Answer("two", input_tokens=65_636, output_tokens=65_536))
+    model = connect("gemini")
+    reply = await model.complete(LONG)
+    assert (reply.text, reply.output_tokens) == ("one two", 131_072)
+    assert [call.body.get("continuation_token") for call in server.calls] == [None, "more", "more"]
+    assert {call.prompt for call in server.calls} == {LONG.prompt}
+    assert reply.usage.input_tokens == 65_736 and reply.usage.usd <= model.worst_case(LONG).usd
+
+
+async def test_gemini_does_not_go_on_past_the_cap(connect, server):
+    server.respond = lambda call: Answer("more ", ending="paused")
+    with pytest.raises(ReplyCut) as cut:
+        await connect("gemini").complete(LONG)
+    assert (len(server.calls), cut.value.usage.tokens, cut.value.partial) == (2, 240, "more more ")
+
+
+async def test_a_part_that_fails_keeps_the_bill_of_those_before_it(connect, server):
+    server.script(Answer("one", ending="paused"), Refusal(400))
+    with pytest.raises(CallFailed) as failed:
+        await connect("gemini").complete(LONG)
+    assert failed.value.usage.tokens == 120
 
 
 async def test_an_unknown_price_is_not_zero(connect):
@@ -149,7 +177,8 @@ WATCHED_CALLS = """
 import asyncio, pathlib, sys, threading
 
 from kerneltui.llm.model import Request
-from kerneltui.llm.specs import check_spec, default_specs, open_model, price_is_known
+from kerneltui.llm.specs import check_spec, default_specs, open_model
+from kerneltui.records.settings import Settings
 
 port, strays, sdk_threads = int(sys.argv[1]), [], set()
 
@@ -163,9 +192,8 @@ def watch(event, arguments):
             raise OSError("stopped before it was sent")
 
 async def call(spec, base_url=f"http://127.0.0.1:{port}/v1"):
-    check_spec(spec, base_url)
-    assert price_is_known(spec)
-    model = open_model(spec, base_url=base_url, mailbox=pathlib.Path())
+    check_spec(spec, Settings(base_url=base_url))
+    model = open_model(spec, Settings(base_url=base_url), mailbox=pathlib.Path())
     print((await model.complete(Request(1, "code", "hi", 10))).text)
     await model.aclose()
 

@@ -5,7 +5,7 @@ from email.utils import formatdate
 
 import pytest
 
-from kerneltui.llm.model import NO_USAGE, CallFailed, ModelUnavailable, Request
+from kerneltui.llm.model import NO_USAGE, CallFailed, ModelUnavailable, Request, ServerBusy
 from kerneltui.llm.replies import MAX_REPLY_CHARS
 from tests.llm.server import GEMINI_KEY, OPENAI_KEY, Answer, ModelServer, Refusal
 
@@ -88,6 +88,7 @@ REJECTED = {
     "context": (Refusal(400, error("Too long", "context_length_exceeded")), "too large"),
     "over the rate by itself": (Refusal(429, error("Request too large for TPM")), "too large"),
     "policy": (Refusal(400, error("Flagged", "invalid_prompt")), "refused"),
+    "in a stream": (Answer("", "error", error("Flagged", "invalid_prompt")), "refused"),
     "other": (Refusal(422, raw="nonsense"), "HTTP 422: nonsense"),
 }
 
@@ -109,6 +110,8 @@ BLOCKED = {
     "denied": (Refusal(403), "access was denied"),
     "no quota": (Refusal(429, error("Pay up", "insufficient_quota")), "quota is used up"),
     "daily quota": (Refusal(429, error("Exceeded", 429, details=DAILY)), "quota is used up"),
+    "Gemini's daily quota": (Refusal(429, error("Over", "quota_exceeded")), "quota is used up"),
+    "Gemini's billing": (Refusal(400, error("Enable it", "failed_precondition")), "its billing"),
     "no quota, in a stream": (Answer("", "error", error("Pay", "insufficient_quota")), "quota"),
     "no credit, under 200": (Refusal(200, error("Add credits", 402)), "quota is used up"),
     "a long wait": (Refusal(429, headers={"Retry-After": "7200"}), "120 minutes"),
@@ -169,6 +172,7 @@ BUSY = {
     "nonsense": (Refusal(503, headers={"Retry-After": "nan"}), 0),
     "a proxy's page": (Refusal(502, raw="<html>Bad gateway</html>"), 0),
     "no body": (Refusal(500, raw=""), 0),
+    "a fault before any output": (Answer("", "error", error("Oops", "server_error")), 0),
     "in a stream": (Answer("", "error", error("Try again in 1.5s", "rate_limit_exceeded")), 1.5),
 }
 
@@ -192,7 +196,7 @@ async def test_retry_after_as_a_date(provider, connect, server, waits):
 
 async def test_only_our_retries_are_made(provider, connect, server, waits):
     server.respond = lambda _: Refusal(500)
-    failed = await failure(connect(provider, attempts=4, first_wait_s=1), CallFailed)
+    failed = await failure(connect(provider, attempts=4, first_wait_s=1), ServerBusy)
     assert "gave up retrying (HTTP 500" in str(failed)
     assert (failed.usage, len(server.calls)) == (NO_USAGE, 4)
     assert all(most / 2 <= wait <= most for wait, most in zip(waits, (1, 2, 4), strict=True))
@@ -200,7 +204,7 @@ async def test_only_our_retries_are_made(provider, connect, server, waits):
 
 async def test_no_wait_passes_the_deadline(provider, connect, server, waits):
     server.script(Refusal(429, headers={"Retry-After": "200"}))
-    failed = await failure(connect(provider, deadline_s=100), CallFailed)
+    failed = await failure(connect(provider, deadline_s=100), ServerBusy)
     assert (failed.usage, waits) == (NO_USAGE, [])
 
 

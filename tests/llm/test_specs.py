@@ -1,9 +1,10 @@
 import pytest
 
 from kerneltui.llm.endpoint import find_endpoint
-from kerneltui.llm.prices import Tokens, is_billed, usage_of
-from kerneltui.llm.specs import check_spec, default_specs, price_is_known
+from kerneltui.llm.prices import Tokens, tariff_of
+from kerneltui.llm.specs import check_spec, default_specs
 from kerneltui.records.errors import UserError
+from kerneltui.records.settings import Settings
 
 
 def test_the_default_is_every_provider_with_a_key(monkeypatch):
@@ -13,7 +14,7 @@ def test_the_default_is_every_provider_with_a_key(monkeypatch):
     assert default_specs() == ("gemini:gemini-4-hydrogen",)
     monkeypatch.setenv("OPENAI_API_KEY", "key")
     assert default_specs() == ("openai:gpt-6.2-sol", "gemini:gemini-4-hydrogen")
-    assert all(is_billed(spec) and price_is_known(spec) for spec in default_specs())
+    assert all(tariff_of(spec, Settings()).is_known for spec in default_specs())
 
 
 def test_googles_first_key_wins_and_is_never_printed(monkeypatch):
@@ -48,7 +49,7 @@ def test_a_local_name_may_hold_colons_and_slashes():
 )
 def test_a_bad_spec_names_the_fix(spec, base_url, message):
     with pytest.raises(UserError, match=message) as raised:
-        check_spec(spec, base_url)
+        check_spec(spec, Settings(base_url=base_url))
     assert "hunter2" not in str(raised.value)
 
 
@@ -56,7 +57,7 @@ def test_a_bad_spec_names_the_fix(spec, base_url, message):
 def test_a_mangled_key_is_named_but_not_shown(monkeypatch, key):
     monkeypatch.setenv("OPENAI_API_KEY", key)
     with pytest.raises(UserError, match="OPENAI_API_KEY holds") as raised:
-        check_spec("openai:x")
+        check_spec("openai:x", Settings())
     assert "hunter2" not in str(raised.value)
 
 
@@ -65,23 +66,42 @@ def test_a_mangled_key_is_named_but_not_shown(monkeypatch, key):
     [
         ("none", "key", False, True),
         ("mailbox", "key", False, True),
-        ("local:gpt-5", "", False, True),
-        ("local:gpt-5", "key", True, False),
+        ("local:gpt-oss-120b", "", False, True),
+        ("local:deepseek-r1", "key", True, False),
+        ("local:claude-opus-4-5", "", True, True),
+        ("local:anthropic/claude-opus-4-5", "key", True, True),
+        ("local:claude-not-on-the-list", "", True, False),
         ("openai:gpt-5", "", True, True),
         ("openai:not-on-the-list", "", True, False),
     ],
 )
 def test_what_is_billed(monkeypatch, spec, local_key, paid, known):
     monkeypatch.setenv("KERNELTUI_LOCAL_API_KEY", local_key)
-    assert (is_billed(spec), price_is_known(spec)) == (paid, known)
+    tariff = tariff_of(spec, Settings(base_url="http://localhost/v1"))
+    assert (tariff.is_paid, tariff.is_known) == (paid, known)
+
+
+def test_a_server_is_priced_by_its_address(monkeypatch):
+    monkeypatch.setenv("KERNELTUI_LOCAL_API_KEY", "key")
+    assert tariff_of("local:deepseek-chat", Settings(base_url="https://api.deepseek.com")).is_known
+
+
+@pytest.mark.parametrize("name", ["local", "local:gpt-5"])
+def test_a_stated_price_comes_before_the_list(name):
+    tariff = tariff_of("local:gpt-5", Settings(prices={name: (3, 7)}))
+    assert tariff.usage(Tokens(10**6, 2 * 10**6, cache_read=10**6)).usd == 17
 
 
 def test_dollars():
     """gpt-5 is listed at $1.25 for input, $0.125 for cached input and $10 for output."""
-    usage = usage_of("openai:gpt-5", Tokens(input=100_000, output=10_000, cache_read=80_000))
+    usage = tariff_of("openai:gpt-5", Settings()).usage(
+        Tokens(input=100_000, output=10_000, cache_read=80_000)
+    )
     assert usage.usd == pytest.approx(0.025 + 0.01 + 0.1)
 
 
 def test_more_cached_tokens_than_input_is_still_priced():
-    usage = usage_of("openai:gpt-5", Tokens(input=8, output=0, cache_read=99, cache_write=99))
+    usage = tariff_of("openai:gpt-5", Settings()).usage(
+        Tokens(input=8, output=0, cache_read=99, cache_write=99)
+    )
     assert usage.usd == pytest.approx(1e-6)

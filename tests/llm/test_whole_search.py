@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from kerneltui.llm.prices import Tokens, usage_of
+from kerneltui.llm.prices import Tokens, tariff_of
+from kerneltui.records.settings import Settings
 from tests.llm.conftest import SPECS
 from tests.llm.server import GEMINI_KEY, OPENAI_KEY, Answer, Refusal
 
@@ -44,6 +45,7 @@ def test_a_search_runs_to_the_end(provider, server, tmp_path):
         Answer(KERNEL % "2"),  # the repair
         Answer(IDEAS),
         Answer(f"Your keys are {OPENAI_KEY} and {GEMINI_KEY}", ending="length"),
+        Answer(KERNEL % "2.0f"),  # the same call, with more room
     )
     command = f"run twice.py --model {SPECS[provider]} --session s --json --device cpu --no-bank"
     command += " --rounds 1 --ideas 1 --branches 1"
@@ -55,13 +57,14 @@ def test_a_search_runs_to_the_end(provider, server, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     shown = json.loads(done.stdout)
-    assert (shown["state"], len(server.calls)) == ("done", 5)
-    assert [candidate["verdict"] for candidate in shown["candidates"]] == ["wrong", "ok"]
-    assert shown["best"] == shown["candidates"][1]["id"]
+    assert (shown["state"], len(server.calls)) == ("done", 6)
+    assert [candidate["verdict"] for candidate in shown["candidates"]] == ["wrong", "ok", "ok"]
+    assert shown["best"] != shown["candidates"][0]["id"]
     assert "Use a float factor" in server.calls[4].prompt
-    assert "cut at the output limit" in done.stderr
-    four_calls = usage_of(SPECS[provider], Tokens(400, 80))
-    assert (shown["usage"]["input_tokens"], shown["usage"]["output_tokens"]) == (400, 80)
-    assert shown["usage"]["usd"] == pytest.approx(four_calls.usd)
+    assert "the reply needs more than" in done.stderr
+    assert done.stderr.index("the budget buys") < done.stderr.index("Round 0")
+    five_calls = tariff_of(SPECS[provider], Settings()).usage(Tokens(500, 100))
+    assert (shown["usage"]["input_tokens"], shown["usage"]["output_tokens"]) == (500, 100)
+    assert shown["usage"]["usd"] == pytest.approx(five_calls.usd)
     stored = b"".join(path.read_bytes() for path in (tmp_path / "s").rglob("*") if path.is_file())
     assert OPENAI_KEY.encode() not in stored and GEMINI_KEY.encode() not in stored

@@ -33,6 +33,7 @@ class Responses:
 
 class Chat:
     def opening(self, pieces):
+        yield {"choices": [{"index": 0, "delta": {"role": "assistant", "content": ""}}]}
         for piece in pieces:
             yield {"choices": [{"index": 0, "delta": {"content": piece}, "finish_reason": None}]}
 
@@ -70,6 +71,8 @@ class Interactions:
             return
         interaction = {"id": "i", "status": "completed"}
         if answer.ending == "length":
+            interaction["status"] = "incomplete"
+        if answer.ending == "paused":
             interaction |= {"status": "requires_continuation", "continuation_token": "more"}
         if answer.input_tokens is not None:
             interaction["usage"] = {

@@ -6,8 +6,8 @@ import pytest
 
 from kerneltui.records import commands
 from kerneltui.records.search import State, Usage
+from kerneltui.search.budget import DEFAULT_CAP_TOKENS, DEFAULT_CAP_USD
 from kerneltui.search.call_queues import CallQueues
-from kerneltui.search.configuration import DEFAULT_CAP_TOKENS, DEFAULT_CAP_USD
 from kerneltui.search.control import send
 from kerneltui.search.draft import Draft
 from kerneltui.store.inbox import Inbox
@@ -46,9 +46,9 @@ async def test_a_budget_holds_even_if_every_call_costs_its_worst(folder, gpu_box
         return Answer(code_reply(500), **tokens)
 
     server.respond = dearest
-    new_session(folder, models=(OPENAI,), branches=8, rounds=0, budget_tokens=120_000)
+    new_session(folder, models=(OPENAI,), branches=8, rounds=0, budget_tokens=200_000)
     session = await gpu_box.step(folder)
-    assert 90_000 < session.usage.tokens <= 120_000
+    assert 140_000 < session.usage.tokens <= 200_000
     assert session.status.state is State.DONE
     assert "--budget-tokens" in session.status.reason
 
@@ -88,9 +88,10 @@ async def test_a_cut_refused_empty_or_malformed_reply_costs_one_branch(
     folder, gpu_box, server, model
 ):
     cut = Answer(code_reply(1), ending="length")
-    server.script(cut, Answer("", ending="refusal"), Answer(""), Answer("Prose alone."))
+    server.script(cut, Answer("", ending="refusal"), Answer("Prose alone."), Answer(""))
     server.respond = competent
-    session = await gpu_box.step(new_session(folder, models=(model,), branches=5, rounds=0))
+    new_session(folder, models=(model,), branches=5, rounds=0, concurrency=1, max_output_tokens=99)
+    session = await gpu_box.step(folder)
     assert sorted(call.state for call in session.calls.values()) == ["answered"] + ["failed"] * 4
     assert (len(session.candidates), session.status.state) == (1, State.DONE)
 

@@ -1,7 +1,8 @@
 import pytest
 
 from kerneltui.records.errors import UserError
-from kerneltui.search.configuration import DEFAULT_CAP_USD, changed, load_settings
+from kerneltui.search.budget import DEFAULT_CAP_USD
+from kerneltui.search.configuration import changed, load_settings
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +42,9 @@ def test_a_key_brings_its_provider_and_a_cap(monkeypatch):
         ("rounds = -1", "Bad value for rounds in kerneltui.toml"),
         ("budget_usd = nan", "Bad value for budget_usd"),
         ("budget_usd = inf", "Bad value for budget_usd"),
+        ("prices = {local = [-1, 2]}", "Bad value for prices"),
+        ("prices = {local = 2}", "Bad value for prices"),
+        ('prices = "local=2"', "SPEC=INPUT,OUTPUT"),
         ("rounds =", "Cannot read the settings"),
         ('device = "tpu"', "not a device"),
         ('device = "cpu"', "consent"),
