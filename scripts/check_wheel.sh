@@ -7,7 +7,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 unset OPENAI_API_KEY GOOGLE_API_KEY GEMINI_API_KEY PYTHONPATH
-export KERNELTUI_CACHE_DIR="$work/cache" KERNELTUI_DATA_DIR="$work/data"
+export KERNELTUI_CACHE_DIR="$work/cache" KERNELTUI_DATA_DIR="$work/data" KERNELTUI_CONFIG_DIR="$work/config"
 
 expect() {
     words=$1

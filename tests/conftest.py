@@ -34,6 +34,7 @@ def private_machine(tmp_path_factory):
             "GOOGLE_GEMINI_BASE_URL",
         ):
             patch.delenv(name, raising=False)
+        patch.setenv("KERNELTUI_CONFIG_DIR", str(tmp_path_factory.mktemp("config")))
         patch.setenv("KERNELTUI_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("KERNELTUI_DATA_DIR", str(tmp_path_factory.mktemp("data")))
         yield

@@ -19,6 +19,7 @@ from kerneltui.cli import (
     searching,
     sessions,
     steering,
+    trusting,
 )
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import DISK_FAULTS, unwritable
@@ -42,6 +43,7 @@ for commands in (
     exporting,
     reporting,
     doctor,
+    trusting,
     steering,
     bank,
 ):

@@ -28,6 +28,12 @@ def data_dir() -> Path:
     return Path(override) if override else platformdirs.user_data_path("kerneltui")
 
 
+def config_dir() -> Path:
+    """Holds the user's own settings file."""
+    override = os.environ.get("KERNELTUI_CONFIG_DIR")
+    return Path(override) if override else platformdirs.user_config_path("kerneltui")
+
+
 def _bundled(name: str, in_checkout: str) -> Path:
     installed = _PACKAGE / "bundled" / name
     return installed if installed.is_dir() else _PACKAGE.parent / in_checkout

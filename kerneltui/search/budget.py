@@ -18,12 +18,9 @@ DEFAULT_CAP_TOKENS = 1_000_000
 
 def capped(settings: Settings, *more_models: str) -> Settings:
     """No paid model is ever called without a cap, or under a cap in dollars that cannot hold it."""
-    tariffs = {spec: tariff_of(spec, settings) for spec in (*settings.models, *more_models)}
-    paid = [spec for spec, tariff in tariffs.items() if tariff.is_paid]
-    unpriced = [spec for spec in paid if not tariffs[spec].is_known]
-    if paid and settings.budget_usd is None and settings.budget_tokens is None:
-        in_tokens, in_usd = {"budget_tokens": DEFAULT_CAP_TOKENS}, {"budget_usd": DEFAULT_CAP_USD}
-        settings = settings.model_copy(update=in_tokens if paid == unpriced else in_usd)
+    settings = with_default_cap(settings, *more_models)
+    specs = (*settings.models, *more_models)
+    unpriced = [spec for spec in specs if not tariff_of(spec, settings).is_known]
     if unpriced and settings.budget_usd is not None:
         raise UserError(
             f"The price of {unpriced[0]} is not known, so the cap of ${settings.budget_usd:.2f} "
@@ -31,6 +28,16 @@ def capped(settings: Settings, *more_models: str) -> Settings:
             ", in dollars for a million tokens, or start a search with --budget-tokens alone."
         )
     return settings
+
+
+def with_default_cap(settings: Settings, *more_models: str) -> Settings:
+    tariffs = (tariff_of(spec, settings) for spec in (*settings.models, *more_models))
+    paid = [tariff for tariff in tariffs if tariff.is_paid]
+    if not paid or settings.budget_usd is not None or settings.budget_tokens is not None:
+        return settings
+    if any(tariff.is_known for tariff in paid):
+        return settings.model_copy(update={"budget_usd": DEFAULT_CAP_USD})
+    return settings.model_copy(update={"budget_tokens": DEFAULT_CAP_TOKENS})
 
 
 class Ledger:

@@ -31,6 +31,7 @@ from kerneltui.search.call_queues import CallQueues
 from kerneltui.search.crew import Crew
 from kerneltui.search.draft import Draft
 from kerneltui.search.output_caps import OutputCaps
+from kerneltui.search.session_trust import check_trusted
 from kerneltui.search.setbacks import Setbacks
 from kerneltui.store.live import Live
 from kerneltui.store.session import Session
@@ -154,6 +155,7 @@ class Caller:
             return model
         if (settings := capped(session.settings, spec)) != session.settings:
             session.write(settings)
+        check_trusted(session, spec)
         limits = Limits(concurrency=settings.concurrency, deadline_s=settings.deadline_seconds)
         fresh = open_model(spec, settings, mailbox=session.folder / MAILBOX_FOLDER, limits=limits)
         if model:

@@ -1,9 +1,11 @@
-"""Where settings come from: flags, then the environment, then a kerneltui.toml."""
+"""Where settings come from: flags, the environment, the folder's file and the user's own file."""
 
 import difflib
+import json
 import os
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,14 @@ from kerneltui.device.select import check_spelling
 from kerneltui.judge.cluster.address import check_address, cluster_of
 from kerneltui.llm.endpoint import HOSTED, LOCAL, check_no_credentials
 from kerneltui.llm.specs import NONE, check_spec, default_specs
+from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
-from kerneltui.records.files import decode
+from kerneltui.records.files import decode, write_whole
+from kerneltui.records.paths import config_dir, data_dir
 from kerneltui.records.settings import Settings
-from kerneltui.search.budget import capped
+from kerneltui.search.budget import capped, with_default_cap
 from kerneltui.search.consent import CPU
+from kerneltui.search.grants import Grants
 
 FILE_NAME = "kerneltui.toml"
 _FLAGS = {"models": "--model", "prices": "--price"}
@@ -26,28 +31,45 @@ _OWN_CLUSTER = "auto"  # the one that this machine is part of
 
 def load_settings(flags: Mapping[str, Any] | None = None) -> Settings:
     """The settings for a new search. `flags` holds fields of Settings; None means not given."""
-    settings = Settings(models=default_specs())
-    settings = _merged(settings, _read_file(Path(FILE_NAME)), f" in {FILE_NAME}")
-    if settings.device == CPU:  # the file may have come with someone else's repository
-        raise UserError(
-            f"{FILE_NAME} cannot give your consent to run model-written code on the emulator. "
-            "Remove its `device`, and pass --device cpu or set KERNELTUI_DEVICE=cpu."
-        )
-    if cluster_of(settings.ray) not in (None, _OWN_CLUSTER):
-        raise UserError(
-            f"{FILE_NAME} cannot name a Ray cluster, which would get your code and could run its "
-            f'own here. Write ray = "{_OWN_CLUSTER}", or pass --ray or set KERNELTUI_RAY.'
-        )
-    for name in Settings.model_fields:
-        variable = f"KERNELTUI_{name.upper()}"
-        if value := os.environ.get(variable):
-            settings = _merged(settings, {name: value}, f" in ${variable}")
     given = {name: value for name, value in (flags or {}).items() if value is not None}
-    settings = _merged(settings, given, "")
+    file = _read_file(Path(FILE_NAME))
+    settings = _layered(file, given)
+    if file and (wishes := _wishes(settings, _layered({}, given))) and not _is_trusted(file):
+        raise UserError(
+            f"{FILE_NAME} in this folder would {'; '.join(wishes)}. It may have come with someone "
+            "else's code, so that needs your consent. If you agree, run `kerneltui trust`."
+        )
     named = {name for spec in settings.models for name in (spec, spec.partition(":")[0])}
     if strays := _prices(given.get("prices", {}), "--price").keys() - named:
         raise UserError(f"--price names {min(strays)}, which is not one of this search's models.")
     return _usable(settings, given)
+
+
+def own_settings() -> Settings:
+    """What the user's own file and environment say."""
+    return _layered({}, {})
+
+
+def grants_in(changes: Mapping[str, Any]) -> Grants:
+    """What the user agrees to by giving these settings. Bad ones are refused by the engine."""
+    try:
+        return Grants.of(with_default_cap(_merged(Settings(), changes, "")))
+    except UserError:
+        return Grants()
+
+
+def trust_file() -> list[str]:
+    """Trust this folder's file until a value in it changes. Returns what it may now do."""
+    if not Path(FILE_NAME).is_file():
+        raise UserError(f"There is no {FILE_NAME} in this folder. To trust a session, name it.")
+    file = _read_file(Path(FILE_NAME))
+    wishes = _wishes(_layered(file, {}), own_settings())
+    write_whole(_trust_path(), _fingerprint(file))
+    return wishes
+
+
+def distrust_file() -> None:
+    _trust_path().unlink(missing_ok=True)
 
 
 def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
@@ -58,10 +80,46 @@ def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     return capped(settings)
 
 
+def _layered(folders_file: Mapping[str, Any], flags: Mapping[str, Any]) -> Settings:
+    own_file = config_dir() / FILE_NAME
+    settings = _merged(Settings(models=default_specs()), _read_file(own_file), f" in {own_file}")
+    settings = _merged(settings, folders_file, f" in {FILE_NAME}")
+    for name in Settings.model_fields:
+        variable = f"KERNELTUI_{name.upper()}"
+        if value := os.environ.get(variable):
+            settings = _merged(settings, {name: value}, f" in ${variable}")
+    return _merged(settings, flags, "")
+
+
+def _wishes(with_file: Settings, without: Settings) -> list[str]:
+    """What the folder's file changes that is the user's to choose."""
+    wishes = Grants.of(with_default_cap(with_file)).beyond(Grants.of(with_default_cap(without)))
+    if with_file.device == CPU != without.device:
+        wishes.append("run model-written code on the emulator")
+    if cluster_of(with_file.ray) not in (None, _OWN_CLUSTER, cluster_of(without.ray)):
+        wishes.append(
+            f"send your code to the Ray cluster {with_file.ray}, which can run its own here"
+        )
+    return wishes
+
+
+def _is_trusted(file: Mapping[str, Any]) -> bool:
+    with suppress(OSError):
+        return _trust_path().read_bytes() == _fingerprint(file).encode()
+    return False
+
+
+def _trust_path() -> Path:
+    return data_dir() / "trusted" / digest(bytes(Path.cwd()))
+
+
+def _fingerprint(file: Mapping[str, Any]) -> str:
+    return digest(json.dumps(file, sort_keys=True, default=str))
+
+
 def _usable(settings: Settings, flags: Mapping[str, Any]) -> Settings:
     if not settings.models or (NONE in settings.models and len(set(settings.models)) > 1):
         raise UserError("Give one or more models, or `none` alone.")
-    check_no_credentials(settings.base_url or "")
     if flags.get("base_url"):
         _check_served(settings.models)
     for spec in settings.models:
@@ -101,6 +159,7 @@ def _merged(settings: Settings, changes: Mapping[str, Any], where: str) -> Setti
         name, rule = str(fault["loc"][0]), fault["msg"].replace("Input should", "it should")
         given = f"{name}{where}" if where else _flag(name)
         raise UserError(f"Bad value for {given}: {rule}.") from None
+    check_no_credentials(merged.base_url or "")
     check_spelling(merged.device)
     if merged.ray:
         check_address(merged.ray)

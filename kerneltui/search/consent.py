@@ -1,4 +1,4 @@
-"""What the user chose for a session on this machine: where it runs, and what the emulator may run.
+"""What the user chose for a session on this machine: where it runs, and what it may do.
 
 The emulator turns a candidate into host code. These choices are kept with the user's own data,
 never in the session's folder, so a session that is copied from elsewhere brings none of them.
@@ -14,6 +14,7 @@ from kerneltui.judge.cluster.address import cluster_of
 from kerneltui.records.base import Record, digest
 from kerneltui.records.files import write_whole
 from kerneltui.records.paths import bundled_kernels, data_dir
+from kerneltui.search.grants import Grants
 
 AUTO = "auto"
 CPU = "cpu"
@@ -23,6 +24,7 @@ class _Choices(Record):
     devices: dict[str, str] = {}  # by host, since a home folder may be shared
     clusters: dict[str, str | None] = {}  # by host: the address of --ray
     sources: frozenset[str] = frozenset()  # digests of files that the user named or edited
+    grants: Grants = Grants()
 
 
 class Consent:
@@ -48,6 +50,16 @@ class Consent:
     def choose_ray(self, address: str | None) -> None:
         if (cluster := cluster_of(address)) != self.ray:
             self._change(clusters={**self._read().clusters, socket.gethostname(): cluster})
+
+    @property
+    def grants(self) -> Grants:
+        return self._read().grants
+
+    def grant(self, grants: Grants) -> None:
+        self._change(grants=self.grants | grants)
+
+    def withdraw_grants(self) -> None:
+        self._change(grants=Grants())
 
     def trust(self, *sources: str) -> None:
         named = {digest(source) for source in sources} - _bundled()

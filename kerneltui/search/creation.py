@@ -18,6 +18,7 @@ from kerneltui.search.bank import BankEntry, bank_entries
 from kerneltui.search.budget import capped
 from kerneltui.search.catalog import fresh_folder
 from kerneltui.search.consent import Consent
+from kerneltui.search.grants import Grants
 from kerneltui.store.folder import check_free
 from kerneltui.store.session import Session
 
@@ -38,6 +39,7 @@ def create_session(
     """
     if folder:
         check_free(folder)
+    settings = capped(settings)
     info = info or asyncio.run(describe(problem))
     entries = _bank_seeds(info) if settings.bank else []
     if NONE in settings.models and not entries and not seed_files:
@@ -71,9 +73,10 @@ def create_session(
     consent = Consent(origin.id, folder)
     consent.choose_device(settings.device)
     consent.choose_ray(settings.ray)
+    consent.grant(Grants.of(settings))
     named = [entry.source_for(info) for entry in entries if not entry.session]
     consent.trust(*(source for _, source in seed_files), *named)
-    Session.create(folder, origin, capped(settings), *marks, *candidates, texts=texts)
+    Session.create(folder, origin, settings, *marks, *candidates, texts=texts)
     return folder
 
 

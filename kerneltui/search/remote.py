@@ -20,6 +20,7 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.files import draft_in
 from kerneltui.records.search import Receipt
 from kerneltui.search.catalog import LOG_NAME, is_example, is_running, last_words
+from kerneltui.search.configuration import grants_in
 from kerneltui.search.consent import Consent
 from kerneltui.store.database import Database
 from kerneltui.store.folder import FILE_NAME
@@ -168,6 +169,9 @@ def _record_consent(folder: Path, command: Command) -> None:
         _consent(folder).trust(command.source)
     elif isinstance(command, commands.ChangeSettings):
         choose_device(folder, command.changes.get("device"), command.changes.get("ray"))
+        _consent(folder).grant(grants_in(command.changes))
+    elif isinstance(command, commands.Branch | commands.Repair) and command.model:
+        _consent(folder).grant(grants_in({"models": [command.model]}))
 
 
 def _consent(folder: Path) -> Consent:
