@@ -1,25 +1,34 @@
 """Where a captured problem goes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import write_whole
 
 
-def check_destination(path: Path, force: bool) -> None:
-    if path.suffix != ".py" or path.is_dir():
-        raise UserError(
-            f"A problem is a Python file, and {path} is not. Give a path ending in .py."
-        )
-    if not force and (path.exists() or path.is_symlink()):
-        raise UserError(
-            f"{path} exists. Choose another path, or replace it with --force (force=True)."
-        )
+@dataclass(frozen=True)
+class Destination:
+    """The problem's file, and whether the example inputs are saved with it."""
 
+    path: Path
+    force: bool = False
+    save_inputs: bool | None = None  # None: unless they are very large
 
-def save(path: Path, files: Mapping[str, str], force: bool) -> None:
-    for name in files:
-        check_destination(path.with_name(name), force)
-    for name in reversed(list(files)):  # the problem comes last, once its tables are there
-        write_whole(path.with_name(name), files[name], private=False)
+    def check(self, others: Iterable[str] = ()) -> None:
+        """`others` are the names of files that go beside it."""
+        if self.path.suffix != ".py" or self.path.is_dir():
+            raise UserError(
+                f"A problem is a Python file, and {self.path} is not. Give a path ending in .py."
+            )
+        for path in (self.path, *map(self.path.with_name, others)):
+            if not self.force and (path.exists() or path.is_symlink()):
+                raise UserError(
+                    f"{path} exists. Choose another path, or replace it with --force (force=True)."
+                )
+
+    def write(self, files: Mapping[str, str]) -> None:
+        self.check(files)
+        for name in reversed(list(files)):  # the problem comes last, once its tables are there
+            write_whole(self.path.with_name(name), files[name], private=False)

@@ -1,13 +1,16 @@
 """Expressions that draw a tensor like a given one: in its range, and with its pattern."""
 
+import ast
 import math
 from collections.abc import Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
 import torch
 from torch import Tensor
 
 _SAMPLE = 1 << 20
-_MASKING = -1e4  # a score at or below this is masked out
+MASKING = -9e3  # a score at or below this is masked out: -1e4 is -9984 in bfloat16
+_PLAIN = 16  # an integer up to this tells nothing of the data
 
 Shape = Sequence[str]
 
@@ -25,6 +28,12 @@ def made(function: str, shape: Shape, dtype: torch.dtype, *first: str) -> str:
     return f"torch.{function}({', '.join([*arguments, *typed])})"
 
 
+def grouped(text: str) -> str:
+    """So that a method or an operator applies to all of it."""
+    is_atom = isinstance(ast.parse(text, mode="eval").body, ast.Name | ast.Call | ast.Attribute)
+    return text if is_atom else f"({text})"
+
+
 def as_tuple(shape: Shape) -> str:
     return f"({shape[0]},)" if len(shape) == 1 else f"({', '.join(shape)})"
 
@@ -39,7 +48,7 @@ def constant(tensor: Tensor, shape: Shape) -> str | None:
     return made("full", shape, tensor.dtype, number(value))
 
 
-def patterned(tensor: Tensor, shape: Shape) -> str | None:
+def patterned(tensor: Tensor, shape: Shape, dtype: torch.dtype) -> str | None:
     """Exactly this tensor, if it is a count, or two values in a triangle."""
     values = comparable(tensor)
     if values.numel() < 3:
@@ -47,22 +56,15 @@ def patterned(tensor: Tensor, shape: Shape) -> str | None:
     start = values.flatten()[0].item()
     count = torch.arange(values.shape[-1], device=values.device)
     if len(count) > 2 and start == 0 and bool((values == count).all()):
-        typed = f", dtype={tensor.dtype}" * (tensor.dtype != torch.int64)
+        typed = "" if dtype is torch.int64 else f", dtype={dtype}"
         return _repeated(f"torch.arange({shape[-1]}{typed})", shape, 1)
-    if (levels := _levels(values)) and (mask := _triangle(values == levels[1], shape)):
-        return _from_mask(mask, levels, tensor.dtype)
+    if (levels := levels_of(values)) and (mask := _triangle(values == levels[1], shape)):
+        return _from_mask(mask, levels, dtype)
     return None
 
 
 def drawn_weight(tensor: Tensor, shape: Shape) -> str:
-    return constant(tensor, shape) or _drawn(tensor, shape, None, is_weight=True)
-
-
-def drawn_input(tensor: Tensor, shape: Shape, bound: str | None) -> str:
-    """`bound` is the length of the axis that it indexes."""
-    values = comparable(tensor)
-    is_data = tensor.is_floating_point() and not _levels(values)
-    return (not is_data and patterned(tensor, shape)) or _drawn(tensor, shape, bound)
+    return constant(tensor, shape) or drawn(tensor, shape)
 
 
 def comparable(tensor: Tensor) -> Tensor:
@@ -71,23 +73,19 @@ def comparable(tensor: Tensor) -> Tensor:
     return tensor.detach().float() if is_tiny else tensor.detach()
 
 
-def _drawn(tensor: Tensor, shape: Shape, bound: str | None, is_weight: bool = False) -> str:
+def drawn(tensor: Tensor, shape: Shape) -> str:
+    """One of the module's own tensors."""
     values, dtype = comparable(tensor), tensor.dtype
-    if not values.numel():
-        return made("zeros", shape, dtype)
-    if dtype is torch.bool:
-        return _mask(values, shape)
-    levels = _levels(values)
-    if levels and not bound and (levels == (0, 1) or levels[1] <= _MASKING):
+    levels = (0, 1) if dtype is torch.bool else levels_of(values)
+    if levels and (levels[1] == 1 or levels[1] <= MASKING):
         return _from_mask(_mask(values == levels[1], shape), levels, dtype)
     if not tensor.is_floating_point():
-        return _integers(values, shape, bound)
-    if values.dtype != dtype:
-        return f"({_floats(values, shape, is_weight)}).to({dtype})"
-    return _floats(values, shape, is_weight)
+        return _integers(values, shape)
+    text = floats(values, shape)
+    return text if values.dtype == dtype else f"{grouped(text)}.to({dtype})"
 
 
-def _levels(values: Tensor) -> tuple[float, float] | None:
+def levels_of(values: Tensor) -> tuple[float, float] | None:
     """Its two values, if it has just two, and one of them is 0."""
     if values.numel() < 2:
         return None
@@ -101,7 +99,7 @@ def _from_mask(mask: str, levels: tuple[float, float], dtype: torch.dtype) -> st
     if dtype is torch.bool:
         return mask
     if levels[1] == 1:
-        return f"({mask}).to({dtype})" if " < " in mask or " >= " in mask else f"{mask}.to({dtype})"
+        return f"{grouped(mask)}.to({dtype})"
     return f"torch.where({mask}, torch.tensor({number(levels[1])}, dtype={dtype}), 0)"
 
 
@@ -126,55 +124,75 @@ def _repeated(text: str, shape: Shape, axes: int) -> str:
 
 def _mask(mask: Tensor, shape: Shape) -> str:
     """Never the same everywhere, or a kernel that ignores it would pass."""
-    if not mask.dim():
-        return "torch.rand(()) < 0.5"
-    first = mask[..., :1]
-    kept = mask if first.all() else ~mask
-    if kept[..., 0].all() and bool((kept[..., 1:] <= kept[..., :-1]).all()):  # padding at the end
-        lengths = f"torch.randint(1, {shape[-1]} + 1, {as_tuple([*shape[:-1], '1'])})"
-        return f"torch.arange({shape[-1]}) {'<' if first.all() else '>='} {lengths}"
     share = min(0.9, max(0.1, round(mask.float().mean().item(), 1)))
     draw = f"{made('rand', shape, torch.float32)} < {share}"
-    # A row that is masked throughout makes a softmax NaN.
-    has_true, has_false = bool(mask.any(-1).all()), bool((~mask).any(-1).all())
-    if mask.dim() < 2 or not (has_true or has_false):
+    if mask.dim() < 2:
         return draw
-    ends = [(0, True)] * has_true + [(-1, False)] * has_false
+    # A row that is masked throughout makes a softmax NaN.
+    ends = [(i, v) for i, v in ((0, True), (-1, False)) if (mask == v).any(-1).all()]
     return f"({draw})" + "".join(f".index_fill(-1, torch.tensor({i}), {v})" for i, v in ends)
 
 
-def _integers(values: Tensor, shape: Shape, bound: str | None) -> str:
+def _integers(values: Tensor, shape: Shape) -> str:
     low, high, count = int(values.amin()), int(values.amax()), values.numel()
-    typed = f".to({values.dtype})" * (values.dtype != torch.int64)
-    is_sorted = values.dim() == 1 and count > 2 and low < high and bool((values.diff() >= 0).all())
-    if is_sorted and low == 0 and not bound:  # offsets: their ends are fixed
-        inner = f"torch.randint({high + 1}, ({shape[0]} - 2,)).sort().values"
-        return f"torch.cat([torch.tensor([0]), {inner}, torch.tensor([{high}])]){typed}"
-    first, end = ("0", bound) if bound else (str(low), str(high + 1))
-    if values.dim() == 1 and count > 2 and first == "0" and len(torch.unique(values)) == count:
+    is_line = values.dim() == 1 and count > 2
+    order = ".sort().values" if is_line and bool((values.long().diff() >= 0).all()) else ""
+    if is_line and low == 0 and len(torch.unique(values)) == count:
         # Repeats would make a scatter's result depend on its order.
-        draw = f"torch.randperm({end})" + f"[:{shape[0]}]" * (end != shape[0])
-        return draw + ".sort().values" * is_sorted + typed
-    return made("randint", shape, values.dtype, first, end) + ".sort().values" * is_sorted
+        return f"torch.randperm({high + 1})[:{shape[0]}]{order}.to({values.dtype})"
+    first, last = integer_range(low, high)
+    return made("randint", shape, values.dtype, str(first), str(last + 1)) + order
 
 
-def _floats(values: Tensor, shape: Shape, is_weight: bool) -> str:
+def integer_range(low: int, high: int) -> tuple[int, int]:
+    """Most of this range, between round numbers: its own ends are values of the data."""
+
+    def is_plain(end: int) -> bool:
+        return abs(end) <= _PLAIN or abs(end).bit_count() == 1 or (end + 1).bit_count() == 1
+
+    if inner := _within(low, high):
+        first, last = math.ceil(inner[0]), math.floor(inner[1])
+        return low if is_plain(low) else first, high if is_plain(high) else last
+    if is_plain(low) and is_plain(high):
+        return low, high
+    size = 1 << (abs(high).bit_length() - 1)
+    return (size // 2, size) if high > 0 else (-size, -size // 2)
+
+
+def _within(low: float, high: float) -> tuple[float, float] | None:
+    """The shortest numbers that span most of this range, and no more than it."""
+    for digits in (1, 2, 3):
+        first = float(Context(digits, ROUND_CEILING).create_decimal(low))
+        last = float(Context(digits, ROUND_FLOOR).create_decimal(high))
+        if last - first > 0.75 * (high - low):
+            return first, last
+    return None
+
+
+def are_probabilities(values: Tensor) -> bool:
+    return bool(values.dim() and values.amin() >= 0 and ((values.sum(-1) - 1).abs() < 0.01).all())
+
+
+def floats(values: Tensor, shape: Shape, marked: Tensor | None = None) -> str:
+    """`marked` are the places of an input that hold no data. A weight has none."""
     dtype = values.dtype
-    sample = values.flatten()[:: max(1, values.numel() // _SAMPLE) | 1].double()
+    count = values.numel() - (0 if marked is None else int(marked.count_nonzero()))
+    every = slice(None, None, max(1, count // _SAMPLE) | 1)
+    sample = values.flatten()[every]
+    sample = (sample if marked is None else sample[~marked.flatten()[every]]).double()
     sample = sample[sample.isfinite()]
     normal, uniform = made("randn", shape, dtype), made("rand", shape, dtype)
     if not len(sample) or not sample.any():
         return normal
     low, high, mean = sample.min().item(), sample.max().item(), sample.mean().item()
-    if low == high:
-        return _scaled(f"({uniform} + 0.5)", mean, 0)
-    if low >= 0 and values.dim() and bool(((values.sum(-1) - 1).abs() < 0.01).all()):
+    if low < high and are_probabilities(values):
         return f"{normal}.softmax(-1)"
-    if low >= 0 or (high <= 0 and not is_weight):
-        is_unit = 0 <= low < 0.1 and 0.9 < high <= 1
-        return (
-            uniform if is_unit else f"{made('empty', shape, dtype)}.uniform_({low:.3g}, {high:.3g})"
-        )
+    if low >= 0 or low == high or (high <= 0 and marked is not None):
+        if 0 <= low < 0.1 and 0.9 < high <= 1:
+            return uniform
+        if inner := _within(low, high):
+            return f"{made('empty', shape, dtype)}.uniform_({inner[0]:g}, {inner[1]:g})"
+        return _scaled(f"({uniform} + 0.5)", float(f"{mean:.0e}"), 0)
     deviation = sample.std().item()
     if low >= -1 and high <= 1 and deviation > 0.5 and len(sample) > 64:
         return f"{uniform} * 2 - 1"

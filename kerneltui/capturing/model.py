@@ -1,7 +1,7 @@
 """The text of a problem: `Model`, all that it needs, and `get_inputs`."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import FunctionType
@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from kerneltui.capturing.classes import class_text
 from kerneltui.capturing.document import Document, identifier, indented, listed, spelled_path
-from kerneltui.capturing.draws import drawn_input
 from kerneltui.capturing.functions import Owner, copy_function
+from kerneltui.capturing.inputs import get_inputs
+from kerneltui.capturing.marks import Example
 from kerneltui.capturing.members import members_of
 from kerneltui.capturing.origins import NoSource
 from kerneltui.capturing.sizes import Sizes
@@ -38,7 +39,8 @@ def write_problem(
     path: Path,
     summary: str,
     sizes: Sizes,
-    indexed: Mapping[str, tuple[int, bool]],
+    examples: Mapping[str, Example],
+    state: Collection[int],
     keeps_all: bool,
 ) -> Draft:
     """Copied code can mention more attributes, which can bring more code: repeat until it ends."""
@@ -46,10 +48,10 @@ def write_problem(
     while True:
         document = Document(mentioned, keeps_all)
         declared = sizes.declared(document)
-        tables = Tables(document, sizes, f"{identifier(path.stem)}_tables")
+        tables = Tables(document, sizes, f"{identifier(path.stem)}_tables", state)
         values = Values(document, sizes, tables)
         model, holder = _model(subject, values)
-        inputs = _get_inputs(subject, values, indexed)
+        inputs = get_inputs(subject, values, examples)
         if document.mentioned == mentioned:
             break
         mentioned = document.mentioned
@@ -165,20 +167,3 @@ def _modes(root: nn.Module) -> Iterator[str]:
         if module.training != modes[path.rpartition(".")[0]]:
             yield f"{spelled_path(path)}.{'train' if module.training else 'eval'}()"
         modes[path] = module.training
-
-
-def _get_inputs(subject: Subject, values: Values, indexed: Mapping[str, tuple[int, bool]]) -> str:
-    names, sizes = {id(tensor): name for name, tensor in subject.tensors.items()}, values.sizes
-
-    def draw(tensor: Tensor) -> str:
-        name = names[id(tensor)]
-        bound = sizes.of_indexed(*indexed[name]) if name in indexed else None
-        return drawn_input(tensor, sizes.of_input(name, tensor), bound)
-
-    lines = []
-    for name, value in subject.inputs.items():
-        if type(value) in (int, float):  # a constant, which --set can change
-            lines.append(f"{values.constant(name, value)},")
-        else:
-            lines.append(f"{values.written(value, name, draw)},  # {name}")
-    return "def get_inputs():\n" + indented("return [", indented(*lines), "]")

@@ -1,6 +1,7 @@
-"""What profiling a model finds."""
+"""What profiling a model finds, and what capturing a part of it gives."""
 
 from kerneltui.records.base import Record
+from kerneltui.records.text import format_bytes
 
 
 class Shapes(Record):
@@ -33,9 +34,24 @@ class Breakdown(Record):
     submodules: tuple[Part, ...]  # the slowest first
 
 
+class SavedInputs(Record):
+    """The example tensors, in the user's data folder."""
+
+    path: str
+    bytes: int
+
+    @property
+    def notice(self) -> str:
+        return (
+            f"The example inputs ({format_bytes(self.bytes)}) are in {self.path}, for the judge. "
+            "They stay on this machine."
+        )
+
+
 class Captured(Record):
     type: str
     inputs: tuple[str, ...]
     shapes: tuple[tuple[str, ...], ...]  # all that it is called with
     files: dict[str, str]
     caveats: tuple[str, ...]
+    saved_inputs: SavedInputs | None

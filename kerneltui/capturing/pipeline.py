@@ -1,53 +1,107 @@
 """A capture from start to end: run the original, write its copy, and compare the two."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
+from kerneltui.capturing.destination import Destination
+from kerneltui.capturing.marks import Example
 from kerneltui.capturing.model import Draft, write_problem
 from kerneltui.capturing.origins import Unwritable
+from kerneltui.capturing.parts import SavedInputs
 from kerneltui.capturing.running import Watch, restored, run, undisturbed
 from kerneltui.capturing.sizes import Sizes, find_sizes
 from kerneltui.capturing.subject import Subject
-from kerneltui.capturing.verifying import shape_probe, verify
+from kerneltui.capturing.verifying import Verified, shape_probe, verify
+from kerneltui.problem import captured
 from kerneltui.problem.load import is_out_of_memory
+from kerneltui.problem.state import State
+from kerneltui.problem.tracing import storage_of
 from kerneltui.records.errors import UserError
+from kerneltui.records.text import format_bytes
+
+_MOST_SAVED_BYTES = 10**9
+_SAVED = """
+
+# Names the real inputs, which only the machine that captured them has.
+{constant} = "{digest}"
+"""
+
+
+@dataclass
+class Written:
+    """The files to write, by name, and what the user should know."""
+
+    files: dict[str, str]
+    caveats: list[str]
+    saved_inputs: SavedInputs | None = None
 
 
 def capture_problem(
-    subject: Subject, path: Path, origin: str = "", hints: Mapping[str, int] | None = None
-) -> tuple[dict[str, str], list[str]]:
-    """The files to write, by name, and any caveats. `hints` are names for sizes."""
-    write = partial(write_problem, subject, path, f"Captured by kerneltui: {subject.name}{origin}.")
+    subject: Subject,
+    destination: Destination,
+    origin: str = "",
+    hints: Mapping[str, int] | None = None,
+) -> Written:
+    """`hints` are names for sizes."""
+    summary = f"Captured by kerneltui: {subject.name}{origin}."
     try:
         with undisturbed():
-            # A first draft, with plain numbers for sizes, is what the sizes are tried on.
-            draft = write(Sizes(), {}, keeps_all=False)
-            expected, watch = _run_original(subject, draft)
-
-            def finished(draft: Draft, keeps_all: bool) -> tuple[dict[str, str], list[str]]:
-                runs = shape_probe(subject, draft)
-                sizes = find_sizes(subject.tensors, draft.holder, runs, hints or {})
-                draft = write(sizes, watch.indexed, keeps_all)
-                return draft.source.files, verify(subject, draft, expected)
-
-            try:
-                return finished(draft, keeps_all=False)
-            except UserError:
-                # A library's code is not copied, and may read attributes that nothing mentions.
-                with suppress(UserError, Unwritable):
-                    return finished(write(Sizes(), {}, keeps_all=True), keeps_all=True)
-                raise
+            verified, caveats = _verified(subject, destination, summary, hints or {})
     except Unwritable as cause:
         raise subject.refusal(str(cause)) from None
+    destination.check(verified.files)
+    written = Written(dict(verified.files), caveats)
+    if destination.save_inputs is not False:
+        _save_inputs(verified, destination, written)
+    return written
 
 
-def _run_original(subject: Subject, draft: Draft) -> tuple[dict[str, Any], Watch]:
+def _verified(
+    subject: Subject, destination: Destination, summary: str, hints: Mapping[str, int]
+) -> tuple[Verified, list[str]]:
+    write = partial(write_problem, subject, destination.path, summary)
+    # A first draft, with plain numbers for sizes, is what the sizes are tried on.
+    draft = write(Sizes(), {}, (), keeps_all=False)
+    expected, watch, state = _run_original(subject, draft)
+    examples = {name: Example(t, watch.uses[name]) for name, t in subject.tensors.items()}
+
+    def finished(draft: Draft, keeps_all: bool) -> tuple[Verified, list[str]]:
+        sizes = find_sizes(subject.tensors, draft.holder, shape_probe(subject, draft), hints)
+        verified = verify(subject, write(sizes, examples, state, keeps_all), expected, state)
+        caveats = []
+        with_nan = [n for n, e in examples.items() if any(math.isnan(m.value) for m in e.marks)]
+        if verified.draw_fault and with_nan:
+            for example in examples.values():
+                example.marks = [mark for mark in example.marks if not math.isnan(mark.value)]
+            verified = verify(subject, write(sizes, examples, state, keeps_all), expected, state)
+            caveats.append(
+                f"get_inputs() leaves out the NaNs of {', '.join(with_nan)}, since no other input "
+                "tells which places are unused. Edit it to put them there."
+            )
+        if verified.draw_fault:
+            caveats.append(f"{verified.draw_fault}. Edit it to draw inputs that are valid.")
+        return verified, caveats
+
+    try:
+        return finished(draft, keeps_all=False)
+    except UserError:
+        # A library's code is not copied, and may read attributes that nothing mentions.
+        with suppress(UserError, Unwritable):
+            return finished(write(Sizes(), {}, state, keeps_all=True), keeps_all=True)
+        raise
+
+
+def _run_original(subject: Subject, draft: Draft) -> tuple[dict[str, Any], Watch, set[int]]:
+    """Also returns the storages of the module's tensors that the call changes or replaces."""
+    before = State(draft.holder)
     try:
         with restored([draft.holder, *draft.met]):
             expected, watch = run(subject.target, subject.args, subject.kwargs, subject.tensors)
+            replaced = before.rebound()
     except Exception as error:
         if is_out_of_memory(error):
             raise
@@ -58,4 +112,23 @@ def _run_original(subject: Subject, draft: Draft) -> tuple[dict[str, Any], Watch
             f"it calls the custom operator {watch.foreign_ops[0]}, which the file could not bring "
             "with it. Capture a version in plain torch"
         )
-    return expected, watch
+    old = (before.tensors[before.aliases.get(name, name)] for name in replaced)
+    return expected, watch, watch.written | set(map(storage_of, old))
+
+
+def _save_inputs(verified: Verified, destination: Destination, written: Written) -> None:
+    size = sum(tensor.nbytes for tensor in verified.inputs.values())
+    unsaved = "the example inputs are not saved, so kernels are judged on draws alone."
+    if size > _MOST_SAVED_BYTES and not destination.save_inputs:
+        written.caveats.append(
+            f"{unsaved} They take {format_bytes(size)}: --save-inputs "
+            "(save_inputs=True) saves them."
+        )
+        return
+    try:
+        digest = captured.save(verified.inputs)
+    except UserError as error:
+        written.caveats.append(f"{unsaved} {error}")
+        return
+    written.files[destination.path.name] += _SAVED.format(constant=captured.CONSTANT, digest=digest)
+    written.saved_inputs = SavedInputs(path=str(captured.path_of(digest)), bytes=size)

@@ -1,10 +1,12 @@
 """Calling the user's code on the example inputs, and leaving no trace of the call."""
 
 import copy
+import itertools
 import random
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy
@@ -17,18 +19,49 @@ from kerneltui.problem.placement import seed_everything
 from kerneltui.problem.tracing import storage_of
 
 _ALONG_DIM = ("index_select", "gather", "scatter", "index_add", "index_copy", "index_fill")
-_COPIES = ("_to_copy", "clone")
+# What these make of indices are the same indices, or some of them.
+_KEEPING = (
+    "_to_copy",
+    "clone",
+    "clamp",
+    "clamp_min",
+    "masked_fill",
+    "where",
+    "index",
+    "masked_select",
+    "constant_pad_nd",
+)
+_TORCHS_OWN = ("aten", "prim", "prims", "profiler")
+
+
+@dataclass(frozen=True, order=True)
+class Bound:
+    """The axis that an input indexes, or on which it gives lengths."""
+
+    length: int
+    is_length: bool = False
+    is_weight: bool = False
+
+
+@dataclass
+class Use:
+    """What a call did with one of its integer inputs."""
+
+    bound: Bound | None = None
+    compared: set[int] = field(default_factory=set)  # values that it looked for
 
 
 class Watch(TorchDispatchMode):
-    """Notes what the inputs index, and keeps what is overwritten so that it can be put back."""
+    """Notes how the inputs are used, and keeps what is overwritten so that it can be put back."""
 
     def __init__(self, inputs: dict[str, Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.indexed: dict[str, tuple[int, bool]] = {}  # -> the axis's length; is it a weight's
+        self.uses = {name: Use() for name in inputs}
         self.foreign_ops: list[str] = []
+        self.written: set[int] = set()  # storages that outlive the call
         self._names = {storage_of(t): name for name, t in inputs.items()}
         self._own = set(self._names)  # storages that did not exist before the call
+        self._counts: set[int] = set()  # those that `arange` made
         self._overwritten: list[tuple[Tensor, Tensor]] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -37,27 +70,60 @@ class Watch(TorchDispatchMode):
         for argument in schema:
             is_written = argument.alias_info and argument.alias_info.is_write
             if is_written or argument.name.startswith("running_"):
-                theirs = (t for t in _dense(given.get(argument.name)) if not self._is_own(t))
+                theirs = [t for t in _dense(given.get(argument.name)) if not self._is_own(t)]
                 self._overwritten += [(tensor, tensor.clone()) for tensor in theirs]
+                self.written.update(map(storage_of, theirs if is_written else ()))
         result = func(*args, **kwargs)
-        if func.namespace not in ("aten", "prim", "prims", "profiler"):
+        if func.namespace not in _TORCHS_OWN:
             self.foreign_ops.append(func.name())
         name = func.overloadpacket.__name__
-        operands = set(map(storage_of, _dense(given)))
-        for storage in set(map(storage_of, _dense(result))) - operands:
+        self._note_uses(name, given)
+        source = self._source(given.get("self")) if name in _KEEPING else None
+        for storage in set(map(storage_of, _dense(result))) - set(map(storage_of, _dense(given))):
             self._own.add(storage)
             self._names.pop(storage, None)  # a freed one's number can come again
-            if name in _COPIES and (source := self._names.get(next(iter(operands), 0))):
+            self._counts.discard(storage)
+            if source:
                 self._names[storage] = source
-        for indices, table, axis in _lookups(name, given):
-            if (
-                not indices.is_floating_point()
-                and indices.dtype != torch.bool
-                and (source := self._names.get(storage_of(indices)))
-            ):
-                found = (table.shape[axis], not self._is_own(table))
-                self.indexed[source] = min(self.indexed.get(source, found), found)
+            if name == "arange":
+                self._counts.add(storage)
         return result
+
+    def _note_uses(self, name: str, given: dict[str, Any]) -> None:
+        bounds = [
+            (indices, Bound(table.shape[axis], is_weight=not self._is_own(table)))
+            for indices, table, axis in _lookups(name, given)
+        ]
+        if name in ("lt", "ge", "gt", "le"):
+            for count, lengths in itertools.permutations(
+                _dense([given["self"], given["other"]]), 2
+            ):
+                if storage_of(count) in self._counts:
+                    # `count < lengths`, however it is spelled; else they are positions.
+                    is_length = (count is given["self"]) == (name in ("lt", "ge"))
+                    bounds.append((lengths, Bound(max(count.shape, default=1), is_length)))
+        for tensor, bound in bounds:
+            if source := self._source(tensor):
+                self.uses[source].bound = min(self.uses[source].bound or bound, bound)
+        for operand, value in (
+            ("target", "ignore_index"),
+            ("indices", "padding_idx"),
+            ("self", "other"),
+        ):
+            is_sought = value != "other" or name in ("eq", "ne")
+            if (
+                is_sought
+                and type(given.get(value)) is int
+                and (source := self._source(given.get(operand)))
+            ):
+                self.uses[source].compared.add(given[value])
+
+    def _source(self, tensor: Any) -> str | None:
+        """The integer input that it holds."""
+        if not _dense(tensor) or not isinstance(tensor, Tensor):
+            return None
+        is_integer = not tensor.is_floating_point() and tensor.dtype != torch.bool
+        return self._names.get(storage_of(tensor)) if is_integer else None
 
     def undo(self) -> None:
         with torch.inference_mode():

@@ -66,6 +66,18 @@ class Sizes:
                 return f"{times} * {size.name}"
         return str(length)
 
+    def named_for(self, length: int) -> str | None:
+        alike = sorted(
+            (s for s in self.named if s.length == length > 1), key=lambda s: not s.is_free
+        )
+        return alike[0].name if alike else None
+
+    def of_total(self, length: int) -> str | None:
+        """A size, or the product of two, as a paged cache's capacity is."""
+        pairs = itertools.combinations((size for size in self.named if size.length > 1), 2)
+        products = (f"{a.name} * {b.name}" for a, b in pairs if a.length * b.length == length)
+        return self.named_for(length) or next(products, None)
+
     def of_indexed(self, length: int, is_weight: bool) -> str:
         free = (size.name for size in self.named if size.is_free and size.length == length)
         return self.of_weights(length) if is_weight else next(free, self.of_weights(length))

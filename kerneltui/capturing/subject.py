@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
@@ -102,6 +103,10 @@ class Subject:
             if cause := _tensor_fault(tensor):
                 raise self.refusal(f"{name} {cause}")
         for leaf in pytree.tree_leaves(self.inputs):
+            if isinstance(leaf, numpy.ndarray):
+                raise self.refusal(
+                    "an input is a NumPy array, which no kernel could be given. Pass a tensor"
+                )
             if not isinstance(leaf, Tensor) and _holds_tensors(leaf):
                 raise self.refusal(
                     f"an input is a {type(leaf).__name__} that holds tensors, which no kernel "

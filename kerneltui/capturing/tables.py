@@ -2,15 +2,17 @@
 
 import base64
 import zlib
+from collections.abc import Collection
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from kerneltui.capturing.document import WIDTH, Document, listed
-from kerneltui.capturing.draws import comparable, constant, number, patterned
+from kerneltui.capturing.draws import comparable, constant, drawn, number, patterned
 from kerneltui.capturing.origins import Unwritable
 from kerneltui.capturing.sizes import Sizes
+from kerneltui.problem.tracing import storage_of
 
 LONGEST_LITERAL = 128
 _MOST_BYTES = 16 << 20
@@ -34,13 +36,18 @@ def table(name):
 class Tables:
     """Large ones go in a second file, which keeps the problem readable."""
 
-    def __init__(self, document: Document, sizes: Sizes, module_name: str) -> None:
+    def __init__(
+        self, document: Document, sizes: Sizes, module_name: str, state: Collection[int]
+    ) -> None:
+        self._state = state  # storages that calls fill, and so may hold what came from real inputs
         self._document, self._sizes, self._module_name = document, sizes, module_name
         self._names: dict[tuple[Any, ...], str] = {}
 
     def brief(self, tensor: Tensor) -> str | None:
         shape = [self._sizes.of_weights(size) for size in tensor.shape]
-        if text := constant(tensor, shape) or patterned(tensor, shape):
+        if storage_of(tensor) in self._state and comparable(tensor).any():
+            return drawn(tensor, shape)
+        if text := constant(tensor, shape) or patterned(tensor, shape, tensor.dtype):
             return text
         if tensor.numel() > LONGEST_LITERAL:
             return None

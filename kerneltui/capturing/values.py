@@ -77,7 +77,7 @@ class Values:
         if not is_neighbour and (home := home_of(value)):
             return self.document.imported(*home, wish=name)
         if isinstance(function := undecorated(value), FunctionType):
-            return self._function(function, name, avoid)
+            return self.function(function, name, avoid)
         if isinstance(value, type):
             return self.classes.named(value)
         is_theirs = module and is_installed(module) and vars(module).get(name) is value
@@ -137,7 +137,7 @@ class Values:
             return f"{self.written(value.__self__, hint)}.{value.__name__}"
         if isinstance(function := undecorated(value), FunctionType):
             is_lambda = function.__name__ == "<lambda>"
-            return self._function(function, hint if is_lambda else function.__name__)
+            return self.function(function, hint if is_lambda else function.__name__)
         if isinstance(value, torch._ops.OpOverloadPacket | torch._ops.OpOverload):
             return f"torch.ops.{value}"
         if is_library(type(value)):
@@ -147,7 +147,7 @@ class Values:
             )
         return self.classes.instance(value)
 
-    def _function(self, function: FunctionType, wish: str, avoid: Collection[str] = ()) -> str:
+    def function(self, function: FunctionType, wish: str, avoid: Collection[str] = ()) -> str:
         name, is_new = self.document.claim(wish, function, avoid)
         if is_new:
             with self._defining(name):

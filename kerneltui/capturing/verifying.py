@@ -1,7 +1,8 @@
 """Loading a written problem, and holding it to the original."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,14 +15,25 @@ from kerneltui.capturing.running import restored, run
 from kerneltui.capturing.sizes import Axis, Runs
 from kerneltui.capturing.subject import Subject
 from kerneltui.problem.describe import describe
-from kerneltui.problem.instance import Problem
+from kerneltui.problem.instance import Arguments, Problem
 from kerneltui.problem.load import blamed_on, is_out_of_memory
 from kerneltui.problem.placement import placed_on
-from kerneltui.problem.state import move
+from kerneltui.problem.state import State, move
+from kerneltui.problem.tracing import storage_of
 from kerneltui.records.errors import UserError
 
 _META = torch.device("meta")
 _FLOAT32_SLACK = 1e-5  # atomics add in any order
+_DRAWS = 3
+
+
+@dataclass(frozen=True)
+class Verified:
+    """A problem that computes what the original does."""
+
+    files: dict[str, str]
+    inputs: dict[str, Tensor]  # the examples, as a plan names them
+    draw_fault: str | None  # what goes wrong on the inputs that it draws
 
 
 def shape_probe(subject: Subject, draft: Draft) -> Runs:
@@ -46,13 +58,20 @@ def shape_probe(subject: Subject, draft: Draft) -> Runs:
     return runs
 
 
-def verify(subject: Subject, draft: Draft, expected: Mapping[str, Any]) -> list[str]:
-    """Raises UserError unless it computes what the original does. Returns any caveats."""
+def verify(
+    subject: Subject, draft: Draft, expected: Mapping[str, Any], state: Collection[int]
+) -> Verified:
+    """Raises UserError unless it computes what the original does.
+
+    `state` are the storages that the file draws at random, though no state_dict may bring them.
+    """
     device = next((t.device for t in subject.tensors.values() if t.is_cuda), torch.device("cpu"))
     try:
         problem, model = _built(draft, device)
         with blamed_on(draft.source):
             model.load_state_dict(draft.holder.state_dict())
+            held = State(draft.holder).tensors
+            State(model).load({name: t for name, t in held.items() if storage_of(t) in state})
             with restored([model]):
                 got, _ = run(model, list(subject.inputs.values()), {}, subject.tensors)
     except UserError as error:
@@ -66,7 +85,8 @@ def verify(subject: Subject, draft: Draft, expected: Mapping[str, Any]) -> list[
         what = "its outputs" if got.keys() != expected.keys() else wrong[0]
         raise subject.refusal(_with_suspects(f"the written copy differs from it in {what}", draft))
     _check_judgeable(subject, draft)
-    return _draw_caveats(problem, model, expected)
+    inputs = Arguments(model, list(subject.inputs.values())).tensors
+    return Verified(draft.source.files, inputs, _draw_fault(problem, model, expected))
 
 
 def _built(draft: Draft, device: torch.device) -> tuple[Problem, nn.Module]:
@@ -121,20 +141,22 @@ def _check_judgeable(subject: Subject, draft: Draft) -> None:
         )
 
 
-def _draw_caveats(problem: Problem, model: nn.Module, expected: Mapping[str, Any]) -> list[str]:
-    fix = "Edit it to draw inputs that are valid."
-    try:
-        drawn = problem.draw(model, seed=0)
-        bound = drawn.with_tensors(drawn.tensors)
-        results = model(*bound.args, **bound.kwargs)
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        return [f"forward fails on what get_inputs() draws: {cause}. {fix}"]
-    if _has_nan(results) and not _has_nan(dict(expected)):
-        return [f"forward gives NaN on what get_inputs() draws. {fix}"]
-    return []
+def _draw_fault(problem: Problem, model: nn.Module, expected: Mapping[str, Any]) -> str | None:
+    outputs = [value for name, value in expected.items() if name.startswith("output ")]
+    for seed in range(_DRAWS):
+        try:
+            drawn = problem.draw(model, seed)
+            bound = drawn.with_tensors(drawn.tensors)
+            with restored([model]):
+                results = model(*bound.args, **bound.kwargs)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            return f"forward fails on what get_inputs() draws: {cause}"
+        if _has_nan(results) and not _has_nan(outputs):
+            return "forward gives NaN on what get_inputs() draws"
+    return None
 
 
 def _has_nan(results: Any) -> bool:

@@ -5,13 +5,13 @@ import re
 import statistics
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
+from kerneltui.capturing.destination import Destination
 from kerneltui.capturing.parts import Breakdown, Captured, Part, Shapes
 from kerneltui.capturing.pipeline import capture_problem
 from kerneltui.capturing.running import restored
@@ -53,7 +53,12 @@ class Handler:
         )
 
     def capture(
-        self, source: ProblemSource, device_name: str, name: str, number: int | None, path: Path
+        self,
+        source: ProblemSource,
+        device_name: str,
+        name: str,
+        number: int | None,
+        destination: Destination,
     ) -> Captured:
         """`number` counts its shapes from 1. The default is the largest."""
         with self._loaded(source, open_device(device_name)) as (problem, model, forward):
@@ -70,13 +75,14 @@ class Handler:
             key = list(calls)[number - 1] if number else max(calls, key=lambda k: _size(calls[k]))
             hints = {n: v for n, v in vars(problem.module).items() if type(v) is int and v > 1}
             origin = f", {name} of {source.name}"
-            files, caveats = capture_problem(Subject(module, *calls[key]), path, origin, hints)
+            written = capture_problem(Subject(module, *calls[key]), destination, origin, hints)
         return Captured(
             type=type(module).__name__,
             inputs=key,
             shapes=tuple(calls),
-            files=files,
-            caveats=tuple(caveats),
+            files=written.files,
+            caveats=tuple(written.caveats),
+            saved_inputs=written.saved_inputs,
         )
 
     @contextmanager

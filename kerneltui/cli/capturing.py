@@ -39,6 +39,14 @@ def capture(
         ),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    save_inputs: Annotated[
+        bool | None,
+        typer.Option(
+            "--save-inputs/--no-save-inputs",
+            help="Keep its real inputs on this machine, for the judge. Default: up to 1 GB.",
+            show_default=False,
+        ),
+    ] = None,
     overrides: SetOption = None,
     eval_mode: EvalOption = False,
     device: Annotated[
@@ -52,15 +60,17 @@ def capture(
     """List a model's submodules by GPU time, or write one of them as a problem."""
     import asyncio
 
-    from kerneltui.capturing.destination import check_destination, save
+    from kerneltui.capturing.destination import Destination
     from kerneltui.capturing.remote import in_worker
     from kerneltui.cli.printing import print_json
     from kerneltui.problem.source import read_problem
 
     source = read_problem(problem, overrides or (), eval_mode)
     if not submodule:
-        if path or shapes or force:
-            raise UserError("-o, --shapes and --force are for `capture PROBLEM SUBMODULE`.")
+        if path or shapes or force or save_inputs is not None:
+            raise UserError(
+                "-o, --shapes, --force and --save-inputs are for `capture PROBLEM SUBMODULE`."
+            )
         breakdown: Breakdown = asyncio.run(in_worker("profile", source, device))
         if as_json:
             print_json(breakdown.model_dump())
@@ -71,9 +81,12 @@ def capture(
     path = path or Path(
         "_".join(filter(None, re.split(r"\W", f"{source.name}.{submodule}"))) + ".py"
     )
-    check_destination(path, force)
-    captured: Captured = asyncio.run(in_worker("capture", source, device, submodule, shapes, path))
-    save(path, captured.files, force)
+    destination = Destination(path, force, save_inputs)
+    destination.check()
+    captured: Captured = asyncio.run(
+        in_worker("capture", source, device, submodule, shapes, destination)
+    )
+    destination.write(captured.files)
     if as_json:
         files = [str(path.with_name(name)) for name in captured.files]
         print_json({"path": str(path), "name": submodule, **captured.model_dump(), "files": files})
@@ -116,6 +129,8 @@ def _captured_lines(captured: Captured, name: str, path: Path) -> Iterator[str]:
     yield "It gives the same outputs as the original on the inputs that the model passed."
     for other in list(captured.files)[1:]:
         yield f"Keep {other} beside it: it holds the tables that the state_dict leaves out."
+    if captured.saved_inputs:
+        yield captured.saved_inputs.notice
     for number, inputs in enumerate(captured.shapes, start=1):
         if inputs != captured.inputs:
             yield f"It is also called with {', '.join(inputs)}: --shapes {number} writes that."

@@ -24,7 +24,8 @@ def save(inputs: Mapping[str, Tensor]) -> str:
     stream = io.BytesIO()
     copies = {name: t.detach().to("cpu", copy=True).contiguous() for name, t in inputs.items()}
     torch.save(copies, stream)
-    write_whole(path_of(name := digest(stream.getvalue())), stream.getvalue())
+    data = stream.getvalue()
+    write_whole(path_of(name := digest(data)), data)
     return name
 
 

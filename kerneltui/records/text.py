@@ -64,6 +64,13 @@ def format_time(time_us: float | None) -> str:
     return f"{time_us:.0f} µs" if time_us >= 100 else f"{time_us:.1f} µs"
 
 
+def format_bytes(count: int) -> str:
+    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count} B"
+
+
 def format_percent(ratio: float | None) -> str:
     if ratio is None:
         return "–"

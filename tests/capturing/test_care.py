@@ -107,6 +107,7 @@ def counting(x):
         (lambda: torch.relu, [X.to_sparse()], "dense tensors"),
         (lambda: torch.relu, [X.to("meta")], "meta device"),
         (lambda: lambda x, cache: x + cache.k, [X, SimpleNamespace(k=X)], "that holds tensors"),
+        (lambda: lambda x, y: x + y.sum(), [X, X.numpy()], "NumPy array"),
         (lambda: abs, [3], "no example input is a tensor"),
         (lambda: lambda x: x.shape[0], [X], "returns no tensor"),
     ],

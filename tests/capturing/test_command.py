@@ -91,11 +91,15 @@ def test_cpu_times_are_labelled(command):
 def test_a_submodule_is_written_with_what_it_receives(command, net, load):
     text = command("layers.1.gate", "--set", "rows=7")
     assert "also called with float32[7, 16]: --shapes 1" in text
+    assert re.search(r"The example inputs \(1.3 kB\) are in \S+\.pt", text)
     largest = load(net / "net_layers_1_gate.py")
     assert (largest.rows, largest.wide, largest.gain) == (7, 48, 0.5)
     assert largest.Model()(torch.ones(1), gain=2).item() == pytest.approx(1.4621, abs=1e-4)
 
-    told = json.loads(command("layers[1].gate", "--shapes", "1", "-o", "first.py", "--json"))
+    told = json.loads(
+        command("layers[1].gate", "--shapes", "1", "-o", "first.py", "--json", "--no-save-inputs")
+    )
+    assert told["saved_inputs"] is None
     assert (told["files"], told["inputs"]) == (["first.py"], ["float32[12, 16]"])
     assert load(net / "first.py").gain == 1.0
 
