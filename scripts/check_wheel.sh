@@ -6,7 +6,7 @@ checkout=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
-unset OPENAI_API_KEY GOOGLE_API_KEY GEMINI_API_KEY PYTHONPATH
+unset OPENAI_API_KEY GOOGLE_API_KEY GEMINI_API_KEY ANTHROPIC_API_KEY PYTHONPATH
 export KERNELTUI_CACHE_DIR="$work/cache" KERNELTUI_DATA_DIR="$work/data" KERNELTUI_CONFIG_DIR="$work/config"
 
 expect() {

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from kerneltui.judge import compiler, station
+from kerneltui.llm.endpoint import HOSTED, server_key_variable, servers_with_keys
 from tests.llm.server import ModelServer
 
 
@@ -26,14 +27,11 @@ def pytest_runtest_setup(item):
 def private_machine(tmp_path_factory):
     """No test sees the user's keys, settings, bank or cache."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in (
-            "OPENAI_API_KEY",
-            "OPENAI_BASE_URL",
-            "GOOGLE_API_KEY",
-            "GEMINI_API_KEY",
-            "GOOGLE_GEMINI_BASE_URL",
-        ):
-            patch.delenv(name, raising=False)
+        for service in HOSTED.values():
+            for name in (*service.key_variables, service.url_variable):
+                patch.delenv(name, raising=False)
+        for name in servers_with_keys():
+            patch.delenv(server_key_variable(name))
         patch.setenv("KERNELTUI_CONFIG_DIR", str(tmp_path_factory.mktemp("config")))
         patch.setenv("KERNELTUI_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("KERNELTUI_DATA_DIR", str(tmp_path_factory.mktemp("data")))

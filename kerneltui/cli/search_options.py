@@ -9,6 +9,7 @@ import typer
 
 from kerneltui.cli import completion
 from kerneltui.cli.options import CompileOption, DeviceOption, PrecisionOption, RayOption
+from kerneltui.llm.endpoint import SPELLINGS
 from kerneltui.records.settings import Effort, Settings, Strategy
 
 Flags = dict[str, Any]  # fields of Settings, only those that were given
@@ -39,11 +40,14 @@ _FLAGS = {
     "models": _flag(
         "--model",
         list[str],
-        "openai:NAME, gemini:NAME, local:NAME, mailbox or none; may be repeated. "
-        "Default: each provider whose key is set, else none.",
+        f"{SPELLINGS}; may be repeated. "
+        "Default: each of the first three whose key is set, else none.",
         "SPEC",
     ),
     "base_url": _flag("--base-url", str, "The server of local:NAME.", "URL"),
+    "servers": _flag(
+        "--server", list[str], "Another server, for SERVER:NAME; may be repeated.", "SERVER=URL"
+    ),
     "prices": _flag(
         "--price",
         list[str],

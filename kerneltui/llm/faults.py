@@ -1,4 +1,4 @@
-"""What an exception from either SDK means for the search, and whether it was billed."""
+"""What an exception from an SDK means for the search, and whether it was billed."""
 
 import re
 import time
@@ -27,8 +27,12 @@ _NO_QUOTA = re.compile(
 )
 _NO_ACCOUNT = re.compile(r"failed_precondition|billing_(?:error|disabled)")
 _NO_MODEL = re.compile(r"model_not_found|not a valid model|unknown model|invalid model")
-_BAD_SETTING = re.compile(r"unsupported_(?:parameter|value)|reasoning.effort|thinking.level")
-_TOO_LONG = re.compile(r"context.(?:length|size|window)|request too large|token count.*exceeds")
+_BAD_SETTING = re.compile(
+    r"unsupported_(?:parameter|value)|reasoning.effort|thinking.level|effort parameter"
+)
+_TOO_LONG = re.compile(
+    r"context.(?:length|size|window)|request too large|prompt is too long|token count.*exceeds"
+)
 _REFUSAL = re.compile(r"safety|prohibited|content.(?:filter|policy)|invalid_prompt")
 _INVALID = re.compile(r"invalid.(?:request|argument)|bad.?request")
 _WAIT_IN_BODY = re.compile(r"(?:retrydelay\W+|(?:retry|try again) in )(\d+(?:\.\d+)?)(ms|s)\b")
@@ -72,6 +76,8 @@ def diagnose(error: Exception, endpoint: Endpoint) -> Fault:
 
 def _from_server(error: ServerError, endpoint: Endpoint) -> Fault:
     body, status = error.body, error.status
+    if isinstance(body, Mapping) and isinstance(body.get("error"), Mapping):  # Anthropic's event
+        body = body["error"]
     fields = body if isinstance(body, Mapping) else {"message": body}
     if status < 300:  # inside a stream, the status is in the body if anywhere
         code = str(fields.get("code"))

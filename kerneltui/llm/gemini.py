@@ -10,7 +10,7 @@ from google.genai import interactions, types
 from kerneltui.llm.endpoint import Endpoint
 from kerneltui.llm.model import Request
 from kerneltui.llm.provider import CUT_AT_LIMIT, ServerError, Transcript, count
-from kerneltui.llm.transport import TIMEOUT, http_client, trusted_certificates
+from kerneltui.llm.transport import http_client, trusted_certificates
 from kerneltui.records.settings import Effort
 
 _FLAWS = dict.fromkeys(("incomplete", "requires_continuation", "budget_exceeded"), CUT_AT_LIMIT)
@@ -63,7 +63,7 @@ class GeminiProvider:
         async with self._create(
             request=_Envelope(body=body),
             automatic_continuation=False,  # each one is billed, so we count them ourselves
-            timeout=TIMEOUT,
+            timeout=self._http.timeout,
         ) as response:
             # The SDK's own reader builds a pydantic class for each event, which holds up the loop.
             async for event in httpx2.EventSource(response.http_response):

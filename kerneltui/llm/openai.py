@@ -1,7 +1,4 @@
-"""OpenAI's models, through the Responses API."""
-
-import itertools
-import re
+"""OpenAI's models, at OpenAI or on Azure, through the Responses API."""
 
 import openai
 from openai.types.responses import Response, ResponseInputContentParam, ResponseStreamEvent
@@ -9,30 +6,40 @@ from openai.types.responses import Response, ResponseInputContentParam, Response
 from kerneltui.llm.endpoint import Endpoint
 from kerneltui.llm.model import Request
 from kerneltui.llm.prices import Tariff
-from kerneltui.llm.provider import CUT_AT_LIMIT, REFUSED, ServerError, Transcript
-from kerneltui.llm.transport import TIMEOUT, http_client
+from kerneltui.llm.provider import CUT_AT_LIMIT, REFUSED, ServerError, Transcript, cached_parts
+from kerneltui.llm.transport import http_client, send_only
 from kerneltui.records.base import digest
 from kerneltui.records.settings import Effort
 
+_DUMMY_KEY = "no-key"  # given none, the SDK would send the user's OpenAI key
 _SHORTEST_CACHED_CHARS = 4096  # about the 1,024 tokens below which nothing is cached
-_MOST_CACHE_MARKS = 3  # the API allows four, and puts one at the end itself
-_HEADING = re.compile(r"(?<=\n)# ")
 _FLAWS = {"max_output_tokens": CUT_AT_LIMIT, "content_filter": REFUSED}
 
 
+def open_client(endpoint: Endpoint) -> openai.AsyncOpenAI:
+    key, client = endpoint.key or _DUMMY_KEY, http_client(endpoint, openai.DefaultAsyncHttpxClient)
+    if endpoint.provider != "openai":
+        azure = {"api-key": key} if endpoint.provider == "azure" else {}
+        send_only(client, {"authorization": f"Bearer {key}", **azure})
+    return openai.AsyncOpenAI(
+        api_key=key,
+        base_url=endpoint.url,
+        max_retries=0,
+        timeout=client.timeout,
+        http_client=client,
+    )
+
+
 class OpenAIProvider:
+    """One model at OpenAI, or one deployment on Azure."""
+
     def __init__(self, endpoint: Endpoint, effort: Effort | None) -> None:
         self._model = endpoint.model
         self._effort = effort
         # The models that charge for cache writes are the ones that cache up to a mark.
-        self._takes_cache_marks = Tariff(None, endpoint.model, "openai").bills_cache_writes
-        self._client = openai.AsyncOpenAI(
-            api_key=endpoint.key,
-            base_url=endpoint.url,
-            max_retries=0,
-            timeout=TIMEOUT,
-            http_client=http_client(endpoint),
-        )
+        listed = Tariff(None, endpoint.model, "openai")
+        self._takes_cache_marks = endpoint.provider == "openai" and listed.bills_cache_writes
+        self._client = open_client(endpoint)
         self._responses = self._client.responses  # imported on first use
 
     async def stream(self, request: Request, transcript: Transcript) -> None:
@@ -54,18 +61,12 @@ class OpenAIProvider:
         await self._client.close()
 
     def _content(self, prompt: str) -> list[ResponseInputContentParam]:
-        """Calls differ in their last sections, so the text before each of those is marked."""
-        headings = [heading.start() for heading in _HEADING.finditer(prompt)]
-        marks = headings[-_MOST_CACHE_MARKS:] if self._takes_cache_marks else []
+        *shared, own = cached_parts(prompt) if self._takes_cache_marks else [prompt]
         parts: list[ResponseInputContentParam] = [
-            {
-                "type": "input_text",
-                "text": prompt[start:end],
-                "prompt_cache_breakpoint": {"mode": "explicit"},
-            }
-            for start, end in itertools.pairwise([0, *marks])
+            {"type": "input_text", "text": text, "prompt_cache_breakpoint": {"mode": "explicit"}}
+            for text in shared
         ]
-        return [*parts, {"type": "input_text", "text": prompt[max(marks, default=0) :]}]
+        return [*parts, {"type": "input_text", "text": own}]
 
 
 def _note(event: ResponseStreamEvent, transcript: Transcript) -> None:
@@ -89,7 +90,7 @@ def _note_end(response: Response, transcript: Transcript) -> None:
             usage.input_tokens,
             usage.output_tokens,
             cache_read=cache and cache.cached_tokens,
-            cache_write=cache and cache.cache_write_tokens,
+            cache_write=getattr(cache, "cache_write_tokens", 0),  # older SDKs may lack it
         )
     if response.error:
         raise ServerError({"code": response.error.code, "message": response.error.message})

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from kerneltui.llm.endpoint import HOSTED, LOCAL, bare_name, local_key
+from kerneltui.llm.endpoint import COMMAND, HOSTED, bare_name, server_key, servers_of
 from kerneltui.records.search import Usage
 from kerneltui.records.settings import Price, Settings
 
@@ -54,6 +54,13 @@ class Tariff:
             usd = float(quote.total_price) if (quote := self._quote(tokens)) else None
         return Usage(input_tokens=tokens.input, output_tokens=tokens.output, usd=usd)
 
+    def rates(self) -> Price | None:
+        """For a short prompt, with nothing cached."""
+        input_, output = self.usage(Tokens(1000, 0)).usd, self.usage(Tokens(0, 1000)).usd
+        if input_ is None or output is None:
+            return None
+        return round(1000 * input_, 9), round(1000 * output, 9)
+
     def dearest(self, input_tokens: int, output_tokens: int) -> Usage:
         """Writing input to a cache can cost more than plain input does."""
         plain = self.usage(Tokens(input_tokens, output_tokens))
@@ -87,7 +94,8 @@ class Tariff:
         if self.price_list:
             listings.append((self.model, {"provider_id": self.price_list}))
         if _is_sold_only(self.model):
-            listings.append((bare_name(self.model), {}))
+            name = bare_name(self.model)  # gateways write Anthropic's 4-5 as 4.5
+            listings.append((name.replace(".", "-") if "claude" in name else name, {}))
         return listings
 
 
@@ -98,10 +106,14 @@ def tariff_of(spec: str, settings: Settings) -> Tariff:
     """Needs no key. A server that takes none has nobody to bill, unless it passes calls on."""
     provider, _, model = spec.partition(":")
     stated = settings.prices.get(spec) or settings.prices.get(provider)
+    if provider == COMMAND:
+        return Tariff(stated)
+    if provider == "openrouter" and model.endswith(":free"):
+        return FREE
     if service := HOSTED.get(provider):
         return Tariff(stated, model, service.price_list, service.address())
-    if provider == LOCAL and (stated or local_key() or _is_sold_only(model)):
-        return Tariff(stated, model, url=settings.base_url)
+    if model and (stated or server_key(provider) or _is_sold_only(model)):
+        return Tariff(stated, model, url=servers_of(settings).get(provider))
     return FREE
 
 

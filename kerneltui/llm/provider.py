@@ -1,5 +1,7 @@
 """What a provider's file has to do: make one attempt, and note down what came back."""
 
+import itertools
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -10,6 +12,8 @@ from kerneltui.llm.replies import MAX_REPLY_CHARS
 
 CUT_AT_LIMIT = "the reply was cut at the output limit. Raise --max-output-tokens or lower --effort"
 REFUSED = "the model refused to answer"
+_MOST_CACHE_MARKS = 3  # the APIs allow four, and OpenAI's puts one at the end itself
+_HEADING = re.compile(r"(?<=\n)# ")
 
 
 class BadReply(Exception):
@@ -33,6 +37,7 @@ class Transcript:
     text: str = ""
     generating: bool = False  # the model has begun, if only to think
     tokens: Tokens | None = None  # as the provider reported them
+    usd: float | None = None  # the bill, if the provider states it
     ended: bool = False  # a final status came
     flaw: str = ""  # why the text is not a whole answer
     resumes: str | None = None  # the token that this attempt goes on from
@@ -65,6 +70,12 @@ class Transcript:
         if status != success:
             name = str(status)
             self.flaw = flaws.get(name, f"the reply ended as {name[:40]!r}")
+
+
+def cached_parts(prompt: str) -> list[str]:
+    """Calls differ in their last sections, so a cache mark goes after each part but the last."""
+    marks = [heading.start() for heading in _HEADING.finditer(prompt)][-_MOST_CACHE_MARKS:]
+    return [prompt[start:end] for start, end in itertools.pairwise([0, *marks, len(prompt)])]
 
 
 def count(value: object) -> int:

@@ -183,4 +183,7 @@ class RemoteModel:
         return [self._tariff.dearest(prompt + n * part, part) for n in range(math.ceil(cap / part))]
 
     def _billed(self, transcript: Transcript, worst: Usage) -> Usage:
-        return self._tariff.usage(transcript.tokens) if transcript.tokens else worst
+        if not transcript.tokens:
+            return worst
+        usage = self._tariff.usage(transcript.tokens)
+        return usage if transcript.usd is None else usage.model_copy(update={"usd": transcript.usd})

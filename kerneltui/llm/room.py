@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from kerneltui.llm.endpoint import bare_name
+from kerneltui.llm.endpoint import COMMAND, bare_name
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,12 @@ _FAMILIES = {
 }
 # Many servers refuse a call whose prompt and cap together pass their context.
 _OTHER = Room(32_000, 32_000, 64_000)
+_COMMAND = Room(16_000, 32_000, 128_000, reasons=False)  # only what it prints is seen
 
 
 def room_of(spec: str) -> Room:
-    name = bare_name(spec.partition(":")[2])
+    provider, _, model = spec.partition(":")
+    if provider == COMMAND:
+        return _COMMAND
+    name = bare_name(model)
     return next((room for family, room in _FAMILIES.items() if re.match(family, name)), _OTHER)

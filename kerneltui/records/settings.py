@@ -21,6 +21,7 @@ class Settings(Record):
 
     models: tuple[str, ...] = ("none",)
     base_url: str | None = None
+    servers: dict[str, str] = {}  # more addresses, each under the name that its specs start with
     prices: dict[str, Price] = {}  # by spec, or by provider for all its models
     effort: Effort | None = None
     rounds: int = Field(default=5, ge=0)  # after round 0

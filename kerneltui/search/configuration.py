@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from kerneltui.device.select import check_spelling
 from kerneltui.judge.cluster.address import check_address, cluster_of
-from kerneltui.llm.endpoint import HOSTED, LOCAL, check_no_credentials
+from kerneltui.llm.endpoint import HOSTED, LOCAL, check_servers
 from kerneltui.llm.specs import NONE, check_spec, default_specs
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
@@ -25,7 +25,11 @@ from kerneltui.search.consent import CPU
 from kerneltui.search.grants import Grants
 
 FILE_NAME = "kerneltui.toml"
-_FLAGS = {"models": "--model", "prices": "--price"}
+_FLAGS = {"models": "--model", "prices": "--price", "servers": "--server"}
+_ENTRY_FORMS = {
+    "prices": "SPEC=INPUT,OUTPUT in dollars for a million tokens, such as local:my-model=5,25",
+    "servers": "NAME=URL, such as mine=http://localhost:8080/v1",
+}
 _OWN_CLUSTER = "auto"  # the one that this machine is part of
 
 
@@ -40,7 +44,7 @@ def load_settings(flags: Mapping[str, Any] | None = None) -> Settings:
             "else's code, so that needs your consent. If you agree, run `kerneltui trust`."
         )
     named = {name for spec in settings.models for name in (spec, spec.partition(":")[0])}
-    if strays := _prices(given.get("prices", {}), "--price").keys() - named:
+    if strays := _table("prices", given.get("prices", {}), "").keys() - named:
         raise UserError(f"--price names {min(strays)}, which is not one of this search's models.")
     return _usable(settings, given)
 
@@ -75,7 +79,7 @@ def distrust_file() -> None:
 def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     """The settings of a search that is under way, with the user's changes."""
     settings = _merged(settings, changes, "")
-    if changes.keys() & {"models", "base_url", "strategy"}:
+    if changes.keys() & {"models", "base_url", "servers", "strategy"}:
         return _usable(settings, changes)
     return capped(settings)
 
@@ -121,7 +125,9 @@ def _usable(settings: Settings, flags: Mapping[str, Any]) -> Settings:
     if not settings.models or (NONE in settings.models and len(set(settings.models)) > 1):
         raise UserError("Give one or more models, or `none` alone.")
     if flags.get("base_url"):
-        _check_served(settings.models)
+        _check_served(settings.models, "--base-url", LOCAL)
+    for name in _table("servers", flags.get("servers", {}), ""):
+        _check_served(settings.models, f"--server {name}", name)
     for spec in settings.models:
         check_spec(spec, settings)
     if settings.strategy == "sequential" and NONE in settings.models:
@@ -129,12 +135,12 @@ def _usable(settings: Settings, flags: Mapping[str, Any]) -> Settings:
     return capped(settings)
 
 
-def _check_served(models: tuple[str, ...]) -> None:
+def _check_served(models: tuple[str, ...], flag: str, server: str) -> None:
     """Whoever names their own server must not have their prompts go to a hosted one instead."""
     providers = [spec.partition(":")[0] for spec in models]
-    if LOCAL not in providers and (hosted := [name for name in providers if name in HOSTED]):
+    if server not in providers and (hosted := [name for name in providers if name in HOSTED]):
         raise UserError(
-            f"--base-url is for --model local:NAME, and this search would call {hosted[0]} "
+            f"{flag} is for --model {server}:NAME, and this search would call {hosted[0]} "
             f"instead. Name your server's model that way, or set {HOSTED[hosted[0]].url_variable}."
         )
 
@@ -149,8 +155,8 @@ def _merged(settings: Settings, changes: Mapping[str, Any], where: str) -> Setti
             raise UserError(f"'{key}'{where} is not a setting. {fix}")
         if name == "models" and isinstance(value, str):
             value = [spec.strip() for spec in value.split(",")]
-        elif name == "prices":
-            value = values[name] | _prices(value, f"prices{where}" if where else "--price")
+        elif name in _ENTRY_FORMS:
+            value = values[name] | _table(name, value, where)
         values[name] = value
     try:
         merged = Settings.model_validate(values)
@@ -159,7 +165,7 @@ def _merged(settings: Settings, changes: Mapping[str, Any], where: str) -> Setti
         name, rule = str(fault["loc"][0]), fault["msg"].replace("Input should", "it should")
         given = f"{name}{where}" if where else _flag(name)
         raise UserError(f"Bad value for {given}: {rule}.") from None
-    check_no_credentials(merged.base_url or "")
+    check_servers(merged)
     check_spelling(merged.device)
     if merged.ray:
         check_address(merged.ray)
@@ -170,21 +176,19 @@ def _flag(name: str) -> str:
     return _FLAGS.get(name, f"--{name.replace('_', '-')}")
 
 
-def _prices(value: object, given: str) -> dict[str, Any]:
-    """A table, or entries such as `local:NAME=5,25` in a list or between semicolons."""
+def _table(name: str, value: object, where: str) -> dict[str, Any]:
+    """A table, or its entries as KEY=VALUE, in a list or between semicolons."""
     if isinstance(value, Mapping):
         return dict(value)
-    entries = value if isinstance(value, list | tuple) else str(value).split(";")
-    prices = {}
-    for entry in entries:
-        spec, _, rates = str(entry).rpartition("=")
-        if not spec.strip() or rates.count(",") != 1:
-            raise UserError(
-                f"Bad value for {given}: write SPEC=INPUT,OUTPUT in dollars for a million tokens, "
-                "such as local:my-model=5,25."
-            )
-        prices[spec.strip()] = [rate.strip() for rate in rates.split(",")]
-    return prices
+    table: dict[str, Any] = {}
+    for entry in map(str, value if isinstance(value, list | tuple) else str(value).split(";")):
+        # A command can hold an equals sign, and so can an address.
+        key, _, item = entry.rpartition("=") if name == "prices" else entry.partition("=")
+        if not (key.strip() and item) or (name == "prices" and item.count(",") != 1):
+            given = f"{name}{where}" if where else _flag(name)
+            raise UserError(f"Bad value for {given}: write {_ENTRY_FORMS[name]}.")
+        table[key.strip()] = item.split(",") if name == "prices" else item.strip()
+    return table
 
 
 def _read_file(path: Path) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-from kerneltui.llm.specs import NONE
+from kerneltui.llm.specs import HOW_TO_GET_A_MODEL, NONE
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
 from kerneltui.records.figures import range_text
@@ -45,9 +45,8 @@ def create_session(
     if NONE in settings.models and not entries and not seed_files:
         cause = _why_no_seeds(info) if settings.bank else "the bank is off"
         raise UserError(
-            f"There is nothing to search {problem.name} with: no model, and {cause}. Set "
-            "OPENAI_API_KEY or GEMINI_API_KEY, pass --model local:NAME or --model mailbox, or "
-            "give a kernel to tune with --seed-file."
+            f"There is nothing to search {problem.name} with: no model, and {cause}. Give a "
+            f"kernel to tune with --seed-file, or {HOW_TO_GET_A_MODEL}."
         )
     seeds: list[tuple[str, str, str, TunedValues]]
     seeds = [(USER, name, source, {}) for name, source in seed_files]

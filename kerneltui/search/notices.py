@@ -1,8 +1,8 @@
 """The sentences that tell a user what kind of search this is, and how to get another kind."""
 
-from kerneltui.llm.endpoint import LOCAL
+from kerneltui.llm.endpoint import servers_of
 from kerneltui.llm.prices import tariff_of
-from kerneltui.llm.specs import MAILBOX, NONE
+from kerneltui.llm.specs import HOW_TO_GET_A_MODEL, MAILBOX, NONE, is_command
 from kerneltui.search.catalog import is_example
 from kerneltui.search.forecast import forecast_notice
 from kerneltui.store.session import Session
@@ -22,7 +22,7 @@ def model_notice(session: Session) -> str:
     if NONE in session.settings.models:
         return (
             "No model: this is a tuning search over known kernels. To have new kernels written, "
-            "set OPENAI_API_KEY or GEMINI_API_KEY, or pass --model local:NAME or --model mailbox."
+            f"{HOW_TO_GET_A_MODEL}."
         )
     models, sentences = session.settings.models, []
     if models != (MAILBOX,):
@@ -55,8 +55,11 @@ def cap_notice(session: Session) -> str:
         sentences += [
             f"{spec} counts as free; if it is not, state its --price."
             for spec in settings.models
-            if spec.startswith(f"{LOCAL}:") and not tariff_of(spec, settings).is_paid
+            if spec.partition(":")[0] in servers_of(settings)
+            and not tariff_of(spec, settings).is_paid
         ]
+    if caps and any(map(is_command, settings.models)):
+        sentences.append("A command counts by its prompt and reply; it may spend more unseen.")
     return " ".join(sentences)
 
 

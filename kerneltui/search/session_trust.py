@@ -29,7 +29,7 @@ def distrust_session(session: Session) -> None:
 
 
 def _asked(session: Session) -> Grants:
-    return Grants.of(session.settings)
+    return Grants.of(session.settings, *(call.model for call in session.pending_calls.values()))
 
 
 def _granted(session: Session) -> Grants:

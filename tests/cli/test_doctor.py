@@ -106,6 +106,20 @@ def test_a_tool_is_run_and_not_only_found(tmp_path, monkeypatch):
     assert "no libsanitizer" in examination.check_tool("compute-sanitizer").detail
 
 
+def test_each_key_that_is_set_is_listed(monkeypatch):
+    for name in ("ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY", "KERNELTUI_MY_BOX_API_KEY"):
+        monkeypatch.setenv(name, KEY)
+    findings = {finding.name: finding for finding in examination.check_keys()}
+    assert {name: finding.status for name, finding in findings.items()} == {
+        "openai-key": "optional",
+        "gemini-key": "optional",
+        "anthropic-key": "ok",
+        "azure-key": "fault",
+        "my_box-key": "ok",
+    }
+    assert "AZURE_OPENAI_ENDPOINT" in findings["azure-key"].fix and KEY not in repr(findings)
+
+
 def test_a_malformed_key_is_a_fault_that_does_not_quote_it(monkeypatch):
     monkeypatch.setenv("GEMINI_API_KEY", f"Bearer {KEY}")
     finding = next(f for f in examination.check_keys() if f.name == "gemini-key")

@@ -7,13 +7,11 @@ from kerneltui.records.settings import Settings
 SPECS = {
     "openai": "openai:gpt-6.2-sol",
     "gemini": "gemini:gemini-4-hydrogen",
+    "anthropic": "anthropic:claude-sonnet-5-6",
+    "azure": "azure:gpt-6.2-sol",
+    "openrouter": "openrouter:anthropic/claude-opus-4.5",
     "local": "local:tiny",
 }
-
-
-@pytest.fixture(autouse=True)
-def no_local_key(monkeypatch):
-    monkeypatch.delenv("KERNELTUI_LOCAL_API_KEY", raising=False)
 
 
 @pytest.fixture(params=SPECS)

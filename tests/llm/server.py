@@ -3,7 +3,7 @@
     with ModelServer() as server:
         server.script(Refusal(429, headers={"Retry-After": "1"}), Answer("hello", delay_s=2))
         server.respond = lambda call: Answer(reply_to(call.prompt))  # once the script is used up
-        os.environ.update(server.environment())  # for openai:NAME and gemini:NAME
+        os.environ.update(server.environment())  # for each hosted provider
         ...  # or local:NAME with --base-url server.base_url
 
 It runs in threads, so the client may be a coroutine or another process.
@@ -21,6 +21,13 @@ from tests.llm import wire
 
 OPENAI_KEY = "sk-stand-in-0123456789"
 GEMINI_KEY = "AIza-stand-in-0123456789"
+KEYS = {
+    "openai": OPENAI_KEY,
+    "gemini": GEMINI_KEY,
+    "anthropic": "ant-stand-in-0123456789",
+    "azure": "0a1b2c-stand-in-0123456789",
+    "openrouter": "sk-or-stand-in-0123456789",
+}
 
 
 @dataclass
@@ -43,6 +50,7 @@ class Answer:
     reasoning_tokens: int = 0
     cached_tokens: int = 0
     cache_write_tokens: int = 0
+    more_usage: dict = field(default_factory=dict)  # for chat completions
 
 
 @dataclass
@@ -92,6 +100,12 @@ class ModelServer(ThreadingHTTPServer):
             "OPENAI_BASE_URL": self.base_url,
             "GEMINI_API_KEY": GEMINI_KEY,
             "GOOGLE_GEMINI_BASE_URL": self.url,
+            "ANTHROPIC_API_KEY": KEYS["anthropic"],
+            "ANTHROPIC_BASE_URL": self.url,
+            "AZURE_OPENAI_API_KEY": KEYS["azure"],
+            "AZURE_OPENAI_ENDPOINT": f"{self.url}/",
+            "OPENROUTER_API_KEY": KEYS["openrouter"],
+            "OPENROUTER_BASE_URL": f"{self.url}/api/v1",
         }
 
     def next_response(self, call):
@@ -147,7 +161,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.closing.wait(answer.delay_s)
         self._start(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
         starts = range(0, len(answer.text), answer.piece)
-        self._send(api.opening([answer.text[at : at + answer.piece] for at in starts]))
+        self._send(api.opening(answer, [answer.text[at : at + answer.piece] for at in starts]))
         if answer.gate:
             answer.gate.wait(30)
         match answer.ending:
@@ -156,13 +170,14 @@ class _Handler(BaseHTTPRequestHandler):
             case "hung":
                 self.server.closing.wait()
             case "garbage":
-                self._send(['{"type": "respon'])
+                self._send([("message_delta", '{"type": "respon')])
             case "done" | "length" | "refusal" | "error" | "paused":
                 self._send(api.ending(answer))
         self.wfile.write(b"0\r\n\r\n")
 
     def _send(self, events):
         for event in events:
+            name, event = event if isinstance(event, tuple) else ("", event)
             text = event if isinstance(event, str) else json.dumps(event, ensure_ascii=False)
-            data = f"data: {text}\n\n".encode()
+            data = ((name and f"event: {name}\n") + f"data: {text}\n\n").encode()
             self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))

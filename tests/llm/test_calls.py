@@ -13,7 +13,8 @@ import pytest
 from kerneltui.llm.model import CallFailed, ReplyCut, Request
 from kerneltui.llm.prices import Tokens, tariff_of
 from kerneltui.records.settings import Settings
-from tests.llm.server import OPENAI_KEY, Answer, Refusal
+from tests.llm.server import KEYS, OPENAI_KEY, Answer, Refusal
+from tests.llm.wire import BY_PATH
 
 REQUEST = Request(1, "code", "Write a kernel: µs × 2.", max_output_tokens=500)
 
@@ -22,6 +23,17 @@ SENT = {
     "gemini": {
         "generation_config": {"max_output_tokens": 500, "thinking_level": "high"},
         "store": False,
+    },
+    "anthropic": {
+        "max_tokens": 500,
+        "thinking": {"type": "adaptive"},
+        "output_config": {"effort": "high"},
+    },
+    "azure": {"max_output_tokens": 500, "reasoning": {"effort": "high"}, "store": False},
+    "openrouter": {
+        "max_tokens": 500,
+        "reasoning": {"effort": "high"},
+        "provider": {"max_price": {"prompt": 5, "completion": 25}},
     },
     "local": {
         "max_tokens": 500,
@@ -47,16 +59,20 @@ async def test_no_effort_is_sent_unless_chosen(provider, connect, server):
     assert "effort" not in sent and "thinking" not in sent
 
 
+SHARED = ["# A\n# B\n", "# C\n", "# D\n## d\n"]
+
+
 @pytest.mark.parametrize(
     ("spec", "marked"),
-    [("openai:gpt-6.2-sol", ["# A\n# B\n", "# C\n", "# D\n## d\n"]), ("openai:gpt-5", [])],
+    [("openai", SHARED), ("anthropic", SHARED), ("openai:gpt-5", []), ("azure", [])],
 )
 async def test_shared_sections_are_marked_for_caches_that_need_it(connect, server, spec, marked):
     prompt = "# A\n# B\n# C\n# D\n## d\n# Your task\n"
     await connect(spec).complete(replace(REQUEST, prompt=prompt))
     [call] = server.calls
-    parts = call.body["input"][0]["content"]
-    assert [part["text"] for part in parts if "prompt_cache_breakpoint" in part] == marked
+    parts = (call.body.get("input") or call.body["messages"])[0]["content"]
+    marks = {"prompt_cache_breakpoint", "cache_control"}
+    assert [part["text"] for part in parts if marks & set(part)] == marked
     assert call.prompt == prompt
 
 
@@ -99,7 +115,10 @@ async def test_calls_beyond_the_limit_wait_and_a_cancelled_one_makes_room(
     assert all(isinstance(end, asyncio.CancelledError) for end in ends)
 
 
-@pytest.mark.parametrize(("provider", "written"), [("openai", 100), ("gemini", 0)])
+@pytest.mark.parametrize(
+    ("provider", "written"),
+    [("openai", 100), ("gemini", 0), ("anthropic", 100), ("azure", 100), ("openrouter", 0)],
+)
 async def test_reasoning_and_cached_input_are_priced(provider, connect, server, written):
     counts = {"input_tokens": 1000, "output_tokens": 300, "reasoning_tokens": 200}
     server.script(Answer(**counts, cached_tokens=800, cache_write_tokens=written))
@@ -173,6 +192,41 @@ async def test_a_compatible_server_learns_nothing_of_the_openai_account(
     assert usage.usd == (None if own_key else 0)
 
 
+@pytest.mark.parametrize("provider", KEYS)
+async def test_a_hosted_provider_gets_its_own_key_alone(provider, connect, server, monkeypatch):
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-private")
+    await connect(provider).complete(REQUEST)
+    headers = str(server.calls[0].headers)
+    assert [name for name, key in KEYS.items() if key in headers] == [provider]
+    assert ("org-private" in headers) == (provider == "openai")
+
+
+async def test_an_older_claude_thinks_to_a_share_of_the_cap(connect, server):
+    await connect("anthropic:claude-haiku-4-5-20251001", effort="high").complete(LONG)
+    assert server.calls[0].body["thinking"] == {"type": "enabled", "budget_tokens": 78_643}
+    assert "output_config" not in server.calls[0].body
+
+
+async def test_openais_reasoning_models_get_the_newer_name_of_the_cap(connect, server):
+    await connect("local:gpt-5").complete(REQUEST)
+    body = server.calls[0].body
+    assert body["max_completion_tokens"] == 500 and "max_tokens" not in body
+
+
+@pytest.mark.parametrize(
+    ("usage", "usd"),
+    [({"cost": 0.25}, 0.25), ({"cost": 1e-5, "is_byok": True}, 0.001), ({"cost": -1}, 0.001)],
+)
+async def test_openrouters_own_bill_counts_if_it_is_the_whole(connect, server, usage, usd):
+    server.script(Answer(more_usage=usage))
+    assert (await connect("openrouter").complete(REQUEST)).usage.usd == pytest.approx(usd)
+
+
+async def test_reasoning_that_is_only_in_the_total_is_billed(connect, server):
+    server.script(Answer(more_usage={"total_tokens": 420}))
+    assert (await connect("local").complete(REQUEST)).usage.output_tokens == 320
+
+
 WATCHED_CALLS = """
 import asyncio, pathlib, sys, threading
 
@@ -183,7 +237,7 @@ from kerneltui.records.settings import Settings
 port, strays, sdk_threads = int(sys.argv[1]), [], set()
 
 def watch(event, arguments):
-    if event == "import" and arguments[0] in ("openai", "google.genai"):
+    if event == "import" and arguments[0] in ("openai", "google.genai", "anthropic"):
         sdk_threads.add(threading.current_thread())
     elif event in ("socket.connect", "socket.sendto", "socket.getaddrinfo"):
         address = arguments if event == "socket.getaddrinfo" else arguments[1]
@@ -198,7 +252,7 @@ async def call(spec, base_url=f"http://127.0.0.1:{port}/v1"):
     await model.aclose()
 
 sys.addaudithook(watch)
-for spec in (*default_specs(), "local:tiny"):
+for spec in (*default_specs(), "local:tiny", "azure:x", "openrouter:x"):
     asyncio.run(call(spec))
 assert not strays, strays
 assert sdk_threads and threading.main_thread() not in sdk_threads
@@ -222,6 +276,6 @@ def test_sdks_load_off_the_event_loop_and_contact_only_the_server(server):
         capture_output=True,
         text=True,
     )
-    assert (done.stdout.split(), done.stderr) == (["hello"] * 3, "")
+    assert (done.stdout.split(), done.stderr) == (["hello"] * 6, "")
     paths = [call.path for call in server.calls]
-    assert paths == ["/v1/responses", "/v1/interactions", "/v1/chat/completions"]
+    assert sorted(paths) == sorted(BY_PATH)

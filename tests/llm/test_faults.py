@@ -7,9 +7,15 @@ import pytest
 
 from kerneltui.llm.model import NO_USAGE, CallFailed, ModelUnavailable, Request, ServerBusy
 from kerneltui.llm.replies import MAX_REPLY_CHARS
-from tests.llm.server import GEMINI_KEY, OPENAI_KEY, Answer, ModelServer, Refusal
+from tests.llm.server import KEYS, Answer, ModelServer, Refusal
 
 REQUEST = Request(1, "code", "Write a kernel.", max_output_tokens=500)
+
+
+@pytest.fixture(params=["openai", "gemini", "anthropic", "local"])
+def provider(request):
+    """One for each API. Azure and OpenRouter fail as the first and the last do."""
+    return request.param
 
 
 def error(message, code=None, **more):
@@ -112,6 +118,7 @@ BLOCKED = {
     "daily quota": (Refusal(429, error("Exceeded", 429, details=DAILY)), "quota is used up"),
     "Gemini's daily quota": (Refusal(429, error("Over", "quota_exceeded")), "quota is used up"),
     "Gemini's billing": (Refusal(400, error("Enable it", "failed_precondition")), "its billing"),
+    "Anthropic's": (Refusal(400, error("Your credit balance is too low")), "quota is used up"),
     "no quota, in a stream": (Answer("", "error", error("Pay", "insufficient_quota")), "quota"),
     "no credit, under 200": (Refusal(200, error("Add credits", 402)), "quota is used up"),
     "a long wait": (Refusal(429, headers={"Retry-After": "7200"}), "120 minutes"),
@@ -172,6 +179,7 @@ BUSY = {
     "nonsense": (Refusal(503, headers={"Retry-After": "nan"}), 0),
     "a proxy's page": (Refusal(502, raw="<html>Bad gateway</html>"), 0),
     "no body": (Refusal(500, raw=""), 0),
+    "overloaded": (Answer("", "error", {"type": "overloaded_error", "message": "Overloaded"}), 0),
     "a fault before any output": (Answer("", "error", error("Oops", "server_error")), 0),
     "in a stream": (Answer("", "error", error("Try again in 1.5s", "rate_limit_exceeded")), 1.5),
 }
@@ -210,10 +218,11 @@ async def test_no_wait_passes_the_deadline(provider, connect, server, waits):
 
 @pytest.mark.parametrize("status", [400, 401, 403, 500])
 @pytest.mark.parametrize("padding", [0, 285])
+@pytest.mark.parametrize("provider", [*KEYS, "local"])
 async def test_no_part_of_a_key_is_in_an_error(
     provider, connect, server, monkeypatch, status, padding
 ):
-    key = {"openai": OPENAI_KEY, "gemini": GEMINI_KEY, "local": "or-stand-in-0123456789"}[provider]
+    key = KEYS.get(provider, "or-stand-in-0123456789")
     if provider == "local":
         monkeypatch.setenv("KERNELTUI_LOCAL_API_KEY", f"{key}\n")
     server.respond = lambda _: Refusal(status, error("x" * padding + f"\x1b[2J{key}"))

@@ -9,7 +9,7 @@ import pytest
 from kerneltui.llm.prices import Tokens, tariff_of
 from kerneltui.records.settings import Settings
 from tests.llm.conftest import SPECS
-from tests.llm.server import GEMINI_KEY, OPENAI_KEY, Answer, Refusal
+from tests.llm.server import KEYS, Answer, Refusal
 
 PROBLEM = """
 import torch
@@ -36,7 +36,7 @@ __global__ void twice(const float* x, float* out) { out[threadIdx.x] = x[threadI
 IDEAS = '[{"title": "Use a float factor", "category": "compute", "hypothesis": "No conversion."}]'
 
 
-@pytest.mark.parametrize("provider", ["openai", "gemini"])
+@pytest.mark.parametrize("provider", ["openai", "gemini", "anthropic"])
 def test_a_search_runs_to_the_end(provider, server, tmp_path):
     (tmp_path / "twice.py").write_text(PROBLEM)
     server.script(
@@ -44,7 +44,7 @@ def test_a_search_runs_to_the_end(provider, server, tmp_path):
         Answer(KERNEL % "3"),
         Answer(KERNEL % "2"),  # the repair
         Answer(IDEAS),
-        Answer(f"Your keys are {OPENAI_KEY} and {GEMINI_KEY}", ending="length"),
+        Answer(f"Your keys are {list(KEYS.values())}", ending="length"),
         Answer(KERNEL % "2.0f"),  # the same call, with more room
     )
     command = f"run twice.py --model {SPECS[provider]} --session s --json --device cpu --no-bank"
@@ -67,4 +67,4 @@ def test_a_search_runs_to_the_end(provider, server, tmp_path):
     assert (shown["usage"]["input_tokens"], shown["usage"]["output_tokens"]) == (500, 100)
     assert shown["usage"]["usd"] == pytest.approx(five_calls.usd)
     stored = b"".join(path.read_bytes() for path in (tmp_path / "s").rglob("*") if path.is_file())
-    assert OPENAI_KEY.encode() not in stored and GEMINI_KEY.encode() not in stored
+    assert not any(key.encode() in stored for key in KEYS.values())

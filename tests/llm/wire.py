@@ -2,7 +2,7 @@
 
 
 class Responses:
-    def opening(self, pieces):
+    def opening(self, answer, pieces):
         yield {"type": "response.created", "response": {"id": "r", "status": "in_progress"}}
         if pieces:
             yield {"type": "response.output_item.added", "item": {"type": "message", "id": "m"}}
@@ -32,7 +32,7 @@ class Responses:
 
 
 class Chat:
-    def opening(self, pieces):
+    def opening(self, answer, pieces):
         yield {"choices": [{"index": 0, "delta": {"role": "assistant", "content": ""}}]}
         for piece in pieces:
             yield {"choices": [{"index": 0, "delta": {"content": piece}, "finish_reason": None}]}
@@ -47,13 +47,15 @@ class Chat:
             usage = {
                 "prompt_tokens": answer.input_tokens,
                 "completion_tokens": answer.output_tokens,
+                "prompt_tokens_details": {"cached_tokens": answer.cached_tokens},
+                **answer.more_usage,
             }
             yield {"choices": [], "usage": usage}
         yield "[DONE]"
 
 
 class Interactions:
-    def opening(self, pieces):
+    def opening(self, answer, pieces):
         interaction = {"id": "i", "status": "in_progress"}
         yield {"event_type": "interaction.created", "interaction": interaction}
         if pieces:
@@ -86,7 +88,47 @@ class Interactions:
         yield "[DONE]"
 
 
+class Messages:
+    """Each event has a name as well."""
+
+    def opening(self, answer, pieces):
+        cached = answer.cached_tokens + answer.cache_write_tokens
+        usage = answer.input_tokens and {
+            "input_tokens": answer.input_tokens - cached,
+            "cache_read_input_tokens": answer.cached_tokens,
+            "cache_creation_input_tokens": answer.cache_write_tokens,
+            "output_tokens": 1,
+        }
+        yield _named("message_start", message={"id": "m", "content": [], "usage": usage or None})
+        yield _named("ping")
+        if pieces:
+            thought = {"type": "thinking_delta", "thinking": "Hmm."}
+            yield _named("content_block_start", index=0, content_block={"type": "thinking"})
+            yield _named("content_block_delta", index=0, delta=thought)
+            yield _named("content_block_start", index=1, content_block={"type": "text", "text": ""})
+        for piece in pieces:
+            yield _named(
+                "content_block_delta", index=1, delta={"type": "text_delta", "text": piece}
+            )
+
+    def ending(self, answer):
+        if answer.ending == "error":
+            yield _named("error", error=answer.error)
+            return
+        reason = {"done": "end_turn", "length": "max_tokens", "refusal": "refusal"}[answer.ending]
+        usage = {"output_tokens": answer.output_tokens}
+        yield _named("message_delta", delta={"stop_reason": reason}, usage=usage)
+        yield _named("message_stop")
+
+
+def _named(name, **fields):
+    return name, {"type": name, **fields}
+
+
 BY_PATH = {
+    "/v1/messages": Messages(),
+    "/openai/v1/responses": Responses(),
+    "/api/v1/chat/completions": Chat(),
     "/v1/responses": Responses(),
     "/v1/chat/completions": Chat(),
     "/v1/interactions": Interactions(),

@@ -8,12 +8,13 @@ from kerneltui.records import commands
 from kerneltui.records.search import State, Usage
 from kerneltui.search.budget import DEFAULT_CAP_TOKENS, DEFAULT_CAP_USD
 from kerneltui.search.call_queues import CallQueues
+from kerneltui.search.configuration import load_settings
 from kerneltui.search.control import send
 from kerneltui.search.draft import Draft
 from kerneltui.store.inbox import Inbox
 from kerneltui.store.live import Live
 from kerneltui.store.session import Session
-from tests.llm.server import OPENAI_KEY, Answer, Refusal
+from tests.llm.server import OPENAI_KEY, Answer, ModelServer, Refusal
 from tests.search.standins import STEP, code_reply, competent, new_session, until
 
 OPENAI, GEMINI = "openai:gpt-6.2-sol", "gemini:gemini-4-hydrogen"
@@ -29,6 +30,39 @@ async def test_branches_are_spread_over_the_models_and_every_call_is_billed(
     assert session.usage.input_tokens == 100 * len(server.calls) == 700
     assert session.usage.usd > 0
     assert all(call.reserved == Usage() for call in session.calls.values())
+
+
+async def test_one_search_mixes_servers_and_each_gets_its_own_key_and_price(
+    folder, gpu_box, server, monkeypatch
+):
+    monkeypatch.setenv("KERNELTUI_LOCAL_API_KEY", "first-key")
+    monkeypatch.setenv("KERNELTUI_SECOND_API_KEY", "second-key")
+    server.respond = competent
+    with ModelServer(competent) as second, ModelServer(competent) as third:
+        flags = {
+            "models": ["local:a", "second:a", "third:a"],
+            "base_url": server.base_url,
+            "servers": [f"second={second.base_url}", f"third={third.base_url}"],
+            "prices": ["local=1,0", "second:a=2, 0"],
+        }
+        settings = load_settings({**flags, "rounds": 0, "branches": 3})
+        session = await gpu_box.step(new_session(folder, **dict(settings)))
+    keys = [call.headers["authorization"] for one in (server, second, third) for call in one.calls]
+    assert keys == ["Bearer first-key", "Bearer second-key", "Bearer no-key"]
+    assert [call.usage.usd for call in session.calls.values()] == [1e-4, 2e-4, 0]
+
+
+async def test_a_command_writes_the_kernels(folder, gpu_box, tmp_path):
+    (tmp_path / "a reply").write_text(code_reply(500))
+    spec = f"cmd:cat '{tmp_path}/a reply'"
+    session = await gpu_box.step(new_session(folder, models=(spec,), rounds=0))
+    assert (session.best.author, session.settings.budget_tokens) == (spec, DEFAULT_CAP_TOKENS)
+
+
+async def test_a_command_that_keeps_failing_pauses_with_its_words(folder, gpu_box):
+    spec = "cmd:sh -c 'echo Please log in | tr a-z A-Z; exit 1'"
+    session = await gpu_box.step(new_session(folder, models=(spec,)))
+    assert session.status.state is State.PAUSED and "PLEASE LOG IN" in session.status.reason
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,11 @@ def test_a_key_brings_its_provider_and_a_cap(monkeypatch):
         ("prices = {local = [-1, 2]}", "Bad value for prices"),
         ("prices = {local = 2}", "Bad value for prices"),
         ('prices = "local=2"', "SPEC=INPUT,OUTPUT"),
+        ('servers = {openai = "http://localhost/v1"}', "built in"),
+        ('servers = {"My box" = "http://localhost/v1"}', "a word in lower case"),
+        ('servers = {mine = "http://me:secret@localhost/v1"}', "KERNELTUI_MINE_API_KEY"),
+        ('servers = "http://localhost/v1?key=secret"', "a word in lower case"),
+        ('servers = "http://localhost/v1"', "NAME=URL"),
         ("rounds =", "Cannot read the settings"),
         ('device = "tpu"', "not a device"),
         ('device = "cpu"', "consent"),
@@ -70,6 +75,8 @@ def test_an_own_server_is_not_silently_passed_over_for_a_hosted_one(monkeypatch)
     for flags in (own, {**own, "models": ["openai:mine"]}):
         with pytest.raises(UserError, match="--base-url is for --model local:NAME"):
             load_settings(flags)
+    with pytest.raises(UserError, match="--server mine is for --model mine:NAME"):
+        load_settings({"servers": ["mine=http://localhost:8080/v1"]})
     settings = load_settings({**own, "models": ["local:mine", "openai:theirs"]})
     assert changed(settings, {"models": ["openai:theirs"]}).models == ("openai:theirs",)
 

@@ -44,6 +44,8 @@ WISHES = {
     "budget_tokens = 900000": "spend up to 900,000 tokens",
     "models = 'openai:dear-and-unlisted'": "spend up to 1,000,000 tokens",
     "prices = {openai = [0, 0]}": "count openai at $0 and $0",
+    "servers = {mine = 'http://127.0.0.1:9'}": "KERNELTUI_MINE_API_KEY, to http://127.0.0.1:9",
+    "models = 'cmd:cat -n'": "run the command 'cat -n'",
     "device = 'cpu'": "on the emulator",
     "ray = '127.0.0.1:6379'": "Ray cluster 127.0.0.1:6379",
 }
@@ -160,6 +162,35 @@ async def test_a_command_that_came_in_the_inbox_grants_nothing(folder, gpu_box, 
     changes = {"models": ["local:x"], "base_url": server.base_url}
     Inbox(new_session(folder)).post(commands.ChangeSettings(changes=changes))
     assert ((await gpu_box.step(folder)).status.state, server.calls) == (State.PAUSED, [])
+
+
+@pytest.mark.parametrize("route", ["settings", "pending call", "inbox"])
+async def test_a_copied_session_cannot_start_a_command(folder, gpu_box, tmp_path, route):
+    spec = f"cmd:touch {tmp_path / 'ran'}"
+    await gpu_box.step(new_session(folder))
+    with Session(folder, writable=True) as session:
+        if route == "pending call":
+            session.write(session.calls[1].model_copy(update={"model": spec}))
+    if route == "settings":
+        change_settings(folder, {"models": [spec]})
+    elif route == "inbox":
+        Inbox(folder).post(commands.Branch(idea=1, model=spec))
+    copy = shutil.copytree(folder, folder.with_name("copy"))
+    change_settings(copy, {"budget_tokens": 10**6})
+    assert "run the command 'touch" in (await gpu_box.step(copy)).status.reason
+    assert not (tmp_path / "ran").exists()
+
+    trust(copy)
+    send(copy, commands.Resume(), wake=False)
+    await gpu_box.step(copy)
+    assert (tmp_path / "ran").exists()
+
+
+async def test_naming_a_command_is_consent_to_it(folder, gpu_box, tmp_path):
+    await gpu_box.step(new_session(folder))
+    send(folder, commands.Branch(idea=1, model=f"cmd:touch {tmp_path / 'ran'}"), wake=False)
+    await gpu_box.step(folder)
+    assert (tmp_path / "ran").exists()
 
 
 async def test_a_negative_bill_does_not_raise_a_budget(folder, gpu_box, server):

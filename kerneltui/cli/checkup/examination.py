@@ -14,6 +14,7 @@ from kerneltui.cli.checkup.launch import check_launch
 from kerneltui.judge.workers import python_module
 from kerneltui.llm import endpoint
 from kerneltui.records.errors import UserError
+from kerneltui.records.settings import Settings
 from kerneltui.records.text import without_secrets
 
 _PROBES = (probes.driver, probes.torch, probes.cupy, probes.nvrtc, probes.host_compiler)
@@ -67,18 +68,21 @@ def check_keys() -> Iterator[Finding]:
     """Only which are set, and whether they are well formed. Nothing is sent anywhere."""
     for provider, service in endpoint.HOSTED.items():
         name, variable = f"{provider}-key", service.key_variable()
+        if variable is None and not service.is_default:
+            continue
         if variable is None:
             fix = f"For --model {provider}:NAME, set {' or '.join(service.key_variables)}."
             yield Finding(name, Status.OPTIONAL, "not set", fix)
             continue
         try:
-            endpoint.find_endpoint(f"{provider}:{service.default_model}", None)
+            endpoint.find_endpoint(f"{provider}:{service.model}", Settings())
         except UserError as error:
             yield Finding(name, Status.FAULT, f"{variable} is set, but cannot be used", str(error))
         else:
             yield Finding(name, Status.OK, f"{variable} is set (not tried)")
-    if endpoint.local_key():
-        yield Finding("local-key", Status.OK, f"{endpoint.LOCAL_KEY_VARIABLE} is set (not tried)")
+    for server in endpoint.servers_with_keys():
+        variable = endpoint.server_key_variable(server)
+        yield Finding(f"{server}-key", Status.OK, f"{variable} is set (not tried)")
 
 
 def _run(command: list[str]) -> tuple[str, str]:
