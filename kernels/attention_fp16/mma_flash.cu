@@ -197,7 +197,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
 #pragma unroll
   for (int i = 0; i < 2 * ROW_TILES; ++i) {
-    const float scale = 1.f / quad_sum(sum[i]);
+    // As in torch, a query whose scores are all -inf gives zeros.
+    const float total = quad_sum(sum[i]), scale = total == 0.f ? 0.f : 1.f / total;
     const int query = query0 + mine + 8 * i + lane / 4;
 #pragma unroll
     for (int j = 0; j < DIM / 8; ++j) {

@@ -99,6 +99,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
 #pragma unroll
   for (int i = 0; i < QUERIES; ++i) {
     for (int d = 16; d; d /= 2) sum[i] += __shfl_xor_sync(~0u, sum[i], d);
+    if (sum[i] == 0.f) sum[i] = 1.f;  // as in torch, scores that are all -inf give zeros
     const int query = query0 + mine + i;
     if (query >= QUERY_COUNT) break;
 #pragma unroll

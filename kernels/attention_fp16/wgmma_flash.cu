@@ -305,7 +305,9 @@ __device__ void consume(Shared& shared, uint4* out) {
 
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const float scale = __fdividef(1.f, quad_sum(softmax.sum[row]));
+      // As in torch, a query whose scores are all -inf gives zeros.
+      const float total = quad_sum(softmax.sum[row]);
+      const float scale = total == 0.f ? 0.f : __fdividef(1.f, total);
       uint4* to =
           out + ((size_t)tile * 128 + threadIdx.x / 32 * 16 + 8 * row + lane / 4) * 16 + lane % 4;
 #pragma unroll

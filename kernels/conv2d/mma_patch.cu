@@ -145,26 +145,31 @@ __device__ void convolve_tile(const float* image, const uint4* packed, int row0,
 
   float sums[FILTER_TILES][PIXEL_TILES][4] = {};
   packed += (size_t)(blockIdx.y * 2 * FILTER_TILES + warp % 2) * SLABS * STEPS * 32 + lane;
+  // Of the step's 8 taps, `real` are no padding. The rest get no input, since 0 × infinity is NaN.
+  auto take_step = [&](const float* patch, int step, int real) {
+    uint4 weights[FILTER_TILES];
+#pragma unroll
+    for (int f = 0; f < FILTER_TILES; ++f) weights[f] = __ldg(packed + 2 * f * SLABS * STEPS * 32);
+    packed += 32;
+    const float* near = patch + shared.offsets[8 * step + lane % 4];
+    const float* far = patch + shared.offsets[8 * step + 4 + lane % 4];
+#pragma unroll
+    for (int p = 0; p < PIXEL_TILES; ++p) {
+      const uint32_t inputs[] = {lane % 4 < real ? to_tf32(near[corners[p]]) : 0,
+                                 lane % 4 + 4 < real ? to_tf32(far[corners[p]]) : 0};
+#pragma unroll
+      for (int f = 0; f < FILTER_TILES; ++f) multiply(sums[f][p], &weights[f].x, inputs);
+    }
+  };
 #pragma unroll 1
   for (int slab = 0; slab < SLABS; ++slab) {
     await_copies<0>();
     __syncthreads();
     if (slab + 1 < SLABS) stage_patch(shared.patches[(slab + 1) % 2], image, slab + 1, top, left);
 #pragma unroll 1
-    for (int step = 0; step < STEPS; ++step, packed += 32) {
-      uint4 weights[FILTER_TILES];
-#pragma unroll
-      for (int f = 0; f < FILTER_TILES; ++f)
-        weights[f] = __ldg(packed + 2 * f * SLABS * STEPS * 32);
-      const float* near = shared.patches[slab % 2] + shared.offsets[8 * step + lane % 4];
-      const float* far = shared.patches[slab % 2] + shared.offsets[8 * step + 4 + lane % 4];
-#pragma unroll
-      for (int p = 0; p < PIXEL_TILES; ++p) {
-        const uint32_t inputs[] = {to_tf32(near[corners[p]]), to_tf32(far[corners[p]])};
-#pragma unroll
-        for (int f = 0; f < FILTER_TILES; ++f) multiply(sums[f][p], &weights[f].x, inputs);
-      }
-    }
+    for (int step = 0; step < DEPTH * TAPS / 8; ++step)
+      take_step(shared.patches[slab % 2], step, 8);
+    if (DEPTH * TAPS % 8) take_step(shared.patches[slab % 2], STEPS - 1, DEPTH * TAPS % 8);
   }
 
 #pragma unroll

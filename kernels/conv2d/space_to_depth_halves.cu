@@ -2,7 +2,10 @@
 // wgmma's descriptors do all the gathering. Inputs and filters are scaled by powers of two into
 // float16, which keeps TF32's 11 bits. Warpgroups specialise: they load, multiply, or drain a ring
 // of results. The loader converts each block of the image once, and keeps it for the next tile.
-// Candidate 28 of the example search conv2d-mailbox.
+// Values under 2^-28 of their tile's or filter's largest are "faint" and keep fewer bits. Where
+// there are any, each result is checked against what they can have cost it. A warp with a result
+// that fails, or with an infinity or a NaN in its tile, works its own out again in plain float32.
+// From candidate 28 of the example search conv2d-mailbox.
 /* plan
 arch = "sm_90a"
 requires = [
@@ -31,7 +34,7 @@ NBLOCKS = "SM_COUNT"
 kernel = "conv_stream"
 grid = ["NBLOCKS"]
 block = [512]
-shared = 222208
+shared = 222544
 args = ["x", "self.conv.weight", "self.conv.bias", "out"]
 */
 #include <cuda_fp16.h>
@@ -44,6 +47,8 @@ constexpr int kParOff = 221184;
 constexpr int kRedOff = 221952;
 constexpr int kInvOff = 221984;
 constexpr int kBarOff = 222000;   // weights, full[2], empty[2], go, staged[3], drained[3][2]
+constexpr int kTileLeastOff = 222128;    // least sums: [2 buffers][4 producer warps]
+constexpr int kFilterLeastOff = 222160;  // and one for each column
 constexpr int kTiles = NIMG * 25;
 
 // Output channel held by column n of the matrix product.
@@ -106,6 +111,26 @@ __device__ __forceinline__ int exponent_of(unsigned bits) {
 }
 __device__ __forceinline__ float scale_of(int e) { return __int_as_float((268 - e) << 23); }
 __device__ __forceinline__ float inverse_of(int e) { return __int_as_float((e - 14) << 23); }
+
+// A faint value is off by up to 2^-25 (2^-24 in the image, which is rounded twice), and meets one
+// under 2^15. For a thread's 96 weights or 48 inputs, that is 2^-11 of a sum of this size.
+constexpr float kLeastSum = 192.0f;
+
+// The magnitudes that a thread holds.
+struct Range {
+    unsigned top = 0;      // the bits of the largest, or of a NaN
+    unsigned negated = 0;  // -2 × bits: no sign, zero is least, and the smallest other is greatest
+
+    __device__ __forceinline__ void add(float a, float b) {
+        float both;
+        asm("max.NaN.f32 %0, %1, %2;" : "=f"(both) : "f"(fabsf(a)), "f"(fabsf(b)));
+        asm("max.NaN.f32 %0, %0, %1;" : "+r"(top) : "f"(both));
+        negated = __vimax3_u32(negated, __float_as_uint(a) * -2u, __float_as_uint(b) * -2u);
+    }
+    __device__ __forceinline__ bool is_faint(float scale) const {
+        return negated != 0 && __uint_as_float(-negated >> 1) * scale < 0x1p-14f;
+    }
+};
 
 __device__ __forceinline__ int strip_start(int s) {
     return (int)((unsigned)s * (unsigned)kTiles / (unsigned)NBLOCKS);
@@ -197,10 +222,6 @@ __device__ __forceinline__ unsigned load_block(const Feed& f, float4 (&v)[12], i
     return col < 56 ? real : 0u;
 }
 
-__device__ __forceinline__ float abs_max(const float4& a) {
-    return fmaxf(fmaxf(fabsf(a.x), fabsf(a.y)), fmaxf(fabsf(a.z), fabsf(a.w)));
-}
-
 __device__ __forceinline__ unsigned pack_zw(const float4& a, float s) {
     return pack2(a.z * s, a.w * s);
 }
@@ -214,17 +235,17 @@ __device__ __forceinline__ unsigned pack_xy(const float4& a, float s) {
 //   3: (2,2) and (2,3) with s = 0, 1, then with s = 2, 3
 //   4: (0,3) and (1,3) with s = 0, 1, then with s = 2, 3
 // So taps with dy = 2 do not need chunk 4, and taps with dx = 2 do not need chunk 5.
-// Packs with the warp's own scale, and returns its exponent.
-__device__ __forceinline__ int pack_block(const float4 (&v)[12], unsigned real, unsigned (&w)[24]) {
-    float m[3];
+// Packs with the warp's own scale. The range that it returns has the warp's top.
+__device__ __forceinline__ Range pack_block(const float4 (&v)[12], unsigned real,
+                                            unsigned (&w)[24]) {
+    Range range;
 #pragma unroll
-    for (int c = 0; c < 3; ++c) {
-        m[c] = fmaxf(fmaxf(abs_max(v[4 * c]), abs_max(v[4 * c + 1])),
-                     fmaxf(abs_max(v[4 * c + 2]), abs_max(v[4 * c + 3])));
+    for (int i = 0; i < 12; ++i) {
+        range.add(v[i].x, v[i].y);
+        range.add(v[i].z, v[i].w);
     }
-    const float top = fmaxf(fmaxf(m[0], m[1]), m[2]);
-    const int e = exponent_of(__reduce_max_sync(0xffffffffu, __float_as_uint(top)));
-    const float s = scale_of(e);
+    range.top = __reduce_max_sync(0xffffffffu, range.top);
+    const float s = scale_of(exponent_of(range.top));
     const float sa = (real & 1u) ? s : 0.0f;  // v[0], v[1], v[4], v[5], v[8], v[9]
     const float sb = (real & 2u) ? s : 0.0f;  // v[2], v[3], v[6], v[7], v[10], v[11]
 
@@ -252,7 +273,7 @@ __device__ __forceinline__ int pack_block(const float4 (&v)[12], unsigned real, 
     w[21] = pack_zw(v[7], sb);
     w[22] = pack_xy(v[3], sb);
     w[23] = pack_xy(v[7], sb);
-    return e;
+    return range;
 }
 
 __device__ __forceinline__ uint4 scaled4(const unsigned (&w)[24], int i, unsigned h) {
@@ -282,16 +303,26 @@ __device__ __forceinline__ unsigned half_power(int diff) {
     return pack2(p, p);
 }
 
+// What a result must reach for this warp's faint values not to matter, in a tile of exponent `top`.
+// Nothing is enough if they are not finite, or if half_power gives zero for them.
+__device__ __forceinline__ float least_sum(const Range& range, int top) {
+    const bool lost = range.top != 0 && exponent_of(range.top) - top < -24;
+    const int lanes = __popc(__ballot_sync(0xffffffffu, range.is_faint(scale_of(top))));
+    return lost || range.top >> 23 == 255 ? INFINITY : lanes * kLeastSum;
+}
+
 // Publishes the strip's tile number `it`, made of two packed blocks.
-__device__ __forceinline__ void publish(const Feed& f, const unsigned (&older)[24], int eold,
-                                        const unsigned (&newer)[24], int enew, int it) {
+__device__ __forceinline__ void publish(const Feed& f, const unsigned (&older)[24], Range rold,
+                                        const unsigned (&newer)[24], Range rnew, int it) {
     const int c = it & 1;
-    volatile int* red = reinterpret_cast<volatile int*>(f.smem + kRedOff) + 4 * c;
-    if (f.lane == 0) red[f.warp] = max(eold, enew);
+    volatile unsigned* red = reinterpret_cast<volatile unsigned*>(f.smem + kRedOff) + 4 * c;
+    if (f.lane == 0) red[f.warp] = max(rold.top, rnew.top);
     producer_sync();
-    const int top = __reduce_max_sync(0xffffffffu, (int)red[f.lane & 3]);
-    const unsigned hold = half_power(eold - top);
-    const unsigned hnew = half_power(enew - top);
+    const unsigned bits = __reduce_max_sync(0xffffffffu, red[f.lane & 3]);
+    const int top = exponent_of(bits);
+    const unsigned hold = half_power(exponent_of(rold.top) - top);
+    const unsigned hnew = half_power(exponent_of(rnew.top) - top);
+    const float least = least_sum(rold, top) + least_sum(rnew, top);
 
     // The first wait on each empty barrier passes at once.
     bar_wait(f.sbase + kBarOff + 24 + 8 * c, (unsigned)(((it >> 1) & 1) ^ 1));
@@ -300,21 +331,23 @@ __device__ __forceinline__ void publish(const Feed& f, const unsigned (&older)[2
     uint4* abuf = reinterpret_cast<uint4*>(f.smem + kAOff + c * kABytes);
     put_pos(older, abuf + ((f.t + 255) & 255), abuf + f.t, hold);
     put_pos(newer, abuf + f.t + 127, abuf + f.t + 128, hnew);
-    if (f.t == 0) reinterpret_cast<volatile float*>(f.smem + kInvOff)[c] = inverse_of(top);
+    if (f.t == 0)
+        reinterpret_cast<volatile float*>(f.smem + kInvOff)[c] = bits ? inverse_of(top) : 0.0f;
+    if (f.lane == 0) reinterpret_cast<float*>(f.smem + kTileLeastOff)[4 * c + f.warp] = least;
     bar_arrive(f.sbase + kBarOff + 8 + 8 * c);
 }
 
 // Block blk has arrived in `raw`: pack it, reload `raw`, then publish the tile that it completes.
 __device__ __forceinline__ void feed_step(const Feed& f, float4 (&raw)[12], unsigned& real,
-                                          const unsigned (&older)[24], int eold,
-                                          unsigned (&newer)[24], int& enew, int blk, int& it) {
-    enew = pack_block(raw, real, newer);
+                                          const unsigned (&older)[24], Range rold,
+                                          unsigned (&newer)[24], Range& rnew, int blk, int& it) {
+    rnew = pack_block(raw, real, newer);
     if (blk + DEPTH <= f.lastblk) {
         real = load_block(f, raw, blk + DEPTH);
         prefetch_block(f, blk + DEPTH + PF_DIST);
     }
     if ((unsigned)blk % 26u != 0u) {
-        publish(f, older, eold, newer, enew, it);
+        publish(f, older, rold, newer, rnew, it);
         ++it;
     }
 }
@@ -419,6 +452,86 @@ __device__ __forceinline__ void stage_group(const float (&d0)[48], const float (
     bar_arrive(staged + 8 * kGroup);
 }
 
+// The output row and column of flat position p, and whether there is such a pixel.
+__device__ __forceinline__ bool pixel_at(int p, int& y, int& col) {
+    y = div57(p);
+    col = p - 57 * y;
+    return y < 55 && col < 55;
+}
+
+// The thread's i-th of four positions, of which p0 is the first.
+__device__ __forceinline__ int position(int p0, int i) { return p0 + 64 * (i >> 1) + 8 * (i & 1); }
+
+// Whether all the warp's sums have TF32's accuracy, and their scales are in float32's range.
+__device__ __forceinline__ bool is_exact(const float (&d0)[48], const float (&d1)[48],
+                                         const unsigned char* smem, float least, float invx,
+                                         int p0, int lane) {
+    if (invx == 0.0f) return true;
+    const volatile float* par = reinterpret_cast<const float*>(smem + kParOff);
+    const volatile float* filter_least = reinterpret_cast<const float*>(smem + kFilterLeastOff);
+    bool in_range = true, none_faint = true;
+#pragma unroll
+    for (int i = 0; i < 3; ++i) {
+        const float invw = par[2 * (lane + 32 * i)], both = least + filter_least[lane + 32 * i];
+        in_range &= invw == 0.0f || (invw * invx > 0.0f && invw * invx < INFINITY);
+        none_faint &= both <= 0.0f;
+    }
+    if (__all_sync(0xffffffffu, in_range && none_faint)) return true;
+
+    unsigned failed = 0;  // a bit for each position
+#pragma unroll
+    for (int j = 0; j < 24; ++j) {
+        const float both = least + filter_least[j / 2 * 8 + lane % 4 * 2 + j % 2];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            const float sum = (i < 2 ? d0 : d1)[j / 2 * 4 + i % 2 * 2 + j % 2];
+            if (!(fabsf(sum) >= both)) failed |= 1 << i;
+        }
+        asm volatile("" : "+r"(failed));  // or all 24 loads come first, and registers spill
+    }
+    bool exact = in_range;
+#pragma unroll 1
+    for (int i = 0, y, col; i < 4; ++i)
+        exact &= !(failed >> i & 1 && pixel_at(position(p0, i), y, col));
+    return __all_sync(0xffffffffu, exact);
+}
+
+// In place of stage_group, in plain float32. `first` is the first of the thread's 8 channels.
+__device__ __forceinline__ void stage_plainly(const float* x, const float* weight,
+                                              const float* bias, unsigned char* ring, int img,
+                                              int first, int p0) {
+    float sums[4][8] = {};
+    int y[4], col[4];
+    bool ok[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) ok[i] = pixel_at(position(p0, i), y[i], col[i]);
+#pragma unroll 1
+    for (int line = 0; line < 33; ++line) {  // a row of a channel of the filters
+        const float* plane = x + (img * 3 + line / 11) * (224 * 224);
+        const float* taps = weight + first * 363 + line * 11;
+#pragma unroll
+        for (int dx = 0; dx < 11; ++dx) {
+#pragma unroll
+            for (int i = 0; i < 4; ++i) {
+                const int row = 4 * y[i] - 2 + line % 11, at = 4 * col[i] - 2 + dx;
+                const bool inside = (unsigned)row < 224 && (unsigned)at < 224;
+                const float v = inside ? plane[row * 224 + at] : 0.0f;
+#pragma unroll
+                for (int c = 0; c < 8; ++c) sums[i][c] += v * taps[c * 363 + dx];
+            }
+        }
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+#pragma unroll
+        for (int c = 0; c < 8; ++c) {
+            const int at = (img * 96 + first + c) * 3025 + 55 * y[i] + col[i];
+            float* line = reinterpret_cast<float*>(ring) + (first + c) * 256;
+            if (ok[i]) line[at & 255] = sums[i][c] + bias[first + c];
+        }
+    }
+}
+
 // Copies floats lo to hi of out (both multiples of 4, with no wrap) from a channel's ring row.
 __device__ __forceinline__ void bulk_out(unsigned long long gout, unsigned rowaddr, int lo, int hi,
                                          unsigned long long policy) {
@@ -493,7 +606,7 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
         int blk = start + (int)((unsigned)start / 25u);
 
         unsigned wa[24], wb[24];  // the two packed blocks, which swap roles at each step
-        int ea, eb;
+        Range ra, rb;
 
         // ---- the first tile: both of its blocks fly at once ----
         {
@@ -504,10 +617,10 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
 #pragma unroll
             for (int i = 0; i < PF_DIST; ++i) prefetch_block(f, blk + 2 + i);
 #endif
-            ea = pack_block(v0, real0, wa);
-            eb = pack_block(v1, real1, wb);
+            ra = pack_block(v0, real0, wa);
+            rb = pack_block(v1, real1, wb);
         }
-        publish(f, wa, ea, wb, eb, 0);
+        publish(f, wa, ra, wb, rb, 0);
         int it = 1;
         blk += 2;
 #if W_FIRST
@@ -527,13 +640,13 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
 
 #pragma unroll 1
         while (blk <= f.lastblk) {
-            feed_step(f, va, reala, wb, eb, wa, ea, blk, it);
+            feed_step(f, va, reala, wb, rb, wa, ra, blk, it);
             ++blk;
             if (blk > f.lastblk) break;
 #if DEPTH == 2
-            feed_step(f, vb, realb, wa, ea, wb, eb, blk, it);
+            feed_step(f, vb, realb, wa, ra, wb, rb, blk, it);
 #else
-            feed_step(f, va, reala, wa, ea, wb, eb, blk, it);
+            feed_step(f, va, reala, wa, ra, wb, rb, blk, it);
 #endif
             ++blk;
         }
@@ -578,17 +691,18 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
                     wv[i][1] = rb[o + 3];
                 }
             }
-            float m0 = 0.0f, m1 = 0.0f;
+            Range range;
 #pragma unroll
-            for (int i = 0; i < 48; ++i) {
-                m0 = fmaxf(m0, fabsf(wv[i][0]));
-                m1 = fmaxf(m1, fabsf(wv[i][1]));
-            }
-            float m = fmaxf(m0, m1);
-            m = fmaxf(m, __shfl_xor_sync(0xffffffffu, m, 1));
-            m = fmaxf(m, __shfl_xor_sync(0xffffffffu, m, 2));
-            const int ew = exponent_of(__float_as_uint(m));
-            const float sw = scale_of(ew), invw = inverse_of(ew);
+            for (int i = 0; i < 48; ++i) range.add(wv[i][0], wv[i][1]);
+            unsigned top = range.top;
+            top = max(top, __shfl_xor_sync(0xffffffffu, top, 1));
+            top = max(top, __shfl_xor_sync(0xffffffffu, top, 2));
+            const int ew = exponent_of(top);
+            const float sw = scale_of(ew), invw = top ? inverse_of(ew) : 0.0f;
+            const int lanes = __popc(__ballot_sync(0xffffffffu, range.is_faint(sw)) >> 4 * g & 15);
+            // A filter of zeros gives exact results, however faint the image is.
+            const float least = top ? lanes * kLeastSum : -INFINITY;
+            if (q == 0) reinterpret_cast<float*>(smem + kFilterLeastOff)[n] = least;
 
             weights_sync();  // the raw weights are all in registers
 
@@ -693,8 +807,30 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
                 } else {
                     tile_mma<false>(d0, d1, adesc, bdesc);
                 }
+                const float4 shares = reinterpret_cast<const float4*>(smem + kTileLeastOff)[wg];
+                const float least = (shares.x + shares.y) + (shares.z + shares.w);
                 bar_arrive(emptybar + 8 * wg);
                 if (tile == start) bar_arrive(gobar);
+
+                int p0 = 128 * jt + warp * 16 + g;
+                asm volatile("" : "+r"(p0));
+                unsigned char* ring = smem + kRingOff;
+                const unsigned drained = drainedbar + 8 * wg;
+                const unsigned dpar = parity ^ (unsigned)(wg ^ 1);
+                parity ^= 1;
+
+                // ---- the plain path, where float16 may have lost too much ----
+                if (!is_exact(d0, d1, smem, least, invx, p0, lane)) {
+#pragma unroll 1
+                    for (int group = 0; group < 3; ++group) {
+                        bar_wait(drained + 16 * group, dpar);
+                        stage_plainly(x, weight, bias, ring, img, 32 * group + 8 * q, p0);
+                        __syncwarp();
+                        fence_async();
+                        bar_arrive(stagedbar + 8 * group);
+                    }
+                    continue;
+                }
 
                 // ---- scale and bias, in place ----
                 {
@@ -717,28 +853,23 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
                 }
 
                 // ---- the thread's four positions ----
-                int p0 = 128 * jt + warp * 16 + g;
                 asm volatile("" : "+r"(p0));
                 const int base = (img * 96 + q * 8) * 3025;
                 unsigned a[4];
                 bool ok[4];
 #pragma unroll
                 for (int i = 0; i < 4; ++i) {
-                    const int p = p0 + 64 * (i >> 1) + 8 * (i & 1);
-                    const int y = div57(p);
-                    ok[i] = y < 55 && p - 57 * y < 55;
+                    const int p = position(p0, i);
+                    int y, col;
+                    ok[i] = pixel_at(p, y, col);
                     a[i] = (unsigned)(base + p - 2 * y) * 4u;
                 }
 
                 // ---- stage, group by group (the very first tile's waits pass at once) ----
-                unsigned char* ring = smem + kRingOff;
                 const unsigned qoff = (unsigned)q * 8192u;
-                const unsigned drained = drainedbar + 8 * wg;
-                const unsigned dpar = parity ^ (unsigned)(wg ^ 1);
                 stage_group<0>(d0, d1, ring, a, ok, qoff, drained, dpar, stagedbar);
                 stage_group<1>(d0, d1, ring, a, ok, qoff, drained, dpar, stagedbar);
                 stage_group<2>(d0, d1, ring, a, ok, qoff, drained, dpar, stagedbar);
-                parity ^= 1;
             }
         }
     }

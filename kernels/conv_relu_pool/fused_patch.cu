@@ -61,6 +61,9 @@ constexpr int TILES_W = (OUT_W + POOLED_W - 1) / POOLED_W;
 
 __device__ int by_phase(int column) { return column % STRIDE_W * PHASE_W + column / STRIDE_W; }
 
+// Unlike fmaxf, it passes a NaN on.
+__device__ float larger(float a, float b) { return a > b || a != a ? a : b; }
+
 extern "C" __global__ void __launch_bounds__(THREADS)
     convolve_and_pool(const float* __restrict__ x, const float* __restrict__ weight,
                       const float* __restrict__ bias, float* __restrict__ out) {
@@ -131,7 +134,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       float best = 0.f;  // the ReLU
       for (int dy = 0; dy < POOL; ++dy)
         for (int dx = 0; dx < POOL; ++dx)
-          best = fmaxf(best, unpooled[(row * POOL_STRIDE + dy) * CONV_W + col * POOL_STRIDE + dx]);
+          best = larger(best, unpooled[(row * POOL_STRIDE + dy) * CONV_W + col * POOL_STRIDE + dx]);
       if (row0 + row < OUT_H && col0 + col < OUT_W)
         out[((image * OUT_C + filter) * OUT_H + row0 + row) * OUT_W + col0 + col] = best;
     }

@@ -147,26 +147,31 @@ __device__ void convolve_tile(const float* image, const uint4* packed, int row0,
 
   float sums[FILTER_TILES][PIXEL_TILES][4] = {};
   packed += (size_t)(blockIdx.y * 2 * FILTER_TILES + warp % 2) * SLABS * STEPS * 32 + lane;
+  // Of the step's 8 taps, `real` are no padding. The rest get no input, since 0 × infinity is NaN.
+  auto take_step = [&](const float* patch, int step, int real) {
+    uint4 weights[FILTER_TILES];
+#pragma unroll
+    for (int f = 0; f < FILTER_TILES; ++f) weights[f] = __ldg(packed + 2 * f * SLABS * STEPS * 32);
+    packed += 32;
+    const float* near = patch + shared.offsets[8 * step + lane % 4];
+    const float* far = patch + shared.offsets[8 * step + 4 + lane % 4];
+#pragma unroll
+    for (int p = 0; p < PIXEL_TILES; ++p) {
+      const uint32_t inputs[] = {lane % 4 < real ? to_tf32(near[corners[p]]) : 0,
+                                 lane % 4 + 4 < real ? to_tf32(far[corners[p]]) : 0};
+#pragma unroll
+      for (int f = 0; f < FILTER_TILES; ++f) multiply(sums[f][p], &weights[f].x, inputs);
+    }
+  };
 #pragma unroll 1
   for (int slab = 0; slab < SLABS; ++slab) {
     await_copies<0>();
     __syncthreads();
     if (slab + 1 < SLABS) stage_patch(shared.patches[(slab + 1) % 2], image, slab + 1, top, left);
 #pragma unroll 1
-    for (int step = 0; step < STEPS; ++step, packed += 32) {
-      uint4 weights[FILTER_TILES];
-#pragma unroll
-      for (int f = 0; f < FILTER_TILES; ++f)
-        weights[f] = __ldg(packed + 2 * f * SLABS * STEPS * 32);
-      const float* near = shared.patches[slab % 2] + shared.offsets[8 * step + lane % 4];
-      const float* far = shared.patches[slab % 2] + shared.offsets[8 * step + 4 + lane % 4];
-#pragma unroll
-      for (int p = 0; p < PIXEL_TILES; ++p) {
-        const uint32_t inputs[] = {to_tf32(near[corners[p]]), to_tf32(far[corners[p]])};
-#pragma unroll
-        for (int f = 0; f < FILTER_TILES; ++f) multiply(sums[f][p], &weights[f].x, inputs);
-      }
-    }
+    for (int step = 0; step < DEPTH * TAPS / 8; ++step)
+      take_step(shared.patches[slab % 2], step, 8);
+    if (DEPTH * TAPS % 8) take_step(shared.patches[slab % 2], STEPS - 1, DEPTH * TAPS % 8);
   }
 
 #pragma unroll
@@ -188,6 +193,12 @@ __device__ void convolve_tile(const float* image, const uint4* packed, int row0,
   }
 }
 
+// Unlike fmaxf, it passes a NaN on.
+__device__ float larger(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 extern "C" __global__ void __launch_bounds__(256, 2)
     convolve_and_pool(const float* __restrict__ x, const uint4* __restrict__ packed,
                       const float* __restrict__ bias, float* __restrict__ out) {
@@ -202,9 +213,9 @@ extern "C" __global__ void __launch_bounds__(256, 2)
       const float* window = tile + (row * CONV_W + col) * POOL_STRIDE;
       float best = window[0];
       for (int j = 1; j < POOL * POOL; ++j)
-        best = fmaxf(best, window[j / POOL * CONV_W + j % POOL]);
+        best = larger(best, window[j / POOL * CONV_W + j % POOL]);
       if (row0 + row < OUT_H && col0 + col < OUT_W)
-        plane[(row0 + row) * OUT_W + col0 + col] = fmaxf(best + shift, 0.f);
+        plane[(row0 + row) * OUT_W + col0 + col] = larger(best + shift, 0.f);
     }
   };
   convolve_tile(x + image * CHANNELS * IN_H * IN_W, packed, row0 * POOL_STRIDE, col0 * POOL_STRIDE,

@@ -221,6 +221,12 @@ struct Walk {
   }
 };
 
+// Unlike fmaxf, it passes a NaN on.
+__device__ float larger(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 extern "C" __global__ void __launch_bounds__(256, 1)
     convolve_and_pool(const __grid_constant__ CUtensorMap x_bands, const float* __restrict__ packed,
                       const float* __restrict__ bias, float* __restrict__ out) {
@@ -253,14 +259,14 @@ extern "C" __global__ void __launch_bounds__(256, 1)
 #pragma unroll
       for (int j = 0; j < 24; ++j) {
         const int i = j / 2 * 4 + j % 2, plane = j / 2 * 8 + j % 2, filter = plane + lane % 4 * 2;
-        const float one = fmaxf(best[i], sums[i]), other = fmaxf(best[i + 2], sums[i + 2]);
+        const float one = larger(best[i], sums[i]), other = larger(best[i + 2], sums[i + 2]);
         const float third = __shfl_down_sync(~0u, upper ? other : one, 4);
-        const float v = fmaxf(fmaxf(fmaxf(one, other), third) + shared.bias[filter], 0.f);
+        const float v = larger(larger(larger(one, other), third) + shared.bias[filter], 0.f);
         if (lane < 28 && pooled < OUT_W && filter < OUT_C) to[(size_t)plane * OUT_H * OUT_W] = v;
       }
     }
 #pragma unroll
-    for (int i = 0; i < 48; ++i) best[i] = row.y % 2 ? fmaxf(best[i], sums[i]) : sums[i];
+    for (int i = 0; i < 48; ++i) best[i] = row.y % 2 ? larger(best[i], sums[i]) : sums[i];
     row = next;
   }
 }

@@ -36,13 +36,14 @@ args = ["x", "self.packed", "self.scales", "out"]
 using bf16 = __nv_bfloat16;
 constexpr int THREADS = COLS / 32, GROUPS = COLS / 128;
 
-// A nibble under the bits of 128 is the bfloat16 128 + nibble, which is the weight plus 136.
-constexpr uint32_t TWICE_128 = 0x43004300, TWICE_MINUS_136 = 0xc308c308;
+// A nibble under the bits of 1/8 is the bfloat16 (128 + nibble) / 1024. Less 136 / 1024, it is the
+// weight over 1024, so a group's 128 products cannot overflow before they meet their scale.
+constexpr uint32_t TWICE_EIGHTH = 0x3e003e00, TWICE_MINUS_EXCESS = 0xbe08be08, TWICE_1 = 0x3f803f80;
 
 struct alignas(16) Words { uint32_t at[4]; };
 
 struct Shared {
-  Words ring[STAGES][2][THREADS];
+  Words ring[STAGES * 2 * THREADS];
   float dots[MOST_ROWS * GROUPS];
   bf16 scales[MOST_ROWS * GROUPS];
 };
@@ -70,7 +71,9 @@ __device__ void mma(float (&d)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32
 // Nibbles i and i + 4 of a word, as two bfloat16 values.
 __device__ uint32_t widen(uint32_t word, int i) {
   uint32_t pair;
-  asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;" : "=r"(pair) : "r"(word >> 4 * i), "r"(TWICE_128));
+  asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;\n"
+      "fma.rn.bf16x2 %0, %0, %3, %4;"
+      : "=&r"(pair) : "r"(word >> 4 * i), "r"(TWICE_EIGHTH), "r"(TWICE_1), "r"(TWICE_MINUS_EXCESS));
   return pair;
 }
 
@@ -84,10 +87,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const size_t first_row = 2 * (blockIdx.x * FEWEST + min(int(blockIdx.x), LONGER));
   packed += first_row * THREADS + threadIdx.x;
 
-  auto fetch = [&](int pair, int stage) {
+  auto fetch = [&](int pair, int slot) {
     if (pair < pairs) {
-      copy_async(&shared.ring[stage][0][threadIdx.x], packed + 2 * pair * THREADS);
-      copy_async(&shared.ring[stage][1][threadIdx.x], packed + (2 * pair + 1) * THREADS);
+      copy_async(&shared.ring[slot], packed + 2 * pair * THREADS);
+      copy_async(&shared.ring[slot + THREADS], packed + (2 * pair + 1) * THREADS);
     }
     asm volatile("cp.async.commit_group;");
   };
@@ -99,30 +102,29 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   for (int i = 8 * threadIdx.x; i < 2 * pairs * GROUPS; i += 8 * THREADS)
     copy_async(shared.scales + i, scales + first_row * GROUPS + i);
 #pragma unroll 1  // or the compiler moves the first use of x, and so its latency, ahead of these
-  for (int stage = 0; stage < STAGES; ++stage) fetch(stage, stage);
+  for (int stage = 0; stage < STAGES; ++stage) fetch(stage, stage * 2 * THREADS + threadIdx.x);
 
-  // x is paired as `widen` pairs the weights. Every sum starts at -136 times its group's sum of x.
+  // x is paired as `widen` pairs the weights.
   uint2 b[4][2];
-  float start[4] = {};
 #pragma unroll
   for (int w = 0; w < 4; ++w)
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const uint32_t low = own_x[w].at[half], high = own_x[w].at[half + 2];
       b[w][half] = {__byte_perm(low, high, 0x5410), __byte_perm(low, high, 0x7632)};
-      mma(start, TWICE_MINUS_136, TWICE_MINUS_136, TWICE_MINUS_136, TWICE_MINUS_136, b[w][half]);
     }
 
   // Lanes 4g to 4g + 3 hold row g of the result, two columns each.
   const int group = threadIdx.x / 4;
   const bool on_diagonal = threadIdx.x % 4 == group % 8 / 2;
+  // The slot differs by thread. CUDA 13.0 makes an illegal copy from a stage that a warp shares.
 #pragma unroll 1
-  for (int pair = 0, stage = 0; pair < pairs; ++pair, stage = stage + 1 < STAGES ? stage + 1 : 0) {
+  for (int pair = 0, slot = threadIdx.x; pair < pairs; ++pair) {
     asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 1) : "memory");
-    const Words upper = shared.ring[stage][0][threadIdx.x];
-    const Words lower = shared.ring[stage][1][threadIdx.x];
-    fetch(pair + STAGES, stage);
-    float d[2][4] = {{start[0], start[1], start[2], start[3]}, {}};
+    const Words upper = shared.ring[slot], lower = shared.ring[slot + THREADS];
+    fetch(pair + STAGES, slot);
+    slot = slot < (STAGES - 1) * 2 * THREADS ? slot + 2 * THREADS : threadIdx.x;
+    float d[2][4] = {};
 #pragma unroll
     for (int w = 0; w < 4; ++w)
 #pragma unroll
@@ -153,6 +155,6 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     }
     sum += __shfl_xor_sync(~0u, sum, 1);
     sum += __shfl_xor_sync(~0u, sum, 2);
-    if (row < 2 * pairs && threadIdx.x % 4 == 0) out[first_row + row] = bf16(sum);
+    if (row < 2 * pairs && threadIdx.x % 4 == 0) out[first_row + row] = bf16(1024 * sum);
   }
 }

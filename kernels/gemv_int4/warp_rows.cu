@@ -1,5 +1,6 @@
 // A warp takes ROWS rows. A lane loads 32 weights of each at a time, and widens the 32 activations
-// that they meet once for all the rows. A weight becomes a float by being put under 2^23.
+// that they meet once for all the rows. A weight becomes a float by being put under 2^15. That
+// also divides it by 256, so a sum of 32 products cannot overflow before it meets its scale.
 /* plan
 requires = [
   "x.numel() == COLS and self.packed.shape[1] * 2 == COLS",
@@ -30,7 +31,7 @@ struct alignas(16) Weights { uint32_t words[4]; };
 struct alignas(16) Activations { bf16 values[8]; };
 
 __device__ float level(uint32_t word, int i) {
-  return __uint_as_float(0x4b000000 | (word >> 4 * i & 15)) - (0x1p23f + 8);
+  return __uint_as_float(0x47000000 | (word >> 4 * i & 15)) - (0x1p15f + 8 / 256.f);
 }
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS)
@@ -65,6 +66,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
     for (int d = 16; d; d /= 2) sums[r] += __shfl_xor_sync(~0u, sums[r], d);
-    if (lane == 0 && first + r < rows) out[first + r] = bf16(sums[r]);
+    if (lane == 0 && first + r < rows) out[first + r] = bf16(256 * sums[r]);
   }
 }

@@ -7,6 +7,7 @@
 arch = "sm_90"
 requires = [
   "(x.numel() // x.shape[0]) % 4 == 0",
+  "self.ln.weight.numel() == 4 * COLS4 and self.ln.bias.numel() == 4 * COLS4",
   "x.numel() < 2000000000",
   "NBLK <= SM_COUNT",
   "NBLK <= 256",
@@ -384,7 +385,8 @@ ln_ring(const float4* __restrict__ x, const float4* __restrict__ weight,
         }
         constexpr double inv = 1.0 / (4.0 * (double)kCols);
         const double mean = total.x * inv;
-        const float var = fmaxf((float)(total.y * inv - mean * mean), 0.0f);
+        const float spread = (float)(total.y * inv - mean * mean);
+        const float var = spread < 0.0f ? 0.0f : spread;  // fmaxf would drop a NaN
         const float hi = (float)mean;
         const float rstd = rsqrtf(var + eps);
         const float shift = (float)((double)hi - mean) * rstd;

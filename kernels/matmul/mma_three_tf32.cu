@@ -1,7 +1,8 @@
 // For sm_80 and later: float32 accuracy from three TF32 products. cp.async keeps a ring of padded
 // slabs filled, and a warp splits its fragments into high and low parts in registers. Tensor cores
-// round their sums toward zero, so they sum only one slab, and ordinary additions sum the slabs. An
-// infinite input gives NaN.
+// round their sums toward zero, so they sum only one slab, and ordinary additions sum the slabs.
+// Infinities and values under 2^-114 do not split, so a warp that meets one works its results out
+// again in plain float32.
 /* plan
 requires = ["B.dim() == 2 and DEPTH % 4 == 0 and COLS % 4 == 0", "SHARED_BYTES <= SHARED_MAX"]
 
@@ -67,7 +68,14 @@ __device__ int2 tile_at(int index) {
   return make_int2(index / height, first + index % height);
 }
 
-__device__ void split(uint32_t bits, uint32_t& high, uint32_t& low) {
+// Under 2^-114, a value's low part falls between TF32's smallest steps. Times -2, the bits lose
+// their sign, zero is least, and the smallest other value is greatest.
+__device__ uint32_t tininess(uint32_t bits) { return bits * -2u; }
+
+constexpr uint32_t MOST_TININESS = (13u << 23) * -2u;
+
+__device__ void split(uint32_t bits, uint32_t& high, uint32_t& low, uint32_t& tiniest) {
+  tiniest = max(tiniest, tininess(bits));
   high = (bits + 0x1000) & ~0x1fff;
   low = __float_as_uint(__uint_as_float(bits) - __uint_as_float(high));
 }
@@ -84,6 +92,20 @@ __device__ void stage(uint32_t (&tile)[HEIGHT][PITCH], const float* matrix, int 
     copy_async(&tile[row][col], matrix + (inside ? (size_t)(row0 + row) * cols + col0 + col : 0),
                inside);
   }
+}
+
+// A thread's sums again, in plain float32: 8 rows and 4 pairs of columns, each 8 apart.
+__device__ void multiply_plainly(float (&sums)[64], const float* A, const float* B, int row,
+                                 int col) {
+#pragma unroll
+  for (int i = 0; i < 64; ++i) sums[i] = 0.f;
+#pragma unroll 1
+  for (size_t k = 0; k < DEPTH; ++k)
+#pragma unroll
+    for (int i = 0; i < 64; ++i) {
+      const size_t r = min(row + i / 16 * 16 + i / 2 % 2 * 8, ROWS - 1);
+      sums[i] += A[r * DEPTH + k] * B[k * COLS + min(col + i / 4 % 4 * 8 + i % 2, COLS - 1)];
+    }
 }
 
 struct Slab {
@@ -109,6 +131,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   };
 
   float sums[64] = {};
+  uint32_t tiniest = 0;
   for (int k = 0; k < STAGES - 1; ++k) fetch(k);
 #pragma unroll 1
   for (unsigned k = 0; k < SLABS; ++k) {
@@ -123,12 +146,12 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #pragma unroll
       for (int j = 0; j < 8; ++j)
         split(slab.b[step + j % 2 * 4 + lane % 4][warp_col + j / 2 * 8 + lane / 4], b_high[j],
-              b_low[j]);
+              b_low[j], tiniest);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         uint32_t high[4], low[4];
         load_fragment(high, &slab.a[warp_row + 16 * i + lane % 16][step + lane / 16 * 4]);
-        for (int j = 0; j < 4; ++j) split(high[j], high[j], low[j]);
+        for (int j = 0; j < 4; ++j) split(high[j], high[j], low[j], tiniest);
         for (int j = 0; j < 4; ++j) multiply(part + 16 * i + 4 * j, low, b_high + 2 * j);
         for (int j = 0; j < 4; ++j) multiply(part + 16 * i + 4 * j, high, b_low + 2 * j);
         for (int j = 0; j < 4; ++j) multiply(part + 16 * i + 4 * j, high, b_high + 2 * j);
@@ -137,6 +160,12 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #pragma unroll
     for (int i = 0; i < 64; ++i) sums[i] += part[i];
   }
+
+  bool exact = tiniest <= MOST_TININESS;
+#pragma unroll
+  for (int i = 0; i < 64; ++i) exact &= isfinite(sums[i]);
+  if (!__all_sync(~0u, exact))
+    multiply_plainly(sums, A, B, row0 + warp_row + lane / 4, col0 + warp_col + lane % 4 * 2);
 
 #pragma unroll
   for (int i = 0; i < 32; ++i) {

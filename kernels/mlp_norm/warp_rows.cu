@@ -39,6 +39,9 @@ struct alignas(16) Shared {
   float down[FEATURES][33];
 };
 
+// Unlike fmaxf, it passes a NaN on.
+__device__ float relu(float v) { return v < 0.f ? 0.f : v; }
+
 __device__ float warp_mean(float v) {
   for (int d = 16; d; d /= 2) v += __shfl_xor_sync(~0u, v, d);
   return v / FEATURES;
@@ -77,7 +80,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
     }
 #pragma unroll
     for (int i = 0; i < WARP_ROWS; ++i)
-      shared.hidden[mine + i][lane] = fmaxf(sums[i] + __half2float(up_bias[unit0 + lane]), 0.f);
+      shared.hidden[mine + i][lane] = relu(sums[i] + __half2float(up_bias[unit0 + lane]));
     __syncwarp();
 #pragma unroll 4
     for (int unit = 0; unit < 32; ++unit)
