@@ -34,7 +34,7 @@ NBLOCKS = "SM_COUNT"
 kernel = "conv_stream"
 grid = ["NBLOCKS"]
 block = [512]
-shared = 222544
+shared = "222544 + 4 * cdiv(NIMG * 25, NBLOCKS)"
 args = ["x", "self.conv.weight", "self.conv.bias", "out"]
 */
 #include <cuda_fp16.h>
@@ -46,9 +46,11 @@ constexpr int kABytes = 24576;
 constexpr int kParOff = 221184;
 constexpr int kRedOff = 221952;
 constexpr int kInvOff = 221984;
-constexpr int kBarOff = 222000;   // weights, full[2], empty[2], go, staged[3], drained[3][2]
+constexpr int kBarOff = 222000;   // weights, full[2], empty[2], go, staged[3], drained[3][2],
+                                  // stored
 constexpr int kTileLeastOff = 222128;    // least sums: [2 buffers][4 producer warps]
 constexpr int kFilterLeastOff = 222160;  // and one for each column
+constexpr int kRedoOff = 222544;         // a byte for each tile of the strip and consumer warp
 constexpr int kTiles = NIMG * 25;
 
 // Output channel held by column n of the matrix product.
@@ -115,6 +117,11 @@ __device__ __forceinline__ float inverse_of(int e) { return __int_as_float((e - 
 // A faint value is off by up to 2^-25 (2^-24 in the image, which is rounded twice), and meets one
 // under 2^15. For a thread's 96 weights or 48 inputs, that is 2^-11 of a sum of this size.
 constexpr float kLeastSum = 192.0f;
+
+// The product of two such inverses is in float32's range. Zero is that of all zeros.
+__device__ __forceinline__ bool is_moderate(float inverse) {
+    return inverse == 0.0f || (inverse >= 0x1p-63f && inverse <= 0x1p63f);
+}
 
 // The magnitudes that a thread holds.
 struct Range {
@@ -303,14 +310,6 @@ __device__ __forceinline__ unsigned half_power(int diff) {
     return pack2(p, p);
 }
 
-// What a result must reach for this warp's faint values not to matter, in a tile of exponent `top`.
-// Nothing is enough if they are not finite, or if half_power gives zero for them.
-__device__ __forceinline__ float least_sum(const Range& range, int top) {
-    const bool lost = range.top != 0 && exponent_of(range.top) - top < -24;
-    const int lanes = __popc(__ballot_sync(0xffffffffu, range.is_faint(scale_of(top))));
-    return lost || range.top >> 23 == 255 ? INFINITY : lanes * kLeastSum;
-}
-
 // Publishes the strip's tile number `it`, made of two packed blocks.
 __device__ __forceinline__ void publish(const Feed& f, const unsigned (&older)[24], Range rold,
                                         const unsigned (&newer)[24], Range rnew, int it) {
@@ -322,7 +321,13 @@ __device__ __forceinline__ void publish(const Feed& f, const unsigned (&older)[2
     const int top = exponent_of(bits);
     const unsigned hold = half_power(exponent_of(rold.top) - top);
     const unsigned hnew = half_power(exponent_of(rnew.top) - top);
-    const float least = least_sum(rold, top) + least_sum(rnew, top);
+
+    // What a result must reach for this warp's faint values not to matter. Nothing is enough if
+    // the tile is not finite, or if a block's power of two is too small for float16.
+    const Range both{bits, max(rold.negated, rnew.negated)};
+    const int lanes = __popc(__ballot_sync(0xffffffffu, both.is_faint(scale_of(top))));
+    const bool lost = bits >> 23 == 255 || (rold.top && !hold) || (rnew.top && !hnew);
+    const float least = lost ? INFINITY : lanes * (2 * kLeastSum);
 
     // The first wait on each empty barrier passes at once.
     bar_wait(f.sbase + kBarOff + 24 + 8 * c, (unsigned)(((it >> 1) & 1) ^ 1));
@@ -469,15 +474,12 @@ __device__ __forceinline__ bool is_exact(const float (&d0)[48], const float (&d1
     if (invx == 0.0f) return true;
     const volatile float* par = reinterpret_cast<const float*>(smem + kParOff);
     const volatile float* filter_least = reinterpret_cast<const float*>(smem + kFilterLeastOff);
-    bool in_range = true, none_faint = true;
-#pragma unroll
-    for (int i = 0; i < 3; ++i) {
-        const float invw = par[2 * (lane + 32 * i)], both = least + filter_least[lane + 32 * i];
-        in_range &= invw == 0.0f || (invw * invx > 0.0f && invw * invx < INFINITY);
-        none_faint &= both <= 0.0f;
+    bool exact = true;
+#pragma unroll 1
+    for (int n = lane; n < 96; n += 32) {
+        const float invw = par[2 * n];
+        exact &= invw == 0.0f || (invw * invx > 0.0f && invw * invx < INFINITY);
     }
-    if (__all_sync(0xffffffffu, in_range && none_faint)) return true;
-
     unsigned failed = 0;  // a bit for each position
 #pragma unroll
     for (int j = 0; j < 24; ++j) {
@@ -489,36 +491,30 @@ __device__ __forceinline__ bool is_exact(const float (&d0)[48], const float (&d1
         }
         asm volatile("" : "+r"(failed));  // or all 24 loads come first, and registers spill
     }
-    bool exact = in_range;
 #pragma unroll 1
     for (int i = 0, y, col; i < 4; ++i)
         exact &= !(failed >> i & 1 && pixel_at(position(p0, i), y, col));
     return __all_sync(0xffffffffu, exact);
 }
 
-// In place of stage_group, in plain float32. `first` is the first of the thread's 8 channels.
-__device__ __forceinline__ void stage_plainly(const float* x, const float* weight,
-                                              const float* bias, unsigned char* ring, int img,
-                                              int first, int p0) {
+// The thread's four positions of 8 channels from `first` again, in plain float32.
+__device__ __forceinline__ void convolve_plainly(const float* x, const float* weight,
+                                                 const float* bias, float* out, int img,
+                                                 int first, int p0) {
     float sums[4][8] = {};
     int y[4], col[4];
     bool ok[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) ok[i] = pixel_at(position(p0, i), y[i], col[i]);
-#pragma unroll 1
-    for (int line = 0; line < 33; ++line) {  // a row of a channel of the filters
-        const float* plane = x + (img * 3 + line / 11) * (224 * 224);
-        const float* taps = weight + first * 363 + line * 11;
+#pragma unroll 3
+    for (int tap = 0; tap < 363; ++tap) {
+        const float* plane = x + (img * 3 + tap / 121) * (224 * 224);
 #pragma unroll
-        for (int dx = 0; dx < 11; ++dx) {
+        for (int i = 0; i < 4; ++i) {
+            const unsigned row = 4 * y[i] - 2 + tap / 11 % 11, at = 4 * col[i] - 2 + tap % 11;
+            const float v = row < 224 && at < 224 ? plane[row * 224 + at] : 0.0f;
 #pragma unroll
-            for (int i = 0; i < 4; ++i) {
-                const int row = 4 * y[i] - 2 + line % 11, at = 4 * col[i] - 2 + dx;
-                const bool inside = (unsigned)row < 224 && (unsigned)at < 224;
-                const float v = inside ? plane[row * 224 + at] : 0.0f;
-#pragma unroll
-                for (int c = 0; c < 8; ++c) sums[i][c] += v * taps[c * 363 + dx];
-            }
+            for (int c = 0; c < 8; ++c) sums[i][c] += v * weight[(first + c) * 363 + tap];
         }
     }
 #pragma unroll
@@ -526,8 +522,7 @@ __device__ __forceinline__ void stage_plainly(const float* x, const float* weigh
 #pragma unroll
         for (int c = 0; c < 8; ++c) {
             const int at = (img * 96 + first + c) * 3025 + 55 * y[i] + col[i];
-            float* line = reinterpret_cast<float*>(ring) + (first + c) * 256;
-            if (ok[i]) line[at & 255] = sums[i][c] + bias[first + c];
+            if (ok[i]) out[at] = sums[i][c] + bias[first + c];
         }
     }
 }
@@ -564,6 +559,7 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
     const unsigned gobar = wbar + 40;       // used once, to stagger the consumers
     const unsigned stagedbar = wbar + 48;   // [channel group]
     const unsigned drainedbar = wbar + 72;  // [channel group][consumer that stages next]
+    const unsigned storedbar = wbar + 120;  // used once, when all the strip is in memory
     const int start = strip_start((int)blockIdx.x);
     const int stop = strip_start((int)blockIdx.x + 1);
     volatile float* invs = reinterpret_cast<volatile float*>(smem + kInvOff);
@@ -572,6 +568,7 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
         bar_init(wbar, 1);
 #pragma unroll
         for (int i = 1; i < 15; ++i) bar_init(wbar + 8 * i, i < 9 ? 128 : 32);
+        bar_init(storedbar, 96);
         asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
         fence_async();
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
@@ -775,6 +772,7 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
                     bar_arrive(drainedbar + 16 * warp + 8 * ((it & 1) ^ 1));
                 }
                 asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+                bar_arrive(storedbar);
             }
         } else {
             // ================= consumers =================
@@ -785,6 +783,15 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
             const unsigned adesc = (aaddr >> 4) & 0x3FFFu;
             const unsigned bdesc = ((sbase >> 4) & 0x3FFFu) | (96u << 16);  // LBO = 1536 bytes
             unsigned parity = 0;
+            volatile bool* redo = reinterpret_cast<bool*>(smem + kRedoOff) + warp;
+            bool odd_filters = false;  // whether every tile's sums need checking
+#pragma unroll
+            for (int i = 0; i < 3; ++i) {
+                const int n = lane + 32 * i;
+                odd_filters |= reinterpret_cast<const float*>(smem + kFilterLeastOff)[n] > 0.0f;
+                odd_filters |= !is_moderate(reinterpret_cast<const float2*>(smem + kParOff)[n].x);
+            }
+            odd_filters = __any_sync(0xffffffffu, odd_filters);
             if (wg == 1) bar_wait(gobar, 0);  // the first tile has the tensor cores to itself
 
 #pragma unroll 1
@@ -812,25 +819,11 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
                 bar_arrive(emptybar + 8 * wg);
                 if (tile == start) bar_arrive(gobar);
 
-                int p0 = 128 * jt + warp * 16 + g;
-                asm volatile("" : "+r"(p0));
-                unsigned char* ring = smem + kRingOff;
-                const unsigned drained = drainedbar + 8 * wg;
-                const unsigned dpar = parity ^ (unsigned)(wg ^ 1);
-                parity ^= 1;
-
-                // ---- the plain path, where float16 may have lost too much ----
-                if (!is_exact(d0, d1, smem, least, invx, p0, lane)) {
-#pragma unroll 1
-                    for (int group = 0; group < 3; ++group) {
-                        bar_wait(drained + 16 * group, dpar);
-                        stage_plainly(x, weight, bias, ring, img, 32 * group + 8 * q, p0);
-                        __syncwarp();
-                        fence_async();
-                        bar_arrive(stagedbar + 8 * group);
-                    }
-                    continue;
-                }
+                // ---- whether float16 may have lost too much ----
+                bool exact = true;
+                if (odd_filters || least > 0.0f || !is_moderate(invx))
+                    exact = is_exact(d0, d1, smem, least, invx, 128 * jt + warp * 16 + g, lane);
+                if (lane == 0) redo[4 * (tile - start)] = !exact;
 
                 // ---- scale and bias, in place ----
                 {
@@ -853,6 +846,7 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
                 }
 
                 // ---- the thread's four positions ----
+                int p0 = 128 * jt + warp * 16 + g;
                 asm volatile("" : "+r"(p0));
                 const int base = (img * 96 + q * 8) * 3025;
                 unsigned a[4];
@@ -866,10 +860,27 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
                 }
 
                 // ---- stage, group by group (the very first tile's waits pass at once) ----
+                unsigned char* ring = smem + kRingOff;
                 const unsigned qoff = (unsigned)q * 8192u;
+                const unsigned drained = drainedbar + 8 * wg;
+                const unsigned dpar = parity ^ (unsigned)(wg ^ 1);
                 stage_group<0>(d0, d1, ring, a, ok, qoff, drained, dpar, stagedbar);
                 stage_group<1>(d0, d1, ring, a, ok, qoff, drained, dpar, stagedbar);
                 stage_group<2>(d0, d1, ring, a, ok, qoff, drained, dpar, stagedbar);
+                parity ^= 1;
+            }
+
+            // ---- the plain path comes last, where it takes no registers from the loop above ----
+            __syncwarp();
+#pragma unroll 1
+            for (int tile = start + wg; tile < stop; tile += 2) {
+                if (!redo[4 * (tile - start)]) continue;
+                bar_wait(storedbar, 0);
+                int img, jt;
+                tile_at(tile, img, jt);
+#pragma unroll 1
+                for (int first = 8 * q; first < 96; first += 32)
+                    convolve_plainly(x, weight, bias, out, img, first, 128 * jt + warp * 16 + g);
             }
         }
     }

@@ -36,9 +36,9 @@ args = ["x", "self.packed", "self.scales", "out"]
 using bf16 = __nv_bfloat16;
 constexpr int THREADS = COLS / 32, GROUPS = COLS / 128;
 
-// A nibble under the bits of 1/8 is the bfloat16 (128 + nibble) / 1024. Less 136 / 1024, it is the
-// weight over 1024, so a group's 128 products cannot overflow before they meet their scale.
-constexpr uint32_t TWICE_EIGHTH = 0x3e003e00, TWICE_MINUS_EXCESS = 0xbe08be08, TWICE_1 = 0x3f803f80;
+// Weights are widened to 1/1024 of their value, so that a group's 128 products cannot overflow
+// before they meet their scale. These pairs of bfloat16 are 2^123, 2^119 and -8 / 1024.
+constexpr uint32_t LOW_FACTOR = 0x7d007d00, HIGH_FACTOR = 0x7b007b00, OFFSET = 0xbc00bc00;
 
 struct alignas(16) Words { uint32_t at[4]; };
 
@@ -68,12 +68,11 @@ __device__ void mma(float (&d)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32
                : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b.x), "r"(b.y));
 }
 
-// Nibbles i and i + 4 of a word, as two bfloat16 values.
+// Nibbles i and i + 4 of a word, as two bfloat16 weights. A lone low byte is that many 2^-133.
 __device__ uint32_t widen(uint32_t word, int i) {
-  uint32_t pair;
-  asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;\n"
-      "fma.rn.bf16x2 %0, %0, %3, %4;"
-      : "=&r"(pair) : "r"(word >> 4 * i), "r"(TWICE_EIGHTH), "r"(TWICE_1), "r"(TWICE_MINUS_EXCESS));
+  uint32_t pair = word >> i / 2 * 8 & (i % 2 ? 0x00f000f0 : 0x000f000f);
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;"
+      : "+r"(pair) : "r"(i % 2 ? HIGH_FACTOR : LOW_FACTOR), "r"(OFFSET));
   return pair;
 }
 

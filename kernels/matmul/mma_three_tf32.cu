@@ -1,10 +1,11 @@
 // For sm_80 and later: float32 accuracy from three TF32 products. cp.async keeps a ring of padded
 // slabs filled, and a warp splits its fragments into high and low parts in registers. Tensor cores
 // round their sums toward zero, so they sum only one slab, and ordinary additions sum the slabs.
-// Infinities and values under 2^-114 do not split, so a warp that meets one works its results out
-// again in plain float32.
+// Infinities and values under 2^-114 do not split, so with those the results are worked out again
+// in plain float32.
 /* plan
 requires = ["B.dim() == 2 and DEPTH % 4 == 0 and COLS % 4 == 0", "SHARED_BYTES <= SHARED_MAX"]
+zero = ["tiny"]
 
 [tune]
 TILE_M = [128, 64]
@@ -21,12 +22,27 @@ TILES_M = "cdiv(ROWS, TILE_M)"
 TILES_N = "cdiv(COLS, TILE_N)"
 SHARED_BYTES = "4 * STAGES * (TILE_M * (TILE_K + 4) + TILE_K * (TILE_N + 8))"
 
+[scratch]
+tiny = { dtype = "int32", shape = [1] }
+
+[[launch]]
+kernel = "find_tiny"
+grid = ["cdiv(A.numel(), 4096)"]
+block = [256]
+args = ["A", "A.numel() // 4", "tiny"]
+
+[[launch]]
+kernel = "find_tiny"
+grid = ["cdiv(B.numel(), 4096)"]
+block = [256]
+args = ["B", "B.numel() // 4", "tiny"]
+
 [[launch]]
 kernel = "matmul"
 grid = ["TILES_M * TILES_N"]
 block = ["THREADS"]
 shared = "SHARED_BYTES"
-args = ["A", "B", "out"]
+args = ["A", "B", "tiny", "out"]
 */
 #include <stdint.h>
 
@@ -68,14 +84,20 @@ __device__ int2 tile_at(int index) {
   return make_int2(index / height, first + index % height);
 }
 
-// Under 2^-114, a value's low part falls between TF32's smallest steps. Times -2, the bits lose
-// their sign, zero is least, and the smallest other value is greatest.
-__device__ uint32_t tininess(uint32_t bits) { return bits * -2u; }
+// Under 2^-114, a value's low part falls between TF32's smallest steps.
+extern "C" __global__ void __launch_bounds__(256)
+    find_tiny(const float4* __restrict__ values, size_t count, int* tiny) {
+  auto is_tiny = [](float v) { return v != 0.f && fabsf(v) < 0x1p-114f; };
+  bool found = false;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float4 v = values[min((blockIdx.x * size_t(4) + i) * 256 + threadIdx.x, count - 1)];
+    found |= is_tiny(v.x) | is_tiny(v.y) | is_tiny(v.z) | is_tiny(v.w);
+  }
+  if (__syncthreads_or(found) && threadIdx.x == 0) atomicOr(tiny, 1);
+}
 
-constexpr uint32_t MOST_TININESS = (13u << 23) * -2u;
-
-__device__ void split(uint32_t bits, uint32_t& high, uint32_t& low, uint32_t& tiniest) {
-  tiniest = max(tiniest, tininess(bits));
+__device__ void split(uint32_t bits, uint32_t& high, uint32_t& low) {
   high = (bits + 0x1000) & ~0x1fff;
   low = __float_as_uint(__uint_as_float(bits) - __uint_as_float(high));
 }
@@ -114,7 +136,8 @@ struct Slab {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    matmul(const float* __restrict__ A, const float* __restrict__ B, float2* __restrict__ out) {
+    matmul(const float* __restrict__ A, const float* __restrict__ B, const int* __restrict__ tiny,
+           float2* __restrict__ out) {
   extern __shared__ uint4 memory[];
   Slab* slabs = reinterpret_cast<Slab*>(memory);
   const int2 tile = tile_at(blockIdx.x);
@@ -131,7 +154,6 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   };
 
   float sums[64] = {};
-  uint32_t tiniest = 0;
   for (int k = 0; k < STAGES - 1; ++k) fetch(k);
 #pragma unroll 1
   for (unsigned k = 0; k < SLABS; ++k) {
@@ -146,12 +168,12 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #pragma unroll
       for (int j = 0; j < 8; ++j)
         split(slab.b[step + j % 2 * 4 + lane % 4][warp_col + j / 2 * 8 + lane / 4], b_high[j],
-              b_low[j], tiniest);
+              b_low[j]);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         uint32_t high[4], low[4];
         load_fragment(high, &slab.a[warp_row + 16 * i + lane % 16][step + lane / 16 * 4]);
-        for (int j = 0; j < 4; ++j) split(high[j], high[j], low[j], tiniest);
+        for (int j = 0; j < 4; ++j) split(high[j], high[j], low[j]);
         for (int j = 0; j < 4; ++j) multiply(part + 16 * i + 4 * j, low, b_high + 2 * j);
         for (int j = 0; j < 4; ++j) multiply(part + 16 * i + 4 * j, high, b_low + 2 * j);
         for (int j = 0; j < 4; ++j) multiply(part + 16 * i + 4 * j, high, b_high + 2 * j);
@@ -161,10 +183,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     for (int i = 0; i < 64; ++i) sums[i] += part[i];
   }
 
-  bool exact = tiniest <= MOST_TININESS;
+  bool exact = !*tiny;
 #pragma unroll
   for (int i = 0; i < 64; ++i) exact &= isfinite(sums[i]);
-  if (!__all_sync(~0u, exact))
+  if (!exact)
     multiply_plainly(sums, A, B, row0 + warp_row + lane / 4, col0 + warp_col + lane % 4 * 2);
 
 #pragma unroll

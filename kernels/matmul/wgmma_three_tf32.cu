@@ -1,11 +1,13 @@
 // Float32 accuracy from three TF32 products: with v = high + low, a × b is high × high + high × low
 // + low × high. A first launch splits and transposes B; A arrives whole by TMA and is split in
 // registers. Tensor cores round their sums toward zero, so they sum only one 16-deep slab, and
-// ordinary additions sum the slabs. Infinities and values under 2^-114 do not split, so a warp that
-// meets one works its results out again in plain float32.
+// ordinary additions sum the slabs.
+// Infinities and values under 2^-114 do not split, so with those the results are worked out again
+// in plain float32.
 /* plan
 arch = "sm_90a"
 requires = ["A.dim() == 2 and B.dim() == 2", "DEPTH % 4 == 0 and COLS % 2 == 0"]
+zero = ["tiny"]
 
 [tune]
 CLUSTER = [2, 1]
@@ -22,10 +24,23 @@ TILES_N = "cdiv(COLS, 256)"
 
 [scratch]
 b_split = { dtype = "float32", shape = ["COLS", "SLABS * 32"] }
+tiny = { dtype = "int32", shape = [1] }
 
 [tensor_map]
 a_boxes = { tensor = "A", box = [128, 16], swizzle = 64 }
 b_boxes = { tensor = "b_split", box = ["256 // CLUSTER", 32], swizzle = 128 }
+
+[[launch]]
+kernel = "find_tiny"
+grid = ["cdiv(A.numel(), 4096)"]
+block = [256]
+args = ["A", "A.numel() // 4", "tiny"]
+
+[[launch]]
+kernel = "find_tiny"
+grid = ["cdiv(B.numel(), 4096)"]
+block = [256]
+args = ["B", "B.numel() // 4", "tiny"]
 
 [[launch]]
 kernel = "split_columns"
@@ -38,7 +53,7 @@ kernel = "matmul"
 grid = ["TILES_M * TILES_N * CLUSTER"]
 block = [384]
 shared = "STAGES * 40960 + 128"
-args = ["a_boxes", "b_boxes", "A", "B", "out"]
+args = ["a_boxes", "b_boxes", "A", "B", "tiny", "out"]
 */
 #include <stdint.h>
 
@@ -151,20 +166,22 @@ __device__ int2 tile_at(int index) {
   return make_int2(index / height, first + index % height);
 }
 
-// Under 2^-114, a value's low part falls between TF32's smallest steps. Times -2, the bits lose
-// their sign, zero is least, and the smallest other value is greatest.
-__device__ uint32_t tininess(uint32_t bits) { return bits * -2u; }
-
-constexpr uint32_t MOST_TININESS = (13u << 23) * -2u;
+// Under 2^-114, a value's low part falls between TF32's smallest steps.
+extern "C" __global__ void __launch_bounds__(256)
+    find_tiny(const float4* __restrict__ values, size_t count, int* tiny) {
+  auto is_tiny = [](float v) { return v != 0.f && fabsf(v) < 0x1p-114f; };
+  bool found = false;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float4 v = values[min((blockIdx.x * size_t(4) + i) * 256 + threadIdx.x, count - 1)];
+    found |= is_tiny(v.x) | is_tiny(v.y) | is_tiny(v.z) | is_tiny(v.w);
+  }
+  if (__syncthreads_or(found) && threadIdx.x == 0) atomicOr(tiny, 1);
+}
 
 __device__ void split(float v, uint32_t& high, uint32_t& low) {
   high = to_tf32(v);
   low = __float_as_uint(v - __uint_as_float(high));
-}
-
-// A NaN marks every result that a tiny value of B has a part in.
-__device__ void split_or_mark(float v, uint32_t& high, uint32_t& low) {
-  split(tininess(__float_as_uint(v)) > MOST_TININESS ? NAN : v, high, low);
 }
 
 // A row of the result is a column of B: for each slab, 16 high parts and then 16 low ones.
@@ -184,10 +201,10 @@ extern "C" __global__ void __launch_bounds__(256)
     const int col = 16 * i + threadIdx.x / 16, k = threadIdx.x % 16 * 4, slab = (k0 + k) / 16;
     if (col0 + col >= COLS || slab >= SLABS) break;
     uint4 high, low;
-    split_or_mark(tile[k][col], high.x, low.x);
-    split_or_mark(tile[k + 1][col], high.y, low.y);
-    split_or_mark(tile[k + 2][col], high.z, low.z);
-    split_or_mark(tile[k + 3][col], high.w, low.w);
+    split(tile[k][col], high.x, low.x);
+    split(tile[k + 1][col], high.y, low.y);
+    split(tile[k + 2][col], high.z, low.z);
+    split(tile[k + 3][col], high.w, low.w);
     uint4* to = b_split + ((size_t)(col0 + col) * SLABS + slab) * 8 + threadIdx.x % 4;
     to[0] = high;
     to[4] = low;
@@ -219,11 +236,9 @@ __device__ void produce(Shared& shared, const CUtensorMap& a_boxes, const CUtens
   }
 }
 
-// Returns whether none of the thread's values of A was tiny.
-__device__ bool consume(Shared& shared, float (&sums)[128]) {
+__device__ void consume(Shared& shared, float (&sums)[128]) {
   const int lane = threadIdx.x % 32, row = threadIdx.x / 32 * 16 + lane % 16;
   float part[64];
-  uint32_t tiniest = 0;
 #pragma unroll 1
   for (unsigned k = 0; k < SLABS; ++k) {
     Slab& slab = shared.slabs[k % STAGES];
@@ -232,10 +247,7 @@ __device__ bool consume(Shared& shared, float (&sums)[128]) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       load_fragment(high[i], &slab.a[row][(2 * i + lane / 16) ^ row / 2 % 4]);
-      for (int j = 0; j < 4; ++j) {
-        tiniest = max(tiniest, tininess(high[i][j]));
-        split(__uint_as_float(high[i][j]), high[i][j], low[i][j]);
-      }
+      for (int j = 0; j < 4; ++j) split(__uint_as_float(high[i][j]), high[i][j], low[i][j]);
     }
     // The small products go first, while the partial sum is still small.
 #pragma unroll
@@ -257,7 +269,6 @@ __device__ bool consume(Shared& shared, float (&sums)[128]) {
       for (int i = 0; i < 64; ++i) sums[64 * side + i] += part[i];
     }
   }
-  return tiniest <= MOST_TININESS;
 }
 
 // A warp's 16 × 256 outputs again, in plain float32. A lane has four pairs of columns, 64 apart.
@@ -292,7 +303,8 @@ __device__ void multiply_plainly(const float4* A, const float2* B, float2* out, 
 
 extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(384, 1)
     matmul(const __grid_constant__ CUtensorMap a_boxes, const __grid_constant__ CUtensorMap b_boxes,
-           const float4* __restrict__ A, const float2* __restrict__ B, float2* __restrict__ out) {
+           const float4* __restrict__ A, const float2* __restrict__ B,
+           const int* __restrict__ tiny, float2* __restrict__ out) {
   extern __shared__ __align__(1024) char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   const int2 tile = tile_at(blockIdx.x / CLUSTER);
@@ -309,7 +321,8 @@ extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(384
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
     float sums[128] = {};
-    bool exact = consume(shared, sums);
+    consume(shared, sums);
+    bool exact = !*tiny;
     const int warp_row = row0 + threadIdx.x / 32 * 16, lane = threadIdx.x % 32;
 #pragma unroll
     for (int i = 0; i < 64; ++i) {
