@@ -322,13 +322,6 @@ __device__ __forceinline__ void publish(const Feed& f, const unsigned (&older)[2
     const unsigned hold = half_power(exponent_of(rold.top) - top);
     const unsigned hnew = half_power(exponent_of(rnew.top) - top);
 
-    // What a result must reach for this warp's faint values not to matter. Nothing is enough if
-    // the tile is not finite, or if a block's power of two is too small for float16.
-    const Range both{bits, max(rold.negated, rnew.negated)};
-    const int lanes = __popc(__ballot_sync(0xffffffffu, both.is_faint(scale_of(top))));
-    const bool lost = bits >> 23 == 255 || (rold.top && !hold) || (rnew.top && !hnew);
-    const float least = lost ? INFINITY : lanes * (2 * kLeastSum);
-
     // The first wait on each empty barrier passes at once.
     bar_wait(f.sbase + kBarOff + 24 + 8 * c, (unsigned)(((it >> 1) & 1) ^ 1));
 
@@ -338,6 +331,14 @@ __device__ __forceinline__ void publish(const Feed& f, const unsigned (&older)[2
     put_pos(newer, abuf + f.t + 127, abuf + f.t + 128, hnew);
     if (f.t == 0)
         reinterpret_cast<volatile float*>(f.smem + kInvOff)[c] = bits ? inverse_of(top) : 0.0f;
+
+    // What a result must reach for this warp's faint values not to matter. Nothing is enough if
+    // the tile is not finite, or if a block's power of two is too small for float16.
+    const Range both{bits, max(rold.negated, rnew.negated)};
+    const int lanes = __popc(__ballot_sync(0xffffffffu, both.is_faint(scale_of(top))));
+    auto is_lost = [&](Range r) { return r.top != 0 && exponent_of(r.top) < top - 24; };
+    const bool lost = bits >> 23 == 255 || is_lost(rold) || is_lost(rnew);
+    const float least = lost ? INFINITY : lanes * (2 * kLeastSum);
     if (f.lane == 0) reinterpret_cast<float*>(f.smem + kTileLeastOff)[4 * c + f.warp] = least;
     bar_arrive(f.sbase + kBarOff + 8 + 8 * c);
 }
