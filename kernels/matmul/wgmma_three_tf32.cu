@@ -1,9 +1,8 @@
 // Float32 accuracy from three TF32 products: with v = high + low, a × b is high × high + high × low
-// + low × high. A first launch splits and transposes B; A arrives whole by TMA and is split in
+// + low × high. An earlier launch splits and transposes B; A arrives whole by TMA and is split in
 // registers. Tensor cores round their sums toward zero, so they sum only one 16-deep slab, and
-// ordinary additions sum the slabs.
-// Infinities and values under 2^-114 do not split, so with those the results are worked out again
-// in plain float32.
+// ordinary additions sum the slabs. Infinities and values under 2^-114 do not split, so with those
+// the results are worked out again in plain float32.
 /* plan
 arch = "sm_90a"
 requires = ["A.dim() == 2 and B.dim() == 2", "DEPTH % 4 == 0 and COLS % 2 == 0"]
