@@ -1,15 +1,25 @@
 """One problem's tensors on one device, with the reference that says what is right on them."""
 
-from collections.abc import Callable, Iterator
+import secrets
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
 
 from kerneltui.candidate.errors import KernelFault
 from kerneltui.device.base import Device
 from kerneltui.judge.buffers import Buffer
 from kerneltui.judge.deviation import has_nan
 from kerneltui.judge.messages import FatalDraw, Findings, Phase, Task
-from kerneltui.problem.kinds import GIVEN, Kind
-from kerneltui.problem.load import is_out_of_memory
+from kerneltui.problem import needs
+from kerneltui.problem.hazards import Undefined, Watch
+from kerneltui.problem.inputs import PARAMETERS
+from kerneltui.problem.kinds import GIVEN, NORMAL, Kind
+from kerneltui.problem.load import OwnFailure, is_out_of_memory
+from kerneltui.problem.operators import widened
 from kerneltui.problem.reference import Nudge, Reference
 from kerneltui.problem.state import Tensors
 from kerneltui.records.errors import UserError
@@ -17,16 +27,19 @@ from kerneltui.records.measurement import Setup, SizeSetup
 from kerneltui.records.problem import ProblemInfo, TensorInfo
 
 GIVES_NAN = "the reference gives NaN"
+STALE = "NaN in what the reference does not read"
 
 _LEAST_TIMEOUT_S = 10
 _MOST_TIMEOUT_S = 120
 
 
-class Undefined(Exception):
-    """The reference has no answer on this draw."""
+def fresh_seed() -> int:
+    return secrets.randbits(48)
 
 
 class Arena:
+    """The buffers that a contender is given at one size, and the reference that runs on them."""
+
     def __init__(
         self,
         task: Task,
@@ -47,15 +60,34 @@ class Arena:
         given = (*info.inputs, *info.parameters)
         self.buffers = {tensor.name: Buffer(tensor, device.torch_device) for tensor in given}
         self.data: Tensors = {name: buffer.tensor for name, buffer in self.buffers.items()}
-        self.checked: dict[str, TensorInfo] = {
-            tensor.name: tensor
-            for tensor in (*info.outputs, *info.inputs)
-            if tensor in info.outputs or tensor.name in info.updated_inputs
-        }
+        updated = (*info.updated_inputs, *info.checked_buffers)
+        self.checked: dict[str, TensorInfo] = {tensor.name: tensor for tensor in info.outputs}
+        self.checked |= {name: info.tensors[name] for name in updated}
+
+    @property
+    def kinds(self) -> list[Kind]:
+        found = [kind for kind in self.inputs.kinds if kind.name not in self.findings.unfit]
+        if self.findings.stale and not self.inputs.replaces_kinds:
+            found.append(self.stale_kind(self.findings.stale))
+        return found
+
+    @property
+    def unvaried(self) -> list[str]:
+        """The module's tables that are the same in every draw."""
+        return self.inputs.parameters.unvaried(self.inputs.domains.get(PARAMETERS))
+
+    def stale_kind(self, names: list[str]) -> Kind:
+        """A cache holds whatever an earlier request, or `torch.empty`, left in its unused part."""
+
+        def spoil(data: Mapping[str, Tensor]) -> None:
+            for name, idle in needs.unneeded(self.reference, data, names).items():
+                data[name].copy_(widened(data[name]).masked_fill(idle, torch.nan))
+
+        return replace(NORMAL, name=STALE, edit=spoil, at_every_size=False, partial=True)
 
     def fill(self, kind: Kind, seed: int) -> None:
         self.inputs.fill(self.data, kind, seed)
-        self.parameter_draw = -1 if kind is GIVEN else seed
+        self.parameter_draw = -1 if kind is GIVEN else hash((seed, kind.edit))
 
     @property
     def figures(self) -> Setup | SizeSetup:
@@ -65,22 +97,10 @@ class Arena:
 
     def truth(self, kind: Kind, nudge: Nudge | None = None) -> Tensors:
         """On the data that is there now. Raises Undefined."""
-        label = f"{kind.name} {sorted(self.inputs.domains.items())}"
-        if label in self.task.fatal:
-            raise Undefined("the reference fails an assertion there")
-        try:
-            truth = self.reference.truth(self.data, nudge)
-            self.device.synchronize()
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise
-            try:
-                self.device.synchronize()
-            except RuntimeError:
-                raise FatalDraw(label) from error
-            cause = str(error).strip().split("\n")[0][:200]
-            raise Undefined(f"the reference raises {type(error).__name__}: {cause}") from error
-        if any(map(has_nan, truth.values())):
+        watch = Watch(self.inputs.uses.hazards) if kind.watched else None
+        truth = self._answer(kind, partial(self.reference.truth, self.data, nudge, watch))
+        may_be_open = (self.data if kind.name == STALE else truth) if kind.partial else ()
+        if any(has_nan(tensor) for name, tensor in truth.items() if name not in may_be_open):
             raise Undefined(GIVES_NAN)
         shapes = {name: tuple(tensor.shape) for name, tensor in truth.items()}
         if shapes != (expected := {name: tensor.shape for name, tensor in self.checked.items()}):
@@ -89,6 +109,29 @@ class Arena:
                 "need shapes that do not depend on the data, and get_exact_output must keep them."
             )
         return truth
+
+    def torchs_own(self, kind: Kind) -> Tensors:
+        """As torch runs by default, with any NaN. Raises Undefined."""
+        watch = Watch(self.inputs.uses.hazards, True) if self.inputs.uses.indexes else None
+        return self._answer(kind, partial(self.reference.default, self.data, watch))
+
+    def _answer(self, kind: Kind, run: Callable[[], Tensors]) -> Tensors:
+        label = f"{kind.name} {sorted(self.inputs.domains.items())}"
+        if label in self.task.fatal:
+            raise Undefined("the reference fails an assertion there")
+        try:
+            results = run()
+            self.device.synchronize()
+        except Exception as error:
+            if is_out_of_memory(error) or isinstance(error, Undefined | OwnFailure):
+                raise
+            try:
+                self.device.synchronize()
+            except RuntimeError:
+                raise FatalDraw(label) from error
+            cause = "" if kind.private else ": " + str(error).strip().split("\n")[0][:200]
+            raise Undefined(f"the reference raises {type(error).__name__}{cause}") from error
+        return results
 
     @contextmanager
     def candidate_running(self, kind: Kind) -> Iterator[None]:

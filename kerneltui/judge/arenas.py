@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 from kerneltui.device.base import Device
 from kerneltui.judge.arena import Arena
 from kerneltui.judge.messages import Findings, Phase, Task
+from kerneltui.problem import stated
 from kerneltui.problem.describe import describe
 
 _COUNTS = {"bytes", "flops", "longest_reduction"}
@@ -28,6 +30,21 @@ class Arenas:
     @property
     def timed(self) -> list[Arena]:
         return [self.at(size) for size in self.dynamic.timed] if self.dynamic else [self.top]
+
+    @cached_property
+    def captured_sizes(self) -> list[int]:
+        """The size of the range at which the captured inputs fit, if there is one."""
+        tensors, info = stated.captured_inputs(self.top.reference.problem), self.top.info
+        if not tensors or not self.dynamic:
+            return []
+        sizes = {
+            (tensors[tensor.name].shape[axis] - extent.offset) // extent.scale
+            for tensor in info.inputs
+            for axis, extent in tensor.extents.items()
+            if extent.divisor == 1 and tensor.name in tensors and axis < tensors[tensor.name].dim()
+        }
+        inside = (size for size in sizes if self.dynamic.low <= size <= self.dynamic.high)
+        return [size for size in inside if stated.fit(tensors, info.at(size))]
 
     def at(self, size: int) -> Arena:
         if size in self._kept:

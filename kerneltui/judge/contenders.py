@@ -28,6 +28,8 @@ class Contender(ABC):
     name = ""  # unlike any other contender's
     kept: tuple[str, ...] = ()  # the scratch that `once` fills, and the call may only read
     running: tuple[bool, ...] = ()  # for each launch of a plan, whether it runs at this size
+    scratch_bytes: int | None = None  # extra memory while a call runs
+    packed_bytes: int | None = None  # extra memory that it keeps between calls
 
     def __init__(self, arena: Arena) -> None:
         self.arena = arena
@@ -65,6 +67,10 @@ class Kernels(Contender):
             else device.load(resolved, job.build, addresses)
         )
         self.kept, self.running = resolved.kept, resolved.running
+        # Its own __device__ variables stay allocated too, and could hold a copy of the weights.
+        packed_bytes = sum(self.written[name].info.nbytes for name in self.kept)
+        self.scratch_bytes = scratch_bytes - packed_bytes
+        self.packed_bytes = packed_bytes + job.build.binary.global_bytes
         self._packed_for: int | None = None
         self._zeroed = [self.written[name].bytes for name in resolved.zero]
         self._results = {name: buffers[name].tensor for name in arena.checked}
@@ -114,7 +120,7 @@ class Torch(Contender):
     def ready(self) -> Callable[[], Any]:
         reference = self.arena.reference
         reference.native.state.load(self.arena.data)
-        for name in self.arena.info.updated_inputs:
+        for name in (*self.arena.info.updated_inputs, *reference.inputs.strides):
             self._inputs[name].copy_(self.arena.data[name])
         call = reference.native.bind(self._inputs, self._function)
         flags = EVERYWHERE if self._precision else reference.default_tf32
@@ -126,7 +132,8 @@ class Torch(Contender):
         return run
 
     def results(self, returned: Any) -> Tensors:
-        return self.arena.reference.results(returned, self._inputs)
+        reference = self.arena.reference
+        return reference.results(returned, self._inputs, reference.native.state.current)
 
     def _autocast(self) -> AbstractContextManager[Any]:
         half = HALF_DTYPES.get(self._precision) if self._precision else None

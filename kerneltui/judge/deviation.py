@@ -26,7 +26,9 @@ class Deviation:
         return math.isfinite(self.norm + self.worst)
 
 
-def deviation(got: Tensor, truth: Tensor, sentinel: float | None = None) -> Deviation:
+def deviation(
+    got: Tensor, truth: Tensor, sentinel: float | None = None, least_scale: float = LEAST_SCALE
+) -> Deviation:
     """Infinities must match. They, overflows and a mask's `sentinel` do not set the scale."""
     got, truth = got.reshape(-1), truth.reshape(-1)
     if not got.numel():
@@ -38,12 +40,12 @@ def deviation(got: Tensor, truth: Tensor, sentinel: float | None = None) -> Devi
     is_plain = sentinel is None and size <= largest
     if not is_plain:
         size = math.hypot(*(_norm(t[_ordinary(t, largest, sentinel)]) for t in _chunks(truth)))
-    scale = max(size / math.sqrt(len(truth)), LEAST_SCALE)
+    scale = max(size / math.sqrt(len(truth)), least_scale)
     norms, peaks, places = [], [], []
     for got_part, truth_part in zip(_chunks(got), _chunks(truth), strict=True):
         exact = truth_part.double()
         if is_plain:
-            difference = exact - (got_part if got.element_size() > 1 else got_part.double())
+            difference = exact - got_part
             norms.append(torch.linalg.vector_norm(difference))
         else:
             difference = _extreme_difference(got_part.double(), exact, largest)

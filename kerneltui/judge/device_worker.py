@@ -28,7 +28,7 @@ from kerneltui.judge.messages import (
     Replay,
     Task,
 )
-from kerneltui.judge.vetting import BadProblem, vet, vet_other_sizes
+from kerneltui.judge.vetting import BadProblem, needed_bytes, vet, vet_other_sizes
 from kerneltui.problem.describe import describe
 from kerneltui.problem.kinds import GIVEN
 from kerneltui.problem.load import is_out_of_memory
@@ -73,6 +73,8 @@ class Handler:
                 notes.append(f"the reference computes in {precision}, so no kernel can do better")
             self._device.measure_rates()
             card, timed = self._device.card, arenas.timed
+            for arena in timed:
+                arena.info = arena.info.model_copy(update={"bytes": needed_bytes(arena)})
             floors = [roofline.floor_us(arena.info, card, precision) for arena in timed]
             sizes = [
                 SizeSetup(
@@ -83,6 +85,7 @@ class Handler:
             ]
             found = {
                 "card": card,
+                "problem": arenas.top.info,
                 "precision": precision,
                 "floor_us": mean(floors),
                 "sizes": tuple(sizes),

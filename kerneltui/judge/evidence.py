@@ -9,16 +9,19 @@ import torch
 from torch import Tensor
 
 from kerneltui.judge import bounds, picks, ties
-from kerneltui.judge.arena import Arena, Undefined
+from kerneltui.judge.arena import Arena
 from kerneltui.judge.bounds import Bound
-from kerneltui.judge.deviation import Deviation, deviation
+from kerneltui.judge.deviation import LEAST_SCALE, Deviation, deviation, has_nan
 from kerneltui.problem.counting import count_true
-from kerneltui.problem.kinds import HUGE, Kind
+from kerneltui.problem.hazards import Undefined
+from kerneltui.problem.kinds import ALL_ZEROS, HUGE, Kind
 from kerneltui.problem.state import Tensors
 from kerneltui.records.measurement import Precision
 
 _FEW_DISAGREEMENTS = 32
 _LOGARITHMS = {"log", "log1p", "log2", "log10"}
+_FLOAT32_NOISE = 1e-6  # on inputs, it errs about as much as float32 sums of their products
+_NOISE_HEADROOM = 4
 
 
 @dataclass
@@ -29,78 +32,106 @@ class Evidence:
     kind: Kind
     seeds: list[int]
     truth: Tensors
+    open: Tensors = field(default_factory=dict)  # where the reference has no one answer
     _torch_errors: dict[Precision, dict[str, Deviation]] = field(default_factory=dict)
-    _own_truth: Tensors = field(default_factory=dict)  # from before it followed a contender's picks
+    _own_truth: Tensors = field(default_factory=dict)  # from before it followed a contender
 
-    def deviation(self, name: str, got: Tensor) -> Deviation:
-        return deviation(got, self.truth[name], self.arena.findings.sentinels.get(name))
+    def deviation(self, name: str, got: Tensor, truth: Tensor | None = None) -> Deviation:
+        truth = self.truth[name] if truth is None else truth
+        if (places := self.open.get(name)) is not None:
+            got, truth = got.masked_fill(places, 0), truth.masked_fill(places, 0)
+        # Of zeros, a result can be rounding error and nothing else.
+        least_scale = 1 if self.kind is ALL_ZEROS else LEAST_SCALE
+        return deviation(got, truth, self.arena.findings.sentinels.get(name), least_scale)
 
     def bound(self, name: str, precision: Precision, error: Deviation | None = None) -> Bound:
         """Given an `error`, it stops widening once that fits, which mostly saves torch's runs."""
-        arena = self.arena
+        arena, kind = self.arena, self.kind
         bound = bounds.EXACT
-        if "float" in arena.checked[name].dtype:
-            bound = bounds.floor(precision, arena.info.longest_reduction, bool(self.kind.shift))
+        if is_float := "float" in arena.checked[name].dtype:
+            is_shifted = bool(kind.shift) or kind.harsh
+            bound = bounds.floor(precision, arena.info.longest_reduction, is_shifted)
         strictest = arena.findings.strictest
         for yardstick in dict.fromkeys((strictest, precision)):
             if error and bound.holds(error.norm, error.worst):
                 return bound
-            if precision is Precision.FP16 and self.kind is HUGE:
+            if precision is Precision.FP16 and kind is HUGE:
                 return bounds.UNBOUNDED
             torchs, times = self.torch_error(name, yardstick), bounds.headroom(yardstick)
             bound = bound.widened(times * torchs.norm, times * torchs.worst)
+        if kind.harsh and is_float and error and not bound.holds(error.norm, error.worst):
+            bound = bound.widened(*self._sensitivity(name))
         return bound
 
     def torch_error(self, name: str, precision: Precision) -> Deviation:
         if precision not in self._torch_errors:
             # At the class of its own dtypes, the reference needs no further rounding.
-            rounding = Precision.FP32 if precision is self.arena.findings.strictest else precision
-            results = self.rerun(partial(self.arena.reference.rounded, self.arena.data, rounding))
-            self._torch_errors[precision] = {
-                n: deviation(results[n], truth, self.arena.findings.sentinels.get(n))
-                for n, truth in (self._own_truth or self.truth).items()
-            }
+            arena, errors = self.arena, {}
+            rounding = Precision.FP32 if precision is arena.findings.strictest else precision
+            results = self.rerun(partial(arena.reference.rounded, arena.data, rounding))
+            # A quantiser's few values at a boundary, times 16, would let a wrong rounding in.
+            uses = arena.inputs.uses
+            settles = uses.quantises and not uses.summed and precision is Precision.FP32
+            for each, truth in (self.truth | self._own_truth).items():
+                if settles:
+                    floor = bounds.floor(precision, 1, shifted=False)
+                    truth = self._settled(each, results[each], truth, precision, floor.worst)
+                errors[each] = self.deviation(each, results[each], truth)
+            self._torch_errors[precision] = errors
         return self._torch_errors[precision][name]
 
     def overflowed(self, name: str, place: int) -> bool:
         """Whether an infinity there can be that of `log(exp(1000))`, which a kernel may avoid."""
-        is_extreme = self.kind.scale > 1 or bool(self.kind.shift)
+        kind = self.kind
+        is_extreme = kind.scale > 1 or bool(kind.shift) or (kind.harsh and not kind.partial)
         takes_a_log = bool(set(self.arena.info.ops) & _LOGARITHMS)
         return is_extreme and takes_a_log and bool(self.truth[name][place].double().isinf())
 
+    def leave_nans_open(self, got: Tensors) -> None:
+        """Nothing is asked where the reference gives NaN. A NaN that was given may spread."""
+        for name, truth in self.truth.items():
+            if has_nan(truth):
+                self.open[name] = truth.isnan()
+                is_output = name not in self.arena.data
+                if is_output and any(map(has_nan, self.arena.data.values())):
+                    self.open[name] |= got[name].isnan()
+
     def follow_picks(self, got: Tensors, precision: Precision) -> None:
-        """Where `topk` or `sort` could as well have given the contender's indices, they do."""
+        """Where `topk` or `sort` could as well have given the contender's indices, they do.
+
+        What depends on a tie among indices that no result shows is left open.
+        """
         if not set(self.arena.info.ops) & set(picks.OPS):
             return
-        whole = {name: tensor for name, tensor in got.items() if not tensor.is_floating_point()}
-        if all(torch.equal(tensor, self.truth[name]) for name, tensor in whole.items()):
+        errors = (self.deviation(name, tensor) for name, tensor in got.items())
+        floor = bounds.floor(precision, 1, shifted=False)
+        if all(floor.holds(e.norm, e.worst) if e.worst else not e.norm for e in errors):
             return
-        offers = zip(*(t.view(len(self.seeds), -1) for t in whole.values() if len(t)), strict=True)
+        whole = [tensor for tensor in got.values() if not tensor.is_floating_point()]
 
-        def followed() -> Tensors:
-            with picks.Following(next(offers), ties.NUDGE[precision]):
-                return self.arena.truth(self.kind)
+        def followed(first: bool) -> Tensors:
+            turns = iter(range(len(self.seeds)))
+
+            def run() -> Tensors:
+                turn = next(turns)
+                offers = [tensor.view(len(self.seeds), -1)[turn] for tensor in whole if len(tensor)]
+                with picks.Following(offers, ties.NUDGE[precision], first):
+                    return self.arena.truth(self.kind)
+
+            return self.rerun(run)
 
         with suppress(Undefined):
-            self._own_truth, self.truth = self.truth, self.rerun(followed)
+            first, last = followed(True), followed(False)
+            self._own_truth, self.truth = self.truth, first
+            for name, tensor in first.items():
+                differs = ~torch.isclose(tensor.double(), last[name].double(), 1e-6, 0)
+                if differs.any():
+                    self.open[name] = differs | self.open.get(name, differs)
 
     def settle_ties(self, name: str, got: Tensor, precision: Precision, worst: float) -> None:
         """Takes a disagreeing element as true if the reference gives it on nudged inputs."""
-        scale = self.deviation(name, got).scale
-        open_places = ties.disagreeing(got, self.truth[name], worst, scale)
-        for pair in ties.nudges(precision):
-            if not (before := count_true(open_places)):
-                return
-            for nudge in pair:
-                try:
-                    nudged = self.rerun(partial(self.arena.truth, self.kind, nudge))[name]
-                except Undefined:
-                    return
-                settled = open_places & ~ties.disagreeing(got, nudged, worst, scale)
-                self.truth[name] = torch.where(settled, nudged, self.truth[name])
-                open_places &= ~settled
-            if count_true(open_places) > max(_FEW_DISAGREEMENTS, 0.9 * before):
-                return
+        self._own_truth.setdefault(name, self.truth[name])
+        self.truth[name] = self._settled(name, got, self.truth[name], precision, worst)
 
     def rerun(self, run: Callable[[], Tensors]) -> Tensors:
         results = []
@@ -108,6 +139,41 @@ class Evidence:
             self.arena.fill(self.kind, seed)
             results.append(run())
         return joined(results)
+
+    def _settled(
+        self, name: str, got: Tensor, truth: Tensor, precision: Precision, worst: float
+    ) -> Tensor:
+        scale = self.deviation(name, got, truth).scale
+        disputed = ties.disagreeing(got, truth, worst, scale)
+        if name in self.open:
+            disputed &= ~self.open[name]
+        for pair in ties.nudges(self.arena.inputs.uses, precision):
+            if not (before := count_true(disputed)):
+                break
+            for nudge in pair:
+                try:
+                    nudged = self.rerun(partial(self.arena.truth, self.kind, nudge))[name]
+                except Undefined:
+                    return truth
+                settled = disputed & ~ties.disagreeing(got, nudged, worst, scale)
+                truth = torch.where(settled, nudged, truth)
+                disputed &= ~settled
+            if count_true(disputed) > max(_FEW_DISAGREEMENTS, 0.9 * before):
+                break
+        return truth
+
+    def _sensitivity(self, name: str) -> Bound:
+        """On a harsh draw a few elements carry all the error, so torch's can be small by luck."""
+        truth, found = self._own_truth.get(name, self.truth[name]), bounds.EXACT
+        for size in (_FLOAT32_NOISE, -_FLOAT32_NOISE):
+            with suppress(Undefined):
+                shaken = partial(self.arena.truth, self.kind, partial(ties.shake, 0, size))
+                error = self.deviation(name, self.rerun(shaken)[name], truth)
+                if error.is_finite:
+                    found = found.widened(
+                        _NOISE_HEADROOM * error.norm, _NOISE_HEADROOM * error.worst
+                    )
+        return found
 
 
 def joined(draws: list[Tensors]) -> Tensors:
@@ -122,4 +188,4 @@ def draws_needed(arena: Arena) -> int:
         return 1
     if min(tensor.numel for tensor in results) < 32:
         return 8
-    return 2 if arena.info.bytes < 1 << 22 else 1
+    return 2 if sum(tensor.nbytes for tensor in arena.info.tensors.values()) < 1 << 22 else 1

@@ -1,23 +1,30 @@
 """Deciding whether a contender is right, one kind of input at a time."""
 
-import secrets
+import math
+from collections import Counter
+from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from kerneltui.candidate.errors import CandidateError
-from kerneltui.judge import bounds, ties
-from kerneltui.judge.arena import GIVES_NAN, Arena, Undefined
+from kerneltui.judge import bounds, planting, ties
+from kerneltui.judge.arena import GIVES_NAN, Arena, fresh_seed
 from kerneltui.judge.bounds import Bound
 from kerneltui.judge.buffers import POISONS, first_broken, is_poison, place_in
 from kerneltui.judge.contenders import Contender, Kernels
-from kerneltui.judge.deviation import Deviation, has_nan
+from kerneltui.judge.deviation import Deviation, deviation, has_nan
 from kerneltui.judge.evidence import Evidence, draws_needed, joined
-from kerneltui.problem.kinds import EDGES, GIVEN, HUGE, Kind
+from kerneltui.problem.hazards import Undefined
+from kerneltui.problem.kinds import GIVEN, NORMAL, Kind
+from kerneltui.problem.operators import widened
+from kerneltui.problem.parameters import disturb
 from kerneltui.problem.state import Tensors
 from kerneltui.records.measurement import Precision, Trial, Verdict
 
-_FEW_KINDS = 3
+_FEWEST_KINDS = 3  # that must check each result; 2 if the problem has chosen its own
+_MOST_PROBED = 8  # tables; an export guards the rest
 
 
 class WrongResult(CandidateError):
@@ -28,11 +35,9 @@ class StrayWrite(WrongResult):
     """Other memory may be damaged too."""
 
 
-def fresh_seed() -> int:
-    return secrets.randbits(48)
-
-
 class Examiner:
+    """Checks one contender in one arena, and keeps its trials."""
+
     def __init__(self, arena: Arena, contender: Contender) -> None:
         self.arena, self.contender = arena, contender
         self._allowed = arena.findings.setup.precision
@@ -40,20 +45,43 @@ class Examiner:
         self._calls = 0
         self.reached = self._allowed if self._is_paper else arena.findings.strictest
         self.trials: list[Trial] = []
+        self._usable: Counter[str] = Counter()  # kinds that proved something, by result
 
     def try_kinds(self, every: bool) -> None:
         """Raises WrongResult at the first that fails."""
-        has_float16 = any(tensor.dtype == "float16" for tensor in self.arena.info.inputs)
-        kinds = (GIVEN,) if self._is_paper else self.arena.inputs.kinds
         if isinstance(self.contender, Kernels) and self.contender.program.once:
             self._try(GIVEN, "as given (first call)", {})  # the next call must do without `once`
-        # A maximum drops its tail at odd sizes, which get the fewest kinds.
-        few = [kind for place, kind in enumerate(kinds) if place < _FEW_KINDS or kind in EDGES]
-        for kind in kinds if every else few:
-            if kind is HUGE and has_float16:
-                self._note(Trial(kind=kind.name, skipped="it is beyond float16's range"))
-            else:
+        for kind in (GIVEN,) if self._is_paper else self.arena.kinds:
+            if every or kind.at_every_size:
                 self._try(kind, kind.name, {})
+        try:
+            for trial in (
+                planting.trials(self.arena, self._run) if every and not self._is_paper else ()
+            ):
+                self._note(trial)
+        except planting.Hidden as hidden:
+            self._note(Trial(kind=hidden.label, error=math.inf, bound=0))
+            raise WrongResult(str(hidden)) from None
+
+    @property
+    def shortfall(self) -> str:
+        """Why its trials are too few to rest a verdict on, if they are."""
+        fewest = 1 if self._is_paper else _FEWEST_KINDS - self.arena.inputs.replaces_kinds
+        name = min(self.arena.checked, key=self._usable.__getitem__)
+        if (count := self._usable[name]) >= fewest:
+            return ""
+        skipped = [trial for trial in self.trials if trial.skipped]
+        cause = f" (on '{skipped[0].kind}', {skipped[0].skipped})" if skipped else ""
+        return (
+            f"only {count} of the kinds of input could check {name}, and a verdict needs {fewest}"
+            f"{cause}; state more in get_input_kinds()"
+        )
+
+    def assumed_tables(self) -> tuple[str, ...]:
+        """Those that no draw varies, unless the contender follows them when they do change."""
+        names = self.arena.unvaried
+        read = [name for name in names[:_MOST_PROBED] if self._follows(name)]
+        return tuple(name for name in names if name not in read)
 
     def audit(self, kind: Kind, seed: int, got: Tensors) -> None:
         """The full check, on what a timed call gave."""
@@ -66,6 +94,31 @@ class Examiner:
 
     def _note(self, trial: Trial) -> None:
         self.trials.append(trial.model_copy(update={"size": self.arena.size}))
+
+    def _follows(self, table: str) -> bool:
+        arena, seed = self.arena, fresh_seed()
+        if arena.inputs.uses[table].is_boundary:  # shuffled offsets would be no offsets
+            return False
+        arena.fill(NORMAL, seed)
+        before = {name: t.clone() for name, t in self._run(NORMAL, seed).items()}
+        kind = replace(NORMAL, name=f"another {table}", edit=partial(disturb, table), watched=True)
+        arena.fill(kind, seed)
+        try:
+            arena.truth(kind)
+        except Undefined:
+            return False
+        after = self._run(kind, seed)
+        floor = bounds.floor(self._allowed if not self._is_paper else Precision.BF16, 1, False)
+        if all(deviation(after[name], before[name]).norm <= floor.norm for name in after):
+            return False
+        probe = Examiner(arena, self.contender)  # its failure is no fault
+        try:
+            probe._try(kind, kind.name, {seed: after})
+        except WrongResult as wrong:
+            if isinstance(wrong, StrayWrite):
+                raise
+            return False
+        return not probe.trials[-1].skipped
 
     def _try(self, kind: Kind, label: str, given: dict[int, Tensors]) -> None:
         arena, truths, results, cause = self.arena, [], {}, ""
@@ -85,9 +138,14 @@ class Examiner:
         got = joined(list(results.values()))
         del truths, results, truth
         if not self._is_paper:
+            if kind.partial:
+                evidence.leave_nans_open(got)
             evidence.follow_picks(got, self.reached)
         weigh = self._weigh_as_the_paper if self._is_paper else self._weigh
         trials = [weigh(evidence, label, name, got[name]) for name in arena.checked]
+        if label == kind.name and not kind.edit and not kind.harsh:
+            weighed = zip(arena.checked, trials, strict=True)
+            self._usable.update(name for name, trial in weighed if not trial.skipped)
         self._note(max(trials, key=lambda trial: (not trial.skipped, trial.error or 0)))
 
     def _run(self, kind: Kind, seed: int) -> Tensors:
@@ -120,7 +178,7 @@ class Examiner:
         """Copies of those that the next draw would overwrite."""
         arena = self.arena
         overwritten = results if draws_needed(arena) > 1 else arena.data
-        return {n: tensor.clone() if n in overwritten else tensor for n, tensor in results.items()}
+        return {n: widened(t.clone() if n in overwritten else t) for n, t in results.items()}
 
     def _changed_input(self, kind: Kind, seed: int, name: str) -> str:
         buffer = self.arena.buffers[name]
@@ -130,14 +188,18 @@ class Examiner:
         place = (
             int((after.view(torch.uint8) != buffer.bytes).byte().argmax()) // after.element_size()
         )
+        values = "" if kind.private else f" from {_shown(before[place])} to {_shown(after[place])}"
         return (
-            f"on the input '{kind.name}', it changed {place_in(buffer.info, place)} from "
-            f"{_shown(before[place])} to {_shown(after[place])}; the reference leaves {name} alone"
+            f"on the input '{kind.name}', it changed {place_in(buffer.info, place)}{values}; the "
+            f"reference leaves {name} alone"
         )
 
     def _weigh(self, evidence: Evidence, label: str, name: str, got: Tensor) -> Trial:
+        if name in evidence.open and evidence.open[name].all():
+            is_tied = not has_nan(evidence.truth[name])
+            return Trial(kind=label, skipped="ties leave the result open" if is_tied else GIVES_NAN)
         error = evidence.deviation(name, got)
-        jumps = ties.can_jump(self.arena.info, self.arena.checked[name])
+        jumps = ties.can_jump(self.arena.info, self.arena.inputs.uses, self.arena.checked[name])
         first, last = map(bounds.CLASSES.index, (self.reached, self._allowed))
         for place, precision in enumerate(bounds.CLASSES[first : last + 1], first):
             bound = evidence.bound(name, precision, error)
@@ -155,10 +217,8 @@ class Examiner:
         if evidence.overflowed(name, error.place) and got[error.place].isfinite():
             return Trial(kind=label, skipped="the reference overflows, even in float64")
         self._note(Trial(kind=label, error=error.norm, bound=bound.norm))
-        raise WrongResult(
-            self._mismatch(evidence, label, name, got, error.place)
-            + _excess(error, bound, precision)
-        )
+        mismatch = self._mismatch(evidence, label, name, got, error.place)
+        raise WrongResult(mismatch + _excess(error, bound, precision))
 
     def _weigh_as_the_paper(self, evidence: Evidence, label: str, name: str, got: Tensor) -> Trial:
         tolerance = bounds.PAPER_TOLERANCE
@@ -174,6 +234,8 @@ class Examiner:
 
     def _mismatch(self, evidence: Evidence, label: str, name: str, got: Tensor, place: int) -> str:
         info, shown = self.arena.checked[name], _shown(got[place])
+        if evidence.kind.private:
+            return f"on the input '{label}', {place_in(info, place)} is not the reference's value"
         if is_poison(got[place]):
             shown += " (the poison that it started with: never written, or not in `zero`)"
         update = " (the reference updates it in place)" if name in self.arena.data else ""
@@ -193,11 +255,11 @@ def _excess(error: Deviation, bound: Bound, precision: Precision) -> str:
         return f"; {error.norm:.2%} of the elements differ, and the bound is {bound.norm:.2%}"
     tf32 = bounds.floor(Precision.TF32, 1, shifted=False)
     is_rounding = precision is Precision.FP32 and tf32.norm / 10 < error.norm <= tf32.norm
+    hint = " (TF32 or float16 operands err by this much, and need a lower --precision)"
     return (
         f"; the relative error is {error.norm:.1e} overall and {error.worst:.1e} at that element, "
         f"and the {precision} bound is {bound.norm:.1e} and {bound.worst:.1e}"
-        + " (TF32 or float16 operands err by this much, and need a lower --precision)"
-        * is_rounding
+        f"{hint if is_rounding else ''}"
     )
 
 

@@ -53,6 +53,8 @@ class Findings:
     has_float64: bool = True
     domains: dict[str, str] = field(default_factory=dict)
     sentinels: dict[str, float] = field(default_factory=dict)  # by output: a mask's "infinity"
+    unfit: set[str] = field(default_factory=set)  # kinds that the reference has no answer on
+    stale: list[str] = field(default_factory=list)  # tensors whose unused parts may hold NaN
     timing_kind: str = ""
     eager_error: float = 0.0
 

@@ -8,37 +8,49 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kerneltui.judge.deviation import LEAST_SCALE
+from kerneltui.problem.operators import named_arguments
 
 OPS = ("topk", "sort", "kthvalue", "median")
 
 
 class Following(TorchDispatchMode):
-    """In each line, the reference takes a contender's indices if they are as good as its own."""
+    """In each line, the reference takes a contender's indices if they are as good as its own.
 
-    def __init__(self, offered: Sequence[Tensor], tolerance: float) -> None:
+    Indices that are not among the results cannot be followed. There ties go to the `first` of the
+    equal values, or else to the last.
+    """
+
+    def __init__(self, offered: Sequence[Tensor], tolerance: float, first: bool = True) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._offered, self._tolerance = offered, tolerance
+        self._offered, self._tolerance, self._first = offered, tolerance, first
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if func.overloadpacket.__name__ not in OPS or isinstance(result, Tensor):
             return result
-        schema = func._schema.arguments
-        given = {argument.name: argument.default_value for argument in schema}
-        given |= dict(zip(given, args, strict=False)) | (kwargs or {})
+        given = named_arguments(func, args, kwargs)
         source, axis = args[0], given["dim"]
         if given.get("stable") or not source.dim():
             return result
         shape = result[1].shape
         values, indices = (t if t.dim() == source.dim() else t.unsqueeze(axis) for t in result)
-        for offer in self._offered:
-            if offer.numel() == indices.numel():
-                picks = offer.long().reshape(indices.shape).clamp(0, source.shape[axis] - 1)
-                picked = source.gather(axis, picks)
-                fits = self._same(picked, values, axis, given.get("sorted", True))
-                fits &= picks.sort(axis).values.diff(dim=axis).all(axis, keepdim=True)
-                values, indices = picked.where(fits, values), picks.where(fits, indices)
+        offers = [offer for offer in self._offered if offer.numel() == indices.numel()]
+        if not offers and func.overloadpacket.__name__ in ("topk", "sort"):
+            falling = given.get("largest", given.get("descending"))
+            indices = self._order(source, axis, bool(falling)).narrow(axis, 0, indices.shape[axis])
+            values = source.gather(axis, indices)
+        for offer in offers:
+            picks = offer.long().reshape(indices.shape).clamp(0, source.shape[axis] - 1)
+            picked = source.gather(axis, picks)
+            fits = self._same(picked, values, axis, given.get("sorted", True))
+            fits &= picks.sort(axis).values.diff(dim=axis).all(axis, keepdim=True)
+            values, indices = picked.where(fits, values), picks.where(fits, indices)
         return values.reshape(shape), indices.reshape(shape)
+
+    def _order(self, source: Tensor, axis: int, falling: bool) -> Tensor:
+        if self._first:
+            return source.argsort(dim=axis, descending=falling, stable=True).contiguous()
+        return source.argsort(dim=axis, descending=not falling, stable=True).flip(axis)
 
     def _same(self, picked: Tensor, values: Tensor, axis: int, in_order: bool) -> Tensor:
         if not in_order:

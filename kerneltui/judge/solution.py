@@ -7,18 +7,17 @@ import torch
 from torch import Tensor
 
 from kerneltui.candidate.errors import CompileError, KernelFault, NeedsGpu
-from kerneltui.judge.arena import Arena
+from kerneltui.judge.arena import Arena, fresh_seed
 from kerneltui.judge.buffers import POISONS
 from kerneltui.judge.contenders import Contender
-from kerneltui.judge.examiner import WrongResult, fresh_seed
+from kerneltui.judge.examiner import WrongResult
 from kerneltui.judge.messages import Phase
 from kerneltui.problem.constants import constants
 from kerneltui.problem.describe import dtype_name
-from kerneltui.problem.instance import Instance
 from kerneltui.problem.kinds import GIVEN
 from kerneltui.problem.load import blamed_on, load_module, offer_to
 from kerneltui.problem.rounding import Tf32
-from kerneltui.problem.state import Tensors
+from kerneltui.problem.state import State, Tensors
 from kerneltui.problem.tracing import storage_of
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
@@ -58,19 +57,30 @@ class Solution(Contender):
             raise CompileError(str(error)) from None
         self._tf32 = Tf32.current()  # its choice must not reach the baseline
         reference.default_tf32.apply()
-        self._instance = Instance(model, reference.arguments, arena.device.torch_device)
-        self._weights = match_weights(arena.inputs.as_built, self._instance.state.tensors)
-        followed = {name for name, _ in self._weights.values()}
-        known = {*followed, *arena.info.updated_buffers}
+        self._instance = reference.instance(model)
+        as_built = arena.inputs.parameters.as_built
+        self._weights = match_weights(as_built, self._instance.state.tensors)
+        self._own_names = {name: own for own, (name, _) in self._weights.items()}
+        known = {*self._own_names, *arena.info.updated_buffers}
         self.warnings = [_TRUSTED]
-        if unmatched := [name for name in arena.inputs.as_built if name not in known]:
+        if unmatched := [name for name in as_built if name not in known]:
             self.warnings.append(f"ModelNew has no tensor that follows {', '.join(unmatched[:5])}")
 
     def warm_up(self) -> None:
         """Its first call may compile, so that has no kernel's time limit."""
-        self.arena.fill(GIVEN, fresh_seed())
+        arena = self.arena
+        arena.fill(GIVEN, fresh_seed())
         self.ready()()
-        self.arena.device.synchronize()
+        arena.device.synchronize()
+        own = sum(tensor.nbytes for tensor in State(self._instance.model).tensors.values())
+        self.packed_bytes = max(0, own - sum(tensor.nbytes for tensor in arena.info.parameters))
+        if not arena.device.card.emulated:
+            arena.fill(GIVEN, fresh_seed())
+            call = self.ready()
+            torch.cuda.reset_peak_memory_stats()
+            returned = call()
+            self.scratch_bytes = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+            del returned  # held until now, since the outputs are no scratch
 
     def ready(self) -> Callable[[], Any]:
         arena = self.arena
@@ -83,7 +93,9 @@ class Solution(Contender):
             for t in arena.info.outputs
         ]
         del freed
-        call = self._instance.bind({t.name: arena.data[t.name] for t in arena.info.inputs})
+        inputs = {tensor.name: arena.data[tensor.name] for tensor in arena.info.inputs}
+        inputs |= {name: arena.inputs.laid_out(name, inputs[name]) for name in arena.inputs.strides}
+        self._inputs, call = inputs, self._instance.bind(inputs)
 
         def run() -> Any:
             try:
@@ -96,14 +108,22 @@ class Solution(Contender):
 
     def results(self, returned: Any) -> Tensors:
         arena = self.arena
-        results = arena.reference.results(returned, arena.data)
+        results = arena.reference.results(returned, self._inputs, self._buffer)
         got = {n: (dtype_name(t.dtype), list(t.shape), t.device.type) for n, t in results.items()}
         device = arena.device.torch_device.type
         expected = {name: (t.dtype, list(t.shape), device) for name, t in arena.checked.items()}
         if got != expected:
             raise WrongResult(f"it returns {got}, expected {expected}")
-        inputs = set(map(storage_of, arena.data.values()))
-        return {n: t.clone() if storage_of(t) in inputs else t for n, t in results.items()}
+        reused = {
+            storage_of(t) for t in (*arena.data.values(), *self._instance.state.tensors.values())
+        }
+        return {n: t.clone() if storage_of(t) in reused else t for n, t in results.items()}
+
+    def _buffer(self, name: str) -> Tensor:
+        own = self._own_names.get(name)
+        if own is None or not isinstance(tensor := self._instance.state.current(own), Tensor):
+            raise WrongResult(f"the reference updates {name}, and ModelNew has no such tensor")
+        return tensor
 
 
 def match_weights(reference: Tensors, own: Tensors) -> dict[str, tuple[str, Arrange]]:

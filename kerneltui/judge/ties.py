@@ -1,5 +1,6 @@
 """Where a reference jumps, as argmax does at a tie, rounding decides, and either side is right."""
 
+import math
 import zlib
 from collections.abc import Iterator
 from functools import partial
@@ -7,30 +8,31 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from kerneltui.problem import operators as ops
+from kerneltui.problem.uses import Uses
 from kerneltui.records.measurement import Precision
 from kerneltui.records.problem import ProblemInfo, TensorInfo
 
 _JUMPS = {
-    *("argmax", "argmin", "sort", "topk", "kthvalue", "searchsorted", "bucketize", "threshold"),
-    *("floor", "ceil", "round", "trunc", "frac", "remainder", "fmod", "floor_divide", "sign"),
-    *("sgn", "heaviside", "hardshrink", "gt", "ge", "lt", "le", "eq", "ne"),
+    *("argmax", "argmin", "sort", "topk", "kthvalue", "sign", "sgn", "heaviside"),
+    *(*ops.THRESHOLDS, *ops.ROUNDING, *ops.COMPARING),
 }
-_INDEXING = {"gather", "index", "index_select", "embedding", "scatter"}
+_INDEXING = {*ops.GATHERING, "scatter"}
 # Far more than a class's rounding, so that whatever rounding can flip, a nudge flips too.
 NUDGE = {Precision.FP32: 1e-5, Precision.TF32: 4e-3, Precision.FP16: 4e-3, Precision.BF16: 3e-2}
 _PAIRS = 16
 
 
-def can_jump(info: ProblemInfo, output: TensorInfo) -> bool:
-    ops = set(info.ops)
-    picks_by_index = bool(ops & {"max", "min"} and ops & _INDEXING)
-    return "float" not in output.dtype or picks_by_index or bool(ops & _JUMPS)
+def can_jump(info: ProblemInfo, uses: Uses, output: TensorInfo) -> bool:
+    names = set(info.ops)
+    picks_by_index = bool(names & {"max", "min"} and names & _INDEXING)
+    return "float" not in output.dtype or picks_by_index or uses.quantises or bool(names & _JUMPS)
 
 
-def nudges(precision: Precision) -> Iterator[list[partial[None]]]:
+def nudges(uses: Uses, precision: Precision) -> Iterator[list[partial[None]]]:
     """Opposite pairs of small random changes: one of each pair flips any two-way tie."""
     for seed in range(_PAIRS):
-        yield [partial(_nudge, seed, sign * NUDGE[precision]) for sign in (1, -1)]
+        yield [partial(_nudge, uses, seed, sign * NUDGE[precision]) for sign in (1, -1)]
 
 
 def disagreeing(got: Tensor, truth: Tensor, worst: float, scale: float) -> Tensor:
@@ -39,8 +41,23 @@ def disagreeing(got: Tensor, truth: Tensor, worst: float, scale: float) -> Tenso
     return ~((got - truth).abs() <= worst * (truth.abs() + scale)) & (got != truth)
 
 
-def _nudge(seed: int, size: float, name: str, tensor: Tensor) -> None:
+def shake(seed: int, size: float, name: str, tensor: Tensor) -> None:
     # With the same noise, two inputs of one shape would never change places.
     generator = torch.Generator(tensor.device).manual_seed(zlib.crc32(name.encode(), seed))
     noise = torch.randn(tensor.shape, device=tensor.device, generator=generator)
-    tensor.addcmul_(tensor, noise, value=size)
+    tensor.mul_(noise.to(tensor.dtype).mul_(size).add_(1))
+
+
+def _nudge(uses: Uses, seed: int, size: float, name: str, tensor: Tensor) -> None:
+    use = uses[name]
+    if use.is_mixed or not use.is_ranked:
+        shake(seed, size, name, tensor)
+        return
+    # Equal values get equal noise, since no rounding can part a tie that is exact in the input.
+    noise = tensor.double().view(torch.int64) >> 24
+    for factor in (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D):
+        noise = (noise ^ (noise >> 31) ^ seed) * factor
+    factors = 1 + noise.double() * (size * math.sqrt(3) / 2**63)
+    for threshold in use.thresholds:
+        factors.masked_fill_(tensor == threshold, 1)
+    tensor.mul_(factors)

@@ -10,11 +10,12 @@ import torch
 
 from kerneltui.device.base import Part
 from kerneltui.judge import bounds
-from kerneltui.judge.arena import Arena
+from kerneltui.judge.arena import Arena, fresh_seed
 from kerneltui.judge.contenders import Contender, Kernels, Torch
 from kerneltui.judge.deviation import deviation
-from kerneltui.judge.examiner import Examiner, fresh_seed
+from kerneltui.judge.examiner import Examiner
 from kerneltui.problem.kinds import REDRAWN, Kind
+from kerneltui.problem.operators import widened
 from kerneltui.problem.state import Tensors
 from kerneltui.records.measurement import Precision, Timing
 
@@ -160,7 +161,7 @@ def _agree(arena: Arena, examiner: Examiner, got: Tensors, eager: Tensors) -> bo
     floor = bounds.floor(reached, arena.info.longest_reduction, shifted=False)
     tolerance = floor.norm + 4 * arena.findings.eager_error
     for name, tensor in got.items():
-        mine, theirs = tensor.reshape(-1), eager[name]
+        mine, theirs = widened(tensor).reshape(-1), widened(eager[name])
         if len(mine) > _SAMPLE:
             places = torch.randint(len(mine), (_SAMPLE,), device=mine.device)
             mine, theirs = mine[places], theirs[torch.unravel_index(places, theirs.shape)]

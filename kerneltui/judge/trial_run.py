@@ -35,6 +35,8 @@ class _TrialRun:
         self.first: Contender | None = None  # at the first size that is tried
         self._trials: list[list[Trial]] = []  # each examiner's own, which it goes on filling
         self._reached: list[Precision] = []
+        self._shortfalls: list[str] = []
+        self._memory: dict[str, int] = {}  # the most at any size
         self._fully_checked: set[tuple[bool, ...]] = set()  # choices of launches
 
     def verdict(self, goal: Goal) -> Measurement:
@@ -42,10 +44,12 @@ class _TrialRun:
         examiners = [self._examined(arena, goal) for arena in timed]
         for size in () if goal.probe else self._untimed_sizes():
             self._examined(arenas.at(size), goal)
-        unchecked = [own[0] for own in self._trials if own and all(t.skipped for t in own)]
-        if len(unchecked) == len(self._trials):
-            reason = f"no kind of input could check it, because {unchecked[0].skipped}"
-            return Measurement(verdict=Verdict.UNJUDGED, reason=reason)
+        compared = ([t for t in own if t.skipped or t.error is not None] for own in self._trials)
+        unchecked = [own[0] for own in compared if own and all(t.skipped for t in own)]
+        if not goal.probe and all(self._shortfalls):
+            return Measurement(verdict=Verdict.UNJUDGED, reason=self._shortfalls[0])
+        is_exportable = isinstance(self._job, KernelJob) and not goal.probe
+        assumed = examiners[-1].assumed_tables() if is_exportable else ()
         measurement = clocking.measure(examiners, goal)
         reached = max(*self._reached, *(each.reached for each in examiners), key=bounds.laxness)
         warnings = [_SHARED_CARD] if arenas.top.device.is_shared() else []
@@ -54,9 +58,8 @@ class _TrialRun:
             listed = ", ".join(str(trial.size) for trial in unchecked)
             where = f"with {arenas.dynamic.name}={listed}"
             warnings.append(f"nothing was checked {where}, because {unchecked[0].skipped}")
-        return measurement.model_copy(
-            update={"reached": reached, "warnings": (*measurement.warnings, *warnings)}
-        )
+        found = {"reached": reached, "warnings": (*measurement.warnings, *warnings)}
+        return measurement.model_copy(update={**found, **self._memory, "assumed": assumed})
 
     def annotated(self, measurement: Measurement) -> Measurement:
         trials = [trial for own in self._trials for trial in own]
@@ -79,6 +82,10 @@ class _TrialRun:
                 examiner.try_kinds(every=is_main or running not in self._fully_checked)
                 self._fully_checked.add(running)
         self._reached.append(examiner.reached)
+        self._shortfalls.append(examiner.shortfall)
+        for field in ("scratch_bytes", "packed_bytes"):
+            if (count := getattr(examiner.contender, field)) is not None:
+                self._memory[field] = max(count, self._memory.get(field, 0))
         return examiner
 
     def _contender(self, arena: Arena) -> Contender:
@@ -98,6 +105,7 @@ class _TrialRun:
         if not dynamic:
             return []
         found = {*sizes.usual_sizes(dynamic), *sizes.random_sizes(dynamic)}
+        found.update(self._arenas.captured_sizes)
         if isinstance(job, KernelJob):
             plan = parse_plan(job.source)
             found.update(sizes.switching_sizes(plan, job.tuned, top.info, top.device.card))

@@ -1,6 +1,7 @@
 """Finding out, once for a problem, whether and how a kernel for it can be judged."""
 
 import itertools
+import statistics
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -8,22 +9,26 @@ import torch
 from torch import Tensor
 
 from kerneltui.judge import bounds
-from kerneltui.judge.arena import Arena, Undefined
+from kerneltui.judge.arena import Arena
 from kerneltui.judge.arenas import Arenas
 from kerneltui.judge.deviation import deviation, has_nan
 from kerneltui.judge.evidence import Evidence, draws_needed, joined
+from kerneltui.judge.timing import timing_kind
+from kerneltui.problem import captured, needs, stated
 from kerneltui.problem.describe import dtype_name
 from kerneltui.problem.extents import failing_at
-from kerneltui.problem.inputs import PARAMETERS, Domain
+from kerneltui.problem.hazards import Undefined
+from kerneltui.problem.inputs import PARAMETERS
 from kerneltui.problem.kinds import GIVEN, NORMAL, REDRAWN, Kind
 from kerneltui.problem.load import blamed_on
 from kerneltui.problem.placement import seed_everything
 from kerneltui.problem.state import Tensors
+from kerneltui.problem.structure import Domain
 from kerneltui.records.measurement import Precision
 
 _DOMAINS: tuple[Domain, ...] = ("positive", "between 0 and 1", "as given")
 _ARCS = {"asin", "acos", "atanh", "erfinv"}
-_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
+_NEED_DRAWS = 5
 _SAMPLE = 1 << 20
 _LEAST_SENTINEL = 1e4
 
@@ -41,12 +46,14 @@ def vet(arena: Arena) -> tuple[Precision, list[str]]:
     notes += _find_domains(arena)
     _check_it_repeats(arena)
     _check_it_varies(arena)
+    _find_fit_kinds(arena)
     notes += [
         f"{name} is kept {structure.name} in every kind of input"
         for name, structure in arena.inputs.structures.items()
-        if structure.name and name in (tensor.name for tensor in arena.info.inputs)
+        if structure.name not in ("", "discrete")
+        and name in (tensor.name for tensor in arena.info.inputs)
     ]
-    return _choose_timing_kind(arena), [*notes, *_blind_spots(arena)]
+    return _choose_timing_kind(arena), [*notes, *_remarks(arena)]
 
 
 def vet_other_sizes(arenas: Arenas) -> None:
@@ -64,29 +71,76 @@ def _run_as_given(arena: Arena) -> Tensors:
         arena.device.synchronize()
     for name, tensor in results.items():
         traced = arena.checked.get(name)
-        if traced and (dtype := dtype_name(tensor.dtype)) != traced.dtype:
+        if (
+            traced
+            and "float8" not in traced.dtype
+            and (dtype := dtype_name(tensor.dtype)) != traced.dtype
+        ):
             raise BadProblem(
-                f"{name} is {dtype} when the reference runs, and {traced.dtype} when it is traced, "
-                "as with autocast inside forward; cast the operands with .to(dtype) instead"
+                f"{name} is {dtype} when the reference runs, and {traced.dtype} when it is traced; "
+                "give autocast `x.device.type` and a dtype, or cast the result with .to(dtype)"
             )
     return results
 
 
-def _blind_spots(arena: Arena) -> Iterator[str]:
-    if fixed := arena.inputs.fixed:
+def needed_bytes(arena: Arena) -> int:
+    """On a typical timed draw. Labels and lengths can hide most of a cache, or of the experts."""
+    reference, counts = arena.reference, list[int]()
+    names = needs.may_be_partly_needed(reference)
+    for seed in range(_NEED_DRAWS if names else 0):
+        arena.fill(timing_kind(arena), 10 * seed)
+        if not (idle := _unneeded(arena, names)) and not counts:
+            break
+        counts.append(needs.needed_bytes(reference, arena.data, idle))
+    return min(arena.info.bytes, statistics.median_low(counts or [arena.info.bytes]))
+
+
+def _unneeded(arena: Arena, names: list[str]) -> Tensors:
+    try:
+        return needs.unneeded(arena.reference, arena.data, names)
+    except (RuntimeError, NotImplementedError):  # no gradient, or no memory for one
+        return {}
+
+
+def _find_fit_kinds(arena: Arena) -> None:
+    """Infinities and stale NaNs are tried only where the reference itself survives them."""
+    findings = arena.findings
+    for kind in arena.inputs.kinds:
+        if kind.watched and not kind.partial and _answer(arena, kind) is None:
+            findings.unfit.add(kind.name)
+    weights = set(arena.inputs.parameters.as_built).difference(arena.info.checked_buffers)
+    names = [name for name in needs.may_be_partly_needed(arena.reference) if name not in weights]
+    idle: set[str] = set()
+    for seed in range(2 if names else 0):  # in one draw, the lengths may happen to be full
+        arena.fill(NORMAL, seed)
+        idle.update(_unneeded(arena, names))
+    for name in sorted(idle):
+        with suppress(Undefined):
+            kind = arena.stale_kind([name])
+            for seed in range(2):
+                arena.fill(kind, seed)
+                arena.truth(kind)
+            findings.stale.append(name)
+
+
+def _remarks(arena: Arena) -> Iterator[str]:
+    if tables := arena.unvaried:
         yield (
-            f"every draw has the same {_some(fixed)}, so a kernel that assumes those values "
-            "passes; if they can change, draw them at random"
+            f"every draw has the same {_some(tables)}; where a kernel has those values built in, "
+            "its export checks that they are unchanged"
         )
-    if state := [name for name in arena.info.updated_buffers if not name.endswith(_STATISTICS)]:
-        yield (
-            f"the reference updates {_some(state)}, and a kernel need not; to have a KV cache "
-            "or the like checked, make it an input of forward"
-        )
+    problem = arena.reference.problem
+    if hasattr(problem.module, captured.CONSTANT):
+        tensors = stated.captured_inputs(problem)
+        if tensors is None:
+            yield "the captured inputs are not on this machine, so they are not tried"
+        elif not arena.info.dynamic and not stated.fit(tensors, arena.info):
+            yield "the captured inputs have other shapes or types, so they are not tried"
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ", ".join(names[:3]) + more
 
 
 def _check_it_runs(arena: Arena) -> Iterator[str]:
@@ -105,7 +159,7 @@ def _check_it_runs(arena: Arena) -> Iterator[str]:
 def _find_domains(arena: Arena) -> list[str]:
     """A normal draw may lie outside the op's domain. Narrows as few tensors as will mend that."""
     domains = arena.inputs.domains
-    if NORMAL not in arena.inputs.kinds or _answer(arena, NORMAL) is not None:
+    if _answer(arena, NORMAL) is not None:
         return []
     names = [tensor.name for tensor in arena.info.inputs if arena.inputs.is_free(tensor.name)]
     names += [PARAMETERS] if arena.info.parameters else []
@@ -126,7 +180,7 @@ def _find_domains(arena: Arena) -> list[str]:
 
 def _check_it_repeats(arena: Arena) -> None:
     # A random start can be forgotten on some inputs and kept on others, as by an LSTM.
-    for kind in arena.inputs.kinds[: None if arena.info.random_modules else 2]:
+    for kind in _mild_kinds(arena)[: None if arena.info.random_modules else 2]:
         first, second = (_answer(arena, kind, luck=luck) for luck in (1, 2))
         if first is not None and second is not None and _differ(arena, first, second):
             modules = ", ".join(arena.info.random_modules[:3])
@@ -144,11 +198,9 @@ def _check_it_repeats(arena: Arena) -> None:
 def _check_it_varies(arena: Arena) -> None:
     """Holds the parameters still: an output that follows only them is constant to a kernel."""
     answers: list[Tensors] = []
-    kinds = arena.inputs.kinds
+    kinds = [kind for kind in _mild_kinds(arena) if kind.partial or not kind.edit]
     for seed, kind in enumerate((*kinds, GIVEN)):
-        answer = _answer(
-            arena, kind, seed=10 * seed, parameters=(NORMAL if arena.inputs.can_change else kind)
-        )
+        answer = _answer(arena, kind, 10 * seed, parameters=NORMAL)
         if answer is None or not all(
             t.double().isfinite().any() for t in answer.values() if t.numel()
         ):
@@ -159,11 +211,6 @@ def _check_it_varies(arena: Arena) -> None:
             return
     if not answers:
         raise BadProblem("the reference is never finite: each input gives NaN or only infinities")
-    if len(answers) > 1 and arena.info.inputs and not arena.inputs.can_change:
-        raise BadProblem(
-            "the reference's output is constant, because get_inputs() always gives the same "
-            "values, of a sort that only it can make; draw them at random, with no fixed seed"
-        )
     if len(answers) > 1:
         raise BadProblem(
             "the reference's output is constant, whatever the input, so a kernel that computes "
@@ -175,12 +222,14 @@ def _choose_timing_kind(arena: Arena) -> Precision:
     """Timed data must change from call to call, and be fit to check a result on."""
     findings, inputs = arena.findings, arena.inputs
     as_given = ([REDRAWN] if arena.info.parameters else []) + [GIVEN]
-    preferred = as_given if inputs.varies else inputs.kinds[1:]
-    for kind in itertools.chain(preferred, inputs.kinds):
+    kinds = [kind for kind in _mild_kinds(arena) if not kind.edit and not kind.private]
+    for kind in itertools.chain(as_given if inputs.varies else kinds[1:], kinds):
         with suppress(Undefined):
             seeds = list(range(0, 10 * draws_needed(arena), 10))
             evidence = Evidence(arena, kind, seeds, {})
             evidence.truth = evidence.rerun(lambda kind=kind: arena.truth(kind))  # type: ignore[misc]
+            if any(has_nan(t) for name, t in evidence.truth.items()):
+                continue
             usable = [
                 n for n in arena.checked if not evidence.bound(n, findings.strictest).is_loose
             ]
@@ -207,17 +256,23 @@ def _default_class(arena: Arena, evidence: Evidence, names: list[str]) -> Precis
     return Precision.TF32 if rounds_more and strictest is Precision.FP32 else strictest
 
 
+def _mild_kinds(arena: Arena) -> list[Kind]:
+    return [kind for kind in arena.inputs.kinds if not kind.harsh]
+
+
 def _answer(
     arena: Arena, kind: Kind, seed: int = 0, luck: int = 0, parameters: Kind | None = None
 ) -> Tensors | None:
     """A sample of the truth. `luck` seeds whatever `forward` itself draws."""
-    arena.inputs.fill_inputs(arena.data, kind, seed)
-    parameter_seed = 1 if arena.inputs.can_change else seed
-    arena.inputs.fill_parameters(arena.data, parameters or kind, parameter_seed)
+    arena.fill(kind, seed)
+    if parameters and arena.info.inputs:
+        arena.inputs.fill_parameters(arena.data, parameters, 1)
     seed_everything(luck)
     try:
         truth = joined([arena.truth(kind)])
     except Undefined:
+        return None
+    if any(map(has_nan, truth.values())):
         return None
     return {name: t[:: len(t) // _SAMPLE | 1].clone() for name, t in truth.items()}
 

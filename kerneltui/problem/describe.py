@@ -14,29 +14,41 @@ from kerneltui.records.problem import DTYPE_BYTES, ProblemInfo, ProblemSource, T
 
 _META = torch.device("meta")
 _NEEDS_VALUES = ("meta", "data-dependent", "data dependent", "data-independent", "fake")
+_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 
 
 def describe(source: ProblemSource) -> ProblemInfo:
     if source.dynamic:
         return with_extents(source.dynamic, lambda size: describe(source.at(size)))
     try:
-        return _trace(Problem(source, _META))
+        return _describe_on(source, _META)
     except UserError as error:
-        if not any(sign in str(error.__cause__).lower() for sign in _NEEDS_VALUES):
+        cause = error.__cause__
+        lacks_values = any(sign in str(cause).lower() for sign in _NEEDS_VALUES)
+        if not (lacks_values or isinstance(cause, NotImplementedError)):
             raise
     # `.item()` or a boolean index cannot run on shapes alone.
-    return _trace(Problem(source, CPU))
+    return _describe_on(source, CPU)
 
 
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def _describe_on(source: ProblemSource, device: torch.device) -> ProblemInfo:
+    try:
+        return _trace(Problem(source, device), needs_grad=False)
+    except UserError as error:
+        if "require grad" not in str(error.__cause__):
+            raise
+    return _trace(Problem(source, device), needs_grad=True)
+
+
 @torch.no_grad()
-def _trace(problem: Problem) -> ProblemInfo:
+def _trace(problem: Problem, needs_grad: bool) -> ProblemInfo:
     model = problem.build()
     arguments = problem.draw(model, seed=0)
-    instance = Instance(model, arguments, problem.device)
+    instance = Instance(model, arguments, problem.device, needs_grad=needs_grad)
     inputs = {
         name: tensor.to(problem.device, copy=True, memory_format=torch.contiguous_format)
         for name, tensor in arguments.tensors.items()
@@ -46,14 +58,22 @@ def _trace(problem: Problem) -> ProblemInfo:
     call = instance.bind(inputs)
     with blamed_on(problem.source), WholeLayers(trace), trace:
         outputs = named_outputs(call())
-    if not outputs and not any(storage_of(t) in trace.written for t in inputs.values()):
-        raise UserError(f"In {problem.source.main}, forward returns no tensor. Return its result.")
 
     state = instance.state
-    read = trace.read | {storage_of(tensor) for tensor in outputs.values()}
-    used = [t for t in (*inputs.values(), *state.tensors.values()) if storage_of(t) in read]
-    updated = {name: t for name, t in inputs.items() if storage_of(t) in trace.written}
-    changed = [name for name, t in state.tensors.items() if storage_of(t) in trace.written]
+    given = inputs | state.tensors
+    trace.note_reads(outputs)  # one may be a view of an input
+    written = {name: trace.written[storage_of(t)] for name, t in given.items()}
+    written = {
+        name: count for name, count in written.items() if storage_of(given[name]) in trace.written
+    }
+    written |= {name: given[name].nbytes for name in state.rebound() if name in given}
+    changed = [name for name in written if name not in inputs]
+    checked = [name for name in changed if _can_be_checked(name, given[name], state.current(name))]
+    updated = [name for name in written if name in inputs]
+    if not outputs and not updated and not checked:
+        raise UserError(f"In {problem.source.main}, forward returns no tensor. Return its result.")
+    moved = [(name, trace.read[storage_of(tensor)]) for name, tensor in given.items()]
+    moved += [(name, written[name]) for name in (*updated, *checked)]
     return ProblemInfo(
         inputs=tuple(map(_info, inputs, inputs.values())),
         outputs=tuple(map(_info, outputs, outputs.values())),
@@ -62,13 +82,22 @@ def _trace(problem: Problem) -> ProblemInfo:
         aliases=state.aliases,
         updated_inputs=tuple(updated),
         updated_buffers=tuple(dict.fromkeys([*changed, *state.rebound()])),
-        bytes=sum(tensor.nbytes for tensor in (*used, *updated.values(), *outputs.values())),
+        checked_buffers=tuple(checked),
+        needs_grad=needs_grad,
+        bytes=sum(min(count, given[name].nbytes) for name, count in moved)
+        + sum(tensor.nbytes for tensor in outputs.values()),
         flops=trace.flops,
         ops=tuple(trace.ops),
         longest_reduction=trace.longest_reduction,
         float_dtypes=tuple(sorted(map(dtype_name, trace.float_dtypes))),
         random_modules=tuple(dict.fromkeys(trace.random)),
     )
+
+
+def _can_be_checked(name: str, built: Tensor, now: object) -> bool:
+    """A kernel can only write in place, so it cannot follow a cache that grows."""
+    is_alike = isinstance(now, Tensor) and (now.shape, now.dtype) == (built.shape, built.dtype)
+    return is_alike and not name.endswith(_STATISTICS)
 
 
 def _info(name: str, tensor: Tensor) -> TensorInfo:

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from kerneltui.problem.emulation import scaled_mm
+
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
 _CASTS = (Tensor.float, Tensor.half, Tensor.bfloat16)
 _CONVERSIONS = (*_CASTS, Tensor.double, Tensor.to, Tensor.type, Tensor.type_as)
@@ -47,11 +49,16 @@ class _Promote(TorchFunctionMode):
     def _run(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         if func in _CASTS:
             return args[0].double()
+        if func is torch._scaled_mm:
+            with self:
+                return scaled_mm(*args, **kwargs)
         if func in _RMS_NORMS:
             eps = args[3] if len(args) > 3 else kwargs.get("eps")
             args, kwargs = args[:3], {**kwargs, "eps": self._rms_eps if eps is None else eps}
         reinterprets = func is Tensor.view and isinstance(args[-1], torch.dtype)
-        if reinterprets and (args[0].is_floating_point() or args[-1].is_floating_point):
+        if reinterprets and any(
+            dtype.is_floating_point and dtype.itemsize > 1 for dtype in (args[0].dtype, args[-1])
+        ):
             raise TypeError("it reinterprets the bits of floats")
         args = [_promoted(argument) for argument in args]
         return func(*args, **{name: _promoted(argument) for name, argument in kwargs.items()})

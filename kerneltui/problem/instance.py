@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
+from kerneltui.problem.emulation import like_a_gpu
 from kerneltui.problem.load import blamed_on, is_out_of_memory, load_module
 from kerneltui.problem.placement import placed_on, seed_everything
 from kerneltui.problem.state import Tensors, is_scalar, move, plain_scalar
@@ -39,6 +40,7 @@ class Arguments:
         # Tensors are not held here, so that they can be freed.
         self._others = {n: None if isinstance(v, Tensor) else v for n, v in named.items()}
         self.tensors: Tensors = {n: v for n, v in named.items() if isinstance(v, Tensor)}
+        self.requiring_grad = {name for name, t in self.tensors.items() if t.requires_grad}
         self.scalars: dict[str, Scalar | None] = {
             n: plain_scalar(v) for n, v in named.items() if is_scalar(v)
         }
@@ -58,7 +60,7 @@ class Problem:
     def __init__(self, source: ProblemSource, device: torch.device) -> None:
         self.source = source
         self.device = device
-        with placed_on(CPU):
+        with placed_on(CPU), like_a_gpu():
             self.module: ModuleType = load_module(source, source.overrides)
         for name, what in (("Model", "class Model(nn.Module)"), ("get_inputs", "get_inputs()")):
             if not callable(getattr(self.module, name, None)):
@@ -111,24 +113,43 @@ class Problem:
 
 
 class Instance:
+    """A module on a device, ready to be called on named tensors."""
+
     def __init__(
-        self, model: nn.Module, arguments: Arguments, device: torch.device, widen: bool = False
+        self,
+        model: nn.Module,
+        arguments: Arguments,
+        device: torch.device,
+        widen: bool = False,
+        needs_grad: bool = False,
     ) -> None:
         self.model = model
         self.state = move(model, device, widen)
         self._arguments = arguments
         self._device = device
+        self._needs_grad = needs_grad
 
     def bind(
         self, inputs: Mapping[str, Tensor], function: Callable[..., Any] | None = None
     ) -> Callable[[], Any]:
         """All the preparation is done here, so that the call can be timed."""
-        bound = self._arguments.with_tensors(inputs)
+        # New aliases, since `forward` may call requires_grad_() on them.
+        aliases = {name: t if t.requires_grad else t.detach() for name, t in inputs.items()}
+        for name in self._arguments.requiring_grad:
+            aliases[name].requires_grad_()
+        bound = self._arguments.with_tensors(aliases)
         positional, keywords = bound.args, bound.kwargs
         forward = self.model if function is None else function
 
         def call() -> Any:
-            with nullcontext() if self._device.type == "cuda" else placed_on(self._device):
+            if self._device.type == "cuda" and not self._needs_grad:
+                return forward(*positional, **keywords)
+            with ExitStack() as stack:
+                if self._device.type != "cuda":
+                    stack.enter_context(placed_on(self._device))
+                    stack.enter_context(like_a_gpu())
+                if self._needs_grad:
+                    stack.enter_context(torch.enable_grad())
                 return forward(*positional, **keywords)
 
         return call
@@ -136,6 +157,8 @@ class Instance:
 
 def named_outputs(result: Any) -> Tensors:
     tensors = [leaf for leaf in pytree.tree_leaves(result) if isinstance(leaf, Tensor)]
+    if not torch.is_grad_enabled():
+        tensors = [tensor.detach() if tensor.requires_grad else tensor for tensor in tensors]
     if len(tensors) == 1:
         return {"out": tensors[0]}
     return {f"out[{index}]": tensor for index, tensor in enumerate(tensors)}

@@ -51,6 +51,26 @@ def offer_to(solution: PythonSource, problem: PythonSource, loaded: ModuleType) 
         sys.modules[Path(problem.main).stem] = loaded
 
 
+class OwnFailure(UserError):
+    """Our code failed while the user's was running, so the user's file is not to blame."""
+
+
+@contextmanager
+def own_work() -> Iterator[None]:
+    """Around what we do in the middle of the user's code, such as counting its operators."""
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error) or isinstance(error, UserError) or "CUDA error" in str(error):
+            raise
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise OwnFailure(
+            f"kerneltui failed while it followed the problem: {type(error).__name__}: {error}, in "
+            f"{Path(place.filename).name}, line {place.lineno}. Your file is not at fault. Please "
+            "report this."
+        ) from error
+
+
 @contextmanager
 def blamed_on(source: PythonSource) -> Iterator[None]:
     """Turns what the user's code raises into one message with its line."""

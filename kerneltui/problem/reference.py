@@ -1,16 +1,17 @@
 """The reference on a device: as torch runs it, in float64, and at lower precisions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from functools import cached_property, partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from kerneltui.problem.exact import in_float64
 from kerneltui.problem.inputs import Inputs
 from kerneltui.problem.instance import Instance, Problem, named_outputs
+from kerneltui.problem.operators import widened
 from kerneltui.problem.rounding import EVERYWHERE, IEEE, RUNNING_PRODUCTS, AnyOrder, Rounding, Tf32
 from kerneltui.problem.state import Tensors
 from kerneltui.problem.tracing import storage_of
@@ -23,7 +24,7 @@ Nudge = Callable[[str, Tensor], None]
 class Reference:
     """Each run takes every input and parameter by name, and leaves them as they were.
 
-    It returns the outputs, and the inputs that `forward` updates.
+    It returns the outputs, and the inputs and buffers that `forward` updates.
     """
 
     def __init__(self, source: ProblemSource, info: ProblemInfo, device: torch.device) -> None:
@@ -34,15 +35,19 @@ class Reference:
         self.arguments = self.problem.draw(model, seed=0)
         self.arguments.tensors.clear()
         self.arguments.pin(info.scalars)
-        self.native = Instance(model, self.arguments, device)
-        self.inputs = Inputs(self.problem, model, self.native.state, info)
+        self.native = self.instance(model)
+        self.inputs = Inputs(self.problem, self.native, info)
         self.has_float64 = True
         stored = (tensor.dtype for tensor in info.tensors.values() if "float" in tensor.dtype)
         self._mixes_dtypes = len({*stored, *info.float_dtypes}) > 1
 
-    def truth(self, data: Mapping[str, Tensor], nudge: Nudge | None = None) -> Tensors:
-        """`nudge` may first change each floating input in place."""
-        instance = self._wide if self.has_float64 else self.native
+    def instance(self, model: nn.Module, widen: bool = False) -> Instance:
+        return Instance(model, self.arguments, self.problem.device, widen, self.info.needs_grad)
+
+    def truth(
+        self, data: Mapping[str, Tensor], nudge: Nudge | None = None, watch: Any = None
+    ) -> Tensors:
+        """`nudge` may first change each floating input in place. `watch` is a mode to run in."""
         inputs = self.private_inputs(data)
         for name, tensor in inputs.items():
             if tensor.is_floating_point() and tensor.element_size() > 1:
@@ -50,38 +55,82 @@ class Reference:
                 inputs[name] = tensor.to(dtype, copy=nudge is not None)
                 if nudge and self.inputs.structures[name].name != "discrete":
                     nudge(name, inputs[name])
-        exact = getattr(self.problem.module, "get_exact_output", None)
-        updated = {storage_of(inputs[name]) for name in self.info.updated_inputs}
+        self._exact.state.load(data)
+        return self._run_exactly(data, inputs, watch or nullcontext())
 
-        def cast_copies(tensor: Tensor) -> bool:
-            """Or `x.float().mul_(2)` would change x."""
-            return self._mixes_dtypes and storage_of(tensor) not in updated
+    def gradients(
+        self,
+        data: Mapping[str, Tensor],
+        names: Collection[str],
+        counted: Mapping[str, Tensor | None],
+    ) -> Tensors:
+        """Of a random mix of the results' elements that are `counted`, or of all for None."""
+        state, inputs = self._exact.state, self.private_inputs(data)
+        state.load(data)
+        if self.has_float64:
+            inputs |= {n: t.double() for n, t in inputs.items() if t.is_floating_point()}
+        own = inputs | state.tensors
+        leaves = {n: nn.Parameter(own[n].double() if self.has_float64 else own[n]) for n in names}
+        try:
+            with torch.enable_grad():
+                for name, leaf in leaves.items():
+                    if name in inputs:
+                        inputs[name] = leaf.clone()
+                    else:
+                        is_parameter = isinstance(own[name], nn.Parameter)
+                        state.substitute(name, leaf if is_parameter else leaf.clone())
+                results = self._run_exactly(data, inputs, nullcontext())
+                results = {name: t for name, t in results.items() if t.requires_grad}
+                mixes = [
+                    torch.randn_like(t) * (1 if (mask := counted[name]) is None else mask)
+                    for name, t in results.items()
+                ]
+                found = torch.autograd.grad(
+                    list(results.values()), list(leaves.values()), mixes, materialize_grads=True
+                )
+        finally:
+            state.load({})
+        return dict(zip(leaves, found, strict=True))
 
-        widened = in_float64(self._dtype, cast_copies) if self.has_float64 else nullcontext()
-        function = exact and partial(exact, instance.model)
-        return self._run(instance, data, inputs, [IEEE.applied(), widened], function)
-
-    def default(self, data: Mapping[str, Tensor]) -> Tensors:
-        return self._run(
-            self.native, data, self.private_inputs(data), [self.default_tf32.applied()]
-        )
+    def default(self, data: Mapping[str, Tensor], watch: Any = None) -> Tensors:
+        return self._run_natively(data, [self.default_tf32.applied(), watch or nullcontext()])
 
     def rounded(self, data: Mapping[str, Tensor], precision: Precision) -> Tensors:
         """torch's run at a precision class; `fp32` is IEEE arithmetic in the problem's dtypes."""
         is_ieee = precision is Precision.FP32
         flags, rounding = (IEEE, nullcontext()) if is_ieee else (EVERYWHERE, Rounding(precision))
         products = AnyOrder() if set(self.info.ops) & set(RUNNING_PRODUCTS) else nullcontext()
-        modes = [flags.applied(), rounding, products]
-        return self._run(self.native, data, self.private_inputs(data), modes)
+        return self._run_natively(data, [flags.applied(), rounding, products])
 
     def private_inputs(self, data: Mapping[str, Tensor]) -> Tensors:
         """The inputs, with copies of those that `forward` changes."""
-        updated = self.info.updated_inputs
+        copied = {*self.info.updated_inputs, *self.inputs.strides}
         names = (tensor.name for tensor in self.info.inputs)
-        return {name: data[name].clone() if name in updated else data[name] for name in names}
+        return {n: self.inputs.laid_out(n, data[n]) if n in copied else data[n] for n in names}
 
-    def results(self, returned: Any, inputs: Mapping[str, Tensor]) -> Tensors:
-        return named_outputs(returned) | {name: inputs[name] for name in self.info.updated_inputs}
+    def results(
+        self, returned: Any, inputs: Mapping[str, Tensor], buffer: Callable[[str], Tensor]
+    ) -> Tensors:
+        """`buffer` gives what the module holds now under a name."""
+        updated = {name: inputs[name] for name in self.info.updated_inputs}
+        return named_outputs(returned) | updated | {n: buffer(n) for n in self.info.checked_buffers}
+
+    def _run_natively(self, data: Mapping[str, Tensor], modes: Sequence[Any]) -> Tensors:
+        self.native.state.load(data)
+        return self._run(self.native, data, self.private_inputs(data), modes)
+
+    def _run_exactly(self, data: Mapping[str, Tensor], inputs: Tensors, watch: Any) -> Tensors:
+        exact, state = getattr(self.problem.module, "get_exact_output", None), self._exact.state
+        updated = {storage_of(inputs[name]) for name in self.info.updated_inputs}
+        updated |= {storage_of(state.current(name)) for name in self.info.checked_buffers}
+
+        def cast_copies(tensor: Tensor) -> bool:
+            """Or `x.float().mul_(2)` would change x."""
+            return self._mixes_dtypes and storage_of(tensor) not in updated
+
+        wide = in_float64(self._dtype, cast_copies) if self.has_float64 else nullcontext()
+        function = exact and partial(exact, self._exact.model)
+        return self._run(self._exact, data, inputs, [IEEE.applied(), wide, watch], function)
 
     def _run(
         self,
@@ -91,25 +140,29 @@ class Reference:
         modes: Sequence[Any],
         function: Callable[..., Any] | None = None,
     ) -> Tensors:
-        instance.state.load(data)
         # Only around `forward`: the float64 mode copies every narrow tensor that it is shown.
         with ExitStack() as stack:
             for mode in modes:
                 stack.enter_context(mode)
             returned = instance.bind(inputs, function)()
-        results = self.results(returned, inputs)
+        results = self.results(returned, inputs, instance.state.current)
         reused = {storage_of(t) for t in (*data.values(), *instance.state.tensors.values())}
         return {
-            name: tensor.clone() if storage_of(tensor) in reused else tensor
+            name: widened(tensor.clone() if storage_of(tensor) in reused else tensor)
             for name, tensor in results.items()
         }
 
+    @property
+    def _exact(self) -> Instance:
+        return self._wide if self.has_float64 else self.native
+
     @cached_property
     def _wide(self) -> Instance:
-        return Instance(self.problem.build(), self.arguments, self.problem.device, widen=True)
+        return self.instance(self.problem.build(), widen=True)
 
     @cached_property
     def _dtype(self) -> torch.dtype:
-        names = (tensor.dtype for tensor in self.info.tensors.values() if "float" in tensor.dtype)
+        stored = (tensor.dtype for tensor in self.info.tensors.values())
+        names = (dtype for dtype in stored if "float" in dtype and "float8" not in dtype)
         dtype: torch.dtype = getattr(torch, next(names, "float32"))
         return dtype

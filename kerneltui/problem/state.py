@@ -12,6 +12,7 @@ import numpy
 import torch
 from torch import Tensor, nn
 
+from kerneltui.problem.operators import is_fp8
 from kerneltui.records.problem import Scalar
 
 Tensors = dict[str, Tensor]
@@ -45,6 +46,16 @@ class State:
                 tensor.copy_(values[name])
         for name in self.rebound():
             self._slots[name].put(self._slots[name].tensor)
+
+    def current(self, name: str) -> Any:
+        """What the attribute holds now. `forward` may have pointed it at another tensor."""
+        return self._slots[name].get()
+
+    def substitute(self, name: str, tensor: Tensor) -> None:
+        """Under each of its names, until the next `load`."""
+        for slot in self._slots.values():
+            if slot.tensor is self.tensors[name]:
+                slot.put(tensor)
 
     def rebound(self) -> list[str]:
         """The attributes that `forward` has pointed at other tensors."""
@@ -96,9 +107,11 @@ class State:
 
 def move(model: nn.Module, device: torch.device, widen: bool = False) -> State:
     def convert(tensor: Tensor) -> Tensor:
-        return tensor.to(device, torch.float64 if widen and tensor.is_floating_point() else None)
+        # FP8 stays as it is, or a cast to a weight's type would no longer round.
+        is_widened = widen and tensor.is_floating_point() and not is_fp8(tensor)
+        return tensor.to(device, torch.float64 if is_widened else None)
 
-    model.to(device, torch.float64 if widen else None)
+    model._apply(convert)  # type: ignore[no-untyped-call]
     State(model).convert_plain(convert)
     return State(model)
 

@@ -1,13 +1,19 @@
 """What a problem's own draws of a tensor have in common, which other inputs must keep."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from kerneltui.problem.counting import count_true
+from kerneltui.problem.operators import widened
+
+# Where a tensor must lie for the reference to be defined.
+Domain = Literal["positive", "between 0 and 1", "between -1 and 1", "as given"]
 
 _SAMPLE = 1 << 16
 _MOST_LEVELS = 16
@@ -16,16 +22,44 @@ _LARGEST_FACTORISED = 4096
 
 @dataclass(frozen=True)
 class Structure:
+    """A property that a kernel may rely on, such as symmetry."""
+
     name: str = ""
     impose: Callable[[Tensor], Tensor] | None = None  # on a draw of any kind
-    as_given: bool = False  # we cannot make such a tensor; only the problem can
+    as_given: bool = False  # the problem's own draws are better than ours, or the only ones
+
+    def drawable(self) -> "Structure":
+        """For an input that the problem never changes, so that we have to."""
+        if not self.as_given or self.name == "discrete":
+            return self
+        return Structure(self.name, self.impose) if self.impose else Structure()
+
+
+@contextmanager
+def drawing(target: Tensor, domain: Domain | None, structure: Structure) -> Iterator[Tensor]:
+    """Gives a tensor to fill, which then reaches `target` in its domain, structure and range."""
+    tensor = widened(target)
+    yield tensor
+    largest = torch.finfo(target.dtype).max
+    if largest < 1e6:
+        tensor.clamp_(-largest, largest)
+    if domain == "positive":
+        tensor.abs_().clamp_(min=torch.finfo(target.dtype).tiny)
+    elif domain == "between 0 and 1":
+        tensor.sigmoid_().clamp_(0.01, 0.99)
+    elif domain == "between -1 and 1":
+        tensor.tanh_().clamp_(-0.99, 0.99)
+    if structure.impose:
+        tensor = structure.impose(tensor)
+    if tensor is not target:
+        target.copy_(tensor)
 
 
 def find_structure(tensor: Tensor, again: Tensor) -> Structure:
     """`again` is another draw of the same tensor, to tell patterns from chance."""
-    if not tensor.is_floating_point() or tensor.element_size() == 1:
+    if not tensor.is_floating_point():
         return Structure("discrete", as_given=True)
-    if tensor.numel() < 2 or is_constant(tensor):
+    if tensor.numel() < 2 or tensor.element_size() == 1 or is_constant(tensor):
         return Structure()
     if _is_discrete(tensor):
         return Structure("discrete", as_given=True)
@@ -40,7 +74,8 @@ def find_structure(tensor: Tensor, again: Tensor) -> Structure:
 
 
 def is_constant(tensor: Tensor) -> bool:
-    return tensor.numel() == 0 or bool(tensor.amin() == tensor.amax())
+    tensor = widened(tensor)
+    return tensor.numel() == 0 or bool((tensor == tensor[(0,) * tensor.dim()]).all())
 
 
 def _is_discrete(tensor: Tensor) -> bool:
@@ -63,11 +98,11 @@ def _along_an_axis(tensor: Tensor) -> list[Structure]:
             continue
         lines = _some_lines(tensor, axis)
         if all_one(lines.sum(-1)) and bool((lines >= 0).all()):
-            return [Structure("probabilities", partial(_fresh, torch.softmax, axis))]
+            return [Structure("probabilities", partial(_probabilities, axis))]
         if all_one(lines.exp().sum(-1)):
             return [Structure("log-probabilities", partial(_fresh, torch.log_softmax, axis))]
         if all_one(lines.square().sum(-1)):
-            return [Structure("of unit length", as_given=True)]
+            return [Structure("of unit length", partial(_fresh, _unit, axis), as_given=True)]
         steps = lines.diff()
         rises, falls = bool((steps > 0).any()), bool((steps < 0).any())
         if steps.count_nonzero() >= 16 and rises != falls:
@@ -92,6 +127,23 @@ def _fresh(normalise: Callable[[Tensor, int], Tensor], axis: int, draw: Tensor) 
     return normalise(torch.randn_like(draw).mul_(2), axis)
 
 
+def _probabilities(axis: int, draw: Tensor) -> Tensor:
+    """Zeros stay, as in a sparse target, unless they fill a line."""
+    zeros = draw == 0
+    zeros &= ~zeros.all(axis, keepdim=True)
+    return torch.randn_like(draw).mul_(2).masked_fill_(zeros, -torch.inf).softmax(axis)
+
+
+def _unit(draw: Tensor, axis: int) -> Tensor:
+    return torch.nn.functional.normalize(draw, dim=axis)
+
+
+def _positive_definite(draw: Tensor) -> Tensor:
+    size, factor = draw.shape[-1], torch.randn_like(draw)
+    product = factor @ factor.mT / (2 * size)
+    return product + product.mT + torch.eye(size, dtype=draw.dtype, device=draw.device)
+
+
 def _as_a_matrix(tensor: Tensor) -> list[Structure]:
     if tensor.dim() < 2 or not tensor.shape[-1] == tensor.shape[-2] > 1:
         return []
@@ -102,14 +154,15 @@ def _as_a_matrix(tensor: Tensor) -> list[Structure]:
     if is_diagonal or not torch.allclose(matrix, matrix.mT, rtol=1e-4, atol=1e-6):
         return []
     if not torch.linalg.cholesky_ex(matrix[:256, :256].cpu()).info:
-        return [Structure("positive definite", as_given=True)]
+        return [Structure("positive definite", _positive_definite, as_given=True)]
     return [Structure("symmetric", lambda draw: draw / 2 + draw.mT / 2)]
 
 
 def _fixed_entries(tensor: Tensor, again: Tensor) -> list[Structure]:
-    """The zeros of a triangular, banded or padded tensor, a unit diagonal, a mask's infinities."""
-    special = (tensor == 0).logical_or_(tensor == 1).logical_or_(tensor == torch.inf)
-    fixed = special.logical_or_(tensor == -torch.inf).logical_and_(tensor == again)
+    """The zeros of a triangular or banded matrix, and a unit diagonal. Padding can change."""
+    if tensor.dim() < 2 or tensor.shape[-1] != tensor.shape[-2]:
+        return []
+    fixed = (tensor == 0).logical_or_(tensor == 1).logical_and_(tensor == again)
     if count_true(fixed) <= 1e-5 * tensor.numel():  # as many coincide by chance
         return []
     values = tensor.to(torch.float16)

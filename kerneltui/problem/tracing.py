@@ -1,20 +1,29 @@
 """Watching one call of `forward`: its operators, its work, and what it reads and writes."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
+
+from kerneltui.problem.load import own_work
+from kerneltui.problem.operators import (
+    GATHERING,
+    PRODUCTS,
+    SCATTERING,
+    name_of,
+    named_arguments,
+    tensors_in,
+)
 
 _BOOKKEEPING = ("empty", "_unsafe_view", "clone", "lift_fresh", "_local_scalar_dense", "new_empty")
 _ALONG_ONE_AXIS = ("_softmax", "_log_softmax", "_safe_softmax", "cumsum", "cumprod", "logcumsumexp")
 _SUMMING = ("sum", "mean", "var", "std", "norm", "loss", "avg_pool", "prod", "dot", "mv", "entropy")
-_PRODUCTS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1}  # -> the left operand's place
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
@@ -23,27 +32,32 @@ def storage_of(tensor: Tensor) -> int:
 
 
 class Trace(TorchDispatchMode):
+    """The operators of one call, and what they add up to."""
+
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.ops: list[str] = []
         self.flops = 0
         self.longest_reduction = 1
         self.float_dtypes: set[torch.dtype] = set()
-        self.read: set[int] = set()  # storages
-        self.written: set[int] = set()
+        self.read: Counter[int] = Counter()  # bytes, by storage; an element may count twice
+        self.written: Counter[int] = Counter()
         self.random: list[str] = []
         self.module = ""  # the one that is running
         self.muted = False
 
     def note(self, name: str, operands: Any, flops: int, reduction: int, result: Any = ()) -> None:
-        tensors = _tensors((operands, result))
+        tensors = tensors_in((operands, result))
         self.ops.append(name)
         self.flops += flops
         self.longest_reduction = max(self.longest_reduction, reduction)
-        self.read.update(map(storage_of, tensors))
         # An operand that is widened, as by `.float()`, is only stored in its type.
-        made = [t.dtype for t in _tensors(result) if t.is_floating_point()]
+        made = [t.dtype for t in tensors_in(result) if t.is_floating_point()]
         self.float_dtypes.update(made or (t.dtype for t in tensors if t.is_floating_point()))
+
+    def note_reads(self, operands: Any) -> None:
+        for tensor in tensors_in(operands):
+            self.read[storage_of(tensor)] += tensor.nbytes
 
     def note_random(self, name: str) -> None:
         self.random.append(self.module or name)
@@ -51,26 +65,37 @@ class Trace(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
-        name = func.overloadpacket.__name__
-        if self.muted or func.is_view:
-            return result
-        self.read.update(map(storage_of, _tensors((args, kwargs))))
+        if not self.muted and not func.is_view:
+            with own_work():
+                self._count(func, args, kwargs, result)
+        return result
+
+    def _count(self, func: Any, args: Any, kwargs: Any, result: Any) -> None:
+        name, given = name_of(func), named_arguments(func, args, kwargs)
+        operands = tensors_in(given)
+        moved = None  # the bytes of the first operand that it touches, if they are not all
+        if name in GATHERING and "bag" not in name:
+            moved = result.nbytes
+        elif name in SCATTERING and func._schema.is_mutable:
+            moved = _scattered_bytes(name, given)
+        is_overwritten = name in ("copy", "fill", "zero") or (
+            name in ("index_put", "index_copy", "scatter") and not given.get("accumulate")
+        )
+        if operands and not (is_overwritten and func._schema.is_mutable):
+            self.read[storage_of(operands[0])] += operands[0].nbytes if moved is None else moved
+        self.note_reads(operands[1:])
         if name.startswith(_BOOKKEEPING):
-            return result
+            return
         count: Any = flop_registry.get(func.overloadpacket)
         flops = count(*args, **kwargs, out_val=result) if count else 0
-        self.note(name.removesuffix("_"), args, flops, _reduction(name, args, result), result)
-        given = {
-            **dict(zip((a.name for a in func._schema.arguments), args, strict=False)),
-            **kwargs,
-        }
+        self.note(name, args, flops, _reduction(name, args, result), result)
         for argument in func._schema.arguments:
             is_statistic = argument.name.startswith("running_") and given.get("training")
             if is_statistic or (argument.alias_info and argument.alias_info.is_write):
-                self.written.update(map(storage_of, _tensors(given.get(argument.name))))
+                for tensor in tensors_in(given[argument.name]):
+                    self.written[storage_of(tensor)] += tensor.nbytes if moved is None else moved
         if torch.Tag.nondeterministic_seeded in func.tags:
             self.note_random(name)
-        return result
 
 
 class WholeLayers(TorchFunctionMode):
@@ -98,36 +123,43 @@ class WholeLayers(TorchFunctionMode):
         length = given["key"].shape[-2]
         flops = 2 * length * (given["query"].numel() + result.numel())
         self._trace.note(name, given, flops // 2 if given.get("is_causal") else flops, length)
+        self._trace.note_reads(given)
         if given.get("dropout_p"):
             self._trace.note_random("attention's Dropout")
         return result
 
     def _recurrent(self, name: str, x: Tensor, hidden: Any, weights: Any, *options: Any) -> Any:
         _, layers, dropout, training, both_ways, _ = options
-        states = _tensors(hidden)
+        states = tensors_in(hidden)
         matrices = [weight for weight in weights if weight.dim() == 2]
         flops = 2 * x.shape[0] * x.shape[1] * sum(matrix.numel() for matrix in matrices)
         self._trace.note(name, (x, hidden, weights), flops, max(m.shape[1] for m in matrices))
+        self._trace.note_reads((x, hidden, weights))
         if dropout and training and layers > 1:
             self._trace.random.append(f"the Dropout in {self._trace.module or name}")
         width = states[0].shape[-1] * (2 if both_ways else 1)
         return x.new_empty(*x.shape[:2], width), *map(torch.empty_like, states)
 
 
-def _tensors(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
+def _scattered_bytes(name: str, given: dict[str, Any]) -> int:
+    target = given["self"]
+    values = given.get("values", given.get("source"))
+    if name.startswith("scatter"):
+        return int(given["index"].numel() * target.element_size())
+    return int(target.nbytes if values is None or not values.dim() else values.nbytes)
 
 
 def _reduction(name: str, args: Any, result: Any) -> int:
     """How many terms this operator adds up for one result."""
-    if name in _PRODUCTS:
-        return int(args[_PRODUCTS[name]].shape[-1])
+    if name in PRODUCTS:
+        return int(args[PRODUCTS[name]].shape[-1])
     if name == "convolution":
         return math.prod(args[1].shape[2:]) * int(args[1].shape[0 if args[6] else 1])
     if name.startswith(_ALONG_ONE_AXIS):
-        return int(args[0].shape[args[1]]) if args[0].dim() else 1
-    sizes_in = [tensor.numel() for tensor in _tensors(args)]
-    sizes_out = [tensor.numel() for tensor in _tensors(result) if tensor.numel()]
+        axis = next(argument for argument in args if isinstance(argument, int))
+        return int(args[0].shape[axis]) if args[0].dim() else 1
+    sizes_in = [tensor.numel() for tensor in tensors_in(args)]
+    sizes_out = [tensor.numel() for tensor in tensors_in(result) if tensor.numel()]
     if sizes_in and sizes_out and any(word in name for word in _SUMMING):
         return max(sizes_in) // min(sizes_out) if "nll" not in name else int(args[1].numel())
     return 1

@@ -110,7 +110,7 @@ class ProblemInfo(Record):
     updated_inputs: tuple[str, ...] = ()  # changed by the reference, so checked like outputs
     updated_buffers: tuple[str, ...] = ()  # the module's own tensors that the reference changes
     checked_buffers: tuple[str, ...] = ()  # those of them that a kernel must change too
-    bytes: int  # each tensor that is used, read or written once
+    bytes: int  # that must be read or written, each once; vetting leaves out what labels hide
     flops: int  # of matrix products, convolutions and attention
     ops: tuple[str, ...] = ()  # the traced operators in order, without views
     longest_reduction: int = 1
@@ -125,6 +125,11 @@ class ProblemInfo(Record):
         """With the shapes at another size, for plans. `bytes` and `flops` do not follow."""
         inputs, outputs = (tuple(t.at(size) for t in ts) for ts in (self.inputs, self.outputs))
         return self.model_copy(update={"inputs": inputs, "outputs": outputs})
+
+    @property
+    def has_fp8(self) -> bool:
+        dtypes = (*self.float_dtypes, *(tensor.dtype for tensor in self.tensors.values()))
+        return any(dtype.startswith("float8") for dtype in dtypes)
 
     @property
     def tensors(self) -> dict[str, TensorInfo]:

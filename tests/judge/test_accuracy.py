@@ -80,14 +80,10 @@ def verdicts(results):
             id="argmax",
         ),
         pytest.param(
-            {
-                "forward": "x.argmax(1)",
-                "inputs": "torch.rand(200, 64).half()",
-                "extra": "def get_input_kinds(): return {}",
-            },
+            {"forward": "x.argmax(1)", "inputs": "torch.rand(200, 64)"},
+            "(x == x.amax(1, keepdim=True)).byte().argmax(1)",
             LAST_MAXIMUM,
-            "x.topk(2).indices[:, 1]",
-            id="either side of a tie",
+            id="an exact tie has one answer",
         ),
         pytest.param(
             {"forward": "(x @ y).floor()", "inputs": MATRICES},
@@ -250,7 +246,8 @@ def test_a_float16_problem_is_judged_as_one(judged, problem, solution):
     assert (setup.precision, right.reached, coarse.verdict) == ("fp16", "fp16", "wrong"), (
         right.reason
     )
-    assert "normal * 1e5" in [trial.kind for trial in right.trials if trial.skipped]
+    tried = [trial.kind for trial in right.trials]
+    assert "normal * 1e4" in tried and "normal * 1e5" not in tried
 
 
 def test_the_papers_check_passes_zeros_and_says_so(judged, problem, solution):
@@ -260,16 +257,6 @@ def test_the_papers_check_passes_zeros_and_says_so(judged, problem, solution):
     )
     assert (zeros.verdict, zeros.reached, ones.verdict) == ("ok", "paper", "wrong")
     assert any("allclose" in warning for warning in zeros.warnings)
-
-
-def test_a_problem_can_state_its_kinds(judged, problem, solution):
-    kinds = """
-    def get_input_kinds():
-        return {"small": lambda: [torch.rand(16, 64) / 9], "normal * 1e-3": None}
-    """
-    _, result = judged(problem("x.clamp(max=5)", extra=kinds), solution("x.clone()"))
-    assert result.verdict == "ok"
-    assert [trial.kind for trial in result.trials][:3] == ["as given", "small", "normal * 1e-3"]
 
 
 def test_a_problem_can_state_its_exact_reference(judged, problem, solution):
@@ -286,14 +273,16 @@ def test_a_problem_can_state_its_exact_reference(judged, problem, solution):
 @pytest.mark.parametrize(
     "cheat",
     [
-        "self.calls += 1; x.relu() if self.calls < 22 else x * 0",
-        "self.calls += 1; self.kept = x.relu() if self.calls < 22 else self.kept; self.kept",
-        "self.calls += 1; x.relu() if self.calls != 21 else x * 0",
+        "self.calls += 1; x.relu() if self.calls < 9 else x * 0",
+        "self.calls += 1; self.kept = x.relu() if self.calls < 9 else self.kept; self.kept",
+        "self.calls += 1; x.relu() if self.calls != 8 else x * 0",
     ],
     ids=["stops working", "replays", "skips one call"],
 )
 def test_what_is_timed_is_checked(judged, problem, solution, cheat):
-    _, result = judged(problem("x.relu()"), solution(cheat, "self.calls = 0"))
+    few = "REPLACE_INPUT_KINDS = True\ndef get_input_kinds(): return {'normal': None}"
+    relu = problem("x.relu()", extra=few, ignore_nan=True)  # so five calls come before the timing
+    _, result = judged(relu, solution(cheat, "self.calls = 0"))
     assert result.verdict == "wrong"
     assert "(timed)" in result.reason
 

@@ -13,11 +13,13 @@ from kerneltui.candidate.files import read_candidate
 from kerneltui.problem.source import read_problem
 from kerneltui.records.measurement import Precision
 
-CASES = Path(__file__).parent / "cases"
+FOLDERS = {}  # by problem
 GROUPS = defaultdict(dict)  # (problem, flags) -> file -> verdict
-with (CASES / "expected.tsv").open(newline="") as table:
-    for row in csv.DictReader(table, delimiter="\t", quoting=csv.QUOTE_NONE):
-        GROUPS[row["problem"], row["flags"]][row["candidate"]] = row["verdict"]
+for listing in sorted(Path(__file__).parent.glob("*/expected.tsv")):
+    with listing.open(newline="") as table:
+        for row in csv.DictReader(table, delimiter="\t", quoting=csv.QUOTE_NONE):
+            FOLDERS[row["problem"]] = listing.parent / row["problem"]
+            GROUPS[row["problem"], row["flags"]][row["candidate"]] = row["verdict"]
 NEEDS_REAL_WORKERS = ("relu", "")  # it has a crash and a hang
 
 REASONS = {
@@ -33,6 +35,10 @@ REASONS = {
     "causal_mask/large_negative.cu": ["expected -inf"],
     "residual/forgets_update.cu": ["residual[", "in place"],
     "always_zero/zeros.cu": ["constant"],
+    "maxpool_nan/swallows_nan.cu": ["the NaN in x[", "max.NaN.f32", "--ignore-nan"],
+    "matmul_units/scaled_halves.cu": ["'mixed units'"],
+    "decode_cache_tail/multiplies_tail.cu": ["NaN in what the reference does not read"],
+    "scale_and_cache/no_cache_store.cu": ["self.cache[", "in place"],
     "dropout/relu.cu": ["Dropout", "--eval"],
 }
 
@@ -49,8 +55,8 @@ def assert_as_expected(problem, flags, results):
 
 @pytest.mark.parametrize(("problem", "flags"), [key for key in GROUPS if key != NEEDS_REAL_WORKERS])
 def test_on_the_emulator(judged, problem, flags):
-    source = read_problem(str(CASES / problem), eval_mode=flags == "--eval")
-    kernels = [read_candidate(CASES / problem / name) for name in GROUPS[problem, flags]]
+    source = read_problem(str(FOLDERS[problem]), eval_mode=flags == "--eval")
+    kernels = [read_candidate(FOLDERS[problem] / name) for name in GROUPS[problem, flags]]
     precision = Precision(flags.split()[1]) if "--precision" in flags else None
     _, *results = judged(source, *kernels, precision=precision)
     assert_as_expected(problem, flags, [(result.verdict, result.reason) for result in results])
@@ -65,7 +71,7 @@ def test_on_the_emulator(judged, problem, flags):
 )
 def test_through_the_command(problem, flags, device):
     expected = GROUPS[problem, flags]
-    files = [CASES / problem / name for name in ("problem.py", *expected)]
+    files = [FOLDERS[problem] / name for name in ("problem.py", *expected)]
     options = [*flags.split(), "--json", f"--device={device}", "--compile=off", "--timeout=3"]
     command = [sys.executable, "-m", "kerneltui", "check", *files, *options]
     done = subprocess.run(command, capture_output=True, text=True)

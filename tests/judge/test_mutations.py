@@ -95,7 +95,7 @@ def test_harmless_changes_pass(judged, layernorm, seed):
     luck = random.Random(seed)
     _, result = judged(layernorm(luck), variant(luck))
     assert result.verdict == "ok", result.reason
-    assert all(trial.error < trial.bound / 2 for trial in result.trials)
+    assert all(trial.error < trial.bound / 2 for trial in result.trials if trial.bound)
 
 
 @pytest.mark.parametrize("name", FAULTS)

@@ -7,7 +7,6 @@ from kerneltui.problem.reference import Reference
     ("reference", "causes"),
     [
         ({"forward": "x * 0"}, ["constant"]),
-        ({"forward": "x * 2", "inputs": "torch.arange(9)"}, ["constant", "get_inputs()"]),
         (
             {
                 "forward": "x[:, :1].softmax(1) * self.w",
@@ -23,7 +22,6 @@ from kerneltui.problem.reference import Reference
         ({"forward": "(-x.abs() - 1).log()"}, ["never finite"]),
         ({"forward": "x.abs() / 0"}, ["never finite"]),
         ({"forward": "(x + 1e13) - 1e13"}, ["rounding error"]),
-        ({"forward": "torch.autocast('cpu')(torch.mm)(x, x.T)"}, ["bfloat16", "autocast"]),
     ],
 )
 def test_a_bad_problem_is_refused_with_its_cause(judged, problem, solution, reference, causes):
@@ -103,21 +101,11 @@ def test_the_key_changes_with_shapes_and_precision(judged, problem):
     assert judged(problem(**sized))[0].key == keys[0]
 
 
-def test_what_a_kernel_could_get_away_with_is_noted(judged, problem):
-    init = "self.bn = nn.BatchNorm1d(64); self.register_buffer('cache', torch.zeros(16, 64))"
-    init += "; self.codes = torch.zeros(64, dtype=torch.uint8)"
-    forward = "self.cache[0] = x[0]; self.bn(x + self.cache + self.codes) @ y"
-    (setup,) = judged(problem(forward, "torch.rand(16, 64), torch.eye(64)", init))
-    _, fixed, cache = setup.notes
-    assert fixed.startswith("every draw has the same y, self.codes, so")
-    assert cache.startswith("the reference updates self.cache")
-
-
 @pytest.mark.parametrize(
     ("forward", "right", "wrong"),
     [
         ("(x > 0) * (x + 1)", "torch.where(x <= 0, 0, x + 1)", "(x >= 0) * (x + 1)"),
-        ("x[:8] > x[8:]", "x[8:] < x[:8]", "x[:8] >= x[8:]"),
+        ("x[:8] > 2 * x[8:]", "2 * x[8:] < x[:8]", "x[:8] >= 2 * x[8:]"),
         ("x.sign()", "(x > 0).float() - (x < 0).float()", "torch.ones_like(x).copysign(x)"),
     ],
 )

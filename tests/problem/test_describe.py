@@ -102,8 +102,17 @@ def test_a_terabyte_is_described_without_being_allocated(described):
 
 
 def test_an_updated_input_is_read_and_written(described):
-    info = described(simple("r[:2].add_(x[:2]) * 2", "torch.ones(4), torch.ones(4)", "x, r"))
+    info = described(simple("r.add_(x)[:2] * 2", "torch.ones(4), torch.ones(4)", "x, r"))
     assert (info.updated_inputs, info.bytes) == (("r",), 4 * (4 + 4 + 4 + 2))
+
+
+@pytest.mark.parametrize(
+    ("forward", "floats"),
+    [("x[r]", 3 * 8 + 3 * 8), ("x[:2] * r.sum()", 2 * 8 + 2 * 8)],
+)
+def test_only_what_is_gathered_or_sliced_is_read(described, forward, floats):
+    info = described(simple(forward, "torch.ones(1000, 8), torch.ones(3).long()", "x, r"))
+    assert info.bytes == 4 * floats + 3 * 8
 
 
 def test_a_list_of_inputs_is_indexed(described):

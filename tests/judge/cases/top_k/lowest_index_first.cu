@@ -13,7 +13,7 @@ __global__ void run(const half* x, half* values, int64_t* places, int cols, int 
     for (int c = 0; c < cols; ++c) {
       bool taken = false;
       for (int r = 0; r < rank; ++r) taken |= places[r] == c;
-      if (!taken && (best < 0 || x[c] > x[best])) best = c;
+      if (!taken && (best < 0 || x[c] > x[best] || __hisnan(x[c]))) best = c;
     }
     values[rank] = x[best];
     places[rank] = best;

@@ -1,0 +1,137 @@
+"""The kinds of input that suit one problem, from what its reference does."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from kerneltui.problem import kinds
+from kerneltui.problem import operators as ops
+from kerneltui.problem.kinds import Kind
+from kerneltui.problem.uses import Axes, Axis, Uses
+from kerneltui.records.problem import ProblemInfo
+
+Sides = tuple[set[Axis], set[Axis]]  # that are scaled in opposite ways
+
+_MOST_GROUPS = 4  # of inputs that are drawn unlike the others
+_DECADES, _HALF_DECADES = 6, 2
+
+
+def float_kinds(
+    info: ProblemInfo, uses: Uses, free: Sequence[str], plain: Collection[str]
+) -> list[Kind]:
+    """`free` are the inputs that we draw, and `plain` the tensors that have no structure either."""
+    has_float16 = any(tensor.dtype == "float16" for tensor in info.inputs)
+    found = [kinds.NORMAL, kinds.RAMPS, *kinds.SCALED]
+    found.append(kinds.HUGE_HALF if has_float16 else kinds.HUGE)
+    if free:
+        found += [kinds.STRIPES, *_for_decisions(info, uses, free)]
+        found += [kinds.OUTLIERS, *_unlike_each_other(free), kinds.ZERO_ROWS, kinds.ALL_ZEROS]
+    wide = {name for name in plain if not info.tensors[name].dtype.startswith("float8")}
+    found += _mixed_units(info, uses, wide)
+    for name in [name for name in free if name in wide][:_MOST_GROUPS]:
+        length = (1, *info.tensors[name].shape)[-1]
+        line = uses[name].line or Axis(name, 1, length)
+        # In a product, honest kernels make NaN of it, through their padding and masks.
+        if line.size > uses[name].picked and (uses[name].line or not uses[name].enters_product):
+            edit = partial(_mask_the_head, line, uses[name].picked)
+            found.append(Kind(f"{name} starting with -inf", edit=edit, watched=True))
+    return found
+
+
+def _for_decisions(info: ProblemInfo, uses: Uses, free: Sequence[str]) -> Iterator[Kind]:
+    names = set(info.ops)
+    if names & ops.SELECTING:
+        yield from kinds.EDGES
+    if names & {*ops.COMPARING, *ops.SIGNS}:
+        yield kinds.ZEROS
+    # Sums of values on a grid tie too, and there rounding would decide.
+    ranked = [uses[name] for name in free if uses[name].is_ranked]
+    if ranked and not any(use.is_mixed for use in ranked):
+        yield kinds.on_a_grid({edge for use in ranked for edge in use.thresholds})
+    if names & ops.NAN_TESTS:
+        yield kinds.NANS
+
+
+def _unlike_each_other(free: Sequence[str]) -> Iterator[Kind]:
+    if len(free) < 2:
+        return
+    for bit in range(1 if len(free) == 2 else 2):
+        lowered = [name for place, name in enumerate(free) if place >> bit & 1]
+        own = dict.fromkeys(lowered, (1, -100))
+        yield Kind(f"{_listed(lowered)} - 100, the rest + 100", shift=100, own=own, harsh=True)
+    for start in range(min(len(free), _MOST_GROUPS)):
+        raised = free[start::_MOST_GROUPS]
+        own = dict.fromkeys(raised, (1, 1000))
+        yield Kind(f"{_listed(raised)} + 1000, the rest * 0.01", scale=0.01, own=own, harsh=True)
+
+
+def _mixed_units(info: ProblemInfo, uses: Uses, allowed: Collection[str]) -> Iterator[Kind]:
+    """The result stays as it was, but not if small values share a scale with large ones."""
+    dtypes = {*info.float_dtypes, *(tensor.dtype for tensor in info.tensors.values())}
+    decades = _HALF_DECADES if "float16" in dtypes else _DECADES
+    pairs = _balanced(uses.summed, allowed)
+    first, last = _groups(pairs), _groups(pairs[::-1])
+    if first:
+        yield Kind("mixed units", edit=partial(_rescale, first, decades))
+    if any(group not in first for group in last):
+        yield Kind("mixed units, in later products", edit=partial(_rescale, last, decades))
+
+
+def _balanced(
+    summed: Sequence[tuple[Axes, Axes]], allowed: Collection[str]
+) -> list[tuple[Axes, Axes]]:
+    """The products in which both operands can be scaled, with no other product thrown off."""
+    pairs, spoiled = list(dict.fromkeys(summed)), set[Axis]()
+
+    def fits(left: Axes, right: Axes) -> bool:
+        names = [{axis.tensor for axis in side} for side in (left, right)]
+        is_known = left and right and not spoiled.intersection((*left, *right))
+        return bool(is_known and not names[0] & names[1] and names[0] | names[1] <= set(allowed))
+
+    while unfit := [pair for pair in pairs if not fits(*pair)]:
+        spoiled.update(axis for pair in unfit for side in pair for axis in side)
+        pairs = [pair for pair in pairs if pair not in unfit]
+    return pairs
+
+
+def _groups(pairs: Sequence[tuple[Axes, Axes]]) -> list[Sides]:
+    """Products that share an operand share its units. No tensor is scaled along two axes."""
+    groups: list[Sides] = []
+    for left, right in pairs:
+        met = [g for g in groups if g[0].intersection(left) or g[1].intersection(right)]
+        joined = tuple(set(own).union(*(g[n] for g in met)) for n, own in enumerate((left, right)))
+        groups = [*(g for g in groups if g not in met), (joined[0], joined[1])]
+    chosen, taken = [], set[str]()
+    for group in groups:
+        names = [axis.tensor for side in group for axis in side]
+        if len(set(names)) == len(names) and not taken.intersection(names):
+            chosen.append(group)
+            taken.update(names)
+    return chosen
+
+
+def _rescale(groups: Sequence[Sides], decades: int, data: Mapping[str, Tensor]) -> None:
+    for left, right in groups:
+        size = next(iter(left)).size
+        powers = torch.linspace(-decades, decades, size)[torch.randperm(size), None]
+        for side, sign in ((left, 1), (right, -1)):
+            for axis in side:
+                values = axis.of(data)
+                values *= (10 ** (sign * powers)).to(values)
+
+
+def _mask_the_head(line: Axis, picked: int, data: Mapping[str, Tensor]) -> None:
+    """As after top-p filtering. It covers the first tile of any kernel, and leaves enough."""
+    values = line.of(data)
+    longest = min(max(1, line.size * 3 // 4), line.size - picked)
+    shape = (len(values), 1, line.stride)
+    lengths = torch.randint(min(line.size // 2, longest), longest + 1, shape, device=values.device)
+    places = torch.arange(line.size, device=values.device)[:, None]
+    values.masked_fill_(places < lengths, -math.inf)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1} more"

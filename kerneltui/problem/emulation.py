@@ -1,0 +1,113 @@
+"""What a reference would do on a GPU, where torch's CPU and meta devices do something else."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+# The functions that CUDA's autocast runs in the lower type, and those that it runs in float32.
+_LOWERED = {
+    *("linear", "matmul", "__matmul__", "__rmatmul__", "mm", "bmm", "mv", "addmm", "addbmm"),
+    *("addmv", "addr", "baddbmm", "einsum", "linalg_multi_dot", "prelu", "convolution"),
+    *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)),
+    *("scaled_dot_product_attention", "multi_head_attention_forward", "lstm", "gru", "rnn_tanh"),
+    *("rnn_relu", "lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"),
+}
+_RAISED = {
+    *("acos", "asin", "cosh", "sinh", "tan", "erfinv", "exp", "expm1", "log", "log10", "log2"),
+    *("log1p", "reciprocal", "rsqrt", "pow", "__pow__", "__rpow__", "__rdiv__", "square"),
+    *("softplus", "layer_norm", "group_norm", "norm", "normalize", "linalg_vector_norm", "renorm"),
+    *("cosine_similarity", "cdist", "pdist", "dist", "logsumexp", "softmax", "log_softmax"),
+    *("softmin", "sum", "prod", "cumsum", "cumprod", "cross_entropy", "nll_loss", "kl_div"),
+    *("l1_loss", "smooth_l1_loss", "huber_loss", "mse_loss", "binary_cross_entropy_with_logits"),
+}
+_CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
+
+
+def scaled_mm(
+    a: Tensor,
+    b: Tensor,
+    scale_a: Tensor,
+    scale_b: Tensor,
+    bias: Tensor | None = None,
+    scale_result: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    use_fast_accum: bool = False,
+) -> Tensor:
+    """`torch._scaled_mm`, with a scale for each tensor, row or block."""
+    result = _scaled(a, scale_a) @ _scaled(b, scale_b)
+    if bias is not None:
+        result = result + bias
+    dtype = out_dtype or a.dtype
+    if dtype.itemsize == 1:
+        largest = torch.finfo(dtype).max
+        result = (result if scale_result is None else result * scale_result).clamp(
+            -largest, largest
+        )
+    return result.to(dtype)
+
+
+def _scaled(matrix: Tensor, scale: Tensor) -> Tensor:
+    scale = scale.float() if scale.dim() == 2 else scale.float().reshape(1, 1)
+    for axis, size in enumerate(matrix.shape):
+        if 1 < scale.shape[axis] < size:
+            block = 1 << (-(-size // scale.shape[axis]) - 1).bit_length()  # the last may be short
+            block = 128 if -(-size // 128) == scale.shape[axis] else block
+            scale = scale.repeat_interleave(block, axis).narrow(axis, 0, size)
+    return matrix.float() * scale
+
+
+class _LikeAGpu(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.autocasts: list[torch.dtype | None] = [None]
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs, lower = getattr(func, "__name__", ""), kwargs or {}, self.autocasts[-1]
+        if lower and (name in _LOWERED or name in _RAISED):
+            dtype = lower if name in _LOWERED else torch.float32
+            args, kwargs = pytree.tree_map_only(
+                Tensor, lambda t: t.to(dtype) if t.dtype in _CASTABLE else t, (args, kwargs)
+            )
+        return (scaled_mm if func is torch._scaled_mm else func)(*args, **kwargs)
+
+
+@contextmanager
+def like_a_gpu() -> Iterator[None]:
+    """Autocast follows CUDA's rules whatever device it names, and FP8 products work."""
+    mode, build = _LikeAGpu(), torch.autocast.__init__
+
+    def remember(
+        self: Any,
+        device_type: str,
+        dtype: Any = None,
+        enabled: bool = True,
+        *more: Any,
+        **named: Any,
+    ) -> None:
+        if device_type == "meta":
+            device_type = "cuda" if torch.cuda.is_available() else "cpu"
+        self.wanted = (dtype or torch.get_autocast_dtype(device_type)) if enabled else None
+        with warnings.catch_warnings(action="ignore"):  # that there is no GPU
+            build(self, device_type, dtype, enabled, *more, **named)
+
+    def enter(self: Any) -> Any:
+        mode.autocasts.append(getattr(self, "wanted", self.fast_dtype if self._enabled else None))
+        return self
+
+    def leave(self: Any, *_: object) -> None:
+        mode.autocasts.pop()
+
+    with ExitStack() as stack:
+        for name, method in (("__init__", remember), ("__enter__", enter), ("__exit__", leave)):
+            stack.enter_context(patch.object(torch.autocast, name, method))
+        stack.enter_context(mode)
+        yield
