@@ -87,11 +87,14 @@ def export(
     from kerneltui.cli.checking import read_defines
     from kerneltui.export.destination import check_destination
     from kerneltui.judge.opening import open_judge
+    from kerneltui.problem.sharing.sources import sharing_notice
+    from kerneltui.search.creation import shareable
 
     check_destination(folder, force)
     if kernel != "best" and not kernel.isdecimal():
         problem = problem_from(source, overrides, eval_mode, dynamic, sizes, ignore_nan)
         tuned = read_defines(define or ())
+        problem = shareable(problem)  # what is exported is what is judged
         judge = open_judge(problem, device or "auto", precision, ray=ray)
         verified = asyncio.run(_judged(problem, Path(kernel), tuned, judge))
     elif any((precision, overrides, eval_mode, ignore_nan, dynamic, sizes, device, ray, define)):
@@ -108,7 +111,8 @@ def export(
         f"{format_percent(result.speedup)} of eager torch, at precision {result.precision}"
     )
     summary = f"Exported {verified.origin} to {folder}: {figures}."
-    lines = (summary, mean_notice(verified.setup.problem.dynamic), *notes)
+    shared = sharing_notice(verified.problem) if form is not Format.CPP else ""
+    lines = (summary, mean_notice(verified.setup.problem.dynamic), shared, *notes)
     print(printable("\n".join(filter(None, lines))))
 
 

@@ -58,6 +58,7 @@ def report(
     from kerneltui.export.report.html import as_html
     from kerneltui.export.report.markdown import as_markdown
     from kerneltui.export.report.search import Search
+    from kerneltui.problem.sharing.sources import sharing_notice
     from kerneltui.search.catalog import current_status
 
     _check_free(file, force)
@@ -68,7 +69,12 @@ def report(
             for label, session in zip(_labels(sessions), sessions, strict=True)
         ]
         text = (as_html if is_html else as_markdown)(document(searches, code))
-    _deliver(text, file, f"Wrote the report to {file}.")
+        shared = (
+            sharing_notice(*(s.origin.problem for s in sessions))
+            if code is not CodeShown.NONE
+            else ""
+        )
+    _deliver(text, file, f"Wrote the report to {file}. {shared}".rstrip())
 
 
 def dataset(
@@ -87,12 +93,14 @@ def dataset(
 ) -> None:
     """Write searches as training data, in JSON Lines."""
     from kerneltui.export.dataset import lines
+    from kerneltui.problem.sharing.sources import sharing_notice
 
     _check_free(file, force)
     with _opened(names) as sessions:
         written = lines.dataset(sessions, form)
+        shared = sharing_notice(*(source for session in sessions for source in session.sources))
     counts = f"Rows: {written.rows:,}. Duplicates left out: {written.duplicates:,}."
-    _deliver(written.text, file, f"Wrote the {form} form to {file}. {counts}")
+    _deliver(written.text, file, f"Wrote the {form} form to {file}. {counts} {shared}".rstrip())
 
 
 @contextmanager

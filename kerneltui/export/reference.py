@@ -1,4 +1,4 @@
-"""A problem's files as the subpackage `original`, changed no more than that takes."""
+"""What a problem uses of its files, as the subpackage `original`."""
 
 import ast
 import keyword
@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 
 from kerneltui.problem.constants import assigned
 from kerneltui.problem.editing import Edit, edited, following, replacing
+from kerneltui.problem.sharing.sources import used_part, without_gaps
 from kerneltui.problem.source import parse_python
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemSource
@@ -23,18 +24,21 @@ def main_module(problem: ProblemSource) -> str:
 
 
 def reference_files(problem: ProblemSource) -> dict[str, str]:
-    paths = {name: PurePosixPath(name) for name in problem.files}
-    local = {path.parts[0].removesuffix(".py") for path in paths.values() if path.parts}
-    files = {"original/__init__.py": ""}
-    for name, path in paths.items():
+    for name in problem.files:
+        path = PurePosixPath(name)
         if path.is_absolute() or ".." in path.parts or not path.parts:
             raise UserError(f"{problem.main} comes with a file outside its folder: {name}.")
+    problem = used_part(problem)
+    paths = {name: PurePosixPath(name) for name in problem.files}
+    local = {path.parts[0].removesuffix(".py") for path in paths.values()}
+    files = {"original/__init__.py": ""}
+    for name, path in paths.items():
         tree = parse_python(problem.files[name], name)
         edits = list(_relative_imports(tree, local, level=len(path.parts)))
         if name == problem.main:
             edits += _overrides(tree, problem)
             path = PurePosixPath(f"{main_module(problem)}.py")
-        text = edited(problem.files[name], edits)
+        text = without_gaps(edited(problem.files[name], edits))
         files[f"original/{path}"] = _CODING_LINE.sub(r"\1", text)  # they are written as UTF-8
     return files
 

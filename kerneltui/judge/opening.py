@@ -1,5 +1,7 @@
 """The choice between one judge and a pool."""
 
+from dataclasses import replace
+
 from kerneltui.device.select import single_devices
 from kerneltui.judge.cluster.address import cluster_of
 from kerneltui.judge.cluster.seats import cluster_seats
@@ -7,6 +9,7 @@ from kerneltui.judge.judge import Judge
 from kerneltui.judge.messages import Task
 from kerneltui.judge.pool.pool import Pool
 from kerneltui.judge.pool.seats import local_seats
+from kerneltui.problem.sharing.sources import used_part
 from kerneltui.records.measurement import Precision
 from kerneltui.records.problem import ProblemSource
 
@@ -23,7 +26,8 @@ def open_judge(
     """For `--device` and `--ray` as the user gave them. Enter it with `async with`."""
     task = Task(problem, device, precision, timeout_s)
     if address := cluster_of(ray):
-        return Pool(problem, cluster_seats(task, address))
+        used = used_part(problem)
+        return Pool(used, cluster_seats(replace(task, problem=used), address))
     devices = single_devices(device)
     if len(devices) == 1:
         return Judge(problem, devices[0], precision, timeout_s)

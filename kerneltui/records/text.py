@@ -16,8 +16,12 @@ _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
 def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environment.items() if not _SECRET_NAME.search(name)}
+    return {name: value for name, value in environment.items() if not is_secret_name(name)}
 
 
 def redact(text: str) -> str:
@@ -30,7 +34,7 @@ def redact(text: str) -> str:
 
 @functools.lru_cache(maxsize=1)  # every stored record is redacted
 def _secret_names(names: tuple[str, ...]) -> list[str]:
-    return list(filter(_SECRET_NAME.search, names))
+    return list(filter(is_secret_name, names))
 
 
 def printable(text: str) -> str:

@@ -22,6 +22,7 @@ from kerneltui.llm.model import (
 )
 from kerneltui.llm.remote import Limits
 from kerneltui.llm.specs import open_model
+from kerneltui.problem.sharing.sources import shown_prompt
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import Call, Usage
 from kerneltui.records.settings import Settings
@@ -135,7 +136,8 @@ class Caller:
     def _request(self, call: Call, model: Model, budget: Budget) -> Request:
         """The end of a budget shortens the cap, but leaves the room that a reply needs."""
         full = self._caps.full(call.model)
-        request = Request(call.id, call.kind, self._session.text(call.prompt), full)
+        prompt = shown_prompt(self._session.text(call.prompt), self._session.sources)
+        request = Request(call.id, call.kind, prompt, full)
 
         def is_too_dear(cap: int) -> bool:
             return bool(budget.objection(model.worst_case(replace(request, max_output_tokens=cap))))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kerneltui.llm.specs import HOW_TO_GET_A_MODEL, NONE
+from kerneltui.problem.sharing.sources import is_same_code, used_beside, used_part
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
 from kerneltui.records.figures import range_text
@@ -41,6 +42,8 @@ def create_session(
         check_free(folder)
     settings = capped(settings)
     info = info or asyncio.run(describe(problem))
+    problem = shareable(problem, info, baseline)
+    baseline = baseline and used_beside(baseline, problem)
     entries = _bank_seeds(info) if settings.bank else []
     if NONE in settings.models and not entries and not seed_files:
         cause = _why_no_seeds(info) if settings.bank else "the bank is off"
@@ -84,6 +87,26 @@ async def describe(problem: ProblemSource) -> ProblemInfo:
 
     async with Judge(problem) as judge:
         return await judge.describe()
+
+
+def shareable(
+    problem: ProblemSource, info: ProblemInfo | None = None, baseline: PythonSource | None = None
+) -> ProblemSource:
+    """Only the definitions that it uses, once a trace shows that they are the same problem."""
+    used = used_part(problem, baseline)
+    if is_same_code(used, problem):
+        return used
+    info = info or asyncio.run(describe(problem))
+    try:
+        if repr(asyncio.run(describe(used))) == repr(info):
+            return used
+        cause = "it has other shapes, numbers or operators"
+    except UserError as error:
+        cause = str(error).removesuffix(". Mend the file.")
+    raise UserError(
+        f"Only the definitions that {problem.main} uses are shared, and with those alone {cause}. "
+        "If it looks a name up at run time, list that name in its __all__."
+    )
 
 
 def _bank_seeds(info: ProblemInfo) -> list[BankEntry]:

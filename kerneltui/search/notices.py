@@ -3,6 +3,7 @@
 from kerneltui.llm.endpoint import servers_of
 from kerneltui.llm.prices import tariff_of
 from kerneltui.llm.specs import HOW_TO_GET_A_MODEL, MAILBOX, NONE, is_command
+from kerneltui.problem.sharing.sources import sharing_notice
 from kerneltui.search.catalog import is_example
 from kerneltui.search.forecast import forecast_notice
 from kerneltui.store.session import Session
@@ -13,6 +14,7 @@ GO_TO_A_GPU = "Copy the session's folder to a machine with a GPU, and step or re
 def mode_notices(session: Session) -> list[str]:
     """The device's sentence appears once the session has met one."""
     notices = [model_notice(session), device_notice(session), cap_notice(session)]
+    notices.append(sharing_notice(session.origin.problem, session.baseline))
     if not any(call.usage.tokens for call in session.calls.values()):
         notices.append(forecast_notice(session))
     return [notice for notice in notices if notice]

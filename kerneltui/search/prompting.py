@@ -9,6 +9,7 @@ import jinja2
 
 from kerneltui.candidate.names import name_lines
 from kerneltui.candidate.tuned_source import with_defaults
+from kerneltui.problem.sharing.sources import MAX_BLOCK_CHARS, shown_part
 from kerneltui.records import figures
 from kerneltui.records.card import ASSUMED_GPU, Card
 from kerneltui.records.comparison import MARK, rivals, speedup_over
@@ -23,7 +24,6 @@ from kerneltui.search.history import failure_line, recent_history
 from kerneltui.store.session import Session
 from kerneltui.store.titles import assignments
 
-_MAX_BLOCK_CHARS = 60_000
 _MAX_IMPORT_CHARS = 50_000
 _CAPTURED_TABLES = "_tables.py"  # tensors in base64
 _MAX_FAILURES = 4
@@ -93,11 +93,12 @@ def target_card(session: Session) -> Card:
 def _render(kind: str, session: Session, seed: Candidate | None, **task: object) -> str:
     setup, info, card = session.setup, session.origin.info, target_card(session)
     emulating = card is ASSUMED_GPU and Consent(session.origin.id, session.folder).device == CPU
+    baseline = None if _is_faulty(session.baseline_measurement) else session.baseline
     return (
         _templates()
         .get_template(f"{kind}.md.j2")
         .render(
-            problem=session.origin.problem,
+            problem=shown_part(session.origin.problem),
             info=info,
             names=name_lines(info),
             needs_wide_indices=any(tensor.nbytes >= 2**31 for tensor in info.tensors.values()),
@@ -106,7 +107,7 @@ def _render(kind: str, session: Session, seed: Candidate | None, **task: object)
             rivals=_rivals(session),
             graph_rivals=_rivals(session, graph=True),
             launch_bound=figures.launch_bound_notice(setup),
-            baseline=session.baseline if not _is_faulty(session.baseline_measurement) else None,
+            baseline=shown_part(baseline) if baseline else None,
             mark=session.mark,
             card=card,
             assumed=card is ASSUMED_GPU,
@@ -153,13 +154,13 @@ def _python_files(source: PythonSource, shown_already: Collection[str] = ()) -> 
         is_data = len(text) > _MAX_IMPORT_CHARS or path.endswith(_CAPTURED_TABLES)
         if is_data and path != source.main:
             blocks.append(f"{path}: {len(text):,} characters, left out.")
-        elif text not in shown_already:
+        elif not any(set(text.split("\n")) <= set(old.split("\n")) for old in shown_already):
             blocks.append(f"{path}:\n" * (len(source.files) > 1) + _fenced(text, "python"))
     return "\n\n".join(blocks)
 
 
 def _fenced(text: str, language: str) -> str:
-    return fenced(clipped(text.rstrip(), _MAX_BLOCK_CHARS), language)
+    return fenced(clipped(text.rstrip(), MAX_BLOCK_CHARS), language)
 
 
 @functools.cache

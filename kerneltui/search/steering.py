@@ -4,6 +4,7 @@ import json
 from functools import singledispatch
 
 from kerneltui.llm.specs import NONE, check_spec
+from kerneltui.problem.sharing.sources import sharing_notice, used_beside
 from kerneltui.records import commands
 from kerneltui.records.commands import Command
 from kerneltui.records.errors import UserError
@@ -215,10 +216,12 @@ def _add_kernel(command: commands.AddKernel, draft: Draft) -> str:
 def _set_baseline(command: commands.SetBaseline, draft: Draft) -> str:
     if not (command.source or draft.session.baseline):
         raise UserError("This search has no baseline to remove.")
-    draft.add(Baseline(id=draft.session.baseline_id + 1, source=command.source))
+    source = command.source and used_beside(command.source, draft.session.origin.problem)
+    draft.add(Baseline(id=draft.session.baseline_id + 1, source=source))
     if command.source is None:
         return "Removed the baseline: torch is the mark to beat again."
-    return f"{command.source.main} is the baseline: if it is right, it is the mark to beat."
+    receipt = f"{command.source.main} is the baseline: if it is right, it is the mark to beat."
+    return f"{receipt} {sharing_notice(source)}".rstrip()
 
 
 @_carry_out.register

@@ -48,6 +48,7 @@ class Session:
         self.setup: Setup | None = None  # the latest; only its measurements are ranked
         self.baseline: PythonSource | None = None  # the user's present best
         self.baseline_id = 0
+        self._baselines: list[PythonSource] = []
         self.rounds: dict[int, Round] = {}
         self.ideas: dict[int, Idea] = {}
         self.calls: dict[int, Call] = {}
@@ -147,6 +148,11 @@ class Session:
         return self._timings[self.setup.key].get(candidate) if self.setup else None
 
     @property
+    def sources(self) -> list[PythonSource]:
+        """The problem, and each baseline that it has had."""
+        return [self.origin.problem, *self._baselines]
+
+    @property
     def current_round(self) -> int:
         return max(self.rounds, default=0)
 
@@ -216,6 +222,7 @@ class Session:
                 self.rounds[record.number] = record
             case Baseline():
                 self.baseline_id, self.baseline = record.id, record.source
+                self._baselines += filter(None, [record.source])
             case BaselineJudgement():
                 key = (record.baseline, record.measurement.setup)
                 self._baseline_measurements[key] = record.measurement

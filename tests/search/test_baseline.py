@@ -47,7 +47,9 @@ async def test_a_wrong_one_is_no_mark_and_stays_out_of_the_prompts(folder, gpu_b
 
 async def test_its_prompt_leaves_out_data_and_files_that_the_problem_has(folder, gpu_box):
     own = baseline()
-    files = {**own.files, **PROBLEM.files, "rope_tables.py": "DATA = 'QUJD'"}
+    imports = "import double, rope_tables\nclass Base(double.Model): data = rope_tables.DATA\n"
+    text = imports + own.text.replace("ModelNew", "ModelNew(Base)")
+    files = {own.main: text, **PROBLEM.files, "rope_tables.py": "DATA = 'QUJD'"}
     new_session(folder, baseline=own.model_copy(update={"files": files}))
     await gpu_box.step(folder)
     prompt = prompts(folder)[0].read_text()

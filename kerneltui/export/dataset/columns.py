@@ -8,6 +8,7 @@ import json
 from typing import Any
 
 from kerneltui.export.findings import Findings
+from kerneltui.problem.sharing.sources import shown_part
 from kerneltui.records.base import digest, finite
 from kerneltui.records.measurement import Measurement
 from kerneltui.records.search import Candidate
@@ -23,7 +24,7 @@ def as_json(value: object) -> str:
 
 def problem_id(findings: Findings) -> str:
     """Of what is computed, whatever the problem or its file is called."""
-    problem = findings.session.origin.problem
+    problem = shown_part(findings.session.origin.problem)
     imported = {path: text for path, text in problem.files.items() if path != problem.main}
     dynamic = problem.dynamic.model_dump() if problem.dynamic else None
     return digest(problem.text, as_json([imported, problem.overrides, problem.eval_mode, dynamic]))

@@ -6,6 +6,7 @@ and one written before the session met a GPU names another card than the one tha
 
 from kerneltui.candidate.names import name_lines
 from kerneltui.export.findings import Findings
+from kerneltui.problem.sharing.sources import shown_part
 from kerneltui.records.search import Candidate
 from kerneltui.records.text import fenced
 from kerneltui.store.titles import assignments
@@ -30,7 +31,7 @@ def answer(findings: Findings, candidate: Candidate) -> list[Message]:
 
 def _problem(findings: Findings) -> list[str]:
     origin, setup = findings.session.origin, findings.session.setup
-    problem = origin.problem
+    problem = shown_part(origin.problem)
     assert setup
     parts = ["# The problem"]
     for path, text in problem.files.items():

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from kerneltui.export.dataset.columns import Row, as_json, card_name, problem_id, provenance
 from kerneltui.export.findings import Findings
+from kerneltui.problem.sharing.sources import shown_part, shown_prompt
 from kerneltui.records.base import digest, finite
 from kerneltui.records.measurement import Measurement, Verdict
 from kerneltui.records.search import Candidate
@@ -36,18 +37,19 @@ def _row(findings: Findings, candidate: Candidate) -> Row:
     conditions = (card, str(measurement.precision)) if card else ()
     is_timed = card and measurement.verdict is Verdict.OK
     parent_timing = findings.timing(parent) if findings.timing(candidate) else None
+    problem = shown_part(origin.problem)
     return {
         **provenance(findings, candidate, digest(problem_id(findings), code, *conditions)),
         "hypothesis": idea.hypothesis if idea else "",
         "idea_author": idea.author if idea else "",
-        "problem_source": origin.problem.text,
+        "problem_source": problem.text,
         "problem_details": as_json(
-            origin.problem.model_dump(exclude={"name"})
+            problem.model_dump(exclude={"name"})
             | origin.info.model_dump(include={"inputs", "outputs", "parameters"})
         ),
         "candidate": candidate.id,
         "author": candidate.author,
-        "prompt": session.text(call.prompt) if call else "",
+        "prompt": shown_prompt(session.text(call.prompt), session.sources) if call else "",
         "code": code,
         "tuned": as_json(candidate.tuned),
         "parent": parent.id if parent else 0,

@@ -6,6 +6,7 @@ from kerneltui.export.report import words
 from kerneltui.export.report.blocks import Block, Code, Fold, section
 from kerneltui.export.report.choices import CodeShown
 from kerneltui.export.report.search import Search
+from kerneltui.problem.sharing.sources import shown_part
 from kerneltui.records.search import Candidate
 from kerneltui.records.text import format_count, one_line
 
@@ -19,7 +20,7 @@ def listings(search: Search, shown: CodeShown) -> list[Block]:
     else:
         title = "Diffs on the way to it"
         steps = [step for step in session.lineage(best.id) if step.parent] if best else []
-    files = session.origin.problem.files
+    files = shown_part(session.origin.problem).files
     return section(
         "Code",
         [

@@ -16,7 +16,9 @@ from kerneltui.judge.cluster.address import host_and_port
 from kerneltui.judge.cluster.link import Link, LinkBroken
 from kerneltui.judge.messages import Task
 from kerneltui.judge.pool.seats import Seat, SeatLost, Seats
+from kerneltui.problem.sharing.sources import used_beside
 from kerneltui.records.errors import UserError
+from kerneltui.records.problem import PythonSource
 
 MOST_WORKERS = "KERNELTUI_RAY_WORKERS"
 KNOCK_SECONDS = 10
@@ -60,6 +62,10 @@ class RaySeat:
         )
 
     async def call(self, method: str, *arguments: object) -> Any:
+        problem = self._cluster.task.problem
+        arguments = tuple(
+            used_beside(a, problem) if type(a) is PythonSource else a for a in arguments
+        )
         result, error = pickle.loads(await self._request("call", method, pickle.dumps(arguments)))
         if error:
             raise RuntimeError(error)

@@ -167,7 +167,9 @@ def test_a_problem_that_the_evaluator_cannot_judge_is_refused(case, tmp_path):
 
 def test_what_the_evaluator_may_object_to_is_said(case):
     layers = case("layers")
-    text = "n = 1\ntry:\n    import einops\nexcept ImportError:\n    einops = None\n"
+    text = (
+        "n = 1\ntry:\n    import einops\nexcept ImportError:\n    einops = None\nModel = einops\n"
+    )
     doubtful = dataclasses.replace(
         layers,
         problem=problem(text, overrides={"n": "2"}, eval_mode=True),

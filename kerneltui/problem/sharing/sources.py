@@ -1,0 +1,176 @@
+"""A problem or a solution with only the definitions that it uses."""
+
+import ast
+import functools
+import io
+import re
+import tokenize
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import TypeVar
+
+from kerneltui.problem.constants import emulator_shapes
+from kerneltui.problem.editing import edited
+from kerneltui.problem.sharing.pieces import Program, Reference
+from kerneltui.problem.sharing.private import private_strings
+from kerneltui.problem.sharing.reach import Reach
+from kerneltui.problem.sharing.trimming import same_lines, trimmed
+from kerneltui.problem.source import parse_python
+from kerneltui.records.errors import UserError
+from kerneltui.records.problem import ProblemSource, PythonSource
+from kerneltui.records.text import HIDDEN, clipped, fenced
+
+Source = TypeVar("Source", bound=PythonSource)
+Files = tuple[tuple[str, str], ...]
+
+# All that kerneltui reads from a problem's file.
+ENTRY_POINTS = (
+    *("Model", "get_inputs", "get_init_inputs", "get_input_kinds", "get_exact_output"),
+    *("REPLACE_INPUT_KINDS", "CAPTURED_INPUTS", "EMULATOR_SHAPES", "DYNAMIC", "DYNAMIC_SIZES"),
+)
+MAX_BLOCK_CHARS = 60_000  # in a prompt
+_MOST_LISTED = 6
+
+
+def used_part(source: Source, baseline: PythonSource | None = None) -> Source:
+    """It runs as the whole does, and its lines keep their numbers.
+
+    A problem keeps what its `baseline` uses of the files that they share.
+    """
+    files = (
+        _trimmed(source, baseline) if baseline and _agree(source, baseline) else _trimmed(source)
+    )
+    return source.model_copy(update={"files": {n: files[n] for n in source.files if n in files}})
+
+
+def used_beside(solution: PythonSource, problem: ProblemSource) -> PythonSource:
+    """With the problem's own copy of each file that they share, if that has all that it uses.
+
+    They then run on the same modules, with the same classes and the same `--set`.
+    """
+    own = used_part(solution)
+    shared = {name: problem.files[name] for name in own.files if name in problem.files}
+    shared.pop(own.main, None)
+    joined = own.model_copy(update={"files": own.files | shared})
+    with suppress(UserError):
+        if _code(used_part(joined).files) == _code(own.files):
+            return joined
+    return own
+
+
+def shown_part(source: Source) -> Source:
+    """To be read and not run: without the gaps, and with what looks like a credential hidden."""
+    try:
+        files = {name: _shown(name, text) for name, text in used_part(source).files.items()}
+    except UserError:  # a session's files were Python when it was made, though maybe a newer one
+        files = {source.main: "# Left out: this Python cannot tell which parts are used.\n"}
+    return source.model_copy(update={"files": files})
+
+
+def shown_prompt(prompt: str, sources: Iterable[PythonSource]) -> str:
+    """A stored prompt may hold whole files, or as much of one as a prompt has room for."""
+    for source in sources:
+        shown = shown_part(source).files
+        for name, text in source.files.items():
+            old, new = (python_block(each) for each in (text, shown.get(name, "# Not used.")))
+            prompt = prompt.replace(old, new)
+    return prompt
+
+
+def python_block(text: str) -> str:
+    return fenced(clipped(text.rstrip(), MAX_BLOCK_CHARS), "python")
+
+
+def without_gaps(text: str) -> str:
+    tokens = tokenize.generate_tokens(io.StringIO(text).readline)
+    blank = {t.start[0] for t in tokens if t.type == tokenize.NL and not t.line.strip()}
+    lines = enumerate(text.split("\n"), start=1)
+    kept = (line for row, line in lines if not blank >= {row, row - 1, row - 2})
+    return "\n".join(kept).lstrip("\n")
+
+
+def is_same_code(one: PythonSource, other: PythonSource) -> bool:
+    return _code(one.files) == _code(other.files)
+
+
+def sharing_notice(*sources: PythonSource | None) -> str:
+    """Which files contribute to prompts, reports and exports."""
+    listed: dict[str, list[str]] = {}
+    private: list[str] = []
+    with suppress(UserError):
+        for source in (used_part(source) for source in sources if source):
+            for name, text in source.files.items():
+                names, secrets = _contents(name, text)
+                is_listed = names and name != source.main
+                listed[name] = [*listed.get(name, ()), *(names if is_listed else ())]
+                private += [f"{secret or 'a string'} in {name}" for secret in secrets]
+    files = [f"{name} ({_listed(names)})" if names else name for name, names in listed.items()]
+    sentences = []
+    if len(listed) > 1:
+        sentences.append(
+            f"Only the used definitions of these files are shared: {'; '.join(files)}."
+        )
+    if private:
+        sentences.append(
+            f"Used code holds what looks like a credential: {_listed(private)}. Prompts, reports "
+            "and data sets hide it, but a session, an export and a Ray cluster get it, to run."
+        )
+    return " ".join(sentences)
+
+
+def _agree(one: PythonSource, other: PythonSource) -> bool:
+    return all(other.files.get(name, text) == text for name, text in one.files.items())
+
+
+def _trimmed(*sources: PythonSource) -> Mapping[str, str]:
+    files = {name: text for source in sources for name, text in source.files.items()}
+    roots = tuple((source.main, tuple(_roots(source))) for source in sources)
+    return _cached(tuple(files.items()), roots)
+
+
+@functools.lru_cache(maxsize=32)  # each prompt asks
+def _cached(files: Files, roots: tuple[tuple[str, tuple[str, ...]], ...]) -> Mapping[str, str]:
+    references = [Reference(main, name) for main, names in roots for name in names]
+    reach = Reach(Program(dict(files)), (main for main, _ in roots), references)
+    return {name: trimmed(reach, name, text) for name, text in files if name in reach.files}
+
+
+def _roots(source: PythonSource) -> Iterator[str]:
+    """`__all__` lets a file name what it looks up in a way that cannot be followed."""
+    yield "__all__"
+    if declared := re.search(r"^__all__\b[^=]*=\s*[\[(]([^\])]*)", source.text, re.M):
+        yield from re.findall(r"\w+", declared[1])
+    if not isinstance(source, ProblemSource):
+        yield "ModelNew"
+        return
+    yield from (*ENTRY_POINTS, *source.overrides)
+    yield from re.findall(r"\w+", " ".join(source.overrides.values()))
+    if source.dynamic:
+        yield source.dynamic.name
+    with suppress(UserError):  # the judge says what is wrong with it
+        yield from emulator_shapes(source)
+
+
+def _code(files: Mapping[str, str]) -> dict[str, str]:
+    return {name: ast.dump(parse_python(text, name)) for name, text in files.items()}
+
+
+@functools.lru_cache(maxsize=64)
+def _shown(name: str, text: str) -> str:
+    strings = private_strings(parse_python(text, name))
+    return without_gaps(edited(text, [same_lines(node, f'"{HIDDEN}"') for node in strings]))
+
+
+@functools.lru_cache(maxsize=64)  # the workbench asks at each redraw
+def _contents(name: str, text: str) -> tuple[list[str], list[str]]:
+    """The names that it defines, and those of its credentials."""
+    program = Program({name: text})
+    own = (piece for piece in program.pieces[name] if not isinstance(piece.node, ast.alias))
+    defined = [bound for piece in own for bound in sorted(piece.binds)]
+    return defined, list(private_strings(program.trees[name]).values())
+
+
+def _listed(names: list[str]) -> str:
+    names = list(dict.fromkeys(names))
+    more = f" and {len(names) - _MOST_LISTED} more" if names[_MOST_LISTED:] else ""
+    return ", ".join(names[:_MOST_LISTED]) + more
