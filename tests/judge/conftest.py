@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import textwrap
 
 import pytest
@@ -44,8 +45,8 @@ def solution():
 def judged(in_process):
     """The setup, and then a measurement of each kernel or solution, on the emulator."""
 
-    async def judge_all(problem, *candidates, precision=None):
-        async with Judge(problem, "cpu", precision) as judge:
+    async def judge_all(problem, *candidates, precision=None, device="cpu"):
+        async with Judge(problem, device, precision) as judge:
             results = [await judge.prepare()]
             for candidate in candidates:
                 measure = judge.measure if isinstance(candidate, str) else judge.measure_solution
@@ -53,3 +54,12 @@ def judged(in_process):
             return results
 
     return lambda *arguments, **options: asyncio.run(judge_all(*arguments, **options))
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def judged_on_each(judged, request):
+    """On the emulator and on a GPU. Tensors that name no device are made there."""
+    import torch
+
+    with torch.device(request.param):
+        yield functools.partial(judged, device=request.param)

@@ -232,20 +232,20 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_right_passes_and_wrong_fails(judged, problem, solution, name):
+def test_right_passes_and_wrong_fails(judged_on_each, problem, solution, name):
     forward, inputs, init, right, wrong, kind = CASES[name]
     solutions = (solution(text, init, SHARED_SCALE) for text in (right, wrong))
-    _, passed, failed = judged(problem(forward, inputs, init), *solutions)
+    _, passed, failed = judged_on_each(problem(forward, inputs, init), *solutions)
     assert passed.verdict == "ok", passed.reason
     assert failed.verdict == "wrong" and kind in failed.reason.split("', ")[0], failed.reason
 
 
-def test_padding_in_a_block_table_stays_beyond_the_lengths(judged, problem, solution):
+def test_padding_in_a_block_table_stays_beyond_the_lengths(judged_on_each, problem, solution):
     forward = PAGES + "torch.where(live, x[t].flatten(1, 2), 0).sum(1)"
     strict = PAGES + "assert (t.repeat_interleave(4, 1)[live[..., 0]] >= 0).all(); "
     paged = problem(forward)
     paged = paged.model_copy(update={"files": {"op.py": paged.text + PAGED}})
-    _, passed, failed = judged(
+    _, passed, failed = judged_on_each(
         paged,
         solution(strict + "x[t].flatten(1, 2).masked_fill(~live, 0).sum(1)"),
         solution(PAGES + "(x[t].flatten(1, 2) * live).sum(1)"),
@@ -255,16 +255,16 @@ def test_padding_in_a_block_table_stays_beyond_the_lengths(judged, problem, solu
     assert failed.verdict == "wrong"
 
 
-def test_a_nan_that_torch_only_spreads_need_not_be_kept(judged, problem, solution):
+def test_a_nan_that_torch_only_spreads_need_not_be_kept(judged_on_each, problem, solution):
     masked = problem("(x * (torch.arange(64) < 8)).sum(1)")
-    _, result = judged(masked, solution("x[:, :8].sum(1)"))
+    _, result = judged_on_each(masked, solution("x[:, :8].sum(1)"))
     assert result.verdict == "ok", result.reason
 
 
-def test_ignore_nan_lifts_the_rule(judged, problem, solution):
+def test_ignore_nan_lifts_the_rule(judged_on_each, problem, solution):
     drops = solution("x.fmax(torch.zeros(()))")
     verdicts = [
-        judged(problem("x.relu()", ignore_nan=ignored), drops)[1].verdict
+        judged_on_each(problem("x.relu()", ignore_nan=ignored), drops)[1].verdict
         for ignored in (False, True)
     ]
     assert verdicts == ["wrong", "ok"]
@@ -278,6 +278,6 @@ def test_ignore_nan_lifts_the_rule(judged, problem, solution):
     ],
     ids=["masked", "a maximum reads all"],
 )
-def test_only_the_bytes_that_are_needed_count(judged, problem, forward, inputs, floats):
-    (setup,) = judged(problem(forward, f"torch.randn(8, 64, 4), {inputs}"))
+def test_only_the_bytes_that_are_needed_count(judged_on_each, problem, forward, inputs, floats):
+    (setup,) = judged_on_each(problem(forward, f"torch.randn(8, 64, 4), {inputs}"))
     assert setup.problem.bytes == 4 * 4 * (floats + 8) + 8 * 64

@@ -47,12 +47,12 @@ def assert_told_apart(results):
 
 
 @pytest.mark.parametrize("scales", SCALES)
-def test_an_fp8_product(judged, problem, solution, scales):
+def test_an_fp8_product(judged_on_each, problem, solution, scales):
     scale_a, scale_b, wide_a, wide_b = SCALES[scales]
     named = "(p, q), (a, b) = x, y; "
     forward = named + "torch._scaled_mm(p, q, a, b, out_dtype=torch.bfloat16)"
     left, right = f"(p.float() * {wide_a})", f"(q.float() * {wide_b})"
-    _, *results = judged(
+    _, *results = judged_on_each(
         problem(forward, f"({OPERANDS}), ({scale_a}, {scale_b})"),
         solution(f"{named}({left} @ {right}).bfloat16()"),
         solution(f"{named}({left} @ q.float()).bfloat16()"),
@@ -60,17 +60,19 @@ def test_an_fp8_product(judged, problem, solution, scales):
     assert_told_apart(results)
 
 
-def test_an_input_that_is_cast_to_the_type_of_fp8_weights(judged, problem, solution):
+def test_an_input_that_is_cast_to_the_type_of_fp8_weights(judged_on_each, problem, solution):
     init = f"self.w = nn.Parameter(torch.randn(64, 16).to({FP8}), requires_grad=False)"
     forward = "x.clamp(-448, 448).to(self.w.dtype).float() @ self.w.float()"
     unrounded = solution("x.clamp(-448, 448) @ self.w.float()", init)
-    assert_told_apart(judged(problem(forward, init=init), solution(forward, init), unrounded)[1:])
+    assert_told_apart(
+        judged_on_each(problem(forward, init=init), solution(forward, init), unrounded)[1:]
+    )
 
 
 @pytest.mark.parametrize("forward", [GRADIENT, "torch.enable_grad()(gradient)(x.detach(), y)"])
-def test_a_forward_that_takes_a_gradient(judged, problem, solution, forward):
+def test_a_forward_that_takes_a_gradient(judged_on_each, problem, solution, forward):
     helper = "def gradient(x, y):\n    " + GRADIENT.replace("; ", "\n    return ")
-    _, *results = judged(
+    _, *results = judged_on_each(
         problem(forward, PAIR, extra=helper),
         solution("y - x.softmax(1) * y.sum(1, keepdim=True)"),
         solution("y - x.softmax(1) * y"),
@@ -78,10 +80,12 @@ def test_a_forward_that_takes_a_gradient(judged, problem, solution, forward):
     assert_told_apart(results)
 
 
-@pytest.mark.parametrize("device", ["'cuda'", "'cpu'", "x.device.type"])
-def test_autocast_inside_forward_follows_the_rules_of_a_gpu(judged, problem, solution, device):
+@pytest.mark.parametrize("device", ["'cuda'", "x.device.type"])
+def test_autocast_inside_forward_follows_the_rules_of_a_gpu(
+    judged_on_each, problem, solution, device
+):
     helper = "def both(x, y):\n    return (h := x @ y.T), h.softmax(1)"
-    setup, *results = judged(
+    setup, *results = judged_on_each(
         problem(f"torch.autocast({device}, torch.bfloat16)(both)(x, y)", PAIR, extra=helper),
         solution("h = x @ y.T; h.bfloat16(), h.softmax(1)"),
         solution("h = x @ y.T; h.bfloat16(), h.softmax(0)"),
@@ -91,16 +95,16 @@ def test_autocast_inside_forward_follows_the_rules_of_a_gpu(judged, problem, sol
     assert_told_apart(results)
 
 
-def test_our_own_failure_is_not_blamed_on_the_file(judged, problem, monkeypatch):
+def test_our_own_failure_is_not_blamed_on_the_file(judged_on_each, problem, monkeypatch):
     monkeypatch.setattr(tracing, "_reduction", lambda *_: [][0])
     with pytest.raises(UserError, match=r"IndexError.*not at fault") as raised:
-        judged(problem("x.relu()"))
+        judged_on_each(problem("x.relu()"))
     assert "Mend" not in str(raised.value)
 
 
-def test_a_result_names_its_memory_and_the_tables_that_it_has_built_in(judged, problem):
+def test_a_result_names_its_memory_and_the_tables_that_it_has_built_in(judged_on_each, problem):
     entries = ("table[threadIdx.x]", "sinf(threadIdx.x)")
-    _, reads, assumes = judged(
+    _, reads, assumes = judged_on_each(
         problem("x * self.table", init=TABLE), *(KERNEL.format(entry=entry) for entry in entries)
     )
     assert (reads.verdict, reads.assumed) == ("ok", ()), reads.reason
@@ -108,8 +112,10 @@ def test_a_result_names_its_memory_and_the_tables_that_it_has_built_in(judged, p
     assert (reads.scratch_bytes, reads.packed_bytes) == (10, 256)
 
 
-def test_a_solution_that_keeps_a_second_copy_of_the_weights_says_so(judged, problem, solution):
+def test_a_solution_that_keeps_a_second_copy_of_the_weights_says_so(
+    judged_on_each, problem, solution
+):
     init = "self.w = nn.Parameter(torch.randn(64))"
     copying = solution("self.copy = self.w.double(); x * self.copy.float()", init)
-    _, result = judged(problem("x * self.w", init=init), copying)
+    _, result = judged_on_each(problem("x * self.w", init=init), copying)
     assert (result.verdict, result.packed_bytes) == ("ok", 64 * 8)
