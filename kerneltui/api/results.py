@@ -43,6 +43,10 @@ class Result:
     floor_share: float | None
     under_floor: bool
     once_us: float | None
+    scratch_bytes: int | None
+    packed_bytes: int | None
+    assumed: tuple[str, ...]
+    older_judge: bool
     graph_us: float | None
     sizes: tuple[SizeResult, ...]
     tuned: Mapping[str, bool | int | float]
@@ -95,6 +99,7 @@ class Session:
     running: bool
     device: str | None
     precision: str | None
+    older_judge: bool
     baselines_us: Mapping[str, float]
     usage: Usage
     best: Candidate | None

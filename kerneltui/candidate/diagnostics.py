@@ -13,6 +13,10 @@ _HEADING = re.compile(
     r"(?: #[\w-]+)?: (?P<text>.*(?:\n[ \t]+\S.*)*)",
     re.MULTILINE,
 )
+_OVERFLOW = re.compile(
+    r"\((?P<line>\d+)\): Error: Formal parameter space overflowed "
+    r"\((?P<needed>\d+) bytes required, max (?P<most>\d+) bytes"
+)
 _NAME_MAP = "__nv_name_map"  # where NVRTC puts the kernel names that it was asked about
 _MOST_ERRORS = 8
 _LONGEST_ERROR = 700
@@ -27,6 +31,13 @@ class Resources:
 
 
 def failure(log: str, source: str, kernels: Collection[str]) -> CandidateError:
+    if overflow := _OVERFLOW.search(log):
+        needed, most = int(overflow["needed"]), int(overflow["most"])
+        return CompileError(
+            f"line {overflow['line']}: the kernel's parameters take {needed:,} bytes, and CUDA's "
+            f"limit is {most:,} ({most // 8:,} pointers); divide them among several launches",
+            int(overflow["line"]),
+        )
     errors = [found for found in _HEADING.finditer(log) if found["level"].endswith("error")]
     in_source = [found for found in errors if found["file"] != _NAME_MAP]
     if errors and not in_source:

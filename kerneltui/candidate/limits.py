@@ -1,8 +1,8 @@
 """How large a candidate may be. docs/candidates.md states these."""
 
-SOURCE_BYTES = 256 * 1024
-PLAN_BYTES = 32 * 1024
-DOTS_IN_A_LINE = 500  # TOML's reader takes memory with the square of a dotted key's parts
+SOURCE_BYTES = 1024 * 1024
+PLAN_BYTES = 256 * 1024  # room to name the 4,095 pointers that CUDA lets a kernel have
+DOTS_IN_A_LINE = 100  # TOML's reader takes memory with the square of a dotted key's parts
 AXES = 32
 LAUNCHES = 256
 REPEATS = 16_384  # launches in one call, with each repeat of a loop counted

@@ -62,6 +62,8 @@ def name_lines(info: ProblemInfo) -> list[str]:
     def line(tensor: TensorInfo, role: str) -> str:
         if tensor.name in info.updated_inputs:
             role += ", updated in place"
+        elif tensor.name in info.checked_buffers:
+            role = "buffer, updated in place"
         elif tensor.name in info.updated_buffers:
             role = "buffer; a kernel need not update it"
         return f"{tensor.name}: {tensor.dtype} [{', '.join(_axes(tensor, info))}] ({role})"

@@ -18,6 +18,7 @@ def kept_scratch(scope: Scope, steps: tuple[Step, ...], info: ProblemInfo) -> tu
         if launch.once and scope.following:
             _refuse_sized_conditions(scope, index)
     roles = {t.name: "an input" for t in info.inputs} | {t.name: "an output" for t in info.outputs}
+    roles |= dict.fromkeys(info.checked_buffers, "a buffer that each call updates")
     given = set()
     for step in steps:
         if not step.once:

@@ -18,6 +18,7 @@ Key = tuple[str | int, ...]  # ("launch", 0, "grid")
 
 _OPENING = re.compile(r"/\*[ \t]*plan\b")
 _OPENING_LINE = re.compile(rf"{_OPENING.pattern}(?=[ \t\r]*\n)")  # not a mention in a remark
+_STRING = re.compile(r""""(?:\\.|[^"\\\n])*"?|'[^'\n]*'?""")
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _KERNEL_NAME = r"^[A-Za-z_:][A-Za-z0-9_:]*( ?<[A-Za-z0-9_:<>,()+*/% -]*>)?$"
 _LOOP = 'for = { t = "x.shape[0]" }'
@@ -133,7 +134,9 @@ def _plan_text(source: str) -> str:
 
 
 def _parse_toml(text: str) -> dict[str, Any]:
-    for line, written in enumerate(text.split("\n"), 1):
+    # A string's dots are harmless, but one that spans lines would hide where strings begin.
+    keys = text if '"""' in text or "'''" in text else _STRING.sub("", text)
+    for line, written in enumerate(keys.split("\n"), 1):
         if written.count(".") > limits.DOTS_IN_A_LINE:
             limit = f"more than the limit of {limits.DOTS_IN_A_LINE} dots"
             raise PlanError(f"line {line}: it has {limit}; break it into several", line)

@@ -7,6 +7,13 @@ from functools import cached_property
 
 from kerneltui.candidate.errors import PlanError
 
+_PROBE = re.compile(r"(?P<head>_ZN9kerneltui9signatureIFv)(?P<types>.+)ENS_5bytesI(?P<sizes>.*)")
+_REPEATED_TYPE = re.compile(r"[a-t]|[v-y]|S[0-9A-Z]*_(?!I)")  # built in, or met before
+_LONGEST_NAME = 1024  # that libstdc++ demangles
+_UNREADABLE = (
+    "the kernel's parameters cannot be read; use fewer types, or pointers and plain numbers"
+)
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -30,13 +37,36 @@ def signature_probe(kernel: str) -> str:
 
 
 def parameters(mangled_probe: str) -> tuple[Parameter, ...]:
-    spelled = re.search(
-        r"signature<void \((.*)\)(?: noexcept)?, kerneltui::bytes<(.*?)>", _demangle(mangled_probe)
-    )
-    if spelled is None:
-        raise PlanError("the kernel's parameters cannot be read; use pointers and plain numbers")
-    sizes = [int(size) for size in re.findall(r"\d+", spelled[2])]
-    return tuple(map(Parameter, _split(spelled[1]), sizes))
+    """The demangler gives up on a long name, so it is shown each distinct type only once."""
+    parts = _PROBE.fullmatch(mangled_probe)
+    if parts is None:
+        raise PlanError(_UNREADABLE)
+    known, rest, types = parts["head"], parts["types"], []
+    spelled: dict[str, str] = {}
+    while rest:
+        repeated = _REPEATED_TYPE.match(rest)
+        code = repeated[0] if repeated else _first_type(known, rest)
+        if code not in spelled:
+            spelled[code] = _last_type(known + code)
+        if not repeated:  # later types refer back to it
+            known += code
+        types.append(spelled[code])
+        rest = rest[len(code) :]
+    return tuple(map(Parameter, types, map(int, re.findall(r"Lm(\d+)E", parts["sizes"]))))
+
+
+def _first_type(known: str, rest: str) -> str:
+    """The shortest start of `rest` that is a whole type, with any template arguments."""
+    for end in range(1, min(len(rest), _LONGEST_NAME) + 1):
+        if rest[end : end + 1] != "I" and _last_type(known + rest[:end]):
+            return rest[:end]
+    raise PlanError(_UNREADABLE)
+
+
+def _last_type(opening: str) -> str:
+    """Of a probe that is cut off after some parameters. Empty if it ends within one."""
+    spelled = re.search(r"signature<void \((.*)\)>", _demangle(f"{opening}EEEvv"))
+    return _split(spelled[1])[-1] if spelled else ""
 
 
 def _demangle(name: str) -> str:

@@ -40,14 +40,27 @@ def _list_by_default(context: typer.Context, as_json: JsonOption = False) -> Non
 def list_entries(as_json: JsonOption = False) -> None:
     """List the bundled kernels, your own, and past winners."""
     from kerneltui.cli.printing import print_json, print_table
+    from kerneltui.records.figures import judge_label
     from kerneltui.search.bank import bank_entries
 
     entries = bank_entries()
     if as_json:
         fields = {"name", "author", "tuned", "note"}
-        print_json([{**e.model_dump(include=fields), "ops": e.signature.ops} for e in entries])
+        print_json(
+            [
+                {
+                    **e.model_dump(include=fields),
+                    "ops": e.signature.ops,
+                    "older_judge": e.is_outdated,
+                }
+                for e in entries
+            ]
+        )
     else:
-        rows = ((e.name, "bundled" if e.bundled else e.author, e.note) for e in entries)
+        rows = (
+            (e.name, "bundled" if e.bundled else e.author, e.note + judge_label(e.is_outdated))
+            for e in entries
+        )
         print_table(("name", "from", "note"), rows)
 
 
@@ -64,6 +77,7 @@ def add(
     problem: ProblemArgument,
     file: Annotated[Path, typer.Argument(help="A candidate for that problem.")],
     name: Annotated[str | None, typer.Option(help="Default: PROBLEM/FILE.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace a kernel of that name.")] = False,
     overrides: SetOption = None,
     eval_mode: EvalOption = False,
     ignore_nan: IgnoreNanOption = False,
@@ -79,17 +93,18 @@ def add(
     from kerneltui.candidate.files import read_candidate
     from kerneltui.cli.tables import describe_result
     from kerneltui.judge.opening import open_judge
-    from kerneltui.search.bank import add_entry
+    from kerneltui.search.bank import add_entry, check_name
     from kerneltui.search.winners import vetted_entry
 
     source = problem_from(problem, overrides, eval_mode, dynamic, sizes, ignore_nan)
     name = name or f"{source.name}/{file.stem}"
     kernel, judge = read_candidate(file), open_judge(source, device or "auto", precision, ray=ray)
+    check_name(name, kernel, force)
     measurement, entry = asyncio.run(vetted_entry(name, kernel, judge))
     if entry is None:
         print(printable(f"Not added. {describe_result(measurement)}"))
         raise typer.Exit(1)
-    add_entry(entry)
+    add_entry(entry, replace=force)
     print(printable(f"Added {name}. {describe_result(measurement)}"))
 
 

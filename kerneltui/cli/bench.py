@@ -145,7 +145,7 @@ def _kernel_fields(result: _Result, name: str) -> dict[str, Any]:
 def _print(results: Sequence[_Result]) -> None:
     card = results[0].setup.card
     print(printable(card.label) + (": these times say nothing about a GPU" * card.emulated))
-    table = [["", "time", "of eager", "of compiled", "of floor", "of copy"]]
+    table = [["", "time", "of eager", "of compiled", "of floor", "of copy", *figures.MEMORY_KINDS]]
     table += [list(row) for result in results for row in _rows(result)]
     for line in figures.aligned(table):
         print(printable(line))
@@ -165,7 +165,8 @@ def _rows(result: _Result) -> Iterator[Sequence[str]]:
             yield [f"  {name}"]
         for size, timed in by_size(measurement).items():
             label = f"    {figures.size_heading(size, dynamic)}" if dynamic else f"  {name}"
-            yield [label, *_cells(result, timed)]
+            memory = figures.memory_cells(measurement) if size is None else []
+            yield [label, *_cells(result, timed), *memory]
             if timed.graph_us:
                 yield ["      as graphs", *_cells(result, timed, graph=True)]
         if measurement.once_us:

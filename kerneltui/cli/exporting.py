@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from kerneltui.export.verified import Verified
     from kerneltui.judge.opening import AnyJudge
 
+_FOR_FILES = "are for `export PROBLEM FILE.cu`. A session's candidate is exported as it was judged."
+
 
 class Format(StrEnum):
     TORCH = "torch"
@@ -97,13 +99,10 @@ def export(
         problem = shareable(problem)  # what is exported is what is judged
         judge = open_judge(problem, device or "auto", precision, ray=ray)
         verified = asyncio.run(_judged(problem, Path(kernel), tuned, judge))
-    elif any((precision, overrides, eval_mode, ignore_nan, dynamic, sizes, device, ray, define)):
-        raise UserError(
-            "--precision, --set, --eval, --dynamic, --sizes, --device, --ray and --define are "
-            "for `export PROBLEM FILE.cu`. A session's candidate is exported as it was judged."
-        )
+    elif any((precision, overrides, eval_mode, dynamic, sizes, define)):
+        raise UserError(f"--precision, --set, --eval, --dynamic, --sizes and --define {_FOR_FILES}")
     else:
-        verified = _stored(source, kernel)
+        verified = _stored(source, kernel, device, ray, ignore_nan)
     notes = _write(verified, form, folder, force)
     result = verified.measurement
     figures = (
@@ -112,7 +111,7 @@ def export(
     )
     summary = f"Exported {verified.origin} to {folder}: {figures}."
     shared = sharing_notice(verified.problem) if form is not Format.CPP else ""
-    lines = (summary, mean_notice(verified.setup.problem.dynamic), shared, *notes)
+    lines = (summary, mean_notice(verified.setup.problem.dynamic), shared, *verified.notes, *notes)
     print(printable("\n".join(filter(None, lines))))
 
 
@@ -129,9 +128,13 @@ def _write(verified: "Verified", form: Format, folder: Path, force: bool) -> lis
     return [*exported.caveats, exported.usage]
 
 
-def _stored(name: str, candidate: str) -> "Verified":
+def _stored(
+    name: str, candidate: str, device: str | None, ray: str | None, ignore_nan: bool
+) -> "Verified":
+    from kerneltui.export.rejudging import first_to_pass
     from kerneltui.export.verified import best_on_a_gpu, from_session
     from kerneltui.search.control import find_session
+    from kerneltui.search.placement import chosen_gpu
     from kerneltui.store.session import Session
 
     try:
@@ -139,9 +142,17 @@ def _stored(name: str, candidate: str) -> "Verified":
     except UserError as error:
         raise UserError(f"{error} A problem needs a kernel: `export PROBLEM FILE.cu`.") from error
     with Session(folder) as session:
-        return from_session(
-            session, best_on_a_gpu(session) if candidate == "best" else int(candidate)
+        numbers = best_on_a_gpu(session) if candidate == "best" else [int(candidate)]
+        kernels = [from_session(session, number) for number in numbers]
+        own_device, own_ray = chosen_gpu(session)
+    if (device or ray or ignore_nan) and not kernels[0].measurement.is_outdated:
+        raise UserError(
+            f"Today's judge passed it, so --device, --ray and --ignore-nan {_FOR_FILES}"
         )
+    place = (device or "auto", ray) if device or ray else (own_device, own_ray)
+    return first_to_pass(
+        kernels, *place, ignore_nan, lambda line: print(printable(line), flush=True)
+    )
 
 
 async def _judged(

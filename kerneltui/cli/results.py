@@ -23,6 +23,10 @@ def check_fields(measurement: Measurement | None) -> dict[str, Any]:
         "error": result.error,
         **_speed_fields(result),
         "once_us": result.once_us,
+        "scratch_bytes": result.scratch_bytes,
+        "packed_bytes": result.packed_bytes,
+        "assumed": list(result.assumed),
+        "older_judge": result.is_outdated,
         "sizes": [{"size": entry.size, **_speed_fields(entry)} for entry in result.sizes],
         "under_floor": result.under_floor,
         "trials": [trial.model_dump() for trial in result.trials],
@@ -48,7 +52,7 @@ def problem_fields(dynamic: Dynamic | None, setup: Setup | None) -> dict[str, An
 
 
 def described_fields(info: ProblemInfo) -> dict[str, Any]:
-    shown = {"scalars", "updated_inputs", "bytes", "flops", "dynamic"}
+    shown = {"scalars", "updated_inputs", "checked_buffers", "bytes", "flops", "dynamic"}
     groups = {"inputs": info.inputs, "outputs": info.outputs, "parameters": info.parameters}
     return {
         **{

@@ -20,6 +20,7 @@ def session_fields(session: Session) -> dict[str, Any]:
         "running": is_running(session.folder),
         "device": setup.card.label if setup else None,
         "precision": setup.precision.value if setup else None,
+        "older_judge": bool(setup and setup.is_outdated),
         "baselines_us": setup.baselines_us if setup else {},
         "graph_baselines_us": setup.graph_baselines_us if setup else {},
         **problem_fields(session.origin.info.dynamic, setup),

@@ -27,6 +27,7 @@ def ls(
     from dataclasses import asdict
 
     from kerneltui.cli.printing import print_json, print_table
+    from kerneltui.records.figures import judge_label
     from kerneltui.search.control import list_examples, list_sessions
 
     if folder and not folder.is_dir():
@@ -44,7 +45,7 @@ def ls(
                 s.state if s.problem else "unreadable",
                 s.round,
                 s.candidates,
-                format_percent(s.speedup),
+                format_percent(s.speedup) + judge_label(s.older_judge),
                 s.device if s.problem else s.reason,
             )
             for s in summaries

@@ -11,6 +11,7 @@ from kerneltui.cli.headless import EXIT_INTERRUPTED, say, work_on
 from kerneltui.cli.printing import print_json, print_table
 from kerneltui.cli.search_options import Flags
 from kerneltui.records.errors import UserError
+from kerneltui.records.figures import judge_label
 from kerneltui.records.problem import ProblemSource
 from kerneltui.records.search import State, Usage
 from kerneltui.records.text import format_percent, format_time, one_line
@@ -80,7 +81,7 @@ def _report(outcomes: Sequence[Outcome], root: Path, as_json: bool) -> None:
         (
             (
                 outcome.problem,
-                format_time(outcome.time_us),
+                format_time(outcome.time_us) + judge_label(outcome.older_judge),
                 *(format_percent(outcome.speedups.get(baseline)) for baseline in BASELINES),
                 f"{outcome.state}. {one_line(outcome.reason, 300)}",
             )
@@ -91,6 +92,11 @@ def _report(outcomes: Sequence[Outcome], root: Path, as_json: bool) -> None:
     print(f"\nOn {devices or 'no device'}; the sessions are in {root}.")
     if waiting := sum(outcome.state not in (State.DONE, State.FAILED) for outcome in outcomes):
         print(f"These are the scores so far: {waiting} of {len(outcomes)} are not finished.")
+    if older := sum(outcome.older_judge for outcome in outcomes):
+        print(
+            f"An older judge gave the verdicts of {older} of {len(outcomes)}. They are not scored "
+            "beside newer ones: run this on a GPU to have them judged again."
+        )
     for baseline, score in by_baseline.items():
         figures = [f"{name} {format_percent(value)}" for name, value in (score or {}).items()]
         print(f"Against {baseline}: {', '.join(figures) or 'not timed'}")

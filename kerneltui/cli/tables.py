@@ -23,10 +23,14 @@ _LEADERS = 5
 def describe_result(measurement: Measurement) -> str:
     if measurement.timing is None:
         first_line = measurement.reason.partition("\n")[0]
-        return f"{measurement.verdict}: {one_line(first_line, 160)}"
+        return f"{_verdict(measurement)}: {one_line(first_line, 160)}"
     label = " (emulated)" if measurement.emulated else ""
     doubt = ", under the floor: doubt this time" if measurement.under_floor else ""
-    return f"{measurement.verdict}: {figures.speed_text(measurement)}{label}{doubt}"
+    return f"{_verdict(measurement)}: {figures.speed_text(measurement)}{label}{doubt}"
+
+
+def _verdict(measurement: Measurement) -> str:
+    return measurement.verdict + figures.judge_label(measurement.is_outdated)
 
 
 def print_session(folder: Path, *, as_json: bool, brief: bool = False) -> None:
@@ -64,7 +68,8 @@ def _print_candidates(session: Session, brief: bool) -> None:
     emulated = session.setup and session.setup.card.emulated
     time = "emulated " * bool(emulated) + (figures.MEAN if session.origin.info.dynamic else "time")
     over_mark = ("% of baseline",) * bool(session.mark)
-    headings = ("#", "round", "idea", "verdict", time, "% of torch", *over_mark, "error", "what")
+    speed, memory = (time, "% of torch", *over_mark), _memory_columns(session)
+    headings = ("#", "round", "idea", "verdict", *speed, "error", *memory, "what")
     rows = [_row(session, candidate) for candidate in shown]
     if session.baseline:
         mark, timings = session.mark, [session.timing(candidate.id) for candidate in ranked]
@@ -75,6 +80,11 @@ def _print_candidates(session: Session, brief: bool) -> None:
     if rest := len(candidates) - len(shown):
         print(f"... and {rest} more: `kerneltui show {session.folder}`")
     print()
+
+
+def _memory_columns(session: Session) -> tuple[str, ...]:
+    best = session.measurement(session.best.id) if session.best else None
+    return figures.MEMORY_KINDS if best and any(figures.memory_cells(best)) else ()
 
 
 def _print_times(session: Session, *, graph: bool) -> None:
@@ -125,10 +135,12 @@ def _cells(
         ratios = (measurement.speedup, speedup_over(measurement, MARK))
         speed = [format_time(measurement.time_us), *map(format_percent, ratios)]
     fault = measurement.reason if measurement and measurement.verdict.blames_kernel else ""
+    memory = figures.memory_cells(measurement or Measurement.awaited())
     return (
-        measurement.verdict if measurement else "queued",
+        _verdict(measurement) if measurement else "queued",
         *speed[: 3 if session.mark else 2],
         format_error(measurement.error if measurement else None),
+        *memory[: len(_memory_columns(session))],
         ": ".join(filter(None, (one_line(what, 80), one_line(fault.partition("\n")[0], 120)))),
     )
 

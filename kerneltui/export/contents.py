@@ -11,7 +11,7 @@ from pathlib import Path
 from kerneltui.candidate.sizes import usual_sizes
 from kerneltui.export import spelling
 from kerneltui.export.blueprint import Blueprint
-from kerneltui.export.doubts import doubts
+from kerneltui.export.doubts import assumed_tables, built_in_text, doubts
 from kerneltui.export.drafting import draft_blueprint
 from kerneltui.export.formulas import python
 from kerneltui.export.reference import main_module, reference_files
@@ -19,13 +19,14 @@ from kerneltui.export.rendering import encoded, environment, identifier
 from kerneltui.export.verified import Verified
 from kerneltui.judge import bounds
 from kerneltui.judge.compiler import Compiled
+from kerneltui.records import figures
 from kerneltui.records.base import digest
 from kerneltui.records.comparison import compared
-from kerneltui.records.figures import range_text
 from kerneltui.records.measurement import Precision
 from kerneltui.records.text import printable
 
 _HERE = Path(__file__).parent
+_CAPTURED = '"""Captured by kerneltui'  # how `capture` opens a file
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ class Contents:
 
 def package_files(contents: Contents) -> dict[str, bytes]:
     verified, compiled, blueprint = contents.verified, contents.compiled, contents.blueprint
-    read_once = blueprint.tensors(blueprint.once)
+    read_once, used = blueprint.tensors(blueprint.once), blueprint.tensors(blueprint.steps)
+    assumed = assumed_tables(verified, blueprint)
     texts = {"kernel.cu": verified.source, **reference_files(verified.problem)}
     files = {name: encoded(text) for name, text in texts.items()}
     files["kernel.cubin"] = compiled.job.build.binary.cubin
@@ -57,7 +59,7 @@ def package_files(contents: Contents) -> dict[str, bytes]:
     for path in sorted((_HERE / "runtime").glob("*.py")):
         files[f"runtime/{path.name}"] = path.read_bytes()
     # torch.compile caches by the operator's name, so whatever could change its work goes in.
-    identity = digest(*files.values(), repr(blueprint), verified.setup.key)
+    identity = digest(*files.values(), repr((blueprint, assumed)), verified.setup.key)
     measurement = compared(verified.measurement, verified.setup)
     names = {
         **vars(verified),
@@ -66,6 +68,10 @@ def package_files(contents: Contents) -> dict[str, bytes]:
         "blueprint": blueprint,
         "dynamic": blueprint.dynamic,
         "packed": tuple(p.name for p in blueprint.parameters if p.name in read_once),
+        "assumed": assumed,
+        "unused": tuple(p.name for p in blueprint.parameters if p.name not in used),
+        "figures": figures,
+        "is_captured": _CAPTURED in verified.problem.text,
         "trials": measurement.worst_trials,
         "checked_sizes": sorted({trial.size for trial in measurement.trials if trial.size}),
         "tested_sizes": _tested_sizes(verified),
@@ -91,13 +97,15 @@ def caveats(contents: Contents) -> Iterator[str]:
     info, measurement = contents.verified.setup.problem, contents.verified.measurement
     if not contents.is_importable:
         yield f"Python cannot import this folder's name. Rename it to {contents.package}."
-    if info.updated_buffers:
+    if info.unchecked_buffers:
         yield (
-            f"The reference updates {', '.join(info.updated_buffers)}, and the kernel does not. So "
-            "ModelNew runs the reference until you set `model.skip_buffer_updates = True`. For "
+            f"The reference updates {', '.join(info.unchecked_buffers)}, and the kernel does not. "
+            "So ModelNew runs the reference until you set `model.skip_buffer_updates = True`. For "
             "inference, search with --eval."
         )
-    yield from doubts(contents.verified, contents.blueprint)
+    if tables := assumed_tables(contents.verified, contents.blueprint):
+        yield f"{built_in_text(tables)} ModelNew runs the reference if they hold others."
+    yield from doubts(contents.verified)
     if measurement.fingerprint != contents.compiled.fingerprint:
         yield (
             "This build differs from the one that was judged, as happens with another version "
@@ -109,8 +117,10 @@ def _flags(verified: Verified) -> Iterator[str]:
     """Those that have `export` judge the kernel as it was judged."""
     yield from ("--precision", verified.setup.precision)
     yield from ["--eval"] * verified.problem.eval_mode
+    if verified.problem.ignore_nan:
+        yield "--ignore-nan"
     if dynamic := verified.problem.dynamic:
-        yield from ("--dynamic", range_text(dynamic))
+        yield from ("--dynamic", figures.range_text(dynamic))
         yield from ("--sizes", ",".join(map(str, dynamic.timed)))
     for flag, values in (("--set", verified.problem.overrides), ("--define", verified.tuned)):
         for name, value in values.items():

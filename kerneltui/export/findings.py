@@ -17,6 +17,9 @@ class Findings:
         self.session = session
         session.setup = next(iter(gpus_that_judged(session)), session.setup)
         self.emulated = bool(session.setup and session.setup.card.emulated)
+        self.is_judged_today = bool(
+            session.setup and not (self.emulated or session.setup.is_outdated)
+        )
         ranking = [] if self.emulated else session.ranking()
         self._places = {candidate.id: place for place, candidate in enumerate(ranking)}
         self.best = ranking[0] if ranking else None

@@ -19,6 +19,7 @@ class Verified:
     setup: Setup
     measurement: Measurement
     origin: str  # where the kernel came from, for the README
+    notes: tuple[str, ...] = ()  # what came of judging it again
 
 
 def check_measurement(measurement: Measurement | None, name: str) -> Measurement:
@@ -47,14 +48,17 @@ def from_session(session: Session, number: int) -> Verified:
     )
 
 
-def best_on_a_gpu(session: Session) -> int:
-    """The session's best or, if it has since gone to the emulator, the best on its last card."""
-    if session.best and session.setup and not session.setup.card.emulated:
-        return session.best.id
+def best_on_a_gpu(session: Session) -> list[int]:
+    """The candidates that were ok on one, best first. Those of the latest card lead."""
     order = [setup.key for setup in gpus_that_judged(session)]
     timed = [
-        (order.index(verdict.setup), verdict.timing.median_us, number)
-        for number in session.candidates
+        (
+            order.index(verdict.setup),
+            session.best_under(verdict.setup) != candidate,
+            verdict.timing.median_us,
+            number,
+        )
+        for number, candidate in session.candidates.items()
         if (verdict := _gpu_verdict(session, number))
         and verdict.verdict is Verdict.OK
         and verdict.timing
@@ -64,11 +68,15 @@ def best_on_a_gpu(session: Session) -> int:
             f"No candidate of {session.folder} has been ok on a GPU. Judge them on one with "
             f"`kerneltui resume {session.folder}`."
         )
-    return min(timed)[2]
+    return [number for *_, number in sorted(timed)]
 
 
 def _gpu_verdict(session: Session, number: int) -> Measurement | None:
     """A card's last word on the kernel itself. The current setup's counts first."""
     verdicts = gpu_verdicts(session, number)
     current = [m for m in verdicts if session.setup and m.setup == session.setup.key]
-    return next(reversed(current or verdicts), None)
+    last = next(reversed(current or verdicts), None)
+    if last and last.is_outdated:  # today's judge may have failed it on the emulator
+        today = (m for m in session.measurements(number) if m.setup and not m.is_outdated)
+        return next((m for m in today if m.verdict.blames_kernel), last)
+    return last

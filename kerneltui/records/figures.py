@@ -22,11 +22,18 @@ from kerneltui.records.measurement import (
     Verdict,
 )
 from kerneltui.records.problem import Dynamic
-from kerneltui.records.text import format_percent, format_time
+from kerneltui.records.text import format_bytes, format_percent, format_time
 
 Table = list[list[str]]  # the headings, and then the rows
 
 MEAN = "geomean"
+EXTRA_MEMORY = "extra GPU memory"
+MEMORY_KINDS = ("scratch", "packed weights")
+OLDER_JUDGE = "older judge"
+OLDER_JUDGE_NOTICE = "This is the word of an older judge, which passed some wrong kernels."
+IGNORE_NAN_NOTICE = (
+    "It was judged with --ignore-nan, so it may give a number where torch gives NaN."
+)
 
 
 def range_text(dynamic: Dynamic) -> str:
@@ -120,12 +127,30 @@ def loop_text(measurement: Measurement) -> str:
     return ", ".join(f"{launch.kernel} × {launch.repeats:,}" for launch in loops)
 
 
+def memory_cells(measurement: Measurement) -> list[str]:
+    """One for each of MEMORY_KINDS. It is empty if that was not measured."""
+    counts = (measurement.scratch_bytes, measurement.packed_bytes)
+    return ["" if count is None else format_bytes(count) for count in counts]
+
+
+def memory_text(measurement: Measurement) -> str:
+    """Such as `4.2 MB of scratch, 33.6 MB of packed weights`."""
+    cells = zip(memory_cells(measurement), MEMORY_KINDS, strict=True)
+    return ", ".join(f"{cell} of {kind}" for cell, kind in cells if cell) or "not measured"
+
+
+def judge_label(is_outdated: bool) -> str:
+    """What follows a verdict or a figure."""
+    return f" ({OLDER_JUDGE})" if is_outdated else ""
+
+
 def launch_lines(measurement: Measurement) -> list[str]:
-    """What its time leaves unsaid: graph replays, `once` launches and loops."""
+    """What its time leaves unsaid: graph replays, `once` launches, loops and memory."""
     texts = {
         "as a CUDA graph": graph_text(measurement),
         "once": once_text(measurement),
         "in a loop": loop_text(measurement),
+        EXTRA_MEMORY: memory_text(measurement),
     }
     return [f"{label}: {text}" for label, text in texts.items() if text]
 

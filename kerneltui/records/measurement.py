@@ -11,7 +11,7 @@ TunedValues = dict[str, Scalar]  # a point of a plan's [tune]; macros left out t
 
 # Part of every measurement's key. Raise it when a verdict or a time could come out differently.
 JUDGE_VERSION = 4
-_UNSTAMPED = 3  # the last judge that did not store its version
+UNSTAMPED = 3  # the last judge that did not store its version
 
 
 class Verdict(StrEnum):
@@ -86,7 +86,11 @@ class Setup(Record):
     graph_baselines_us: dict[str, float] = {}  # if so, the baselines as CUDA graph replays
     sizes: tuple[SizeSetup, ...] = ()
     by_card: dict[str, "Setup"] = {}  # in a pool: each card's own baselines, by `card_id`
-    judge_version: int = _UNSTAMPED
+    judge_version: int = UNSTAMPED
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.judge_version < JUDGE_VERSION
 
 
 class Trial(Record):
@@ -171,7 +175,7 @@ class Measurement(Record):
     sizes: tuple[SizeResult, ...] = ()
     card_id: str = ""  # which card of a pool ran it
     by_card: dict[str, "Measurement"] = {}  # the user's baseline, on each card of a pool
-    judge_version: int = _UNSTAMPED
+    judge_version: int = UNSTAMPED
     scratch_bytes: int | None = None  # extra GPU memory that a call needs while it runs
     packed_bytes: int | None = None  # extra GPU memory that is kept between calls
     # The module's tables that the judge could not vary, and that the kernel was not seen to read.
@@ -193,6 +197,11 @@ class Measurement(Record):
         if not errors:
             return None
         return errors[-1] if self.verdict is Verdict.WRONG else errors[0]
+
+    @property
+    def is_outdated(self) -> bool:
+        """An older judge gave it, which passed some kernels that this one fails."""
+        return bool(self.setup) and self.judge_version < JUDGE_VERSION
 
     @property
     def is_doubtful(self) -> bool:

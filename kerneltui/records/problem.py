@@ -24,6 +24,8 @@ DTYPE_BYTES = {
     "float64": 8,
 }
 
+RUNNING_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
+
 
 class PythonSource(Record):
     """A Python file with the neighbouring files that it imports, so that it can run anywhere."""
@@ -130,6 +132,11 @@ class ProblemInfo(Record):
     def has_fp8(self) -> bool:
         dtypes = (*self.float_dtypes, *(tensor.dtype for tensor in self.tensors.values()))
         return any(dtype.startswith("float8") for dtype in dtypes)
+
+    @property
+    def unchecked_buffers(self) -> tuple[str, ...]:
+        """The reference changes them, and a kernel need not."""
+        return tuple(name for name in self.updated_buffers if name not in self.checked_buffers)
 
     @property
     def tensors(self) -> dict[str, TensorInfo]:

@@ -28,6 +28,7 @@ class Backlog:
             and candidate.id not in repaired
             and (measurement := session.measurement(candidate.id))
             and measurement.verdict.blames_kernel
+            and self._is_worth_repair(candidate)
         ]
         session.watch(self._take)
 
@@ -38,10 +39,17 @@ class Backlog:
             candidate = self._session.candidates[record.candidate]
             self._unjudged[candidate.id] += record.measurement.verdict is Verdict.UNJUDGED
             self._review(candidate)
-            if record.measurement.verdict.blames_kernel:
+            if record.measurement.verdict.blames_kernel and self._is_worth_repair(candidate):
                 self.failed.append(candidate)
         elif isinstance(record, Setup) and record.key != self._key:
             self._rebuild()
+
+    def _is_worth_repair(self, candidate: Candidate) -> bool:
+        """A stricter judge may fail dozens of a session's kernels. Only the winner is mended."""
+        session = self._session
+        passed = [m for m in session.measurements(candidate.id) if m.is_outdated and m.timing]
+        winner = session.best_under(passed[-1].setup) if passed else None
+        return winner is None or winner.source == candidate.source  # it may be a tuning of this
 
     def _rebuild(self) -> None:
         self._key = self._session.setup.key if self._session.setup else None

@@ -11,7 +11,7 @@ from kerneltui.records.base import Record, digest
 from kerneltui.records.card import ASSUMED_GPU
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import write_whole
-from kerneltui.records.measurement import TunedValues
+from kerneltui.records.measurement import JUDGE_VERSION, UNSTAMPED, TunedValues
 from kerneltui.records.paths import bundled_kernels, data_dir
 from kerneltui.records.problem import ProblemInfo
 from kerneltui.records.search import BANK
@@ -58,6 +58,11 @@ class BankEntry(Record):
     tuned: TunedValues = {}
     note: str = ""  # such as where it won, and by how much
     session: str = ""  # the id of the session that it won
+    judge_version: int = UNSTAMPED  # of the verdict that `note` reports
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.judge_version < JUDGE_VERSION
 
     @property
     def bundled(self) -> bool:
@@ -125,15 +130,26 @@ def related_entry(info: ProblemInfo) -> BankEntry | None:
         for entry in bank_entries()
         if families & _families(entry.signature.ops)
         and len(entry.source) <= _LONGEST_EXAMPLE
+        and not entry.is_outdated  # unlike a seed, an example is never judged again
         and not entry.seeds(info)
     )
     return max(related, key=nearness, default=None)
 
 
-def add_entry(entry: BankEntry) -> None:
-    """Takes the place of an entry with the same name."""
-    if any(bundled.name == entry.name for bundled in _bundled_entries()):
-        raise UserError(f"{entry.name} is the name of a bundled kernel. Choose another --name.")
+def check_name(name: str, source: str, replace: bool) -> None:
+    """Raises UserError if keeping this kernel under that name would lose another."""
+    for entry in bank_entries():
+        if entry.name == name and entry.bundled:
+            raise UserError(f"{name} is the name of a bundled kernel. Choose another --name.")
+        if entry.name == name and not replace and (entry.source != source or entry.tuned):
+            raise UserError(
+                f"The bank has another kernel named {name}. Choose another --name, or pass "
+                "--force to replace it."
+            )
+
+
+def add_entry(entry: BankEntry, *, replace: bool = False) -> None:
+    check_name(entry.name, entry.source, replace)
     write_whole(data_dir() / "bank" / f"{digest(entry.name)}.json", entry.model_dump_json())
 
 
@@ -154,6 +170,7 @@ def _bundled_entries() -> tuple[BankEntry, ...]:
             source=path.read_text(encoding="utf-8"),
             signature=signatures.get(path.parent.name, Signature()),
             author=BANK,
+            judge_version=JUDGE_VERSION,
         )
         for path in sorted(bundled_kernels().glob("*/*.cu"))
     )

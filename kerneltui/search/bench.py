@@ -148,7 +148,7 @@ class Bench:
         """The judge is not started for nothing: a step that only reads the mailbox is quick."""
         place, setup, baseline_due = self._place, self._session.setup, self._baseline.is_due
         if place.card is None:
-            could_do_better = not setup or setup.card.emulated or setup.fault
+            could_do_better = not setup or setup.card.emulated or setup.fault or setup.is_outdated
             has_work = baseline_due or any(self._due()) or self._session.open_jobs
             if could_do_better or has_work or self._comparison_due():
                 self._crew.start(("place", 0), place.find_card())
@@ -189,9 +189,7 @@ class Bench:
         source, card = session.text(candidate.source), target_card(session)
         self._set_stage(candidate.id, "compiling")
         try:
-            measurement = await judge.compile_only(
-                source, candidate.tuned, session.origin.info, card
-            )
+            measurement = await judge.compile_only(source, candidate.tuned, session.info, card)
         finally:
             del self._stages[candidate.id]
         session.write(Judgement(candidate=candidate.id, measurement=measurement))

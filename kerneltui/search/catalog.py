@@ -32,6 +32,7 @@ class Summary:
     candidates: int = 0
     speedup: float | None = None
     device: str = ""
+    older_judge: bool = False  # its verdicts are from one
 
 
 def fresh_folder(name: str) -> Path:
@@ -122,6 +123,7 @@ def summarize(folder: Path) -> Summary:
                 candidates=len(session.candidates),
                 speedup=best.speedup if best else None,
                 device=session.setup.card.label if session.setup else "",
+                older_judge=bool(session.setup and session.setup.is_outdated),
             )
     except UserError as error:
         return Summary(folder, modified, example, reason=str(error))

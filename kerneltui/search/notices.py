@@ -17,7 +17,7 @@ def mode_notices(session: Session) -> list[str]:
     notices.append(sharing_notice(session.origin.problem, session.baseline))
     if not any(call.usage.tokens for call in session.calls.values()):
         notices.append(forecast_notice(session))
-    return [notice for notice in notices if notice]
+    return [notice for notice in (judge_notice(session), *notices) if notice]
 
 
 def model_notice(session: Session) -> str:
@@ -63,6 +63,15 @@ def cap_notice(session: Session) -> str:
     if caps and any(map(is_command, settings.models)):
         sentences.append("A command counts by its prompt and reply; it may spend more unseen.")
     return " ".join(sentences)
+
+
+def judge_notice(session: Session) -> str:
+    if not (session.setup and session.setup.is_outdated):
+        return ""
+    return (
+        "An older judge gave these verdicts. With a GPU, `resume` and `export` judge the kernels "
+        "again first."
+    )
 
 
 def mark_notice(session: Session) -> str:

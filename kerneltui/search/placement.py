@@ -17,6 +17,12 @@ from kerneltui.store.session import Session
 JudgeFactory = Callable[[ProblemSource, str, Precision | None, float | None, str | None], AnyJudge]
 
 
+def chosen_gpu(session: Session) -> tuple[str, str | None]:
+    """The session's --device and --ray on this machine, for work that only a GPU can do."""
+    consent = Consent(session.origin.id, session.folder)
+    return AUTO if consent.device == CPU else consent.device, consent.ray
+
+
 class Placement:
     """The judge starts at its first use, and can be released while the search rests."""
 
@@ -86,9 +92,9 @@ class Placement:
 
     @property
     def is_new(self) -> bool:
-        """Whether the stored setup says nothing of this card."""
+        """Whether the stored setup says nothing of this card under this judge."""
         setup = self._session.setup
-        if not (self.card and setup):
+        if not (self.card and setup) or setup.is_outdated:
             return True
         return setup.card.name != self.card.name or setup.fault is Verdict.UNJUDGED
 

@@ -91,7 +91,7 @@ def target_card(session: Session) -> Card:
 
 
 def _render(kind: str, session: Session, seed: Candidate | None, **task: object) -> str:
-    setup, info, card = session.setup, session.origin.info, target_card(session)
+    setup, info, card = session.setup, session.info, target_card(session)
     emulating = card is ASSUMED_GPU and Consent(session.origin.id, session.folder).device == CPU
     baseline = None if _is_faulty(session.baseline_measurement) else session.baseline
     return (

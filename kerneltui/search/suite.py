@@ -29,6 +29,7 @@ class Outcome:
     time_us: float | None = None
     speedups: dict[str, float] = field(default_factory=dict)  # by baseline
     usage: Usage = field(default_factory=Usage)
+    older_judge: bool = False  # its verdicts are from one
 
 
 def is_suite(name: str) -> bool:
@@ -79,6 +80,7 @@ def outcome_of(name: str, folder: Path) -> Outcome:
             time_us=time_us,
             speedups={b: baselines[b] / time_us for b in BASELINES if time_us and b in baselines},
             usage=session.usage,
+            older_judge=bool(setup and setup.is_outdated),
         )
 
 
@@ -86,7 +88,10 @@ def scores(outcomes: Sequence[Outcome], baseline: str) -> dict[str, float | None
     """fast_p is the share of all problems with a right kernel more than p times as fast.
 
     The geometric mean is over those with a right kernel. None if the baseline was never timed.
+    Beside today's verdicts, an older judge's count as unsolved.
     """
+    if any(outcome.device and not outcome.older_judge for outcome in outcomes):
+        outcomes = [Outcome(o.problem, o.state) if o.older_judge else o for o in outcomes]
     solved = [outcome for outcome in outcomes if outcome.best is not None]
     speedups = [outcome.speedups[baseline] for outcome in solved if baseline in outcome.speedups]
     if not speedups and (solved or baseline != "eager"):

@@ -1,7 +1,7 @@
 """What earns a place in the bank: a session's best kernel, or a file that the judge passes."""
 
 from kerneltui.judge.opening import AnyJudge
-from kerneltui.records.measurement import Measurement, Verdict
+from kerneltui.records.measurement import JUDGE_VERSION, Measurement, Verdict
 from kerneltui.records.search import BANK, USER
 from kerneltui.records.text import format_percent
 from kerneltui.search.bank import BankEntry, Signature, add_entry, bank_entries
@@ -14,13 +14,14 @@ def keep_winner(session: Session) -> None:
     measurement = session.measurement(best.id) if best else None
     if not (session.settings.bank and best and measurement) or best.author == BANK:
         return
-    if measurement.is_doubtful:
+    if measurement.is_doubtful or measurement.is_outdated:
         return
     source, origin = session.text(best.source), session.origin
     for entry in bank_entries():
         # Emulated times cannot show that other tuned values are better.
         same_point = measurement.emulated or entry.tuned == best.tuned
-        if same_point and entry.source_for(origin.info) == source:
+        is_renewed = entry.is_outdated and entry.session == origin.id
+        if same_point and not is_renewed and entry.source_for(origin.info) == source:
             return
     add_entry(
         BankEntry(
@@ -31,7 +32,9 @@ def keep_winner(session: Session) -> None:
             author=best.author,
             note=_note(measurement),
             session=origin.id,
-        )
+            judge_version=JUDGE_VERSION,
+        ),
+        replace=True,
     )
 
 
@@ -44,9 +47,13 @@ async def vetted_entry(
         measurement = await judge.measure(source)
     if measurement.verdict not in (Verdict.OK, Verdict.NEEDS_GPU):
         return measurement, None
-    note = _note(measurement)
     return measurement, BankEntry(
-        name=name, source=source, signature=signature, author=USER, note=note
+        name=name,
+        source=source,
+        signature=signature,
+        author=USER,
+        note=_note(measurement),
+        judge_version=JUDGE_VERSION,
     )
 
 

@@ -10,7 +10,7 @@ from kerneltui.records.base import Record
 from kerneltui.records.comparison import compared
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Measurement, Profile, Setup, Timing, Verdict
-from kerneltui.records.problem import PythonSource
+from kerneltui.records.problem import RUNNING_STATISTICS, ProblemInfo, PythonSource
 from kerneltui.records.search import (
     Baseline,
     BaselineJudgement,
@@ -132,6 +132,16 @@ class Session:
         return measurement and compared(measurement, self.setup, self.mark)
 
     @property
+    def info(self) -> ProblemInfo:
+        """The problem at full size, with what today's judge demands, though an older traced it."""
+        info, setup = self.origin.info, self.setup
+        if setup and not setup.is_outdated:
+            demands = {"updated_buffers", "checked_buffers", "needs_grad"}
+            return info.model_copy(update=setup.problem.model_dump(include=demands))
+        state = tuple(n for n in info.updated_buffers if not n.endswith(RUNNING_STATISTICS))
+        return info.model_copy(update={"checked_buffers": info.checked_buffers or state})
+
+    @property
     def baseline_measurement(self) -> Measurement | None:
         """Under the current setup."""
         key = self.setup.key if self.setup else ""
@@ -165,7 +175,10 @@ class Session:
     @property
     def best(self) -> Candidate | None:
         """The champion keeps its place until it is beaten by more than the noise."""
-        champion = self._champions.get(self.setup.key) if self.setup else None
+        return self.best_under(self.setup.key) if self.setup else None
+
+    def best_under(self, setup: str) -> Candidate | None:
+        champion = self._champions.get(setup)
         return self.candidates[champion[0]] if champion else None
 
     @property

@@ -14,6 +14,7 @@ from textual.widgets.option_list import Option
 
 from kerneltui.problem.source import bundled_names, read_problem
 from kerneltui.records.errors import UserError
+from kerneltui.records.figures import judge_label
 from kerneltui.records.text import format_count, format_percent
 from kerneltui.search import control
 from kerneltui.tui import keymap, safe
@@ -115,6 +116,7 @@ class Picker(BaseScreen):
     def _session(self, summary: control.Summary) -> _Entry:
         emulated = " emulated" if "emulated" in summary.device else ""
         best = f"{format_percent(summary.speedup)}{emulated}" if summary.speedup else ""
+        best += judge_label(summary.older_judge)
         preview = facts(
             ("folder", str(summary.folder)),
             ("problem", summary.problem),

@@ -6,6 +6,7 @@ from rich.text import Text
 
 from kerneltui.llm.specs import MAILBOX
 from kerneltui.records.comparison import MARK, speedup_over
+from kerneltui.records.figures import OLDER_JUDGE
 from kerneltui.records.measurement import Measurement, TunedValues, Verdict
 from kerneltui.records.search import TUNER, Call, Candidate
 from kerneltui.records.text import format_percent, format_time
@@ -65,7 +66,8 @@ def _standing_when_not_right(verdict: Verdict) -> Standing:
 
 def _standing_when_right(view: View, candidate: int, measurement: Measurement) -> Standing:
     if not view.session.timing(candidate):
-        return Standing(WAITING, "emulated" if measurement.emulated else "unranked", "dim")
+        word = "emulated" if measurement.emulated else "unranked"
+        return Standing(WAITING, OLDER_JUDGE if measurement.is_outdated else word, "dim")
     best = view.ranking.order[0] == candidate
     if measurement.under_floor:
         return Standing(BEST if best else RIGHT, "under floor", "yellow")

@@ -7,9 +7,14 @@ import torch
 from kerneltui.export.contents import Contents, package_files
 from kerneltui.export.destination import write_files
 from kerneltui.export.recompiling import compiled_again
+from kerneltui.records.measurement import Precision
 from tests.export import exports
 
-SETTINGS = {"scaled": {"overrides": ["rows=1e1"], "tuned": {"THREADS": 64}}}
+SETTINGS = {
+    "autocast": {"precision": Precision.BF16},
+    "scaled": {"overrides": ["rows=1e1"], "tuned": {"THREADS": 64}},
+    "stateful": exports.STATEFUL,
+}
 
 
 @pytest.fixture(scope="session")
@@ -56,7 +61,7 @@ def load(packages, device):
 
     def load(case):
         package = packages(case, device)
-        package._gate._warned.clear()
+        package._kernel.warned.clear()
         warnings.simplefilter("error", package.FallbackWarning)
         warnings.simplefilter("error", package.RepackWarning)
         arguments = getattr(package.reference, "get_init_inputs", list)()

@@ -13,12 +13,21 @@ from kerneltui.export.verified import Verified
 from kerneltui.problem.describe import describe
 from kerneltui.problem.source import read_problem
 from kerneltui.records.card import ASSUMED_GPU
-from kerneltui.records.measurement import Measurement, Precision, Setup, Timing, Trial, Verdict
+from kerneltui.records.measurement import (
+    JUDGE_VERSION,
+    Measurement,
+    Precision,
+    Setup,
+    Timing,
+    Trial,
+    Verdict,
+)
 from tests.export.pretend_driver import PretendDriver
 
 CASES = Path(__file__).parent / "cases"
 # Fewer blocks fit on it than a case has rows.
 PRETEND_CARD = ASSUMED_GPU.model_copy(update={"name": "Pretend H100", "sm_count": 3})
+STATEFUL = {"assumed": ("self.mask",)}
 
 on_a_card_too = pytest.mark.parametrize(
     "device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -32,13 +41,27 @@ def real_card():
 
 
 def verified(
-    kernel, card=PRETEND_CARD, overrides=(), tuned=None, precision=Precision.FP32, dynamic=None
+    kernel,
+    card=PRETEND_CARD,
+    overrides=(),
+    tuned=None,
+    precision=Precision.FP32,
+    dynamic=None,
+    assumed=(),
 ):
     problem = read_problem(str(kernel.parent), overrides, dynamic=dynamic)
-    setup = Setup(key=card.name, card=card, problem=describe(problem), precision=precision)
+    setup = Setup(
+        key=card.name,
+        card=card,
+        problem=describe(problem),
+        precision=precision,
+        judge_version=JUDGE_VERSION,
+    )
     measurement = Measurement(
         verdict=Verdict.OK,
         setup=setup.key,
+        judge_version=JUDGE_VERSION,
+        assumed=assumed,
         precision=precision,
         trials=(Trial(kind="as given", error=2e-7, bound=1e-5), Trial(kind="huge", skipped="NaN")),
         timing=Timing(median_us=200, low_us=199, high_us=201, samples=20),

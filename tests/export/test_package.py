@@ -114,7 +114,7 @@ def test_a_file_is_judged_first(kernel, tmp_path, monkeypatch, verdict):
 def test_a_candidate_keeps_its_verdict_from_a_card(session, kernel):
     assert from_session(session, 1).setup == kernel.setup
     session.write(kernel.setup, Judgement(candidate=1, measurement=kernel.measurement))
-    assert best_on_a_gpu(session) == session.best.id == 2
+    assert best_on_a_gpu(session)[0] == session.best.id == 2
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,9 @@ def others(model):
 CHANGES = {
     "in place": lambda model: model.net[4].weight.neg_(),
     "through a view": lambda model: model.net[0].weight.detach()[3].zero_(),
+    "through data": lambda model: model.net[0].weight.data.add_(1),
+    "copied to data": lambda model: model.net[4].weight.data.copy_(model.net[0].weight),
+    "through DLPack": lambda model: torch.from_dlpack(model.net[2].weight.detach()).neg_(),
     "in inference mode": in_inference_mode,
     "loaded": lambda model: model.load_state_dict(others(model)),
     "assigned": lambda model: model.load_state_dict(others(model), assign=True),
@@ -83,26 +86,64 @@ def test_a_compiled_model_notices_too(load):
     assert_close(function(x), reference_of(package, model, x))
 
 
-def test_a_write_that_torch_does_not_count_needs_repack(load):
+def test_a_write_through_an_earlier_address_needs_repack(load):
     package, model, _ = load("layered")
-    x = torch.randn(6, 32)
+    x, values = torch.randn(6, 32), model.net[0].weight.detach().numpy()
     before = model(x)
-    model.net[0].weight.data.neg_()
+    values *= -1
     assert_close(model(x), before)
     package.repack()
     assert_close(model(x), reference_of(package, model, x))
 
 
-def test_weights_made_in_inference_mode_are_packed_at_each_call_unless_frozen(load):
+@on_a_card_too
+@pytest.mark.parametrize(
+    "backend", [None, "aot_eager", pytest.param("inductor", marks=pytest.mark.gpu)]
+)
+def test_reading_the_weights_packs_nothing(load, device, backend):
+    package, model, _ = load("layered")
+    function, x = compiled(model, backend) if backend else model, torch.randn(6, 32, device=device)
+    function(x)
+    table = package._kernel._programs[x.device]._packer._packed
+    before = [packed.tensors for packed in table.values()][-1]
+    for _ in range(2):
+        assert_close(function(x), reference_of(package, model, x))
+        copy.deepcopy(model.state_dict())
+    assert [packed.tensors for packed in table.values()][-1] is before
+    model.net[0].weight.data.neg_()
+    assert_close(function(x), reference_of(package, model, x))
+
+
+def test_two_exports_of_one_weight_both_notice(load, compiled_case, tmp_path):
+    package, model, _ = load("layered")
+    kernel, built = compiled_case("layered", "cpu")
+    other = exports.exported(kernel, tmp_path / "second_export")
+    exports.emulate(other, built, tmp_path / "second.so")
+    twin, x = other.ModelNew(), torch.randn(6, 32)
+    twin.net = model.net
+    for _ in range(2):
+        for each in (model, twin):
+            assert_close(each(x), reference_of(package, model, x))
+        model.net[0].weight.data.neg_()
+
+
+def test_weights_made_in_inference_mode_are_watched_too(load):
     package, *_ = load("layered")
     with torch.inference_mode():
         model, x = package.ModelNew(), torch.randn(6, 32)
-        model(x)
+        assert packings(package, lambda: model(x), lambda: model(x)) == 1
         model.net[0].weight.neg_()
-        with pytest.warns(package.RepackWarning, match="inference mode"):
-            assert_close(model(x), reference_of(package, model, x))
-        with package.frozen_weights():
-            assert packings(package, lambda: model(x)) == 0
+        assert_close(model(x), reference_of(package, model, x))
+
+
+def test_weights_that_cannot_be_watched_are_packed_at_each_call_unless_frozen(load):
+    package, model, _ = load("layered")
+    x, weight = torch.randn(6, 32), model.net[0].weight
+    weight.data = torch.from_numpy(weight.detach().numpy().copy())
+    with pytest.warns(package.RepackWarning, match="on every call"):
+        assert packings(package, *[lambda: model(x)] * 16) == 16
+    with package.frozen_weights():
+        assert packings(package, lambda: model(x)) == 0
 
 
 def test_the_packed_copy_goes_with_its_weights(load):

@@ -10,7 +10,7 @@ import torch
 
 from kerneltui.export import package
 from kerneltui.export.reference import main_module, reference_files
-from kerneltui.export.runtime import gate, rehearsal
+from kerneltui.export.runtime import gate, members, rehearsal
 from kerneltui.problem.load import load_module
 from kerneltui.problem.state import State
 from kerneltui.records.errors import UserError
@@ -67,7 +67,7 @@ def test_every_name_of_the_judges_leads_to_its_tensor():
     model.plain, model.nested = torch.ones(1), [[torch.ones(1)]]
     state = State(model)
     for name, first in {**{name: name for name in state.tensors}, **state.aliases}.items():
-        assert gate._follow(model, gate._steps(name)) is state.tensors[first]
+        assert members.follow(model, members.steps_of(name)) is state.tensors[first]
 
 
 @pytest.mark.parametrize(

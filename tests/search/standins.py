@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from kerneltui.records.base import digest
 from kerneltui.records.card import EMULATOR, Card
 from kerneltui.records.measurement import (
+    JUDGE_VERSION,
     LaunchReport,
     Measurement,
     Precision,
@@ -165,6 +166,7 @@ class StandInJudge:
             reason="the reference is constant" if machine.fault else "",
             baselines_us={"eager": EAGER_US},
             floor_us=FLOOR_US,
+            judge_version=JUDGE_VERSION,
         )
 
     async def __aenter__(self):
@@ -226,6 +228,7 @@ class StandInJudge:
         verdict, time = re.search(r"stand-in: (\w+) ([\d.]+)", source).groups()
         card, time_us = self._setup.card, float(time)
         about = {"setup": self._setup.key, "device": card.label, "emulated": card.emulated}
+        about["judge_version"] = JUDGE_VERSION
         if verdict != "ok":
             return Measurement(verdict=verdict, reason=f"reason for {verdict} {time}", **about)
         if "[tune]" in source:

@@ -74,7 +74,10 @@ def test_entries_are_added_replaced_and_removed():
         entry = BankEntry(
             name="mine", source=kernel(time_us), signature=Signature.of(INFO), author="user"
         )
-        bank.add_entry(entry)
+        bank.add_entry(entry, replace=True)
+    bank.add_entry(entry)  # the same kernel again loses nothing
+    with pytest.raises(UserError, match=r"another kernel named mine.*--force"):
+        bank.add_entry(entry.model_copy(update={"source": kernel(3)}))
     assert [e.source for e in bank.bank_entries() if e.computes(INFO)] == [kernel(1)]
     bank.remove_entry("mine")
     with pytest.raises(UserError, match="no kernel named mine"):

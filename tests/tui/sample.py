@@ -7,7 +7,15 @@ from contextlib import closing
 from kerneltui.problem.source import read_problem
 from kerneltui.records.base import digest
 from kerneltui.records.card import Card
-from kerneltui.records.measurement import LaunchReport, Measurement, Setup, Timing, Trial, Verdict
+from kerneltui.records.measurement import (
+    JUDGE_VERSION,
+    LaunchReport,
+    Measurement,
+    Setup,
+    Timing,
+    Trial,
+    Verdict,
+)
 from kerneltui.records.paths import bundled_kernels
 from kerneltui.records.problem import ProblemInfo, TensorInfo
 from kerneltui.records.search import (
@@ -42,17 +50,20 @@ GPU = Setup(
     precision="fp32",
     baselines_us={"eager": EAGER_US, "compile": 750.0},
     floor_us=400.0,
+    judge_version=JUDGE_VERSION,
 )
 COMPILE_ERRORS = Measurement(
     verdict=Verdict.COMPILE_ERROR,
     reason='line 33: identifier "al" is undefined\n    al = top;\nline 70: expected a ";"\n    }',
     line=33,
+    judge_version=JUDGE_VERSION,
     setup="gpu",
 )
 WRONG = Measurement(
     verdict=Verdict.WRONG,
     reason="On input +1000, out[0, 0] is nan; expected 1.5e-05.",
     setup="gpu",
+    judge_version=JUDGE_VERSION,
     trials=(
         Trial(kind="given", error=1e-7, bound=1e-5),
         Trial(kind="+1000", error=float("nan"), bound=3e-3),
@@ -68,6 +79,7 @@ def timed(time_us, setup=GPU, **fields):
     return Measurement(
         verdict=Verdict.OK,
         setup=setup.key,
+        judge_version=setup.judge_version,
         device=setup.card.label,
         emulated=setup.card.emulated,
         precision=setup.precision,

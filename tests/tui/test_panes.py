@@ -3,6 +3,7 @@
 from textual.events import MouseScrollDown
 
 from kerneltui.records.card import EMULATOR
+from kerneltui.records.paths import bundled_examples
 from kerneltui.records.search import Judgement, State, Status, Usage
 from kerneltui.store.lease import Lease
 from kerneltui.store.live import Activity, Live
@@ -196,3 +197,9 @@ async def test_the_wheel_and_the_scroll_bar(opened, small):
         await user.until(lambda: user.rows(reader)[1].startswith("4 requires"))
         await user.pilot.click(reader, (reader.size.width - 1, reader.size.height - 1))
         await user.sees("result[at] = packs[u];")
+
+
+async def test_an_older_judges_verdicts_are_labelled(opened):
+    async with opened(bundled_examples() / "layernorm-mailbox") as user:
+        await user.sees("An older judge gave these verdicts")
+        await user.sees("· older judge")

@@ -27,7 +27,10 @@ def problem_id(findings: Findings) -> str:
     problem = shown_part(findings.session.origin.problem)
     imported = {path: text for path, text in problem.files.items() if path != problem.main}
     dynamic = problem.dynamic.model_dump() if problem.dynamic else None
-    return digest(problem.text, as_json([imported, problem.overrides, problem.eval_mode, dynamic]))
+    parts = [problem.text, as_json([imported, problem.overrides, problem.eval_mode, dynamic])]
+    if problem.ignore_nan:  # a part of its own, so that other problems keep their ids
+        parts.append("ignore_nan")
+    return digest(*parts)
 
 
 def card_name(findings: Findings, measurement: Measurement | None) -> str:
@@ -48,6 +51,7 @@ def provenance(findings: Findings, candidate: Candidate, row_id: str) -> Row:
         "problem_id": problem_id(findings),
         "card": card_name(findings, measurement),
         "precision": str(measurement.precision or "") if measurement else "",
+        "judge_version": measurement.judge_version if measurement and measurement.setup else 0,
         "round": candidate.round,
         "idea": idea.title if idea else "",
         "category": (idea.category or "") if idea else "",

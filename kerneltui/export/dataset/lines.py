@@ -31,10 +31,17 @@ class Dataset:
 def dataset(sessions: Sequence[Session], form: Form) -> Dataset:
     # Of the copies of one session, the one that went furthest has the last word on a kernel.
     ordered = sorted(sessions, key=lambda s: (s.origin.created, s.origin.id, -s.revision))
-    rows = list(_ROWS[form]([Findings(session) for session in ordered]))
+    searches = [Findings(session) for session in ordered]
+    if form is not Form.RAW:  # what a later judge failed must not teach through an earlier copy
+        judged_again = {s.session.origin.id for s in searches if s.is_judged_today}
+        searches = [
+            s for s in searches if s.is_judged_today or s.session.origin.id not in judged_again
+        ]
+    rows = list(_ROWS[form](searches))
     unique: dict[str, Row] = {}
     for row in rows:
-        unique.setdefault(row["id"], row)
+        if row["judge_version"] > unique.setdefault(row["id"], row)["judge_version"]:
+            unique[row["id"]] = row
     if not unique:  # `datasets` cannot load an empty file
         only = " Only times from a GPU count, and not at --precision paper. Try --form raw."
         raise UserError(f"Nothing to write: {_NEEDS[form]}.{only * (form is not Form.RAW)}")

@@ -33,6 +33,8 @@ def _problem(findings: Findings) -> list[str]:
     origin, setup = findings.session.origin, findings.session.setup
     problem = shown_part(origin.problem)
     assert setup
+    # An answer was held to the demands of the judge that passed it.
+    info = origin.info if setup.is_outdated else findings.session.info
     parts = ["# The problem"]
     for path, text in problem.files.items():
         parts += [f"{path}:"] * (len(problem.files) > 1) + [fenced(text, "python")]
@@ -40,10 +42,12 @@ def _problem(findings: Findings) -> list[str]:
         parts.append(f"These constants are overridden: {assignments(problem.overrides)}.")
     if problem.eval_mode:
         parts.append("The module runs in eval mode.")
+    if problem.ignore_nan:
+        parts.append("The kernel may turn a NaN into a number.")
     return [
         *parts,
         "The names that the plan can use:",
-        fenced("\n".join(name_lines(origin.info)), "text"),
+        fenced("\n".join(name_lines(info)), "text"),
         f"Card: {setup.card.name} (sm_{setup.card.capability}, {setup.card.sm_count} SMs). "
         f"Precision: {setup.precision}.",
     ]

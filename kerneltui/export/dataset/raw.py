@@ -76,4 +76,5 @@ def _times(measurement: Measurement) -> Row:
         "time_details": as_json(
             measurement.model_dump(include={"sizes", "once_us", "graph_us", "graph_baselines_us"})
         ),
+        "memory": as_json(measurement.model_dump(include={"scratch_bytes", "packed_bytes"})),
     }

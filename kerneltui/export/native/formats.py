@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kerneltui.export.destination import check_destination, write_files
-from kerneltui.export.doubts import doubts
+from kerneltui.export.doubts import assumed_tables, built_in_text, doubts
 from kerneltui.export.drafting import draft_blueprint
 from kerneltui.export.native import kernelbench
+from kerneltui.export.native.checksums import table_checksums
 from kerneltui.export.native.header import Header
 from kerneltui.export.native.names import word
 from kerneltui.export.native.trial_build import build_trouble
@@ -50,12 +51,16 @@ def _header(verified: Verified, folder: Path, force: bool) -> Header:
     check_destination(folder, force)
     compiled = compiled_again(verified)
     name = word(folder.resolve().name) or "kernel"
-    return Header(verified, compiled, draft_blueprint(compiled, verified.setup), name)
+    blueprint = draft_blueprint(compiled, verified.setup)
+    tables = table_checksums(verified, assumed_tables(verified, blueprint))
+    return Header(verified, compiled, blueprint, name, tables)
 
 
 def _caveats(header: Header) -> Iterator[str]:
-    yield from doubts(header.verified, header.blueprint)
-    if buffers := header.verified.setup.problem.updated_buffers:
+    yield from doubts(header.verified)
+    if header.tables:
+        yield f"{built_in_text([*header.tables])} A call with others is refused."
+    if buffers := header.verified.setup.problem.unchecked_buffers:
         yield f"The reference updates {', '.join(buffers)}, and the kernel need not."
     if names := header.code.foreign_conditions:
         yield (

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kerneltui.candidate.macros import definitions
 from kerneltui.export.blueprint import Blueprint, Number, launches
+from kerneltui.export.native.checksums import Checksums
 from kerneltui.export.native.device_code import DeviceCode, device_code
 from kerneltui.export.native.launcher import Launcher
 from kerneltui.export.native.names import TYPE_HEADERS
@@ -16,7 +17,7 @@ from kerneltui.export.rendering import environment
 from kerneltui.export.spelling import spelled_shape
 from kerneltui.export.verified import Verified
 from kerneltui.judge.compiler import Compiled
-from kerneltui.records.figures import mean_notice, speed_text
+from kerneltui.records.figures import EXTRA_MEMORY, mean_notice, memory_text, speed_text
 from kerneltui.records.problem import Scalar
 from kerneltui.records.text import printable
 
@@ -35,6 +36,7 @@ class Header:
     compiled: Compiled
     blueprint: Blueprint
     name: str  # letters, digits and underscores
+    tables: Checksums
 
     @property
     def namespace(self) -> str:
@@ -46,9 +48,9 @@ class Header:
 
     @cached_property
     def launcher(self) -> Launcher:
-        return Launcher(self.blueprint, self.verified.setup.problem)
+        return Launcher(self.blueprint, self.verified.setup.problem, [*self.tables])
 
-    @property
+    @cached_property
     def shapes(self) -> dict[str, str]:
         """Of the tensors that a caller gives, as Python spells them."""
         operands = (parameter.operand for parameter in self.launcher.run_parameters)
@@ -86,6 +88,7 @@ class Header:
             f"{verified.setup.card.name} at precision {verified.measurement.precision}, and took "
             f"{speed_text(verified.measurement)}. {mean_notice(info.dynamic)}"
         )
+        yield f"Its {EXTRA_MEMORY}: {memory_text(verified.measurement)}."
         values = ", ".join(f"{name} = {value}" for name, value in self.numbers.items())
         yield f"The problem's shapes and settings are built in{f', with {values}' * bool(values)}."
         if self.multiprocessors:
@@ -111,19 +114,26 @@ class Header:
                 blueprint=self.blueprint,
                 launcher=self.launcher,
                 shapes=self.shapes,
+                tables=self.tables,
+                info=self.verified.setup.problem,
                 multiprocessors=self.multiprocessors,
             )
         )
 
     def _is_in_the_plan(self, name: str) -> bool:
-        plan = self.compiled.resolved.scope.plan.model_dump_json()
-        return bool(re.search(rf"\b{re.escape(name)}(?!\w)", plan))
+        return name in self._plan and bool(re.search(rf"\b{re.escape(name)}(?!\w)", self._plan))
+
+    @cached_property
+    def _plan(self) -> str:
+        return self.compiled.resolved.scope.plan.model_dump_json()
 
     def _type_headers(self) -> list[str]:
         every = launches((*self.blueprint.once, *self.blueprint.steps))
         dtypes = {a.dtype for launch in every for a in launch.arguments if isinstance(a, Number)}
         dtypes |= {parameter.operand.dtype for parameter in self.launcher.run_parameters}
         headers = sorted(TYPE_HEADERS[dtype] for dtype in dtypes & TYPE_HEADERS.keys())
+        if self.tables:
+            headers += ["mutex", "set", "vector"]
         # Only where it is needed, since a program's own `#define N` breaks it.
         has_maps = self.blueprint.tensor_maps or re.search("CUtensorMap|cuuint", self.code.text)
         return [*headers, "cuda.h"] if has_maps else headers

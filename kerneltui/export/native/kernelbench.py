@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 
+from kerneltui.export.doubts import built_in_text
 from kerneltui.export.formulas import python
 from kerneltui.export.native.constructor import constructor_source
 from kerneltui.export.native.declarations import COMMENT_OR_STRING
@@ -66,6 +67,7 @@ def solution(header: Header, summary: Sequence[str]) -> str:
     if arch := header.specific_arch:
         flags.append(f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}")
     used = header.blueprint.tensors((*header.blueprint.once, *header.blueprint.steps))
+    used |= {*header.tables, *info.checked_buffers}
     given = [*info.inputs, *(tensor for tensor in info.parameters if tensor.name in used)]
     template = environment(TEMPLATES).get_template("model_new.py.j2")
     text = template.render(
@@ -78,6 +80,9 @@ def solution(header: Header, summary: Sequence[str]) -> str:
         precision=_evaluated_dtype(info),
         given=[(t, _reached(t.name), header.shapes[t.name]) for t in given],
         places={tensor.name: place for place, tensor in enumerate((*given, *info.outputs))},
+        built_in_text=built_in_text,
+        tables=[(name, _reached(name)) for name in header.tables],
+        updated=[(name, _reached(name)) for name in info.checked_buffers],
         output=(info.outputs[0], header.shapes[info.outputs[0].name]),
         constants=[
             (name, _reached(name), value)

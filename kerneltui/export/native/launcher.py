@@ -38,8 +38,8 @@ class Parameter:
 
 
 class Launcher:
-    def __init__(self, blueprint: Blueprint, info: ProblemInfo) -> None:
-        self._blueprint, self._info = blueprint, info
+    def __init__(self, blueprint: Blueprint, info: ProblemInfo, tables: Sequence[str]) -> None:
+        self._blueprint, self._info, self._tables = blueprint, info, tables
         given = (*blueprint.inputs, *blueprint.parameters, *blueprint.outputs)
         inner = [o.name for o in (*blueprint.scratch, *blueprint.kept)]
         inner += [view.name for view in blueprint.tensor_maps]
@@ -49,8 +49,11 @@ class Launcher:
         self._variables = {v: str(v) for v in Variable} | {Variable.SIZE: self.size}
         every = launches((*blueprint.once, *blueprint.steps))
         self.kernels = list(dict.fromkeys(launch.kernel for launch in every))
-        self.run_parameters = [self._parameter(o, blueprint.steps) for o in given]
-        self.prepare_parameters = [self._parameter(o, blueprint.once) for o in blueprint.parameters]
+        each_call, once = blueprint.tensors(blueprint.steps), blueprint.tensors(blueprint.once)
+        self.run_parameters = [self._parameter(o, each_call) for o in given]
+        self.prepare_parameters = [self._parameter(o, once) for o in blueprint.parameters]
+        by_name = {parameter.operand.name: parameter for parameter in self.run_parameters}
+        self.table_parameters = [by_name[name] for name in tables]
 
     def total_bytes(self, operands: Sequence[Operand]) -> str:
         return "\n         + ".join(f"host::padded({self._bytes(o)})" for o in operands) or "0"
@@ -59,6 +62,7 @@ class Launcher:
         blueprint = self._blueprint
         made = (*blueprint.outputs, *blueprint.scratch)
         yield from self._opening(blueprint.steps, self.run_parameters, made)
+        yield from self.table_checks(may_have_changed=False)
         yield from self._carved("prepared", blueprint.kept)
         yield from self._carved("workspace", blueprint.scratch)
         yield from self._work(blueprint.steps, made)
@@ -66,22 +70,31 @@ class Launcher:
     def prepare(self) -> Iterator[str]:
         blueprint = self._blueprint
         yield from self._opening(blueprint.once, self.prepare_parameters, ())
+        yield from self.table_checks(may_have_changed=True)
         yield from self._carved("prepared", blueprint.kept)
         yield from self._work(blueprint.once, blueprint.kept)
 
-    def _parameter(self, operand: Operand, steps: Steps) -> Parameter:
+    def table_checks(self, may_have_changed: bool) -> Iterator[str]:
+        for place, table in enumerate(self.table_parameters):
+            again = str(may_have_changed).lower()
+            yield f"known_tables[{place}].require({table.name}, stream, {again});"
+
+    def _parameter(self, operand: Operand, used: set[str]) -> Parameter:
         blueprint, name = self._blueprint, operand.name
-        is_used = name in blueprint.tensors(steps) or name in blueprint.zero
+        is_used = name in used or name in blueprint.zero
         if operand in blueprint.outputs:
             role, is_written = "output", True
-        elif name in self._info.updated_inputs:
+        elif name in (*self._info.updated_inputs, *self._info.checked_buffers):
             role, is_written = "updated in place", True
         elif name in self._info.updated_buffers:
             role, is_written = "may be changed, and how was not checked", True
         else:
             role, is_written = "input" if operand in blueprint.inputs else "parameter", False
         pointer = f"{'' if is_written else 'const '}{TYPES[operand.dtype]}*"
-        role = role if is_used else "not used, so it may be null"
+        if name in self._tables:
+            role = "must hold the problem's own values" + ("" if is_used else ", or be null")
+        elif not is_used:
+            role = "not used, so it may be null"
         return Parameter(operand, self._names[name], pointer, role)
 
     def _opening(
@@ -89,9 +102,9 @@ class Launcher:
     ) -> Iterator[str]:
         zeroed = {operand.name for operand in made if operand.name in self._blueprint.zero}
         used = self._blueprint.tensors(steps) | zeroed
-        always = []
+        always, tensors = [], self._info.tensors
         for parameter in parameters:
-            tensor, name = self._info.tensors[parameter.operand.name], parameter.name
+            tensor, name = tensors[parameter.operand.name], parameter.name
             if tensor.name not in used:
                 yield f"(void){name};"
             elif self._can_be_empty(tensor):  # then it has no address

@@ -33,7 +33,9 @@ _KEYWORDS = """alignas alignof and and_eq asm auto bitand bitor bool break case 
     thread_local throw true try typedef typeid typename typeof union unsigned using virtual void
     volatile wchar_t while xor xor_eq"""
 _MACROS = "errno i386 linux math_errhandling stderr stdin stdout unix"
-_THE_LAUNCHERS_OWN = "dim3 grid kernel max_blocks max_clusters prepared queue step stream workspace"
+_THE_LAUNCHERS_OWN = (
+    "dim3 grid kernel known_tables max_blocks max_clusters prepared queue step stream workspace"
+)
 
 
 def word(text: str) -> str:

@@ -18,6 +18,7 @@ from kerneltui.export.report.blocks import (
 from kerneltui.export.report.progress import levels
 from kerneltui.export.report.search import Search
 from kerneltui.export.report.spending import total
+from kerneltui.records.figures import judge_label
 from kerneltui.records.text import format_percent
 from kerneltui.store.titles import assignments
 
@@ -33,7 +34,7 @@ def overview(searches: Sequence[Search]) -> list[Block]:
             search.device,
             search.status.state.value,
             words.time(search, search.best),
-            words.percent(search, search.best),
+            words.percent(search, search.best) + _judge(search),
             search.spent.tokens,
             search.spent.dollars,
         )
@@ -76,7 +77,12 @@ def _group(group: list[Search]) -> list[Block]:
     blocks = [plot, *table((*headings, f"best within {budget:,} tokens"), rows, words=(0, 1))]
     problem = first.session.origin.problem
     shapes = f" ({assignments(problem.overrides)})" if problem.overrides else ""
-    return section(f"{problem.name}{shapes} on {first.device}, {setup.precision}", blocks)
+    conditions = f"{setup.precision}{', --ignore-nan' if problem.ignore_nan else ''}{_judge(first)}"
+    return section(f"{problem.name}{shapes} on {first.device}, {conditions}", blocks)
+
+
+def _judge(search: Search) -> str:
+    return judge_label(bool(search.session.setup and search.session.setup.is_outdated))
 
 
 def _curve(search: Search) -> Series:

@@ -38,6 +38,7 @@ def conditions(search: Search) -> list[Block]:
     tensors = name_lines(info.model_copy(update={"parameters": ()}))
     facts = {
         "problem": problem.name + ", in eval mode" * problem.eval_mode,
+        "NaN": "ignored (--ignore-nan)" if problem.ignore_nan else "",
         "overrides": assignments(problem.overrides),
         "dynamic size": figures.range_text(info.dynamic) if info.dynamic else "",
         "tensors": "; ".join(tensors[: len(info.inputs) + len(info.outputs)]),
@@ -88,6 +89,8 @@ def _warnings(search: Search, best: Measurement | None) -> list[str]:
             "No GPU has judged these kernels. The CPU emulator runs small shapes, and its times "
             "say nothing about a GPU, so no speed-up is given and no kernel is ranked."
         )
+    if setup and setup.is_outdated:
+        found.append(figures.OLDER_JUDGE_NOTICE)
     if setup and search.latest_setup and search.latest_setup.key != setup.key:
         found.append(
             f"The session has since gone on with {search.latest_setup.card.label}. This report is "
@@ -97,6 +100,8 @@ def _warnings(search: Search, best: Measurement | None) -> list[str]:
         found.append("The best kernel is faster than this card should allow. Doubt its time.")
     if best and best.precision is Precision.PAPER:
         found.append("Paper precision is allclose at 1e-2, which a wrong kernel can pass.")
+    if best and search.session.origin.problem.ignore_nan:
+        found.append(figures.IGNORE_NAN_NOTICE)
     return [*found, *(best.warnings if best else ())]
 
 

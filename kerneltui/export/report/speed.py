@@ -74,6 +74,7 @@ def _timing_notes(search: Search, best: Measurement | None) -> list[Block]:
             f"Launches that run once, when the parameters change, take "
             f"{format_time(best.once_us)}, which is {place} that time."
         )
+    notes.append(f"Its {figures.EXTRA_MEMORY}: {figures.memory_text(best)}.")
     if ties := [f"#{c.id}" for c in session.ranking() if session.ties_with_best(c.id)]:
         more = f" and {len(ties) - _MOST_TIES} more" * (len(ties) > _MOST_TIES)
         notes.append(f"Within the noise of it: {', '.join(ties[:_MOST_TIES])}{more}.")

@@ -5,7 +5,7 @@ from collections import Counter
 from kerneltui.export.report.blocks import Cell, Tone
 from kerneltui.export.report.search import Search
 from kerneltui.records.comparison import EAGER, FLOOR
-from kerneltui.records.figures import rival_name
+from kerneltui.records.figures import judge_label, rival_name
 from kerneltui.records.measurement import Verdict
 from kerneltui.records.search import TUNER, Candidate
 from kerneltui.records.text import format_percent, format_time
@@ -71,6 +71,8 @@ def verdict(search: Search, candidate: Candidate) -> Cell:
     measurement = search.session.measurement(candidate.id)
     if measurement is None:
         return Cell("not judged", "quiet")
+    if measurement.is_outdated and search.session.setup and not search.session.setup.is_outdated:
+        return Cell(measurement.verdict.words + judge_label(True), "quiet")
     if measurement.verdict is not Verdict.OK:
         tone: Tone = "bad" if measurement.verdict.blames_kernel else "quiet"
         return Cell(measurement.verdict.words, tone)

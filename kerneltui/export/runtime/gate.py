@@ -3,8 +3,6 @@
 torch.compile traces all of this, and keeps each comparison as a guard of its graph.
 """
 
-import ast
-import warnings
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
@@ -13,46 +11,40 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from .kernel import Kernel, needs_gradients
+from .fallback import warn_of_fallback
+from .kernel import Kernel, needs_dispatcher, needs_gradients
+from .members import follow, steps_of
 from .program import shares_memory
 from .records import Plan
 from .rehearsal import Layer, by_name, construction, rehearse
 
-Steps = tuple[str, ...]
-
 REFUSED = object()  # the reference must run
-
-
-class FallbackWarning(UserWarning):
-    """ModelNew ran the reference in place of the kernel. Given once for each cause."""
 
 
 class Gate:
     def __init__(self, plan: Plan, kernel: Kernel, reference: ModuleType) -> None:
         self._plan, self._kernel, self._model_class = plan, kernel, reference.Model
-        self._verified = rehearse(reference, plan.eval_mode)
-        self._parameters = [_steps(operand.name) for operand in plan.parameters]
+        self._verified = rehearse(reference, plan.eval_mode, plan.needs_grad)
+        self._parameters = [steps_of(operand.name) for operand in plan.parameters]
         names = [operand.name for operand in (*plan.inputs, *plan.parameters)]
-        self._aliases = [(n, _steps(n), names.index(first)) for n, first in plan.aliases.items()]
-        self._updated = [(name, names.index(name)) for name in plan.updated_inputs]
+        self._aliases = [(n, steps_of(n), names.index(first)) for n, first in plan.aliases.items()]
+        self._updated = [(name, names.index(name)) for name in plan.mutated]
         self._has_sharing = bool(self._aliases or self._updated)
         self._takes_only_tensors = all(leaf is Tensor for leaf in self._verified.arguments.leaves)
-        self._side_effects = (*plan.updated_buffers, *self._verified.side_effects)
+        done = {".".join(("self", *steps_of(name))) for name in plan.checked_buffers}
+        left_out = (name for name in self._verified.side_effects if name not in done)
+        self._side_effects = (*plan.updated_buffers, *left_out)
         self._returns_one_tensor = self._verified.result.layout.is_leaf() and bool(plan.outputs)
         # A number in the result might follow the dynamic size.
         extras = any(
             leaf is not Tensor and leaf is not None for leaf in self._verified.result.leaves
         )
         self._has_fixed_result = self._verified.has_fixed_result and not (plan.dynamic and extras)
-        self._warned: set[str] = set()
 
         # torch.compile runs these two while it traces, and leaves them out of the graph.
         @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
         def warn_once(cause: str) -> bool:
-            if cause not in self._warned:
-                message = f"{plan.op_name} falls back to the reference: {cause}."
-                warnings.warn(message, FallbackWarning, stacklevel=3)
-                self._warned.add(cause)
+            warn_of_fallback(plan, cause, kernel.warned)
             return True
 
         @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -64,17 +56,28 @@ class Gate:
     def is_built_as_verified(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         return construction(self._model_class, args, kwargs) == self._verified.construction
 
+    def settings_differ(self, model: nn.Module) -> str | None:
+        return _layer_differs(model, self._verified.model)
+
     def run(self, model: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """The kernel's result, nested as the reference nests it, or else REFUSED."""
+        if self._verified.is_detached and torch.is_grad_enabled():
+            with torch.no_grad():
+                return self.run(model, args, kwargs)
         tensors: list[Any] = []
         launch = None
         if not (cause := self._model_differs(model) or self._collect_inputs(args, kwargs, tensors)):
             for steps in self._parameters:
-                tensors.append(_follow(model, steps))
+                tensors.append(follow(model, steps))
             if not torch.compiler.is_compiling():
                 launch = self._kernel.precedents.find(tensors)
             cause = None if launch else self._tensors_differ(tensors)
-        if cause or (self._has_sharing and (cause := self._sharing_differs(model, tensors))):
+        if self._has_sharing and not cause:
+            cause = self._sharing_differs(model, tensors)
+        # On the way through the dispatcher, the operator checks the tables.
+        if self._plan.assumed and not cause and (launch or not needs_dispatcher(tensors)):
+            cause = self._kernel.tables_differ(tensors)
+        if cause:
             self._warn_once(cause)
             return REFUSED
         outputs = (launch or self._kernel.launcher(tensors))(tensors)
@@ -126,7 +129,7 @@ class Gate:
 
     def _sharing_differs(self, model: nn.Module, tensors: Sequence[Tensor]) -> str | None:
         for name, steps, index in self._aliases:
-            if _follow(model, steps) is not tensors[index]:
+            if follow(model, steps) is not tensors[index]:
                 return f"{name} is no longer the same tensor as {self._plan.aliases[name]}"
         for name, index in self._updated:
             if shares_memory(tensors, index):
@@ -166,27 +169,3 @@ def _layer_differs(module: nn.Module, layer: Layer) -> str | None:
     if len(children) != layer.child_count:
         return f"{layer.name} has gained a submodule"
     return None
-
-
-def _follow(value: Any, steps: Steps) -> object:
-    for step in steps:
-        if not isinstance(value, nn.Module):
-            value = value[int(step)]
-        elif step in value._modules:  # the tables are far quicker than Module.__getattr__
-            value = value._modules[step]
-        elif step in value._parameters:
-            value = value._parameters[step]
-        elif step.isdigit() and isinstance(value, nn.Sequential):  # a named child, by its place
-            value = value[int(step)]
-        else:
-            value = getattr(value, step, None)
-    return value
-
-
-def _steps(name: str) -> Steps:
-    """`self.net[0].weight` is ("net", "0", "weight")."""
-    node, steps = ast.parse(name, mode="eval").body, []
-    while isinstance(node, ast.Attribute | ast.Subscript):
-        steps.append(node.attr if isinstance(node, ast.Attribute) else ast.literal_eval(node.slice))
-        node = node.value
-    return tuple(map(str, reversed(steps)))

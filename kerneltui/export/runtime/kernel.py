@@ -6,6 +6,7 @@ import operator
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -13,11 +14,13 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
+from .fallback import StandIn, warn_of_fallback
 from .formulas import At, value
 from .gpu import Unusable
 from .precedents import Precedents
 from .program import Program
 from .records import Plan
+from .tables import Tables
 
 NAMESPACE = "kerneltui"
 
@@ -25,20 +28,29 @@ Launcher = Callable[[Sequence[Tensor]], list[Tensor]]  # from the operands to th
 
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter, FakeTensor)
 _ANYWHERE = At(0)
+_MOST_ARGUMENTS = 64  # that torch lets an operator have
 
 
 class Kernel:
-    """`op` takes the plan's inputs and then its parameters, and refuses any that differ."""
+    """`op` takes the plan's inputs and then its parameters, and refuses any that differ.
 
-    def __init__(self, plan: Plan, folder: Path) -> None:
+    If there are too many, it takes a list of those that it reads, and one of any that it updates.
+    """
+
+    def __init__(self, plan: Plan, folder: Path, reference: ModuleType) -> None:
         self._plan = plan
         self._operands = (*plan.inputs, *plan.parameters)
         names = [operand.name for operand in plan.inputs]
         self._sizer = names.index(plan.dynamic.tensor) if plan.dynamic else 0
+        self._takes_lists = len(self._operands) > _MOST_ARGUMENTS
+        self._is_mutated = [operand.name in plan.mutated for operand in self._operands]
+        self._tables, self._stand_in = Tables(plan, reference), StandIn(plan, reference)
+        self.warned: set[str] = set()
         self._cubin = (folder / "kernel.cubin").read_bytes()
         self._edited = [name for name, sha in plan.sha256.items() if _sha256(folder / name) != sha]
         # torch.compile must not trace the launcher, even where it gives up on the caller.
         self._untraced_run = torch.compiler.disable(Program.run)  # type: ignore[no-untyped-call]
+        self.tables_differ = torch.compiler.disable(self._tables_differ)  # type: ignore[no-untyped-call]
         self.precedents = Precedents[Launcher](self._sizer)  # of `launcher`
         self._dispatched = Precedents[tuple[Program, int]](self._sizer)  # of `op`
         self._programs: dict[torch.device, Program | str] = {}
@@ -49,7 +61,7 @@ class Kernel:
 
     def launcher(self, tensors: Sequence[Tensor]) -> Launcher:
         """For tensors that have been checked. It leaves the dispatcher out where none is needed."""
-        if torch.compiler.is_compiling() or _is_watched() or FakeTensor in map(type, tensors):
+        if needs_dispatcher(tensors):
             return self._dispatch
         program = self._programs[tensors[0].device]
         assert isinstance(program, Program)
@@ -91,6 +103,11 @@ class Kernel:
         program = self._programs.get(device) or self._load(device)
         return program if isinstance(program, str) else None
 
+    def _tables_differ(self, tensors: Sequence[Tensor]) -> str | None:
+        program = self._programs[tensors[0].device]
+        assert isinstance(program, Program)
+        return self._tables.differ(tensors, program.is_capturing())
+
     def _load(self, device: torch.device) -> Program | str:
         try:
             if self._edited:
@@ -105,7 +122,8 @@ class Kernel:
         name = self._plan.op_name
         self._library = torch.library.Library(NAMESPACE, "FRAGMENT")  # type: ignore[no-untyped-call]
         tags = [torch.Tag.pt2_compliant_tag]
-        if self._plan.once:  # so that torch.compile's own CUDA graphs leave the weights' check in
+        # So that torch.compile's own CUDA graphs leave the check of the weights and tables in.
+        if self._plan.once or self._plan.assumed:
             tags.append(torch.Tag.cudagraph_unsafe)
         self._library.define(name + self._schema(), tags=tags)  # type: ignore[no-untyped-call]
         run = torch.compiler.disable(self._run)  # type: ignore[no-untyped-call]
@@ -113,17 +131,34 @@ class Kernel:
         torch.library.register_fake(f"{NAMESPACE}::{name}", self._fake, lib=self._library)
 
     def _schema(self) -> str:
+        returned = ", ".join(["Tensor"] * len(self._plan.outputs))
+        if self._takes_lists:
+            updated = ", Tensor(a!)[] updated" if self._plan.mutated else ""
+            return f"(Tensor[] read{updated}) -> ({returned})"
         names = [re.sub(r"\W+", "_", o.name, flags=re.ASCII).rstrip("_") for o in self._operands]
         if len(set(names)) < len(names) or not all(names):
             names = [f"{name}_{index}" for index, name in enumerate(names)]
         kinds = [
-            f"Tensor(a{index}!)" if operand.name in self._plan.updated_inputs else "Tensor"
-            for index, operand in enumerate(self._operands)
+            f"Tensor(a{index}!)" if is_mutated else "Tensor"
+            for index, is_mutated in enumerate(self._is_mutated)
         ]
         parameters = ", ".join(f"{kind} {name}" for kind, name in zip(kinds, names, strict=True))
-        return f"({parameters}) -> ({', '.join(['Tensor'] * len(self._plan.outputs))})"
+        return f"({parameters}) -> ({returned})"
 
-    def _run(self, *tensors: Tensor) -> object:
+    def _as_lists(self, tensors: Sequence[Tensor]) -> list[list[Tensor]]:
+        read = [t for place, t in enumerate(tensors) if not self._is_mutated[place]]
+        updated = [t for place, t in enumerate(tensors) if self._is_mutated[place]]
+        return [read, updated] if updated else [read]
+
+    def _from_lists(self, *lists: Sequence[Tensor]) -> list[Tensor]:
+        counts = [self._is_mutated.count(kind) for kind in (False, True)][: len(lists)]
+        if [*map(len, lists)] != counts:
+            raise ValueError(self._refusal(f"its lists must hold {counts} tensors"))
+        rests = [*map(iter, lists)]
+        return [next(rests[is_mutated]) for is_mutated in self._is_mutated]
+
+    def _run(self, *arguments: Any) -> object:
+        tensors = self._from_lists(*arguments) if self._takes_lists else arguments
         if not (known := self._dispatched.find(tensors)):
             self._check(tensors)
             device = tensors[0].device
@@ -132,13 +167,17 @@ class Kernel:
                 raise ValueError(self._refusal(program))
             self._dispatched.add(tensors, known := (program, self.size(tensors)))
         program, size = known
+        if self._plan.assumed and (cause := self._tables_differ(tensors)):
+            warn_of_fallback(self._plan, cause, self.warned)
+            return _returned(self._stand_in.run(tensors))
         return _returned(program.run(size, tensors, may_share_memory=True))
 
     def _dispatch(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        returned = self.op(*tensors)
+        returned = self.op(*(self._as_lists(tensors) if self._takes_lists else tensors))
         return [returned] if isinstance(returned, Tensor) else list(returned or ())
 
-    def _fake(self, *tensors: Tensor) -> object:
+    def _fake(self, *arguments: Any) -> object:
+        tensors = self._from_lists(*arguments) if self._takes_lists else arguments
         self._check(tensors)
         at, new = At(self.size(tensors)), tensors[0].new_empty
         return _returned([new(value(o.shape, at), dtype=o.dtype) for o in self._plan.outputs])
@@ -156,6 +195,10 @@ def needs_gradients(tensors: Sequence[Tensor]) -> str | None:
     if is_recorded or torch.autograd.forward_ad._current_level >= 0:
         return "gradients are needed, and the kernel has none; for inference, use torch.no_grad()"
     return None
+
+
+def needs_dispatcher(tensors: Sequence[Tensor]) -> bool:
+    return torch.compiler.is_compiling() or _is_watched() or FakeTensor in map(type, tensors)
 
 
 def _are_known_to_differ(shape: Sequence[int], other: Sequence[int]) -> bool:

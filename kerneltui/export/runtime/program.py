@@ -11,16 +11,17 @@ from torch import Tensor
 from .arguments import Cells
 from .driver import DriverError
 from .formulas import At, value, whole
-from .gpu import Gpu, Module, Unusable
+from .gpu import Gpu, Module, Unusable, is_capturing
 from .packing import Packer
 from .records import Operand, Plan
 from .schedule import Schedule, Steps, symbols
+from .watch import address
 
 ALIGNMENT = 256  # of every tensor, as the kernel's author was promised
 
 _REMEMBERED_LAUNCHES = 1 << 15  # over all the sizes that have been seen
 
-_address, _is_contiguous = Tensor.data_ptr, Tensor.is_contiguous
+_is_contiguous = Tensor.is_contiguous
 
 _Recipe = tuple[Callable[..., Tensor], tuple[int, ...], torch.dtype]
 
@@ -36,11 +37,18 @@ class Program:
         self._made = (*plan.outputs, *plan.scratch)
         self._names = names = _names(*plan.inputs, *plan.parameters, *self._made, *plan.kept)
         self._outputs = len(plan.outputs)
-        self._updated = [names[name] for name in plan.updated_inputs]
+        self._updated = [names[name] for name in plan.mutated]
+        self._unused = {names[name] for name in plan.unused}
         # Nothing has checked what the kernel writes to these, so it only gets copies.
         self._shielded = [names[name] for name in plan.updated_buffers if name in names]
         self._packed = [names[name] for name in plan.packed]
         self._packer = Packer(plan.op_name, self._gpu, self._pack) if plan.once else None
+        self._weights = [
+            place
+            for place, operand in enumerate(plan.parameters, len(plan.inputs))
+            if operand.name not in (*plan.unused, *plan.mutated, *plan.updated_buffers)
+        ]
+        self._plain_weights = Packer(plan.op_name, self._gpu, _copies)
         self._sizes: dict[int, _Sized] = {}
         self._remembered = 0
         top = plan.dynamic.high if plan.dynamic else 0
@@ -61,17 +69,19 @@ class Program:
     ) -> list[Tensor]:
         """The caller has checked the shapes, dtypes and devices."""
         recipes, schedule = self._sizes.get(size) or self._prepare(size)
-        tensors, addresses = given, [*map(_address, given)]
+        for index in self._updated:
+            given[index].data_ptr()  # tells whatever watches it of the write
+        tensors, addresses = given, [*map(address, given)]
         is_plain = not math.gcd(*addresses) % ALIGNMENT and all(map(_is_contiguous, given))
         if not is_plain or self._shielded or (may_share_memory and self._updated):
             tensors = self._stand_ins(given)
-            addresses = [*map(_address, tensors)]
+            addresses = [*map(address, tensors)]
         stream, device, made = self._gpu.stream(), self._device, []
         for make, shape, dtype in recipes:
             made.append(make(shape, dtype=dtype, device=device))
         if self._packer:
             made += self._packer.kept([given[index] for index in self._packed], stream)
-        addresses += map(_address, made)
+        addresses += map(Tensor.data_ptr, made)
         schedule.run(addresses, stream)
         for index in self._updated:
             if tensors[index] is not given[index]:
@@ -79,9 +89,18 @@ class Program:
             torch._C._increment_version((given[index],))
         return made[: self._outputs]
 
+    def is_capturing(self) -> bool:
+        return is_capturing(self._gpu.stream())
+
     def _stand_ins(self, given: Sequence[Tensor]) -> list[Tensor]:
         """With a copy in the place of each tensor that the kernel cannot be given."""
-        tensors = _plain(given)
+        tensors = list(given)
+        # A column-major weight, as torch._scaled_mm takes, must not be transposed at each call.
+        if strided := [index for index in self._weights if not _is_plain(given[index])]:
+            copies = self._plain_weights.kept([given[i] for i in strided], self._gpu.stream())
+            for index, copy in zip(strided, copies, strict=True):
+                tensors[index] = copy
+        tensors = [t if index in self._unused else _plain(t) for index, t in enumerate(tensors)]
         for index in self._shielded:
             tensors[index] = _copy(given[index])
         for index in self._updated:
@@ -112,8 +131,8 @@ class Program:
         if kept is None:
             recipes = [self._recipe(operand, 0) for operand in self._plan.kept]
             kept = [make(shape, dtype=dtype, device=self._device) for make, shape, dtype in recipes]
-        plain = _plain(weights)
-        self._once.run([tensor.data_ptr() for tensor in plain + kept], self._gpu.stream())
+        plain = [*map(_plain, weights)]
+        self._once.run([*map(address, plain + kept)], self._gpu.stream())
         return kept
 
 
@@ -132,8 +151,18 @@ def _names(*operands: Operand) -> dict[str, int]:
     return {operand.name: place for place, operand in enumerate(operands)}
 
 
-def _plain(tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [t if t.is_contiguous() and not t.data_ptr() % ALIGNMENT else _copy(t) for t in tensors]
+def _is_plain(tensor: Tensor) -> bool:
+    return tensor.is_contiguous() and not address(tensor) % ALIGNMENT
+
+
+def _plain(tensor: Tensor) -> Tensor:
+    return tensor if _is_plain(tensor) else _copy(tensor)
+
+
+def _copies(weights: Sequence[Tensor], kept: list[Tensor] | None) -> list[Tensor]:
+    if kept is None:
+        return [_copy(weight.detach()) for weight in weights]
+    return [copy.copy_(weight.detach()) for copy, weight in zip(kept, weights, strict=True)]
 
 
 def _copy(tensor: Tensor) -> Tensor:

@@ -110,8 +110,17 @@ class Plan:
     zero: tuple[str, ...] = ()
     updated_inputs: tuple[str, ...] = ()
     updated_buffers: tuple[str, ...] = ()  # the reference changes them, and the kernel need not
+    checked_buffers: tuple[str, ...] = ()  # the kernel changes them as the reference does
+    assumed: tuple[str, ...] = ()  # the kernel may have their values built in
+    older_judge: bool = False  # it did not say what is assumed, so `assumed` may list too much
+    unused: tuple[str, ...] = ()  # no launch of `steps` is given them
+    needs_grad: bool = False  # the reference calls autograd, and does not switch it on itself
     aliases: dict[str, str] = field(default_factory=dict)  # a shared parameter's second name
     tensor_maps: dict[str, TensorMap] = field(default_factory=dict)
     once: tuple[Launch | Loop, ...] = ()  # they run again only when `packed` have changed
     packed: tuple[str, ...] = ()  # the parameters that `once` reads
     kept: tuple[Operand, ...] = ()  # the scratch that `once` fills
+
+    @property
+    def mutated(self) -> tuple[str, ...]:
+        return (*self.updated_inputs, *self.checked_buffers)

@@ -6,7 +6,7 @@ import re
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -15,9 +15,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
+from .layer_index import forget_index, is_index
 from .placement import placed_on
 
-_MODULE_INTERNALS = frozenset(vars(nn.Module()))
+MODULE_INTERNALS = frozenset(vars(nn.Module()))
 
 
 @dataclass(frozen=True)
@@ -55,14 +56,30 @@ class Rehearsal:
     result: Tree
     has_fixed_result: bool  # nothing in it but the tensors depends on the data
     side_effects: tuple[str, ...]  # the attributes that `forward` sets or adds to
+    is_detached: bool  # `forward` needs autograd for itself, and no gradient flows back through it
 
 
-def rehearse(reference: ModuleType, eval_mode: bool) -> Rehearsal:
+def rehearse(reference: ModuleType, eval_mode: bool, needs_grad: bool = False) -> Rehearsal:
     # A run that succeeds with `training` hidden shows that train() and eval() make no difference.
-    for device, hide_mode in (("meta", True), ("meta", False), ("cpu", True)):
+    for device in ("meta", "cpu"):
+        for hide_mode in (True, False):
+            try:
+                with torch.set_grad_enabled(needs_grad):
+                    return _rehearse(reference, eval_mode, device, hide_mode)
+            except Exception as error:
+                failure = error
+    if not torch.cuda.is_available():
+        raise failure
+    with torch.set_grad_enabled(needs_grad):  # some operators, and autocast's casts, need a card
         with suppress(Exception):
-            return _rehearse(reference, eval_mode, device, hide_mode)
-    return _rehearse(reference, eval_mode, "cpu", hide_mode=False)
+            return _rehearse(reference, eval_mode, "cuda", hide_mode=True)
+        return _rehearse(reference, eval_mode, "cuda", hide_mode=False)
+
+
+def built(reference: ModuleType, device: torch.device, seed: int = 0) -> nn.Module:
+    with placed_on(device), seeded(device, seed):
+        model: nn.Module = reference.Model(*init_inputs(reference))
+    return model
 
 
 def init_inputs(reference: ModuleType) -> Sequence[Any]:
@@ -91,26 +108,25 @@ def by_name(
 
 
 @contextmanager
-def seeded() -> Iterator[None]:
-    """The host's generators start as they did under the judge, and are put back afterwards."""
+def seeded(device: torch.device, seed: int = 0) -> Iterator[None]:
+    """The generators start as they did under the judge, and are put back afterwards."""
     pythons, numpys = random.getstate(), numpy.random.get_state()
     try:
-        with torch.random.fork_rng(devices=[]):
-            random.seed(0)
-            numpy.random.seed(0)
-            torch.default_generator.manual_seed(0)
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            random.seed(seed)
+            numpy.random.seed(seed)
+            torch.default_generator.manual_seed(seed)
             yield
     finally:
         random.setstate(pythons)
         numpy.random.set_state(numpys)
 
 
-@torch.no_grad()
 def _rehearse(reference: ModuleType, eval_mode: bool, device: str, hide_mode: bool) -> Rehearsal:
-    with placed_on(torch.device(device)), seeded():
-        with seeded():
+    with placed_on(torch.device(device)), seeded(torch.device(device)):
+        with seeded(torch.device(device)):
             init = init_inputs(reference)
-            built = construction(reference.Model, init, {})
+            arguments_text = construction(reference.Model, init, {})
             model = reference.Model(*init).to(device)
         if eval_mode:
             model.eval()
@@ -122,16 +138,60 @@ def _rehearse(reference: ModuleType, eval_mode: bool, device: str, hide_mode: bo
         signature = inspect.signature(model.forward)
         before = _attributes(model)
         arguments, result = Tree.of(by_name(signature, args, {})), Tree.of(model(*args))
+        after = _attributes(model)
+        is_detached = torch.is_grad_enabled() and _is_detached(model, args)
+        if _ignores_index(model, args):
+            layers = _without_index(layers)
     is_flat = all(map(pytree.tree_is_leaf, args)) and Tensor not in arguments.leaves[len(args) :]
     extras = [leaf for leaf in result.leaves if leaf is not Tensor and leaf is not None]
     is_fixed = not extras or (device == "meta" and _is_plain(extras))
     flat_call = len(args) if is_flat else None
     changed = tuple(
         name
-        for name, (value, size) in _attributes(model).items()
+        for name, (value, size) in after.items()
         if name not in before or before[name][0] is not value or before[name][1] != size
     )
-    return Rehearsal(built, layers, signature, arguments, flat_call, result, is_fixed, changed)
+    return Rehearsal(
+        arguments_text,
+        layers,
+        signature,
+        arguments,
+        flat_call,
+        result,
+        is_fixed,
+        changed,
+        is_detached,
+    )
+
+
+def _ignores_index(model: nn.Module, args: Sequence[Any]) -> bool:
+    """Then one kernel serves every layer of a stack."""
+    unknown = forget_index(model)
+    with suppress(Exception):
+        if unknown:
+            model(*args)
+            return not any(index.was_used for index in unknown)
+    return False
+
+
+def _without_index(layer: Layer) -> Layer:
+    return replace(
+        layer,
+        settings=tuple(setting for setting in layer.settings if not is_index(*setting)),
+        children=tuple((name, _without_index(child)) for name, child in layer.children),
+    )
+
+
+def _is_detached(model: nn.Module, args: Sequence[Any]) -> bool:
+    def tracked(tensor: Tensor) -> Tensor:
+        return tensor.detach().requires_grad_(tensor.is_floating_point()).clone()
+
+    for weight in model.parameters():
+        weight.requires_grad_(weight.is_floating_point())
+    with suppress(RuntimeError):
+        leaves = pytree.tree_leaves(model(*pytree.tree_map_only(Tensor, tracked, args)))
+        return not any(isinstance(leaf, Tensor) and leaf.requires_grad for leaf in leaves)
+    return False
 
 
 def _reads_mode_in_vain(module: nn.Module) -> bool:
@@ -148,7 +208,7 @@ def _attributes(model: nn.Module) -> dict[str, tuple[object, int]]:
         f"{owner}.{name}": (value, len(value) if isinstance(value, list | dict | set) else 0)
         for owner, module in model.named_modules(prefix="self")
         for name, value in {**vars(module), **module._buffers}.items()
-        if name not in _MODULE_INTERNALS
+        if name not in MODULE_INTERNALS
     }
 
 
@@ -157,12 +217,12 @@ def _layer(module: nn.Module, name: str, with_mode: bool) -> Layer:
     settings = tuple(
         (key, value.copy() if isinstance(value, list) else value)
         for key, value in attributes.items()
-        if _is_plain(value) and (with_mode if key == "training" else key not in _MODULE_INTERNALS)
+        if _is_plain(value) and (with_mode if key == "training" else key not in MODULE_INTERNALS)
     )
     entries = tuple(
         (key, entry, value.copy() if isinstance(value, list) else value)
         for key, table in attributes.items()
-        if key not in _MODULE_INTERNALS
+        if key not in MODULE_INTERNALS
         for entry, value in _entries(table).items()
         if isinstance(entry, str) and _is_plain(value)
     )

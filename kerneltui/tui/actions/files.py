@@ -57,15 +57,19 @@ async def export(bench: Workbench) -> None:
 
         def work() -> list[str]:
             from kerneltui.export import package
+            from kerneltui.export.rejudging import first_to_pass
+            from kerneltui.search.placement import chosen_gpu
 
-            return package.export(verified, folder)
+            passed = first_to_pass([verified], *chosen_gpu(bench.view.session))
+            return [*passed.notes, *package.export(passed, folder)]
 
         def report(caveats: list[str]) -> None:
             done = f"Exported to {folder}. Its README says how to use and test it."
             bench.shell.tell("\n".join([done, *caveats]), "warning" if caveats else "information")
 
         check_destination(folder, force=False)
-        bench.shell.tell(f"Exporting #{candidate.id}…")
+        again = ", which a GPU judges again first" if verified.measurement.is_outdated else ""
+        bench.shell.tell(f"Exporting #{candidate.id}{again}…")
         bench.in_background(work, report)
 
     fields = [Field("folder", _stem(bench, candidate))]

@@ -14,12 +14,12 @@ from kerneltui.tui.view import View
 
 def reference_page(view: View) -> Page:
     origin, setup = view.session.origin, view.session.setup
-    problem, info = origin.problem, setup.problem if setup else origin.info
+    problem, info = origin.problem, setup.problem if setup else view.session.info
     found = [
         *name_lines(info.model_copy(update={"scalars": {}})),
         *(problem_notices(setup) if setup else ()),
         *(f"--set {name}={value}" for name, value in problem.overrides.items()),
-        *(["these are the emulator's small shapes"] if info != origin.info else []),
+        *(["these are the emulator's small shapes"] if info.tensors != origin.info.tensors else []),
         *(setup.notes if setup else ()),
     ]
     return python_page(problem, "\n".join(f"# {safe.one_line(fact)}" for fact in found))

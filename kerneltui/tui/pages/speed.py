@@ -22,6 +22,7 @@ def speed_sections(view: View, measurement: Measurement, rank: str) -> list[Text
         *section("At each size", by_size),
         *section(title, _overall(measurement, timing, rank)),
         *section("Launch-bound: as CUDA graph replays", _replays(view, measurement)),
+        *section(f"Its {figures.EXTRA_MEMORY}", [Text(figures.memory_text(measurement))]),
     ]
 
 

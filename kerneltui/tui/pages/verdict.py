@@ -4,7 +4,7 @@ import re
 
 from rich.text import Text
 
-from kerneltui.records.figures import checked_sizes
+from kerneltui.records.figures import OLDER_JUDGE_NOTICE, checked_sizes
 from kerneltui.records.measurement import Measurement, Trial
 from kerneltui.records.text import format_error
 from kerneltui.tui import safe, wording
@@ -69,6 +69,8 @@ def _link(text: Text, line: int) -> Text:
 
 def _warnings(measurement: Measurement) -> list[str]:
     warnings = list(measurement.warnings)
+    if measurement.is_outdated:
+        warnings.append(OLDER_JUDGE_NOTICE)
     if measurement.under_floor:
         warnings.append("Under the floor: faster than this card should allow. Doubt this time.")
     if measurement.emulated and measurement.timing:

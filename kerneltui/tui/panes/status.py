@@ -6,11 +6,11 @@ from rich.text import Text
 from textual.widget import Widget
 
 from kerneltui.llm.specs import NONE
-from kerneltui.records.figures import MEAN, baseline_notice, range_text
+from kerneltui.records.figures import MEAN, OLDER_JUDGE, baseline_notice, range_text
 from kerneltui.records.search import State
 from kerneltui.records.text import format_count, format_time
 from kerneltui.search import control
-from kerneltui.search.notices import device_notice
+from kerneltui.search.notices import device_notice, judge_notice
 from kerneltui.tui import safe, wording
 from kerneltui.tui.keymap import key_for
 from kerneltui.tui.view import Item, View
@@ -113,8 +113,8 @@ class Notices(Bar):
         """Under way with a model on a real card, the status line says all there is."""
         session = self.view.session
         if self.view.is_example:
-            return [notice] if (notice := device_notice(session)) else []
-        plain = not (self.view.emulated or NONE in session.settings.models)
+            return list(filter(None, (judge_notice(session), device_notice(session))))
+        plain = not (self.view.emulated or NONE in session.settings.models or judge_notice(session))
         return [] if plain and len(session.rounds) > 1 else control.mode_notices(session)
 
 
@@ -151,6 +151,7 @@ class StatusLine(Bar):
             about = (*self._problem(), self._mark(brief))[shed:]
             parts = (
                 self._card(brief),
+                self._judge(),
                 *about,
                 self._round(brief),
                 self._queue(brief),
@@ -178,6 +179,10 @@ class StatusLine(Bar):
             safe.label(range_text(dynamic) if dynamic else ""),
             Text("launch-bound" if setup and setup.launch_bound else "", "yellow"),
         ]
+
+    def _judge(self) -> Text:
+        setup = self.view.session.setup
+        return Text(OLDER_JUDGE if setup and setup.is_outdated else "", "yellow")
 
     def _mark(self, brief: bool) -> Text:
         session = self.view.session

@@ -46,6 +46,18 @@ cudaError_t cudaMemsetAsync(void* address, int value, size_t bytes, cudaStream_t
   return std::memset(address, value, bytes), cudaSuccess;
 }
 
+int copies, is_capturing;
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t) {
+  return ++copies, std::memcpy(to, from, bytes), cudaSuccess;
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
+  return *status = cudaStreamCaptureStatus(is_capturing), cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
+
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* found, const void* address) {
   found->maxDynamicSharedSizeBytes = function_at(address).dynamic_shared;
   return cudaSuccess;

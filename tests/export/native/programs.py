@@ -44,7 +44,7 @@ long long call(Result (*function)(Parameters...), long long* words) {
 def caller_source(headers):
     lines = [*(f'#include "{header}"' for header in headers), _CALLER]
     for header in headers:
-        declared = r"inline \S+ (run|prepare|workspace_bytes|prepared_bytes)\("
+        declared = r"inline \S+ (run|check_tables|prepare|workspace_bytes|prepared_bytes)\("
         for function in set(re.findall(declared, header.read_text())):
             lines.append(
                 f'extern "C" long long {header.stem}_{function}(long long* words) '

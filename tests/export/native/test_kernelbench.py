@@ -36,23 +36,29 @@ def solution(case, tmp_path_factory):
     return (folder / "model_new.py").read_text()
 
 
-@pytest.fixture(scope="module")
-def namespace(solution, case, tmp_path_factory):
-    if not programs.NVCC:
-        pytest.skip("no nvcc")
+def evaluated(kernel, folder):
+    export_kernelbench(kernel, folder)
+    solution = (folder / "model_new.py").read_text()
 
     def load_inline(*, cuda_sources, extra_cuda_cflags, **others):
         flags = (*TORCHS_FLAGS, *extra_cuda_cflags, *programs.WITHOUT_A_CARD)
-        return programs.shared_library(tmp_path_factory.mktemp("build"), [cuda_sources], *flags)
+        return programs.shared_library(folder, [cuda_sources], *flags)
 
     namespace = {}
-    exec(case("layers").problem.text, namespace)
+    exec(kernel.problem.text, namespace)
     before = dict(namespace)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cpp_extension, "load_inline", load_inline)
         exec("import os\n" + solution, namespace)
     assert all(namespace[name] is value for name, value in before.items())
     return namespace
+
+
+@pytest.fixture(scope="module")
+def namespace(case, tmp_path_factory):
+    if not programs.NVCC:
+        pytest.skip("no nvcc")
+    return evaluated(case("layers"), tmp_path_factory.mktemp("build"))
 
 
 @pytest.fixture

@@ -5,8 +5,16 @@
 namespace __kt {
 
 template <int... I> struct Indices {};
-template <int N, int... I> struct CountTo : CountTo<N - 1, N - 1, I...> {};
-template <int... I> struct CountTo<0, I...> { using type = Indices<I...>; };
+template <class Half, bool is_odd> struct Doubled;
+template <int... I> struct Doubled<Indices<I...>, false> {
+  using type = Indices<I..., int(sizeof...(I)) + I...>;
+};
+template <int... I> struct Doubled<Indices<I...>, true> {
+  using type = Indices<I..., int(sizeof...(I)) + I..., 2 * int(sizeof...(I))>;
+};
+// By halves, since a kernel can have more parameters than templates can nest.
+template <int N> struct CountTo : Doubled<typename CountTo<N / 2>::type, N % 2 == 1> {};
+template <> struct CountTo<0> { using type = Indices<>; };
 
 // The bytes may be unaligned, and the type may have no default constructor.
 template <class T>

@@ -1,0 +1,28 @@
+"""What a header's tables must hold. C++ has no reference to ask, so a worker builds the model."""
+
+import asyncio
+from collections.abc import Sequence
+
+from kerneltui.export.verified import Verified
+from kerneltui.judge.workers import ForkServer, WorkerLost
+from kerneltui.records.errors import UserError
+
+Checksums = dict[str, tuple[int, ...]]  # by table: the CRC-32 of each build that is accepted
+
+
+def table_checksums(verified: Verified, names: Sequence[str]) -> Checksums:
+    return asyncio.run(_ask(verified, names)) if names else {}
+
+
+async def _ask(verified: Verified, names: Sequence[str]) -> Checksums:
+    problem, older_judge = verified.problem, verified.measurement.is_outdated
+    server = ForkServer("kerneltui.export.native.checksum_worker")
+    try:
+        found: Checksums = await (await server.spawn()).call(
+            "checksums", problem, names, older_judge
+        )
+    except (WorkerLost, RuntimeError) as error:
+        raise UserError(f"{problem.main} cannot be built, to read {names[0]}: {error}.") from error
+    finally:
+        await server.close()
+    return found

@@ -1,0 +1,113 @@
+"""Notices that a tensor has been written, also where torch does not count the write.
+
+torch counts writes in `_version`, but not those through `.data`, DLPack or a pointer. All of them
+must ask the storage for a writable address, though, and that ends its copy-on-write state. So a
+watched storage is put in that state. No other tensor shares it, so nothing is ever copied.
+"""
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+is_frozen = ContextVar("is_frozen", default=False)
+
+_is_untouched: Callable[[Tensor], bool] = torch._C._is_cow_tensor  # type: ignore[attr-defined]
+_watches: "weakref.WeakSet[Watch]" = weakref.WeakSet()
+_arming = threading.Lock()
+
+
+def _address(tensor: Tensor) -> int:
+    start: int = torch._C._data_address(tensor)  # type: ignore[attr-defined]
+    return start + int(tensor.storage_offset()) * tensor.element_size()
+
+
+# For reading only. `data_ptr` would look like a write.
+address: Callable[[Tensor], int] = getattr(Tensor, "const_data_ptr", _address)
+
+
+@contextmanager
+def frozen_weights() -> Iterator[None]:
+    """Within it, you promise to call `repack()` whenever you have changed a weight or a buffer.
+
+    A CUDA graph that is captured here then relies on them as the last call found them.
+    """
+    token = is_frozen.set(True)
+    try:
+        yield
+    finally:
+        is_frozen.reset(token)
+
+
+class Watch:
+    """Some tensors as they are now. `on_loss` is called when one of them, or its storage, goes."""
+
+    def __init__(self, tensors: Sequence[Tensor], on_loss: Callable[[object], None]) -> None:
+        self.ids = frozenset(map(id, tensors))
+        self.is_trusted = True
+        self._armings = [_arm(tensor) for tensor in tensors]
+        self._counts = [list(armings) for armings in self._armings]
+        self._stamps = [*map(_stamp, tensors)]
+        # Another tensor could get the same id, or another storage the same address.
+        self._tensors = [weakref.ref(tensor, on_loss) for tensor in tensors]
+        self._storages = [weakref.ref(tensor.untyped_storage(), on_loss) for tensor in tensors]
+        _watches.add(self)
+        _watch_optimizers()
+
+    def holds(self, tensors: Sequence[Tensor]) -> bool:
+        """Whether these, the same tensors, still have their values."""
+        if not self.is_trusted or self._stamps != [*map(_stamp, tensors)]:
+            return False
+        is_untouched = all(map(_is_untouched, tensors)) and self._armings == self._counts
+        return is_untouched or is_frozen.get()
+
+    def unmoved(self) -> list[Tensor] | None:
+        """The tensors, if they are still where they were and of the same form."""
+        tensors = [tensor for held in self._tensors if (tensor := held()) is not None]
+        places = [_stamp(tensor)[1:] for tensor in tensors]
+        return tensors if places == [stamp[1:] for stamp in self._stamps] else None
+
+
+def distrust(ids: set[int] | None = None) -> None:
+    """The watches of these tensors, or else all."""
+    for watch in list(_watches):
+        if ids is None or not ids.isdisjoint(watch.ids):
+            watch.is_trusted = False
+
+
+def _arm(tensor: Tensor) -> list[int]:
+    """Returns how often its storage was armed, in a list that every export in the process shares.
+
+    Otherwise the first to notice a write would hide it from the rest.
+    """
+    with _arming:
+        armings: list[int] = vars(tensor.untyped_storage()).setdefault("_kerneltui_armings", [0])
+        if not _is_untouched(tensor):
+            armings[0] += 1
+            with suppress(
+                RuntimeError
+            ):  # torch does not own the memory, so it always looks written
+                torch._lazy_clone(tensor.detach())
+    return armings
+
+
+@functools.cache
+def _watch_optimizers() -> None:
+    """One may write through addresses that it took long ago."""
+
+    def after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        distrust({id(weight) for group in optimizer.param_groups for weight in group["params"]})
+
+    register_optimizer_step_post_hook(torch.compiler.disable(after_step))  # type: ignore[no-untyped-call]
+
+
+def _stamp(tensor: Tensor) -> tuple[Any, ...]:
+    version = None if tensor.is_inference() else tensor._version
+    return version, address(tensor), tensor.stride(), tensor.shape, tensor.dtype
