@@ -87,7 +87,8 @@ class Arena:
 
     def fill(self, kind: Kind, seed: int) -> None:
         self.inputs.fill(self.data, kind, seed)
-        self.parameter_draw = -1 if kind is GIVEN else hash((seed, kind.edit))
+        # An edit can change the parameters of one seed in many ways.
+        self.parameter_draw = -1 if kind is GIVEN else fresh_seed() if kind.edit else seed
 
     @property
     def figures(self) -> Setup | SizeSetup:
@@ -104,6 +105,8 @@ class Arena:
             raise Undefined(GIVES_NAN)
         shapes = {name: tuple(tensor.shape) for name, tensor in truth.items()}
         if shapes != (expected := {name: tensor.shape for name, tensor in self.checked.items()}):
+            if kind.watched:
+                raise Undefined("the reference gives results of other shapes")
             raise UserError(
                 f"The reference gave results of the shapes {shapes} after {expected}. Kernels "
                 "need shapes that do not depend on the data, and get_exact_output must keep them."

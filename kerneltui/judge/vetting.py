@@ -2,6 +2,7 @@
 
 import itertools
 import statistics
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -28,7 +29,7 @@ from kerneltui.records.measurement import Precision
 
 _DOMAINS: tuple[Domain, ...] = ("positive", "between 0 and 1", "as given")
 _ARCS = {"asin", "acos", "atanh", "erfinv"}
-_NEED_DRAWS = 5
+_FEWEST_DRAWS, _MOST_DRAWS, _DRAWING_SECONDS = 5, 25, 1  # for the bytes that are needed
 _SAMPLE = 1 << 20
 _LEAST_SENTINEL = 1e4
 
@@ -87,19 +88,15 @@ def needed_bytes(arena: Arena) -> int:
     """On a typical timed draw. Labels and lengths can hide most of a cache, or of the experts."""
     reference, counts = arena.reference, list[int]()
     names = needs.may_be_partly_needed(reference)
-    for seed in range(_NEED_DRAWS if names else 0):
+    deadline = time.monotonic() + _DRAWING_SECONDS
+    for seed in range(_MOST_DRAWS if names else 0):
+        if seed >= _FEWEST_DRAWS and time.monotonic() > deadline:
+            break
         arena.fill(timing_kind(arena), 10 * seed)
-        if not (idle := _unneeded(arena, names)) and not counts:
+        if not (idle := needs.unneeded(arena.reference, arena.data, names)) and not counts:
             break
         counts.append(needs.needed_bytes(reference, arena.data, idle))
     return min(arena.info.bytes, statistics.median_low(counts or [arena.info.bytes]))
-
-
-def _unneeded(arena: Arena, names: list[str]) -> Tensors:
-    try:
-        return needs.unneeded(arena.reference, arena.data, names)
-    except (RuntimeError, NotImplementedError):  # no gradient, or no memory for one
-        return {}
 
 
 def _find_fit_kinds(arena: Arena) -> None:
@@ -113,7 +110,7 @@ def _find_fit_kinds(arena: Arena) -> None:
     idle: set[str] = set()
     for seed in range(2 if names else 0):  # in one draw, the lengths may happen to be full
         arena.fill(NORMAL, seed)
-        idle.update(_unneeded(arena, names))
+        idle.update(needs.unneeded(arena.reference, arena.data, names))
     for name in sorted(idle):
         with suppress(Undefined):
             kind = arena.stale_kind([name])

@@ -66,13 +66,17 @@ def _writes_twice(name: str, given: dict[str, Any]) -> bool:
     indices = []
     if name == "index_copy":
         indices = [given["index"]]
-    elif "index_put" in name and not given["accumulate"] and given["values"].dim():
+    elif (
+        name in ("index_put", "_index_put_impl")
+        and not given["accumulate"]
+        and given["values"].dim()
+    ):
         indices = [index for index in given["indices"] if index is not None]
     if not indices or any(index.dtype is torch.bool or not index.numel() for index in indices):
         return False
     places = torch.zeros((), dtype=torch.int64, device=given["self"].device)
     for index in indices:
-        places = places * (2 * max(given["self"].shape)) + index.to(places)
+        places = places * (2 * max(given["self"].shape, default=1)) + index.to(places)
     return len(torch.unique(places)) < places.numel()
 
 

@@ -34,10 +34,10 @@ class Inputs:
         self.domains: dict[str, Domain] = {}
         as_built = {name: t.detach().clone() for name, t in instance.state.tensors.items()}
         first, second = self._make(None, 1), self._make(None, 2)
-        same = [name for name in first if _same(first[name], second[name])]
-        self.varies = len(same) < len(first)
+        self._fixed = [name for name in first if _same(first[name], second[name])]
+        self.varies = len(self._fixed) < len(first)
         self.structures = {name: find_structure(first[name], second[name]) for name in first}
-        self.structures |= {name: self.structures[name].drawable() for name in same}
+        self.structures |= {name: self.structures[name].drawable() for name in self._fixed}
         del second
         if not all(map(_same, first.values(), self._make(None, 1).values())):
             # It has a generator of its own, and a draw must come out the same when asked again.
@@ -62,6 +62,9 @@ class Inputs:
         discrete = [name for name in discrete if info.tensors[name].numel]
         built_in += label_kinds(discrete, functools.partial(self._make, None), self.uses, info)
         built_in += self.parameters.counter_kinds()
+        if stuck := [name for name in self._fixed if self._domain(name) == "as given"]:
+            edit = functools.partial(_wobble, stuck)
+            built_in.append(Kind("near the given values", edit=edit, partial=True))
         own = stated.stated_kinds(self._problem, built_in, self._make)
         own += stated.captured_kinds(self._problem, info)
         every = (GIVEN, *own, *([] if self.replaces_kinds else built_in))
@@ -136,6 +139,12 @@ class Inputs:
                 "Every draw and every input kind must have the same shapes."
             )
         return {name: tensor.detach().to(self._problem.device) for name, tensor in tensors.items()}
+
+
+def _wobble(names: list[str], data: Mapping[str, Tensor]) -> None:
+    """For an input that never changes, and whose domain none of our draws has met."""
+    for name in names:
+        data[name].mul_(torch.empty_like(data[name]).uniform_(0.9, 1.1))
 
 
 def _same(first: Tensor, second: Tensor) -> bool:

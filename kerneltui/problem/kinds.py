@@ -1,6 +1,7 @@
 """A kind of input, and the kinds whose draws need no knowledge of the problem."""
 
 import math
+import random
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -94,10 +95,10 @@ def _scatter(values: Collection[float], tensor: Tensor) -> None:
 
 def _zero_slices(tensor: Tensor) -> None:
     """The same ones in every input of one shape, as a padding token is."""
-    luck = torch.Generator().manual_seed(torch.initial_seed())
+    luck = random.Random(torch.initial_seed())
     for axis, size in enumerate(tensor.shape):
         if size > 1:
-            tensor.select(axis, int(torch.randint(size, (), generator=luck))).zero_()
+            tensor.select(axis, luck.randrange(size)).zero_()
     tensor.view(-1)[: tensor.numel() // 4] = 0
 
 

@@ -1,7 +1,7 @@
 """Other valid values for inputs that are not plain floats: labels, lengths, indices and masks."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -75,12 +75,15 @@ class Mask:
         is_square = first.dim() > 1 and first.shape[-1] == first.shape[-2] > 2
         self._is_symmetric = varies and is_square and all(torch.equal(t, t.mT) for t in draws)
         counts = torch.cat([(_with_an_axis(t) == levels[1]).sum(-1).flatten() for t in draws])
+        self._is_fixed = not varies and first.dim() > 0
         self._is_one_hot = varies and first.dim() > 1 and bool((counts == 1).all())
 
     def variations(self) -> Iterator[tuple[str, Variation]]:
         if self._is_one_hot:
             return
         yield "at random", lambda given: self._values(_chance(given, 0.5))
+        if self._is_fixed:  # the reference may need so many of each value
+            yield "shuffled", _shuffled
         if not self._is_symmetric:
             yield "with padded and empty rows", self._padded
         for level in self._levels:
@@ -136,6 +139,7 @@ class Labels:
         self._distinct = 0 if drawn_from or self._is_sorted else _distinct_run(seen, padding)
         self._total = _total(seen, use, info)
         self._longest = _longest_part(seen, info) if self._is_sorted else None
+        self._is_fixed = is_fixed and seen.shape[-1] > 1
         self._step = 1
         if (self._is_sorted or self._total) and not is_fixed and real.numel() >= 16:
             self._step = math.gcd(*real.flatten()[:4096].tolist()) or 1  # as of aligned offsets
@@ -152,6 +156,8 @@ class Labels:
 
     def variations(self) -> Iterator[tuple[str, Variation]]:
         yield "at random and at the ends of its range", partial(self._kept, self._scattered)
+        if self._is_fixed and not self._is_sorted and not self._total:  # if our range is too wide
+            yield "shuffled", partial(self._kept, _shuffled)
         yield "at its lowest", partial(self._kept, partial(self._from_end, self._low, 1))
         yield "at its highest", partial(self._kept, partial(self._from_end, self._high, -1))
         for value in self._outer:
@@ -227,7 +233,7 @@ class _RandomIntegers(TorchDispatchMode):
         elif name in ("_to_copy", "clone"):
             found = self.ranges.get(storage_of(args[0]))
         if not func.is_view and name not in ("index_put", "masked_fill", "fill"):
-            self.ranges |= dict.fromkeys(map(storage_of, _dense(tensors_in(result))), found)
+            self.ranges |= dict.fromkeys(map(storage_of, tensors_in(result)), found)
         return result
 
 
@@ -237,10 +243,6 @@ def _vary(name: str, variation: Variation, data: Mapping[str, Tensor]) -> None:
 
 def _with_an_axis(tensor: Tensor) -> Tensor:
     return tensor if tensor.dim() else tensor[None]
-
-
-def _dense(tensors: Collection[Tensor]) -> Iterator[Tensor]:
-    return (tensor for tensor in tensors if tensor.layout == torch.strided)
 
 
 def _chance(like: Tensor, share: float) -> Tensor:

@@ -32,30 +32,12 @@ def unneeded(reference: Reference, data: Mapping[str, Tensor], names: Collection
     """For each of those tensors that has such elements, a mask of them.
 
     A gradient of zero only proposes an element, since a maximum or a ReLU has those too. It is
-    accepted if the result stays the same when the element changes. That overwrites it in `data`.
+    accepted if the result stays the same when the element changes.
     """
-    if not names:
+    try:
+        return _unneeded(reference, data, names) if names else {}
+    except RuntimeError:  # the reference has no gradient, or there is no memory for one
         return {}
-    truth = reference.truth(data)
-    # What an update leaves as it was depends on itself, but need not be read.
-    counted = {n: t != widened(data[n]) if n in data else None for n, t in truth.items()}
-    idle = {name: grad == 0 for name, grad in reference.gradients(data, names, counted).items()}
-
-    def holds(masks: Tensors) -> bool:
-        before = {name: data[name].clone() for name in masks}
-        for name, mask in masks.items():
-            noise = _DISTURBANCE * torch.randn_like(widened(data[name]))
-            data[name].copy_(torch.where(mask, noise, widened(data[name])))
-        again = reference.truth(data)
-        for name, tensor in before.items():
-            data[name].copy_(tensor)
-        return all(_same(truth[name], again[name], counted[name]) for name in truth)
-
-    found: Tensors = {}
-    for masks in _proposals(idle):
-        if masks and not found.keys() & masks.keys() and holds(masks):
-            found |= masks
-    return found
 
 
 def needed_bytes(reference: Reference, data: Mapping[str, Tensor], idle: Tensors) -> int:
@@ -68,6 +50,31 @@ def needed_bytes(reference: Reference, data: Mapping[str, Tensor], idle: Tensors
         written = _share(result != widened(data[name])) if name in data else 1
         total += info.tensors[name].nbytes * written
     return round(total)
+
+
+def _unneeded(reference: Reference, data: Mapping[str, Tensor], names: Collection[str]) -> Tensors:
+    truth = reference.truth(data)
+    # What an update leaves as it was depends on itself, but need not be read.
+    counted = {n: t != widened(data[n]) if n in data else None for n, t in truth.items()}
+    idle = {name: grad == 0 for name, grad in reference.gradients(data, names, counted).items()}
+
+    def holds(masks: Tensors) -> bool:
+        before = {name: data[name].clone() for name in masks}
+        for name, mask in masks.items():
+            noise = _DISTURBANCE * torch.randn_like(widened(data[name]))
+            data[name].copy_(torch.where(mask, noise, widened(data[name])))
+        try:
+            again = reference.truth(data)
+        finally:
+            for name, tensor in before.items():
+                data[name].copy_(tensor)
+        return all(_same(truth[name], again[name], counted[name]) for name in truth)
+
+    found: Tensors = {}
+    for masks in _proposals(idle):
+        if masks and not found.keys() & masks.keys() and holds(masks):
+            found |= masks
+    return found
 
 
 def _proposals(idle: Tensors) -> Iterator[Tensors]:

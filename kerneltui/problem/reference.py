@@ -72,7 +72,7 @@ class Reference:
         own = inputs | state.tensors
         leaves = {n: nn.Parameter(own[n].double() if self.has_float64 else own[n]) for n in names}
         try:
-            with torch.enable_grad():
+            with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
                 for name, leaf in leaves.items():
                     if name in inputs:
                         inputs[name] = leaf.clone()

@@ -28,7 +28,8 @@ _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
 def storage_of(tensor: Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
+    """All sparse tensors share 0, since none is an input or a parameter."""
+    return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else 0
 
 
 class Trace(TorchDispatchMode):
@@ -72,7 +73,7 @@ class Trace(TorchDispatchMode):
 
     def _count(self, func: Any, args: Any, kwargs: Any, result: Any) -> None:
         name, given = name_of(func), named_arguments(func, args, kwargs)
-        operands = tensors_in(given)
+        operands = [tensor for tensor in tensors_in(given) if tensor.layout == torch.strided]
         moved = None  # the bytes of the first operand that it touches, if they are not all
         if name in GATHERING and "bag" not in name:
             moved = result.nbytes

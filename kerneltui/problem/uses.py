@@ -126,7 +126,7 @@ class Uses(TorchDispatchMode):
         name, operands, results = ops.name_of(func), tensors_in(given), tensors_in(result)
         for place, operand in enumerate(operands):
             self._note_read(name if place == 0 else "", operand)
-        if not operands:
+        if not operands or any(t.layout != torch.strided for t in (*operands, *results)):
             self._origins.update((storage_of(tensor), _Origin()) for tensor in results)
             return
         self._note_whole_numbers(name, args, given, operands, results)
@@ -148,7 +148,7 @@ class Uses(TorchDispatchMode):
             )
 
     def _origin(self, tensor: Tensor) -> _Origin:
-        return self._origins[storage_of(tensor)] if tensor.layout == torch.strided else _Origin()
+        return self._origins[storage_of(tensor)]
 
     def _note_read(self, name: str, operand: Tensor) -> None:
         origin = self._origin(operand)
