@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 class Build:
     binary: Binary
     host_library: bytes | None = None  # for the emulator
+    is_watched: bool = False  # whether the binary is the watched build for a GPU
 
 
 @dataclass(frozen=True)

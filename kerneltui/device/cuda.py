@@ -21,6 +21,7 @@ from kerneltui.records.errors import UserError
 try:
     from kerneltui.device import driver
     from kerneltui.device.cuda_program import CudaProgram
+    from kerneltui.device.watch.program import WatchedProgram
 except ImportError as error:
     cause = str(error).strip().split("\n")[0]
     raise UserError(f"CuPy or cuda-bindings does not load ({cause}). {INSTALL_HINT}") from error
@@ -61,7 +62,8 @@ class Gpu:
 
     def load(self, resolved: Resolved, build: Build, addresses: Mapping[str, int]) -> Program:
         stream = partial(torch._C._cuda_getCurrentRawStream, self.torch_device.index)
-        return CudaProgram(resolved, build.binary, addresses, self.card, stream)
+        program = WatchedProgram if build.is_watched else CudaProgram
+        return program(resolved, build.binary, addresses, self.card, stream)
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()

@@ -75,7 +75,7 @@ class CudaProgram(Schedule[_Bound]):
         self, launch: Launch, call: Call, addresses: Mapping[str, int], overlap: bool
     ) -> _Bound:
         step, grid = launch.step, call.grid
-        values = [_encoded(argument, addresses) for argument in call.arguments]
+        values = [self._encoded(argument, addresses) for argument in call.arguments]
         if overlap and self._card.capability >= FIRST_TO_OVERLAP:
             early = driver.OverlappingLaunch(self._handles[step.kernel], grid, step, values)
             return step.kernel, lambda on: early.start(on.ptr)
@@ -85,6 +85,11 @@ class CudaProgram(Schedule[_Bound]):
             kernel = functools.partial(kernel.kernel, enable_cooperative_groups=True)
         block, shared = step.block, step.shared
         return step.kernel, lambda on: kernel(grid, block, arguments, shared_mem=shared, stream=on)
+
+    def _encoded(self, argument: Argument, addresses: Mapping[str, int]) -> bytes:
+        if isinstance(argument, TensorMap):
+            return driver.encode_tensor_map(argument, addresses[argument.tensor])
+        return packed(argument, addresses)
 
     def _runner(self, calls: Sequence[_Bound]) -> Callable[[], None]:
         current = self._stream
@@ -114,12 +119,6 @@ def _cupy_stream(handle: int) -> Any:
     return (
         cupy.cuda.Stream.from_external(_ForeignStream(handle)) if handle else cupy.cuda.Stream.null
     )
-
-
-def _encoded(argument: Argument, addresses: Mapping[str, int]) -> bytes:
-    if isinstance(argument, TensorMap):
-        return driver.encode_tensor_map(argument, addresses[argument.tensor])
-    return packed(argument, addresses)
 
 
 def _for_cupy(value: bytes) -> Any:

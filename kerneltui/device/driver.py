@@ -64,6 +64,22 @@ def synchronize() -> None:
     call(cuda.cuCtxSynchronize)
 
 
+def variable_address(function: int, name: str) -> int:
+    """Of a variable in the function's module."""
+    module = call(cuda.cuFuncGetModule, cuda.CUfunction(function))
+    return int(call(cuda.cuModuleGetGlobal, module, name.encode()))
+
+
+def write(address: int, content: bytes) -> None:
+    call(cuda.cuMemcpyHtoD, address, content, len(content))
+
+
+def read(address: int, size: int) -> bytes:
+    content = bytearray(size)
+    call(cuda.cuMemcpyDtoH, content, address, size)
+    return bytes(content)
+
+
 def clusters_at_once(function: int, step: Step, kernel: Kernel) -> int:
     config = _config(dim3(kernel.cluster), step)
     status, clusters = cuda.cuOccupancyMaxActiveClusters(cuda.CUfunction(function), config)

@@ -10,7 +10,7 @@ from kerneltui.records.errors import UserError
 
 def open_device(name: str) -> Device:
     if is_emulator(name) or (name == "auto" and missing_gpu()):
-        return Emulator()
+        return Emulator(must_confine=name == "auto")
     if cause := missing_gpu():
         raise UserError(f"There is no GPU: {cause}. --device cpu emulates one.")
     index = int(name.partition(":")[2] or 0)

@@ -13,6 +13,7 @@ from kerneltui.candidate.names import Slice
 from kerneltui.candidate.resolve import Resolved
 from kerneltui.device.base import Part
 from kerneltui.records.measurement import LaunchReport
+from kerneltui.records.problem import TensorInfo
 
 Bound = TypeVar("Bound")  # one call, as its device runs it
 
@@ -64,6 +65,12 @@ class Schedule(ABC, Generic[Bound]):
 
     @abstractmethod
     def _runner(self, calls: Sequence[Bound]) -> Callable[[], None]: ...
+
+
+def tensors_of(resolved: Resolved) -> list[TensorInfo]:
+    """All that a launch could be given, each once."""
+    values = resolved.scope.names.values()
+    return list({each.name: each for each in values if isinstance(each, TensorInfo)}.values())
 
 
 def packed(argument: bytes | str | Slice, addresses: Mapping[str, int]) -> bytes:

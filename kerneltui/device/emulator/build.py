@@ -3,7 +3,8 @@
 import functools
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from kerneltui.candidate.errors import NeedsGpu
@@ -26,7 +27,7 @@ from kerneltui.records.files import unwritable
 from kerneltui.records.paths import cache_dir
 from kerneltui.records.problem import Scalar
 
-__all__ = ["build", "build_version", "host_compiler"]
+__all__ = ["build", "build_version", "host_compiler", "private_copy"]
 
 _RUNTIME_TIMEOUT_S = 120
 _LONGEST_EXPANSION = 4 << 20  # characters; reading more would outlast any deadline
@@ -61,11 +62,25 @@ def build_version() -> str:
     return digest(compiler, identity(compiler), _own_sources())
 
 
+@contextmanager
+def private_copy(library: bytes) -> Iterator[Path]:
+    """Loaded twice under one name, a file would share its __device__ variables.
+
+    The copy is made in the cache, because hardened machines let nothing run from /tmp.
+    """
+    folder = cache_dir().absolute() / "emulator"
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as private:
+        path = Path(private, "candidate.so")
+        path.write_bytes(library)
+        yield path
+
+
 @functools.cache
 def _own_sources() -> str:
     """The Python files count too: they hold the flags and the rewriting."""
     files = sorted(Path(__file__).parent.rglob("*"))
-    texts = [file.read_text("utf-8") for file in files if file.suffix in (".py", ".h", ".cpp")]
+    texts = [file.read_text("utf-8") for file in files if file.suffix in (".py", ".h", ".cpp", ".ld")]
     return digest(standins()["prelude.h"], *texts)
 
 
@@ -76,8 +91,7 @@ def _build_unit(workshop: Workshop, text: str, runtime: Path) -> bytes:
         raise refusals.cannot_run("this file: its macros expand to too much code")
     tokens = tokenize(candidate)
     vet(tokens)
-    lockstep = any(token.text == "volatile" for token in tokens)
-    compile_flags = flags.compile_flags(identity(workshop.compiler), lockstep)
+    compile_flags = flags.compile_flags(identity(workshop.compiler))
     workshop.run([*compile_flags, "-o", "candidate.o"], headers + render(rewrite_shared(tokens)))
     check_symbols((workshop.folder / "candidate.o").read_bytes())
     # runtime/shared_memory.h counts on this order.

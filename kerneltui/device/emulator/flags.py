@@ -24,24 +24,26 @@ _LENIENT = ("-w", "-Wno-narrowing")  # NVRTC has already passed judgement
 
 RUNTIME = (*_CODE, "-c", str(RUNTIME_FOLDER / "runtime.cpp"))
 PREPROCESS = (*_CODE, "-w", "-nostdinc", "-iquote", str(INCLUDE_FOLDER), "-E", "-x", "c++", "-")
-LINK = ("-shared", "-nodefaultlibs", "-nostartfiles", "-s", "-lm", "-lc", "-lgcc")
+LINK = (
+    *("-shared", "-nodefaultlibs", "-nostartfiles", "-lm", "-lc", "-lgcc"),
+    # No code may run on loading: no function can have this name, and the script moves the rest.
+    *("-Wl,-init=no.function", "-T", str(RUNTIME_FOLDER / "link.ld")),
+)
 
 
-def compile_flags(compiler_identity: str, lockstep: bool) -> list[str]:
-    """The sanitizers only insert calls, which runtime/instrumentation.h answers.
-
-    With `lockstep` every memory access becomes a call, and the volatile ones can be told apart.
-    """
-    flags = [*_CODE, *_LENIENT, "-nostdinc", "-fsanitize=alignment"]
+def compile_flags(compiler_identity: str) -> list[str]:
+    """The sanitizers only insert calls, which runtime/instrumentation.h answers."""
+    flags = [*_CODE, *_LENIENT, "-nostdinc", "-fsanitize=alignment,thread", "-g1"]
     if "clang" in compiler_identity:
-        flags += ["-ferror-limit=1", "-fno-caret-diagnostics"]
+        flags += ["-ferror-limit=1", "-fno-caret-diagnostics", "-gdwarf-4"]
+        flags += ["-mllvm", "-tsan-instrument-read-before-write"]
         tsan_option = ["-mllvm", "-tsan-{}"]
     else:
         flags += ["-fmax-errors=1", "-fno-diagnostics-show-caret", "-fpermissive", "-pipe"]
         flags += ["-fno-gnu-unique"]
+        # These would make loads that the candidate does not, which could look like races.
+        flags += ["-fno-tree-loop-im", "-fno-hoist-adjacent-loads"]
         tsan_option = ["--param=tsan-{}"]
-    if lockstep:
-        flags.append("-fsanitize=thread")
-        for setting in ("distinguish-volatile=1", "instrument-func-entry-exit=0"):
-            flags += [part.format(setting) for part in tsan_option]
+    for setting in ("distinguish-volatile=1", "instrument-func-entry-exit=0"):
+        flags += [part.format(setting) for part in tsan_option]
     return [*flags, "-c", "-x", "c++-cpp-output", "-"]

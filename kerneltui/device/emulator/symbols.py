@@ -17,7 +17,8 @@ _COMPILER_SUPPORT = (
 )
 _RUNTIME = (
     r"_ZN4__kt\d+\w+|threadIdx|blockIdx|blockDim|gridDim|__ubsan_handle_type_mismatch_v1"
-    r"|__tsan_(init|mem(cpy|move|set)|(volatile_|unaligned_)?(read|write)(1|2|4|8|16|_range))"
+    r"|__tsan_(init|vptr_(read|update)|mem(cpy|move|set))"
+    r"|__tsan_(volatile_|unaligned_)?(read|write)(1|2|4|8|16|_range)"
 )
 _ALLOWED = re.compile(f"({_MATH})f?|{_COMPILER_SUPPORT}|{_RUNTIME}")
 

@@ -16,6 +16,7 @@ inline float4 sum(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z,
 template <class T>
 inline T replace(T* address, T old, T updated) {
   *address = updated;
+  end_coherent(true);
   if (!__builtin_memcmp(&old, &updated, sizeof(T))) after_idle_atomic();
   return old;
 }
@@ -25,6 +26,7 @@ inline T replace(T* address, T old, T updated) {
 #define __KT_ATOMIC_IN_SCOPE(name, updated, ...) \
   template <class T>                             \
   inline T name(T* address, __VA_ARGS__) {       \
+    __kt::begin_coherent(address, sizeof(T), true); \
     T old = *address;                            \
     return __kt::replace<T>(address, old, updated); \
   }

@@ -56,7 +56,7 @@ template <class... Values>
 inline int printf(const char*, Values...) { return 0; }
 
 // Counts calls, so that a loop which waits for it ends and results repeat.
-inline long long clock64() {
+[[gnu::no_sanitize("thread")]] inline long long clock64() {
   static long long ticks;
   return ticks += 16;
 }

@@ -17,7 +17,18 @@ inline T* checked(T* address, int line) {
 #define __KT_LOAD(name) \
   template <class T>    \
   inline T name(const T* address, int line = __builtin_LINE()) { return *__kt::checked(address, line); }
-__KT_LOAD(__ldg) __KT_LOAD(__ldca) __KT_LOAD(__ldcg) __KT_LOAD(__ldcs) __KT_LOAD(__ldlu) __KT_LOAD(__ldcv)
+__KT_LOAD(__ldg) __KT_LOAD(__ldca) __KT_LOAD(__ldcs) __KT_LOAD(__ldlu)
+
+// These skip the L1 cache, so they can poll another block's flag.
+#define __KT_COHERENT_LOAD(name)                                \
+  template <class T>                                            \
+  inline T name(const T* address, int line = __builtin_LINE()) { \
+    __kt::begin_coherent(address, sizeof(T), false);            \
+    T value = *__kt::checked(address, line);                    \
+    __kt::end_coherent(false);                                  \
+    return value;                                               \
+  }
+__KT_COHERENT_LOAD(__ldcg) __KT_COHERENT_LOAD(__ldcv)
 
 #define __KT_STORE(name)                                                                  \
   template <class T>                                                                      \

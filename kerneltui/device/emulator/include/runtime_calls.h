@@ -33,6 +33,11 @@ int lane();
 void yield();
 void after_idle_atomic();
 
+// Around an atomic, or a load that may poll a flag. The accesses between them are that one.
+void begin_coherent(const void* address, u64 size, bool is_write);
+void end_coherent(bool is_write);
+void fence(bool is_device_wide);
+
 constexpr unsigned dynamic_shared_limit = 256 << 10;
 constexpr unsigned margin_bytes = 32 << 10;
 alignas(1024) extern unsigned char dynamic_shared[dynamic_shared_limit + margin_bytes];

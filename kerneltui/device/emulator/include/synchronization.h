@@ -9,10 +9,10 @@ inline int __syncthreads_or(int vote) { return __kt::block_barrier(vote).yes > 0
 inline void __syncwarp(unsigned mask = ~0u) { __kt::warp_exchange(__kt::WarpOp::sync, mask, 0); }
 inline void __nanosleep(unsigned) { __kt::yield(); }
 
-// One thread runs at a time, so memory is always in order.
-inline void __threadfence() {}
-inline void __threadfence_block() {}
-inline void __threadfence_system() {}
+// One thread runs at a time, so these matter only to the search for races.
+inline void __threadfence() { __kt::fence(true); }
+inline void __threadfence_block() { __kt::fence(false); }
+inline void __threadfence_system() { __kt::fence(true); }
 
 // A launch ends before the next begins.
 inline void cudaGridDependencySynchronize() {}

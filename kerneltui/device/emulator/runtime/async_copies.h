@@ -2,7 +2,7 @@
 #pragma once
 #include <stdlib.h>
 
-#include "shared_memory.h"
+#include "accesses.h"
 
 namespace __kt {
 
@@ -25,6 +25,8 @@ void start_copy(void* to, const void* from, u64 size, u64 zero_fill) {
     fault("__pipeline_memcpy_async copies 4, 8 or 16 bytes", 0);
   if ((size_t(to) | size_t(from)) % size) fault("misaligned address in __pipeline_memcpy_async", 0);
   if (!is_shared(to)) fault("the target of __pipeline_memcpy_async is not in shared memory", 0);
+  settle_store();
+  if (size > zero_fill) touch<Touch::read>(from, size - zero_fill, __builtin_return_address(0));
   CopyQueue& queue = copy_queues[current];
   if (queue.count == queue.capacity) {
     void* grown = realloc(queue.copies, (2 * queue.capacity + 8) * sizeof(Copy));
@@ -40,6 +42,7 @@ void start_copy(void* to, const void* from, u64 size, u64 zero_fill) {
 void commit_copies() { ++copy_queues[current].open_group; }
 
 void finish_copies(u64 groups_left_pending) {
+  settle_store();
   CopyQueue& queue = copy_queues[current];
   size_t done = 0;
   for (; done < queue.count && queue.copies[done].group + groups_left_pending < queue.open_group; ++done)

@@ -1,5 +1,6 @@
 // When threads that wait for one another may go on, and what each of them receives.
 #pragma once
+#include "ordering.h"
 #include "shared_memory.h"
 
 namespace __kt {
@@ -12,6 +13,7 @@ static bool try_release_barrier() {
   if (!arrived || arrived != live_count) return false;
   barrier_result = barrier_votes;
   barrier_votes = {};
+  note_barrier();
   for (int w = 0; w < warp_count; ++w) warps[w].ready = warps[w].live;
   return true;
 }
@@ -62,6 +64,7 @@ static void try_exchange(int warp_number, int waiter) {
   });
   if (!agreed) return;
   if (lanes[waiter].op != WarpOp::sync) deliver(lanes[waiter].op, lanes, group);
+  note_meeting(warp_number, group);
   warp.exchanging &= ~group;
   warp.ready |= group;
 }

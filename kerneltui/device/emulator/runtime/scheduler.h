@@ -12,10 +12,6 @@ constexpr int yields_per_turn = 4096;  // A warp that polls memory then makes wa
 static u64 blocks_started;
 static int yields;
 
-static Index unflatten(u64 rank, Index size) {
-  return {unsigned(rank % size.x), unsigned(rank / size.x % size.y), unsigned(rank / size.x / size.y)};
-}
-
 static int first_lane(unsigned lanes) { return launch.reverse ? 31 - __builtin_clz(lanes) : lowest(lanes); }
 
 static int warp_after(int w) { return (w + (launch.reverse ? warp_count - 1 : 1)) % warp_count; }
@@ -32,13 +28,12 @@ static int first_ready_from(int w) {
 static int first_thread() { return first_ready_from(launch.reverse ? warp_count - 1 : 0); }
 
 static int start_next_block() {
-  u64 block_count = u64(gridDim.x) * gridDim.y * gridDim.z;
-  if (blocks_started == block_count) {
+  if (blocks_started == block_count()) {
     check_margins();
     return_to_host();
   }
-  blockIdx = unflatten(launch.reverse ? block_count - 1 - blocks_started : blocks_started, gridDim);
-  ++blocks_started;
+  blockIdx = block_index(blocks_started);
+  note_block(blocks_started++);
   for (int w = 0; w < warp_count; ++w) {
     int lanes = thread_count - 32 * w;
     unsigned all = lanes < 32 ? (1u << lanes) - 1 : ~0u;
@@ -71,6 +66,7 @@ static Context* claim_waiting_fiber() {
 }
 
 static inline void retire_thread() {
+  settle_store();
   finish_all_copies();
   unsigned w = unsigned(current) / 32;
   warps[w].ready &= warps[w].live &= ~(1u << current % 32);
@@ -99,6 +95,7 @@ static void run_grid() {
 
 // Returns once the calling thread is ready and its turn has come.
 static inline void suspend() {
+  settle_store();
   threads[current].fiber = running;
   choose_next();
   Context* next = claim_waiting_fiber();
@@ -119,6 +116,7 @@ Votes block_barrier(bool vote) {
 
 u64 warp_exchange(WarpOp op, unsigned mask, u64 value, int source) {
   if (!(mask >> lane() & 1)) fault("the mask of a shuffle, vote or __syncwarp leaves out the calling lane", 0);
+  settle_store();
   Thread& self = threads[current];
   self.op = op, self.mask = mask, self.value = value, self.operand = source;
   warps[current / 32].exchanging |= leave_ready_lanes();

@@ -19,12 +19,19 @@ Index threadIdx, blockIdx, blockDim, gridDim;
 
 constexpr int max_threads = 1024;
 
+// Each tensor lies alone in a slot of 4 GiB, 1 GiB from its start.
+constexpr int slot_bits = 32, max_tensors = 1 << 14;
+constexpr long slot_lead = 1 << 30;
+
 struct Launch {
   const Kernel* kernel;
   const unsigned char* const* arguments;
   Index grid, block;
   unsigned shared_bytes;
   unsigned reverse;
+  size_t tensors;  // Where the first slot begins. With 0, no access is checked.
+  const u64* tensor_bytes;
+  unsigned tensor_count, watch_races;
 };
 
 struct Thread {
@@ -52,6 +59,15 @@ static Context* running;
 static char failure[400];
 
 static int lowest(unsigned lanes) { return __builtin_ctz(lanes); }
+
+static Index unflatten(u64 rank, Index size) {
+  return {unsigned(rank % size.x), unsigned(rank / size.x % size.y), unsigned(rank / size.x / size.y)};
+}
+
+static u64 block_count() { return u64(gridDim.x) * gridDim.y * gridDim.z; }
+
+// Of the block that runs after `earlier` others.
+static Index block_index(u64 earlier) { return unflatten(launch.reverse ? block_count() - 1 - earlier : earlier, gridDim); }
 
 template <class Visit>
 static void for_each_lane(unsigned lanes, Visit visit) {

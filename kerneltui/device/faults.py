@@ -1,0 +1,29 @@
+"""Faults in a kernel's use of memory, which make it wrong even where its result is right."""
+
+from kerneltui.candidate.errors import CandidateError
+from kerneltui.records.measurement import Verdict
+from kerneltui.records.problem import DTYPE_BYTES, TensorInfo
+
+
+class MemoryFault(CandidateError):
+    """An access out of bounds, or a data race."""
+
+    verdict = Verdict.WRONG
+
+
+class StrayAccess(MemoryFault):
+    """One that a watched build has found. Its `site` is the instruction, which has a line."""
+
+    def __init__(self, reason: str, line: int | None = None, site: int = 0) -> None:
+        super().__init__(reason, line)
+        self.site = site
+
+
+def out_of_bounds(tensor: TensorInfo, offset: int, is_write: bool, last_offset: int = 0) -> str:
+    """For accesses that do not fit in the tensor. The offsets are bytes from its start."""
+    verb, size = "wrote" if is_write else "read", DTYPE_BYTES[tensor.dtype]
+    if offset < 0:
+        return f"it {verb} before the start of {tensor.name}, at element {offset // size}"
+    first, last = max(offset // size, tensor.numel), last_offset // size
+    elements = f"elements {first} to {last}" if last > first else f"element {first}"
+    return f"it {verb} past the end of {tensor.name}: {elements} of {tensor.numel}"

@@ -1,0 +1,58 @@
+"""A watched build on a card. Each call has another schedule, and ends with a check."""
+
+import secrets
+import struct
+from collections.abc import Mapping
+from functools import partial
+
+from kerneltui.candidate.arguments import Argument
+from kerneltui.candidate.names import TensorMap
+from kerneltui.candidate.resolve import Resolved
+from kerneltui.device import driver
+from kerneltui.device.cuda_program import CudaProgram
+from kerneltui.device.faults import StrayAccess, out_of_bounds
+from kerneltui.device.schedule import tensors_of
+from kerneltui.device.watch.build import SEED_AT, STATE, STRAY_AT, TAG_SHIFT
+
+_STRAY = struct.Struct("<QII")  # the address, the site and the size
+
+
+class WatchedProgram(CudaProgram):
+    def _arrange(self, resolved: Resolved, addresses: Mapping[str, int]) -> None:
+        self._tensors = tensors_of(resolved)
+        self._tagged = {
+            tensor.name: tag << TAG_SHIFT | addresses[tensor.name]
+            for tag, tensor in enumerate(self._tensors, 1)
+        }
+        extents = [0, 1 << TAG_SHIFT]  # a pointer with no tag, as to a __device__ variable, is free
+        for tensor in self._tensors:
+            extents += [start := self._tagged[tensor.name], start + tensor.nbytes]
+        self._state = driver.variable_address(next(iter(self._handles.values())), STATE)
+        self._seed = self._flip = 0
+        super()._arrange(resolved, addresses)
+        begin = partial(self._begin, struct.pack(f"<{len(extents)}Q", *extents))
+        self.launches = [self._reseed, begin, *self.launches, self._check]
+        if self.once:
+            self.once.insert(0, begin)
+
+    def _encoded(self, argument: Argument, addresses: Mapping[str, int]) -> bytes:
+        is_map = isinstance(argument, TensorMap)  # the hardware keeps those in bounds
+        return super()._encoded(argument, addresses if is_map else self._tagged)
+
+    def _reseed(self) -> None:
+        """Of two calls, the second sleeps long where the first slept briefly."""
+        self._flip ^= 0xFFFFFFFF
+        if self._flip:
+            self._seed = secrets.randbits(32)
+
+    def _begin(self, extents: bytes) -> None:
+        seeds = struct.pack("<II8x", self._seed, self._flip)
+        driver.write(self._state + 8 * SEED_AT, seeds + extents)
+
+    def _check(self) -> None:
+        driver.synchronize()
+        address, site, size = _STRAY.unpack(driver.read(self._state + 8 * STRAY_AT, _STRAY.size))
+        if size:
+            tensor = min(self._tensors, key=lambda each: abs(address - self._tagged[each.name]))
+            reason = out_of_bounds(tensor, address - self._tagged[tensor.name], bool(site % 2))
+            raise StrayAccess(reason, site=site // 2)
