@@ -12,11 +12,7 @@ class MemoryFault(CandidateError):
 
 
 class StrayAccess(MemoryFault):
-    """One that a watched build has found. Its `site` is the instruction, which has a line."""
-
-    def __init__(self, reason: str, line: int | None = None, site: int = 0) -> None:
-        super().__init__(reason, line)
-        self.site = site
+    """One that a watched build has found. `line` counts that build's accesses, not lines."""
 
 
 def out_of_bounds(tensor: TensorInfo, offset: int, is_write: bool, last_offset: int = 0) -> str:

@@ -5,11 +5,13 @@ import random
 import resource
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from kerneltui.candidate import limits, nvrtc
 from kerneltui.device.base import Build
 from kerneltui.device.emulator import build as emulator
+from kerneltui.device.watch import build as watch
 from kerneltui.judge.messages import Phase
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
@@ -51,6 +53,13 @@ class Handler:
             lambda: pickle.dumps(nvrtc.compile_source(source, macros, kernels, arch, line_info)),
         )
         return Build(pickle.loads(binary))
+
+    def build_watched(self, binary: nvrtc.Binary) -> Build:
+        built = self.build(watch.watched_source(binary), {}, (), watch.architecture(binary), False)
+        return Build(replace(binary, cubin=built.binary.cubin, ptx=""), is_watched=True)
+
+    def source_line(self, plain: nvrtc.Binary, with_lines: nvrtc.Binary, site: int) -> int | None:
+        return watch.source_line(plain, with_lines, site)
 
     def build_for_host(
         self, source: str, macros: dict[str, Scalar], kernels: Sequence[str]

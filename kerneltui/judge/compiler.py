@@ -4,7 +4,7 @@ import asyncio
 import math
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kerneltui.candidate import limits
@@ -95,6 +95,18 @@ class Compiler:
         library = await self._call("build_for_host", job.source, resolved.macros, resolved.kernels)
         return KernelJob(job.source, job.tuned, Build(job.build.binary, library))
 
+    async def watched(self, job: KernelJob) -> KernelJob:
+        """Ahead of all that waits to be compiled, because a card waits for this."""
+        return replace(job, build=await self._call_now("build_watched", job.build.binary))
+
+    async def source_line(
+        self, job: KernelJob, info: ProblemInfo, card: Card, site: int
+    ) -> int | None:
+        """Of a site in the job's watched build."""
+        with_lines = (await self.compile(job.source, job.tuned, info, card, True)).job.build.binary
+        line: int | None = await self._call("source_line", job.build.binary, with_lines, site)
+        return line
+
     async def close(self) -> None:
         if self._server:
             await self._server.close()
@@ -102,14 +114,17 @@ class Compiler:
 
     async def _call(self, method: str, *arguments: object) -> Any:
         async with self._places:
-            if not (self._server and self._server.is_alive):
-                self._server = ForkServer("kerneltui.judge.compile_worker")
-            self._idle = [worker for worker in self._idle if worker.is_alive]
-            worker = self._idle.pop() if self._idle else await self._server.spawn()
-            try:
-                return await worker.call(method, *arguments)
-            finally:
-                self._idle.append(worker)
+            return await self._call_now(method, *arguments)
+
+    async def _call_now(self, method: str, *arguments: object) -> Any:
+        if not (self._server and self._server.is_alive):
+            self._server = ForkServer("kerneltui.judge.compile_worker")
+        self._idle = [worker for worker in self._idle if worker.is_alive]
+        worker = self._idle.pop() if self._idle else await self._server.spawn()
+        try:
+            return await worker.call(method, *arguments)
+        finally:
+            self._idle.append(worker)
 
 
 def _checked_launches(

@@ -13,7 +13,7 @@ from kerneltui.candidate.sizes import switching_sizes
 from kerneltui.device.base import Device
 from kerneltui.device.opening import missing_gpu, open_device
 from kerneltui.device.select import has_driver
-from kerneltui.judge import baselines, bounds, nvidia_tools, roofline, trial_run
+from kerneltui.judge import baselines, bounds, nvidia_tools, roofline, trial_run, watching
 from kerneltui.judge.arenas import Arenas
 from kerneltui.judge.means import mean, with_baselines
 from kerneltui.judge.messages import (
@@ -100,6 +100,10 @@ class Handler:
         with self._turn(task, findings) as arenas:
             return trial_run.judge(arenas, job, goal)
 
+    def watch(self, task: Task, findings: Findings, job: KernelJob) -> None:
+        with self._turn(task, findings) as arenas:
+            watching.watch(arenas, job, _telling_sizes(task, findings, job))
+
     def load_compiler(self, device: str) -> None:
         with self._exclusive(device):  # or the compiler would open the card out of turn
             self._announce(Phase("loading torch.compile"))
@@ -112,14 +116,9 @@ class Handler:
             return [baselines.time_compiled(arena, name) for arena in timed]
 
     def sanitize(self, task: Task, findings: Findings, job: KernelJob) -> nvidia_tools.Sanitized:
-        """A dynamic problem at its ends, at an odd size, and wherever other launches begin."""
-        sizes: list[int | None] = [None]
-        if dynamic := task.problem.dynamic:
-            setup, odd = findings.setup, min((dynamic.low + 1) | 1, dynamic.high)
-            switches = switching_sizes(parse_plan(job.source), job.tuned, setup.problem, setup.card)
-            sizes = [*sorted({dynamic.low, odd, *switches[1::2], dynamic.high})]
+        dynamic = task.problem.dynamic
         notes: dict[str, None] = {}
-        for size in sizes:
+        for size in _telling_sizes(task, findings, job):
             with self._replay(task, findings, job, size) as replay:
                 found = nvidia_tools.sanitize(replay)
             if found.fault:
@@ -168,3 +167,12 @@ class Handler:
                     "--set NAME=VALUE, or free the device"
                 ) from None
             raise
+
+
+def _telling_sizes(task: Task, findings: Findings, job: KernelJob) -> list[int | None]:
+    """A dynamic problem's ends, an odd size, and wherever other launches begin."""
+    if not (dynamic := task.problem.dynamic):
+        return [None]
+    setup, odd = findings.setup, min((dynamic.low + 1) | 1, dynamic.high)
+    switches = switching_sizes(parse_plan(job.source), job.tuned, setup.problem, setup.card)
+    return [*sorted({dynamic.low, odd, *switches[1::2], dynamic.high})]

@@ -2,16 +2,17 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from kerneltui.candidate.errors import CandidateError, NeedsGpu
+from kerneltui.device.faults import MemoryFault, StrayAccess
 from kerneltui.device.select import check_spelling
 from kerneltui.judge import nvidia_tools, roofline
 from kerneltui.judge.compiler import Built, Compiled, Compiler
 from kerneltui.judge.lull import Lull
 from kerneltui.judge.means import with_baselines, with_setups_baselines
 from kerneltui.judge.measuring import Measuring, Stage
-from kerneltui.judge.messages import FatalDraw, Findings, Goal, Job, Outcome, Task
+from kerneltui.judge.messages import FatalDraw, Findings, Goal, Job, KernelJob, Outcome, Task
 from kerneltui.judge.station import Station
 from kerneltui.judge.workers import WorkerLost
 from kerneltui.records.card import Card
@@ -29,6 +30,7 @@ from kerneltui.records.problem import ProblemInfo, ProblemSource, PythonSource
 
 Made = TypeVar("Made")
 
+_WATCHED_SLOWDOWN = 200  # at worst; a watched build that takes still longer has hung
 _COMPILED_BASELINES = {
     CompileMode.OFF: (),
     CompileMode.DEFAULT: ("compile",),
@@ -243,19 +245,56 @@ class Judge(Measuring):
                 return await self._run_built(built, goal())
 
     async def _run_built(self, built: Built, goal: Goal) -> Measurement:
-        measurement = await _verdict_of(self._run(built.job, goal))
-        return _stamped(_annotated(measurement, built), await self.prepare())
+        setup = await self.prepare()
+        if setup.card.emulated or goal.probe:
+            measurement = await _verdict_of(self._run(built.job, goal))
+        else:
+            measurement = await _verdict_of(self._run_and_watch(built.job, goal))
+        return _stamped(_annotated(measurement, built), setup)
+
+    async def _run_and_watch(self, job: KernelJob, goal: Goal) -> Measurement:
+        """The watched build compiles while the plain one is checked and timed."""
+        building = asyncio.create_task(self._compiler.watched(job))
+        try:
+            passed = await self._run(job, goal)
+            if passed.verdict is not Verdict.OK:
+                return passed
+            try:
+                watched = await building
+            except (CandidateError, WorkerLost) as error:
+                return _unwatched(passed, f"its watched build does not compile: {error}")
+        finally:
+            building.cancel()
+            await asyncio.gather(building, return_exceptions=True)
+        try:
+            await self._call("watch", watched)
+        except StrayAccess as stray:
+            raise await self._located(stray, job) from None
+        except WorkerLost as lost:
+            limit_us = 1e6 * (lost.phase.seconds or 0)
+            if not (lost.timed_out and _WATCHED_SLOWDOWN * (passed.time_us or 0) > limit_us):
+                raise
+            return _unwatched(passed, "its watched build is too slow for the --timeout")
+        return passed
+
+    async def _located(self, stray: StrayAccess, job: KernelJob) -> MemoryFault:
+        setup = await self.prepare()
+        line = await self._compiler.source_line(job, setup.problem, setup.card, stray.line or 0)
+        return MemoryFault(f"line {line}: {stray.reason}" if line else stray.reason, line)
 
     async def _run(self, job: Job, goal: Goal) -> Measurement:
         """The caller holds the station's turn."""
-        try:
-            outcome: Outcome = await self._station.call("judge", await self._vetted(), job, goal)
-        except Exception:
-            await self._station.replace_worker()
-            raise
+        outcome: Outcome = await self._call("judge", job, goal)
         if outcome.tainted:
             await self._station.replace_worker()
         return outcome.measurement
+
+    async def _call(self, method: str, *arguments: object) -> Any:
+        try:
+            return await self._station.call(method, await self._vetted(), *arguments)
+        except Exception:
+            await self._station.replace_worker()
+            raise
 
 
 def repeat_of(
@@ -280,6 +319,11 @@ async def _verdict_of(work: Awaitable[Made]) -> Made | Measurement:
         raise
     except Exception as error:
         return Measurement(verdict=Verdict.UNJUDGED, reason=str(error) or repr(error))
+
+
+def _unwatched(passed: Measurement, cause: str) -> Measurement:
+    warning = f"stray accesses and races were not looked for, because {cause}"[:400]
+    return passed.model_copy(update={"warnings": (*passed.warnings, warning)})
 
 
 def _annotated(measurement: Measurement, compiled: Built) -> Measurement:

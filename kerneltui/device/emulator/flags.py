@@ -33,9 +33,9 @@ LINK = (
 
 def compile_flags(compiler_identity: str) -> list[str]:
     """The sanitizers only insert calls, which runtime/instrumentation.h answers."""
-    flags = [*_CODE, *_LENIENT, "-nostdinc", "-fsanitize=alignment,thread", "-g1"]
+    flags = [*_CODE, *_LENIENT, "-nostdinc", "-fsanitize=alignment,thread", "-g1", "-gdwarf-4"]
     if "clang" in compiler_identity:
-        flags += ["-ferror-limit=1", "-fno-caret-diagnostics", "-gdwarf-4"]
+        flags += ["-ferror-limit=1", "-fno-caret-diagnostics"]
         flags += ["-mllvm", "-tsan-instrument-read-before-write"]
         tsan_option = ["-mllvm", "-tsan-{}"]
     else:

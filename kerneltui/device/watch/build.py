@@ -6,10 +6,8 @@ is checked against the tensor that it came from, wherever it lands. Warps also s
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
-from kerneltui.candidate.errors import CandidateError
-from kerneltui.candidate.nvrtc import Binary, compile_source
+from kerneltui.candidate.nvrtc import Binary
 from kerneltui.device.watch.ptx import Access, Function, Instruction, Ptx
 
 TAG_SHIFT = 48
@@ -76,11 +74,29 @@ _LONG_NAP = _NAP.format(shift=32 - 15)  # up to 33 µs
 _Edit = tuple[tuple[int, int], str]  # a span of the text, and what takes its place
 
 
-class Unwatchable(Exception):
-    """No fault of the candidate's."""
+def watched_source(binary: Binary) -> str:
+    """NVRTC reads no PTX, but passes `asm` on as it is. So the text goes between two empty kernels.
+
+    nvJitLink would make relocatable code, with another layout of shared memory and no setmaxnreg.
+    """
+    between = f"ret;\n}}\n{_rewritten(binary)}\n.entry kt_after() {{"
+    return f'__global__ void kt_before() {{ asm volatile(R"kt({between})kt"); }}'
 
 
-def build(binary: Binary, arch: str) -> Binary:
+def architecture(binary: Binary) -> str:
+    return binary.ptx.partition("\n.target ")[2].split()[0].rstrip(",")
+
+
+def source_line(plain: Binary, with_lines: Binary, site: int) -> int | None:
+    """Of a site in the watched build of `plain`."""
+    ptx = Ptx(with_lines.ptx)
+    ours, theirs = _sites(Ptx(plain.ptx)), _sites(ptx)
+    if [each.opcode for each in ours] != [each.opcode for each in theirs]:
+        return None
+    return ptx.source_line(theirs[site])
+
+
+def _rewritten(binary: Binary) -> str:
     """Its kernels keep their registers, so that as many blocks fit on the card as before."""
     ptx = Ptx(binary.ptx)
     registers = {kernel.symbol: kernel.resources.registers for kernel in binary.kernels.values()}
@@ -92,17 +108,7 @@ def build(binary: Binary, arch: str) -> Binary:
             pieces += [ptx.text[done:start], text]
             done = end
     module = "".join([*pieces, ptx.text[done:]]).partition(".address_size 64")[2]
-    text = f".visible .global .align 16 .b8 {STATE}[{_STATE_BYTES}];\n{module}"
-    return replace(binary, cubin=_assemble(text, arch), ptx="")
-
-
-def source_line(plain: Binary, with_lines: Binary, site: int) -> int | None:
-    """Of a site in the watched build of `plain`."""
-    ptx = Ptx(with_lines.ptx)
-    ours, theirs = _sites(Ptx(plain.ptx)), _sites(ptx)
-    if [each.opcode for each in ours] != [each.opcode for each in theirs]:
-        return None
-    return ptx.source_line(theirs[site])
+    return f".visible .global .align 16 .b8 {STATE}[{_STATE_BYTES}];\n{module}"
 
 
 def _sites(ptx: Ptx) -> list[Instruction]:
@@ -160,16 +166,3 @@ def _checked(instruction: Instruction, access: Access, site: int) -> str:
     start, end = access.span
     operands = f"{instruction.operands[:start]}[kt_address{instruction.operands[end:]}"
     return f"{text}{_UNTAG}\n{instruction.with_operands(operands)}"
-
-
-def _assemble(ptx: str, arch: str) -> bytes:
-    """NVRTC reads no PTX, but passes `asm` on as it is. So the text goes between two empty kernels.
-
-    nvJitLink would make relocatable code, with another layout of shared memory and no setmaxnreg.
-    """
-    between = f"ret;\n}}\n{ptx}\n.entry kt_after() {{"
-    source = f'__global__ void kt_before() {{ asm volatile(R"kt({between})kt"); }}'
-    try:
-        return compile_source(source, {}, (), arch).cubin
-    except CandidateError as error:
-        raise Unwatchable(error.reason.partition("\n")[0]) from None

@@ -55,4 +55,4 @@ class WatchedProgram(CudaProgram):
         if size:
             tensor = min(self._tensors, key=lambda each: abs(address - self._tagged[each.name]))
             reason = out_of_bounds(tensor, address - self._tagged[tensor.name], bool(site % 2))
-            raise StrayAccess(reason, site=site // 2)
+            raise StrayAccess(reason, site // 2)

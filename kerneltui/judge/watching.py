@@ -1,0 +1,54 @@
+"""Running a candidate's watched build on a GPU, once the candidate itself has passed."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from kerneltui.candidate.errors import KernelFault
+from kerneltui.candidate.sizes import at_size
+from kerneltui.judge.arenas import Arenas
+from kerneltui.judge.contenders import Kernels
+from kerneltui.judge.examiner import Examiner, WrongResult
+from kerneltui.judge.messages import KernelJob
+from kerneltui.judge.timing import timing_kind
+from kerneltui.problem.kinds import Kind
+
+_FEWEST_DRAWS, _MOST_DRAWS = 2, 12
+_SECONDS = 0.03  # after which the fewest will do
+_RACE = (
+    "; it is right only while its warps and blocks keep their usual pace, so it has a race: look "
+    "for a missing __syncthreads(), atomic or fence"
+)
+
+
+def watch(arenas: Arenas, job: KernelJob, sizes: Sequence[int | None]) -> None:
+    """Raises CandidateError."""
+    first: Kernels | None = None
+    with ExitStack() as loaded:
+        for size in sizes:
+            arena = arenas.top if size is None else arenas.at(size)
+            with at_size(arenas.dynamic, size):
+                kernels = Kernels(arena, job, first.program if first else None)
+                if not first:
+                    first = kernels
+                    loaded.callback(kernels.program.close)
+                _try_draws(Examiner(arena, kernels))
+
+
+def _try_draws(examiner: Examiner) -> None:
+    arena, start = examiner.arena, time.monotonic()
+    for draw in range(_MOST_DRAWS):
+        if draw >= _FEWEST_DRAWS and time.monotonic() - start > _SECONDS:
+            break
+        _try(examiner, timing_kind(arena))
+    if any("float" not in tensor.dtype for tensor in arena.info.inputs):
+        for kind in arena.inputs.kinds:  # the edited labels and lengths decide where it reads
+            if getattr(kind, "edit", None) or getattr(kind, "maker", None):
+                _try(examiner, kind)
+
+
+def _try(examiner: Examiner, kind: Kind) -> None:
+    try:
+        examiner._try(kind, kind.name, {})
+    except (WrongResult, KernelFault) as fault:
+        raise type(fault)(fault.reason + _RACE) from None
