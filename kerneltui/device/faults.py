@@ -10,6 +10,9 @@ class MemoryFault(CandidateError):
 
     verdict = Verdict.WRONG
 
+    def located(self, line: int | None) -> "MemoryFault":
+        return MemoryFault(f"{self.reason} (line {line})" if line else self.reason, line)
+
 
 class StrayAccess(MemoryFault):
     """One that a watched build has found. `line` counts that build's accesses, not lines."""

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from kerneltui.candidate.errors import KernelFault
 from kerneltui.device.base import Device
+from kerneltui.device.faults import MemoryFault
 from kerneltui.judge.buffers import Buffer
 from kerneltui.judge.deviation import has_nan
 from kerneltui.judge.messages import FatalDraw, Findings, Phase, Task
@@ -145,6 +146,10 @@ class Arena:
         try:
             yield
             self.device.synchronize()
+        except MemoryFault as fault:
+            # The place of a stray access could give away a label.
+            what = "it has a stray access or a race" if kind.private else fault.reason
+            raise type(fault)(f"on the input '{kind.name}', {what}", fault.line) from None
         except RuntimeError as error:
             if is_out_of_memory(error):
                 raise

@@ -6,7 +6,8 @@ import numpy
 import torch
 from torch import Tensor
 
-from kerneltui.records.problem import DTYPE_BYTES, TensorInfo
+from kerneltui.device.faults import out_of_bounds
+from kerneltui.records.problem import TensorInfo
 
 # As floats: NaN, a huge positive and a huge negative. `fmaxf` would swallow NaN alone.
 POISONS = (0xFF, 0x7B, 0xFB)
@@ -52,15 +53,11 @@ class Buffer:
 
     def stray_write(self) -> str | None:
         before, after = ((guard != self._poison).nonzero() for guard in self._guards)
-        size, name = DTYPE_BYTES[self.info.dtype], self.info.name
         if len(after):
-            first, last = (self.info.numel + int(after[end]) // size for end in (0, -1))
-            return (
-                f"it wrote past the end of {name}: elements {first} to {last} of {self.info.numel}"
-            )
+            first, last = (self.info.nbytes + int(after[end]) for end in (0, -1))
+            return out_of_bounds(self.info, first, is_write=True, last_offset=last)
         if len(before):
-            first = (int(before[0]) - len(self._guards[0])) // size
-            return f"it wrote before the start of {name}, at element {first}"
+            return out_of_bounds(self.info, int(before[0]) - len(self._guards[0]), is_write=True)
         return None
 
     def _sums(self) -> Tensor:

@@ -53,7 +53,7 @@ class Examiner:
             self._try(GIVEN, "as given (first call)", {})  # the next call must do without `once`
         for kind in (GIVEN,) if self._is_paper else self.arena.kinds:
             if every or kind.at_every_size:
-                self._try(kind, kind.name, {})
+                self.try_kind(kind)
         try:
             for trial in (
                 planting.trials(self.arena, self._run) if every and not self._is_paper else ()
@@ -62,6 +62,9 @@ class Examiner:
         except planting.Hidden as hidden:
             self._note(Trial(kind=hidden.label, error=math.inf, bound=0))
             raise WrongResult(str(hidden)) from None
+
+    def try_kind(self, kind: Kind) -> None:
+        self._try(kind, kind.name, {})
 
     @property
     def shortfall(self) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Self, TypeVar
 
 from kerneltui.candidate.errors import CandidateError, NeedsGpu
-from kerneltui.device.faults import MemoryFault, StrayAccess
+from kerneltui.device.faults import StrayAccess
 from kerneltui.device.select import check_spelling
 from kerneltui.judge import nvidia_tools, roofline
 from kerneltui.judge.compiler import Built, Compiled, Compiler
@@ -269,18 +269,15 @@ class Judge(Measuring):
         try:
             await self._call("watch", watched)
         except StrayAccess as stray:
-            raise await self._located(stray, job) from None
+            setup = await self.prepare()
+            line = await self._compiler.source_line(job, setup.problem, setup.card, stray.line or 0)
+            raise stray.located(line) from None
         except WorkerLost as lost:
             limit_us = 1e6 * (lost.phase.seconds or 0)
             if not (lost.timed_out and _WATCHED_SLOWDOWN * (passed.time_us or 0) > limit_us):
                 raise
             return _unwatched(passed, "its watched build is too slow for the --timeout")
         return passed
-
-    async def _located(self, stray: StrayAccess, job: KernelJob) -> MemoryFault:
-        setup = await self.prepare()
-        line = await self._compiler.source_line(job, setup.problem, setup.card, stray.line or 0)
-        return MemoryFault(f"line {line}: {stray.reason}" if line else stray.reason, line)
 
     async def _run(self, job: Job, goal: Goal) -> Measurement:
         """The caller holds the station's turn."""

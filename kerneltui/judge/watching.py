@@ -12,6 +12,7 @@ from kerneltui.judge.examiner import Examiner, WrongResult
 from kerneltui.judge.messages import KernelJob
 from kerneltui.judge.timing import timing_kind
 from kerneltui.problem.kinds import Kind
+from kerneltui.records.measurement import Precision
 
 _FEWEST_DRAWS, _MOST_DRAWS = 2, 12
 _SECONDS = 0.03  # after which the fewest will do
@@ -41,14 +42,15 @@ def _try_draws(examiner: Examiner) -> None:
         if draw >= _FEWEST_DRAWS and time.monotonic() - start > _SECONDS:
             break
         _try(examiner, timing_kind(arena))
-    if any("float" not in tensor.dtype for tensor in arena.info.inputs):
-        for kind in arena.inputs.kinds:  # the edited labels and lengths decide where it reads
-            if getattr(kind, "edit", None) or getattr(kind, "maker", None):
+    has_indices = any("float" not in tensor.dtype for tensor in arena.info.inputs)
+    if has_indices and arena.findings.setup.precision is not Precision.PAPER:
+        for kind in arena.kinds:  # labels and lengths decide where it reads
+            if kind.given or kind.maker or (kind.edit and kind.partial):
                 _try(examiner, kind)
 
 
 def _try(examiner: Examiner, kind: Kind) -> None:
     try:
-        examiner._try(kind, kind.name, {})
+        examiner.try_kind(kind)
     except (WrongResult, KernelFault) as fault:
         raise type(fault)(fault.reason + _RACE) from None

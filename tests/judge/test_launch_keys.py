@@ -100,9 +100,9 @@ async def test_the_sanitizer_sees_a_once_launch_and_the_last_repeat(place, point
     stray_read = f"float unused = ((const volatile float*){pointer})[I + 8]; "
     source = RIGHT.replace(" 7", " 99").replace(place, stray_read + place)
     async with Judge(PROBLEM, "cuda") as judge:
-        passed = await judge.measure(source)
-        result = await judge.sanitize(source, {}, passed)
-    assert (passed.verdict, result.verdict) == ("ok", "wrong"), (passed.reason, result.warnings)
+        watched = await judge.measure(source)
+        result = await judge.sanitize(source, {}, watched)
+    assert f"read past the end of {pointer}" in watched.reason
     assert "memcheck: Invalid" in result.reason
 
 

@@ -1,4 +1,4 @@
-"""Stray accesses and races that leave the result right, and the right kernels that resemble them."""
+"""Stray accesses and races that leave the result right, and right kernels that resemble them."""
 
 import pytest
 
@@ -202,3 +202,4 @@ async def test_a_gpu_finds_a_race_that_usually_goes_well(verdicts):
     assert {name: result.verdict for name, result in results.items()} == dict.fromkeys(
         RACES, "wrong"
     )
+    print({name: result.reason for name, result in results.items()})

@@ -97,7 +97,7 @@ async def test_a_device_assertion_in_the_reference_condemns_nobody(problem, solu
 )
 async def test_the_sanitizer_finds_what_leaves_the_result_right(problem, source, words):
     async with Judge(problem("2 * x"), "cuda") as judge:
-        passed = await judge.measure(source)
+        passed = await judge.measure(RIGHT)
         result = await judge.sanitize(source, {}, passed)
     assert (passed.verdict, result.verdict) == ("ok", "wrong"), result.warnings
     assert words in result.reason

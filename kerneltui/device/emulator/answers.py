@@ -33,16 +33,20 @@ def memory_fault(finding: Finding, tensors: Sequence[TensorInfo], library: bytes
     tensor = tensors[place] if 0 <= place < len(tensors) else None
     line = _line(library, finding.ours.site)
     if finding.kind != _STRAY:
-        reason = _race(finding, tensor, _line(library, finding.theirs.site))
-    elif tensor:
+        return MemoryFault(_race(finding, tensor, line, _line(library, finding.theirs.site)), line)
+    if tensor:
         is_write = bool(finding.ours.is_write)
         reason = out_of_bounds(tensor, finding.offset, is_write, finding.last_offset)
     else:
-        reason = f"{_thread(finding.ours)} read outside {_region(finding)}, at byte {finding.offset}"
-    return MemoryFault(f"line {line}: {reason}" if line else reason, line)
+        reason = (
+            f"{_thread(finding.ours)} read outside {_region(finding)}, at byte {finding.offset}"
+        )
+    return MemoryFault(reason).located(line)
 
 
-def _race(finding: Finding, tensor: TensorInfo | None, their_line: int | None) -> str:
+def _race(
+    finding: Finding, tensor: TensorInfo | None, line: int | None, their_line: int | None
+) -> str:
     ours, theirs = finding.ours, finding.theirs
     if tensor:
         where = f"element {finding.offset // DTYPE_BYTES[tensor.dtype]} of {tensor.name}"
@@ -50,16 +54,16 @@ def _race(finding: Finding, tensor: TensorInfo | None, their_line: int | None) -
         where = _region(finding)
     else:
         where = f"byte {finding.offset} of {_region(finding)}"
-    at_line = f" at line {their_line}" if their_line else ""
-    opening = f"a data race on {where}: {_thread(ours)} {_verb(ours)} it"
+    here, there = (f" at line {number}" if number else "" for number in (line, their_line))
+    opening = f"it has a race on {where}: {_thread(ours)} {_verb(ours)} it{here}"
     if finding.kind == _CONTEST:
-        return f"{opening} after several threads wrote different values there{at_line}"
+        return f"{opening} after several threads wrote different values to it{there}"
     if list(ours.block) != list(theirs.block):
         cure = "use an atomic, another launch, or __threadfence() and then a flag"
     else:
         cure = "use an atomic, or put __syncthreads() between them (in one warp, __syncwarp())"
     return (
-        f"{opening}, {_thread(theirs)} {_verb(theirs)} it{at_line}, "
+        f"{opening}, {_thread(theirs)} {_verb(theirs)} it{there}, "
         f"and nothing orders the two; {cure}"
     )
 

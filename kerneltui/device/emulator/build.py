@@ -80,7 +80,9 @@ def private_copy(library: bytes) -> Iterator[Path]:
 def _own_sources() -> str:
     """The Python files count too: they hold the flags and the rewriting."""
     files = sorted(Path(__file__).parent.rglob("*"))
-    texts = [file.read_text("utf-8") for file in files if file.suffix in (".py", ".h", ".cpp", ".ld")]
+    texts = [
+        file.read_text("utf-8") for file in files if file.suffix in (".py", ".h", ".cpp", ".ld")
+    ]
     return digest(standins()["prelude.h"], *texts)
 
 

@@ -50,12 +50,14 @@ class Runner:
             raise NeedsGpu(f"the emulator takes at most {MOST_TENSORS} tensors")
         self._library = library
         with ExitStack() as held, private_copy(library) as path:
-            with open(os.memfd_create("tensors"), "wb") as file:
+            with os.fdopen(os.memfd_create("tensors"), "wb") as file:
                 file.truncate(tensor_count * SLOT_BYTES)  # only the pages that are used take memory
                 self._slots = held.enter_context(mmap.mmap(file.fileno(), 0))
                 self._process = held.enter_context(_Process(file.fileno()))
                 exports = {name: export_name(name) for name in kernels}
-                obstacle, self._their_start = self._process.open((str(path), exports, file.fileno()))
+                obstacle, self._their_start = self._process.open(
+                    (str(path), exports, file.fileno())
+                )
             if obstacle and must_confine:
                 raise _unconfined(obstacle)
             self._own_start = ctypes.addressof(ctypes.c_char.from_buffer(self._slots))
@@ -134,7 +136,7 @@ class _Process(subprocess.Popen[bytes]):
             raise ChildProcessError(f"the emulator's process was ended from outside ({how})")
         raise KernelFault(f"it crashed the emulator ({how})")
 
-    def _send(self, request: object) -> None:
+    def _send(self, request: Any) -> None:
         assert self.stdin
         with suppress(BrokenPipeError):  # the missing answer says why
             self.stdin.write(marshal.dumps(marshal.dumps(request)))
