@@ -10,12 +10,17 @@ class MemoryFault(CandidateError):
 
     verdict = Verdict.WRONG
 
-    def located(self, line: int | None) -> "MemoryFault":
-        return MemoryFault(f"{self.reason} (line {line})" if line else self.reason, line)
-
 
 class StrayAccess(MemoryFault):
     """One that a watched build has found. `line` counts that build's accesses, not lines."""
+
+
+class StrayStore(StrayAccess):
+    """Other memory may be damaged too."""
+
+
+def with_line(reason: str, line: int | None) -> str:
+    return f"{reason} (line {line})" if line else reason
 
 
 def out_of_bounds(tensor: TensorInfo, offset: int, is_write: bool, last_offset: int = 0) -> str:

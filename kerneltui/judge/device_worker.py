@@ -18,6 +18,7 @@ from kerneltui.judge.arenas import Arenas
 from kerneltui.judge.means import mean, with_baselines
 from kerneltui.judge.messages import (
     Baselines,
+    Caught,
     Findings,
     Goal,
     Job,
@@ -100,9 +101,9 @@ class Handler:
         with self._turn(task, findings) as arenas:
             return trial_run.judge(arenas, job, goal)
 
-    def watch(self, task: Task, findings: Findings, job: KernelJob) -> None:
+    def watch(self, task: Task, findings: Findings, job: KernelJob) -> Caught | None:
         with self._turn(task, findings) as arenas:
-            watching.watch(arenas, job, _telling_sizes(task, findings, job))
+            return watching.watch(arenas, job, _telling_sizes(task, findings, job))
 
     def load_compiler(self, device: str) -> None:
         with self._exclusive(device):  # or the compiler would open the card out of turn

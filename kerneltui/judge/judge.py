@@ -5,14 +5,23 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Self, TypeVar
 
 from kerneltui.candidate.errors import CandidateError, NeedsGpu
-from kerneltui.device.faults import StrayAccess
+from kerneltui.device.faults import with_line
 from kerneltui.device.select import check_spelling
 from kerneltui.judge import nvidia_tools, roofline
 from kerneltui.judge.compiler import Built, Compiled, Compiler
 from kerneltui.judge.lull import Lull
 from kerneltui.judge.means import with_baselines, with_setups_baselines
 from kerneltui.judge.measuring import Measuring, Stage
-from kerneltui.judge.messages import FatalDraw, Findings, Goal, Job, KernelJob, Outcome, Task
+from kerneltui.judge.messages import (
+    Caught,
+    FatalDraw,
+    Findings,
+    Goal,
+    Job,
+    KernelJob,
+    Outcome,
+    Task,
+)
 from kerneltui.judge.station import Station
 from kerneltui.judge.workers import WorkerLost
 from kerneltui.records.card import Card
@@ -267,31 +276,35 @@ class Judge(Measuring):
             building.cancel()
             await asyncio.gather(building, return_exceptions=True)
         try:
-            await self._call("watch", watched)
-        except StrayAccess as stray:
-            setup = await self.prepare()
-            line = await self._compiler.source_line(job, setup.problem, setup.card, stray.line or 0)
-            raise stray.located(line) from None
+            caught: Caught | None = await self._call("watch", watched)
         except WorkerLost as lost:
             limit_us = 1e6 * (lost.phase.seconds or 0)
             if not (lost.timed_out and _WATCHED_SLOWDOWN * (passed.time_us or 0) > limit_us):
                 raise
             return _unwatched(passed, "its watched build is too slow for the --timeout")
-        return passed
+        if not caught:
+            return passed
+        fault = caught.measurement
+        if caught.site is None:
+            return fault
+        setup = await self.prepare()
+        line = await self._compiler.source_line(job, setup.problem, setup.card, caught.site)
+        return fault.model_copy(update={"reason": with_line(fault.reason, line), "line": line})
 
     async def _run(self, job: Job, goal: Goal) -> Measurement:
-        """The caller holds the station's turn."""
         outcome: Outcome = await self._call("judge", job, goal)
-        if outcome.tainted:
-            await self._station.replace_worker()
         return outcome.measurement
 
     async def _call(self, method: str, *arguments: object) -> Any:
+        """The caller holds the station's turn."""
         try:
-            return await self._station.call(method, await self._vetted(), *arguments)
+            outcome = await self._station.call(method, await self._vetted(), *arguments)
         except Exception:
             await self._station.replace_worker()
             raise
+        if outcome and outcome.tainted:
+            await self._station.replace_worker()
+        return outcome
 
 
 def repeat_of(

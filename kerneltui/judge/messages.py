@@ -85,6 +85,13 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class Caught(Outcome):
+    """A fault that a watched build has found."""
+
+    site: int | None = None  # of a stray access
+
+
+@dataclass(frozen=True)
 class Goal:
     best: Timing | None = None
     probe: bool = False  # only a short timing, for the tuner

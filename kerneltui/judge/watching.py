@@ -4,15 +4,16 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from kerneltui.candidate.errors import KernelFault
+from kerneltui.candidate.errors import CandidateError, KernelFault
 from kerneltui.candidate.sizes import at_size
+from kerneltui.device.faults import StrayAccess, StrayStore
 from kerneltui.judge.arenas import Arenas
 from kerneltui.judge.contenders import Kernels
-from kerneltui.judge.examiner import Examiner, WrongResult
-from kerneltui.judge.messages import KernelJob
+from kerneltui.judge.examiner import Examiner, StrayWrite, WrongResult
+from kerneltui.judge.messages import Caught, KernelJob
 from kerneltui.judge.timing import timing_kind
 from kerneltui.problem.kinds import Kind
-from kerneltui.records.measurement import Precision
+from kerneltui.records.measurement import Measurement, Precision
 
 _FEWEST_DRAWS, _MOST_DRAWS = 2, 12
 _SECONDS = 0.03  # after which the fewest will do
@@ -22,8 +23,19 @@ _RACE = (
 )
 
 
-def watch(arenas: Arenas, job: KernelJob, sizes: Sequence[int | None]) -> None:
-    """Raises CandidateError."""
+def watch(arenas: Arenas, job: KernelJob, sizes: Sequence[int | None]) -> Caught | None:
+    try:
+        _try_sizes(arenas, job, sizes)
+    except CandidateError as error:
+        return Caught(
+            Measurement(verdict=error.verdict, reason=error.reason),
+            tainted=isinstance(error, StrayStore | StrayWrite | KernelFault),
+            site=error.line if isinstance(error, StrayAccess) else None,
+        )
+    return None
+
+
+def _try_sizes(arenas: Arenas, job: KernelJob, sizes: Sequence[int | None]) -> None:
     first: Kernels | None = None
     with ExitStack() as loaded:
         for size in sizes:

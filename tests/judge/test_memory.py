@@ -2,7 +2,10 @@
 
 import pytest
 
+from kerneltui.device.faults import StrayAccess
+from kerneltui.judge import watching
 from kerneltui.judge.judge import Judge
+from kerneltui.judge.messages import Goal
 
 N = 1003
 BODY_LINE = 19
@@ -202,4 +205,18 @@ async def test_a_gpu_finds_a_race_that_usually_goes_well(verdicts):
     assert {name: result.verdict for name, result in results.items()} == dict.fromkeys(
         RACES, "wrong"
     )
-    print({name: result.reason for name, result in results.items()})
+    assert all("race" in result.reason for result in results.values())
+
+
+async def test_what_a_watched_build_finds_becomes_the_verdict(problem, in_process, monkeypatch):
+    """With no card, a stand-in reports the build's second access, the store."""
+
+    def stray(*_):
+        raise StrayAccess("it wrote past the end of out", 1)
+
+    async with Judge(problem("2 * x", f"torch.randn({N})"), "cpu") as judge:
+        built = await judge.build(KERNEL % "", {})
+        monkeypatch.setattr(watching, "_try_sizes", stray)
+        result = await judge._run_and_watch(built.job, Goal())
+    assert (result.verdict, result.line, result.timing) == ("wrong", BODY_LINE + 1, None)
+    assert result.reason == f"it wrote past the end of out (line {BODY_LINE + 1})"

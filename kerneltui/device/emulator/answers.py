@@ -9,7 +9,7 @@ from kerneltui.candidate.errors import KernelFault
 from kerneltui.candidate.headers import FILE_NAME
 from kerneltui.device.emulator.build import private_copy
 from kerneltui.device.emulator.library import Answer, Finding, Party
-from kerneltui.device.faults import MemoryFault, out_of_bounds
+from kerneltui.device.faults import MemoryFault, out_of_bounds, with_line
 from kerneltui.records.problem import DTYPE_BYTES, TensorInfo
 
 # As in runtime/findings.h.
@@ -41,7 +41,7 @@ def memory_fault(finding: Finding, tensors: Sequence[TensorInfo], library: bytes
         reason = (
             f"{_thread(finding.ours)} read outside {_region(finding)}, at byte {finding.offset}"
         )
-    return MemoryFault(reason).located(line)
+    return MemoryFault(with_line(reason, line), line)
 
 
 def _race(

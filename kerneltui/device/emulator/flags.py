@@ -21,6 +21,7 @@ _CODE = (
     "-fwrapv",
 )
 _LENIENT = ("-w", "-Wno-narrowing")  # NVRTC has already passed judgement
+_MOST_PARAMETERS = "-ftemplate-depth=4200"  # include/entry.h counts them by recursion
 
 RUNTIME = (*_CODE, "-c", str(RUNTIME_FOLDER / "runtime.cpp"))
 PREPROCESS = (*_CODE, "-w", "-nostdinc", "-iquote", str(INCLUDE_FOLDER), "-E", "-x", "c++", "-")
@@ -33,7 +34,15 @@ LINK = (
 
 def compile_flags(compiler_identity: str) -> list[str]:
     """The sanitizers only insert calls, which runtime/instrumentation.h answers."""
-    flags = [*_CODE, *_LENIENT, "-nostdinc", "-fsanitize=alignment,thread", "-g1", "-gdwarf-4"]
+    flags = [
+        *_CODE,
+        *_LENIENT,
+        _MOST_PARAMETERS,
+        "-nostdinc",
+        "-fsanitize=alignment,thread",
+        "-g1",
+        "-gdwarf-4",
+    ]
     if "clang" in compiler_identity:
         flags += ["-ferror-limit=1", "-fno-caret-diagnostics"]
         flags += ["-mllvm", "-tsan-instrument-read-before-write"]

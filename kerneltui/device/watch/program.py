@@ -10,7 +10,7 @@ from kerneltui.candidate.names import TensorMap
 from kerneltui.candidate.resolve import Resolved
 from kerneltui.device import driver
 from kerneltui.device.cuda_program import CudaProgram
-from kerneltui.device.faults import StrayAccess, out_of_bounds
+from kerneltui.device.faults import StrayAccess, StrayStore, out_of_bounds
 from kerneltui.device.schedule import tensors_of
 from kerneltui.device.watch.build import SEED_AT, STATE, STRAY_AT, TAG_SHIFT
 
@@ -53,6 +53,7 @@ class WatchedProgram(CudaProgram):
         driver.synchronize()
         address, site, size = _STRAY.unpack(driver.read(self._state + 8 * STRAY_AT, _STRAY.size))
         if size:
+            site, is_write = divmod(site, 2)
             tensor = min(self._tensors, key=lambda each: abs(address - self._tagged[each.name]))
-            reason = out_of_bounds(tensor, address - self._tagged[tensor.name], bool(site % 2))
-            raise StrayAccess(reason, site // 2)
+            reason = out_of_bounds(tensor, address - self._tagged[tensor.name], bool(is_write))
+            raise (StrayStore if is_write else StrayAccess)(reason, site)
