@@ -82,10 +82,11 @@ def hostile_plans() -> Iterator[tuple[str, str]]:
         "nested shapes": least(nested),
     }.items():
         yield name, at_the_limit(expression, "once = true")
-    macros = "".join(f"M{number}=1\n" for number in range(1500))
-    unmet = "requires = [" + '"M",' * 4000 + "]\n"
+    macros = "".join(f"M{number}=1\n" for number in range(12_000))
+    unmet = "requires = [" + '"M",' * 32_000 + "]\n"
     yield "unknown names", f'{unmet}[define]\n{macros}Z="1/0"\n{launch("number", 1, "t")}'
     yield "a long key", "a." * 16_000 + "b = 1\n"
+    yield "many long keys", "".join(f"k{n}{'.a' * limits.DOTS_IN_A_LINE}=1\n" for n in range(1200))
     yield (
         "many axes",
         '[scratch]\ns={dtype="int",shape=['

@@ -3,7 +3,9 @@
 from pathlib import Path
 
 from kerneltui.candidate.plan import parse_plan
+from kerneltui.records.paths import bundled_examples
 from kerneltui.records.search import USER, Job, State, Status
+from tests.search.test_older_judge import EXAMPLE, Stricter
 from tests.tui.sample import KERNEL
 
 
@@ -206,3 +208,11 @@ async def test_tuning_that_finds_nothing_says_so(opened, small):
         await user.select(2)
         small.add(Job(id=1, kind="tune", candidate=2, done=True, outcome="None is faster.")).flush()
         await user.is_told("Tuning #2: None is faster.")
+
+
+async def test_export_judges_an_older_verdict_again(opened, monkeypatch):
+    monkeypatch.setattr("kerneltui.export.rejudging.open_judge", Stricter())
+    async with opened(bundled_examples() / EXAMPLE) as user:
+        await user.press("*", "x", "enter")
+        await user.is_told("came out wrong: a NaN vanished")
+    assert not list(Path().glob("layernorm_*"))

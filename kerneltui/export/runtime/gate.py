@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from .fallback import warn_of_fallback
-from .kernel import Kernel, needs_dispatcher, needs_gradients
+from .kernel import Kernel, needs_gradients
 from .members import follow, steps_of
 from .program import shares_memory
 from .records import Plan
@@ -74,13 +74,10 @@ class Gate:
             cause = None if launch else self._tensors_differ(tensors)
         if self._has_sharing and not cause:
             cause = self._sharing_differs(model, tensors)
-        # On the way through the dispatcher, the operator checks the tables.
-        if self._plan.assumed and not cause and (launch or not needs_dispatcher(tensors)):
-            cause = self._kernel.tables_differ(tensors)
-        if cause:
-            self._warn_once(cause)
+        outputs = cause or (launch or self._kernel.launcher(tensors))(tensors)
+        if isinstance(outputs, str):
+            self._warn_once(outputs)
             return REFUSED
-        outputs = (launch or self._kernel.launcher(tensors))(tensors)
         if self._returns_one_tensor:
             return outputs[0]
         result = self._verified.result
@@ -120,8 +117,8 @@ class Gate:
         if self._takes_only_tensors:
             tensors += leaves
             return None
-        for leaf, expected in zip(leaves, verified.leaves, strict=False):
-            if expected is Tensor:
+        for place, leaf in enumerate(leaves):  # torch 2.9 cannot trace a zip of unequal lengths
+            if (expected := verified.leaves[place]) is Tensor:
                 tensors.append(leaf)
             elif type(leaf) is not type(expected) or leaf != expected:
                 return f"an argument is not {expected!r}"

@@ -24,7 +24,8 @@ from .tables import Tables
 
 NAMESPACE = "kerneltui"
 
-Launcher = Callable[[Sequence[Tensor]], list[Tensor]]  # from the operands to the outputs
+Launched = list[Tensor] | str  # the outputs, or why the tables rule the kernel out
+Launcher = Callable[[Sequence[Tensor]], Launched]
 
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter, FakeTensor)
 _ANYWHERE = At(0)
@@ -49,8 +50,8 @@ class Kernel:
         self._cubin = (folder / "kernel.cubin").read_bytes()
         self._edited = [name for name, sha in plan.sha256.items() if _sha256(folder / name) != sha]
         # torch.compile must not trace the launcher, even where it gives up on the caller.
-        self._untraced_run = torch.compiler.disable(Program.run)  # type: ignore[no-untyped-call]
-        self.tables_differ = torch.compiler.disable(self._tables_differ)  # type: ignore[no-untyped-call]
+        run = self._guarded_run if plan.assumed else Program.run
+        self._untraced_run = torch.compiler.disable(run)  # type: ignore[no-untyped-call]
         self.precedents = Precedents[Launcher](self._sizer)  # of `launcher`
         self._dispatched = Precedents[tuple[Program, int]](self._sizer)  # of `op`
         self._programs: dict[torch.device, Program | str] = {}
@@ -61,7 +62,7 @@ class Kernel:
 
     def launcher(self, tensors: Sequence[Tensor]) -> Launcher:
         """For tensors that have been checked. It leaves the dispatcher out where none is needed."""
-        if needs_dispatcher(tensors):
+        if torch.compiler.is_compiling() or _is_watched() or FakeTensor in map(type, tensors):
             return self._dispatch
         program = self._programs[tensors[0].device]
         assert isinstance(program, Program)
@@ -103,10 +104,8 @@ class Kernel:
         program = self._programs.get(device) or self._load(device)
         return program if isinstance(program, str) else None
 
-    def _tables_differ(self, tensors: Sequence[Tensor]) -> str | None:
-        program = self._programs[tensors[0].device]
-        assert isinstance(program, Program)
-        return self._tables.differ(tensors, program.is_capturing())
+    def _guarded_run(self, program: Program, size: int, tensors: Sequence[Tensor]) -> Launched:
+        return self._tables.differ(tensors, program.is_capturing()) or program.run(size, tensors)
 
     def _load(self, device: torch.device) -> Program | str:
         try:
@@ -167,7 +166,7 @@ class Kernel:
                 raise ValueError(self._refusal(program))
             self._dispatched.add(tensors, known := (program, self.size(tensors)))
         program, size = known
-        if self._plan.assumed and (cause := self._tables_differ(tensors)):
+        if self._plan.assumed and (cause := self._tables.differ(tensors, program.is_capturing())):
             warn_of_fallback(self._plan, cause, self.warned)
             return _returned(self._stand_in.run(tensors))
         return _returned(program.run(size, tensors, may_share_memory=True))
@@ -197,13 +196,10 @@ def needs_gradients(tensors: Sequence[Tensor]) -> str | None:
     return None
 
 
-def needs_dispatcher(tensors: Sequence[Tensor]) -> bool:
-    return torch.compiler.is_compiling() or _is_watched() or FakeTensor in map(type, tensors)
-
-
 def _are_known_to_differ(shape: Sequence[int], other: Sequence[int]) -> bool:
-    pairs = zip(shape, other, strict=False)
-    return len(shape) != len(other) or any(guard_or_false(a != b) for a, b in pairs)
+    if len(shape) != len(other):
+        return True
+    return any(guard_or_false(a != b) for a, b in zip(shape, other, strict=True))
 
 
 def _is_watched() -> bool:
