@@ -28,6 +28,8 @@ note = "é"; rows = 4; doubled = 2 * rows  # follows
 if rows:
     mode = "sum"
 area = (rows * depth, exported_parts.sizes.width, direct.width, math.pi)
+def get_inputs():  # only what the problem uses is exported
+    return [note, doubled, mode, area]
 """
 FILES = {
     "1-main.py": MAIN,

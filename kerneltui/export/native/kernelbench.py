@@ -33,6 +33,7 @@ def check_problem(verified: Verified) -> None:
         f"reads one file, and {verified.problem.main} imports others": (
             len(verified.problem.files) > 1
         ),
+        "runs forward without gradients, and this one needs them": info.needs_grad,
         "casts every input to float32, float16 or bfloat16, and this problem has no such tensor": (
             _evaluated_dtype(info) is None
         ),
@@ -54,6 +55,8 @@ def caveats(verified: Verified) -> Iterator[str]:
     if problem.overrides:
         values = ", ".join(f"{name} = {value}" for name, value in problem.overrides.items())
         yield f"The problem that the evaluator is given must have {values}."
+    if any(tensor.dtype.startswith("float8") for tensor in (*info.inputs, *info.parameters)):
+        yield "The evaluator casts FP8 tensors to its precision, which the reference must accept."
     if problem.eval_mode:
         yield "It was judged with --eval, and the evaluator leaves the reference in training mode."
     if any(isinstance(node, ast.Try) for node in ast.walk(ast.parse(constructor_source(problem)))):

@@ -162,6 +162,7 @@ def test_a_problem_that_the_evaluator_cannot_judge_is_refused(case, tmp_path):
     two_files = layers.problem.model_copy(update={"files": {**layers.problem.files, "b.py": ""}})
     for verified, complaint in (
         (changed(layers, outputs=whole * 2), "forward returns 2"),
+        (changed(layers, needs_grad=True), "without gradients"),
         (changed(layers, updated_inputs=("x",)), "updates x in place"),
         (changed(layers, inputs=(), parameters=(), outputs=whole), "has no such tensor"),
         (dataclasses.replace(layers, problem=two_files), "imports others"),

@@ -98,7 +98,7 @@ def test_a_key_that_a_session_holds_is_hidden(invent, monkeypatch):
 
 
 def test_a_session_is_neither_run_nor_changed(invent, monkeypatch, tmp_path):
-    trap = f"open({json.dumps(str(tmp_path / 'ran'))}, 'w')"
+    trap = f"Model = open({json.dumps(str(tmp_path / 'ran'))}, 'w')"
     problem = ProblemSource(name="trap", main="trap.py", files={"trap.py": trap})
     monkeypatch.setattr(searches, "read_problem", lambda name: problem)
     search = written_with(invent(), "words")
