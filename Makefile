@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint setup
+.PHONY: run test test-oldest lint setup
 
 run: setup
 	$(BIN)/kerneltui run softmax $(ARGS)
@@ -11,6 +11,9 @@ run: setup
 test: setup
 	$(BIN)/python -m compileall -q kerneltui
 	$(BIN)/pytest $(if $(ARGS),$(ARGS),-n 3 --dist worksteal)
+
+test-oldest:
+	PYTHON=$(PYTHON) sh scripts/test_oldest.sh $(if $(ARGS),$(ARGS),-n 3 --dist worksteal)
 
 lint: setup
 	$(BIN)/ruff check .

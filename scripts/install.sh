@@ -20,24 +20,21 @@ case $driver in
 *) driver= ;;
 esac
 
+newest=13
 if [ -z "$driver" ]; then
-    echo "No NVIDIA driver: installing for the emulator."
-    extra=cu13
-    # Only a first choice: any torch from 2.11 on will do, and the last step finds one.
-    has_torch || install 'torch==2.13.0' || true
+    # Only a first choice: any torch from 2.9 on will do.
+    has_torch || install 'torch==2.13.0' || install 'torch>=2.9'
 elif [ "${driver%%.*}" -ge 580 ]; then
-    echo "Driver $driver: installing for CUDA 13."
-    extra=cu13
+    has_torch || install 'torch>=2.9'
 else
-    echo "Driver $driver: installing for CUDA 12."
-    extra=cu12
-    if ! has_torch; then
-        if [ -z "${TORCH_INDEX_URL:-}" ]; then
-            echo "torch's default build needs driver 580. Set TORCH_INDEX_URL to the index of" \
-                "its CUDA 12 builds, which PyTorch's install page gives, and run make again." >&2
-            exit 2
-        fi
-        install torch --index-url "$TORCH_INDEX_URL"
+    newest=12
+    if [ -n "${TORCH_INDEX_URL:-}" ]; then
+        has_torch || install 'torch>=2.9' --index-url "$TORCH_INDEX_URL"
+    else
+        has_torch || install 'torch>=2.9,<2.11' # the default build is for CUDA 13 from 2.11 on
     fi
 fi
-install --editable ".[$extra,ray,dev]"
+# CuPy and NVRTC share libraries with torch, so they follow its build. A CPU build has none.
+cuda=$(.venv/bin/python -c 'import torch; print((torch.version.cuda or "").split(".")[0])')
+echo "Driver ${driver:-none}: installing for CUDA ${cuda:-$newest}."
+install --editable ".[cu${cuda:-$newest},ray,dev]"

@@ -79,7 +79,7 @@ def test_what_is_a_fault_depends_on_the_card(finding, status, fix):
 def test_torch_must_be_recent_and_see_the_card():
     torch = {"version": "2.11.0+cpu", "cuda": None, "sees_card": False}
     assert libraries.check_torch(torch, NO_DRIVER).status is Status.OK
-    assert libraries.check_torch({**torch, "version": "2.9.1"}, NO_DRIVER).status is Status.FAULT
+    assert libraries.check_torch({**torch, "version": "2.8.0"}, NO_DRIVER).status is Status.FAULT
     assert "built for CUDA 12" in libraries.check_torch(torch, HOPPER).fix
 
 

@@ -9,7 +9,7 @@ from kerneltui.cli.checkup.probes import Facts
 from kerneltui.device.emulator import toolchain
 
 _OLDEST_CUDA = 12
-_OLDEST_TORCH = (2, 11)
+_OLDEST_TORCH = (2, 9)
 _OLDEST_CUPY = (14,)
 _HEADER_WHEELS = {"cuda_fp16.h": "cudart", "mma.h": "cudart,crt", "cub/cub.cuh": "cudart,cccl"}
 
