@@ -11,7 +11,12 @@ from kerneltui.search.prompting import retry_prompt
 IDEAS_TRIES = 3  # for one seed in one round; without ideas the whole round would be lost
 
 
-def take_reply(draft: Draft, call: Call, text: str) -> None:
+class _NothingNew(MalformedReply):
+    """The model works, and has run out of ideas."""
+
+
+def take_reply(draft: Draft, call: Call, text: str) -> str:
+    """Returns why it is no answer at all, or else nothing."""
     text = redact(text)  # a source's digest must be that of the text as it is stored
     try:
         if call.kind == "ideas":
@@ -23,8 +28,9 @@ def take_reply(draft: Draft, call: Call, text: str) -> None:
             )
     except MalformedReply as error:
         take_failure(draft, call, str(error), text)
-    else:
-        draft.revise(call, state="answered", error="", reply=draft.text(text))
+        return "" if isinstance(error, _NothingNew) else str(error)
+    draft.revise(call, state="answered", error="", reply=draft.text(text))
+    return ""
 
 
 def take_failure(draft: Draft, call: Call, error: str, text: str) -> None:
@@ -55,7 +61,7 @@ def _take_ideas(draft: Draft, call: Call, text: str) -> None:
             written = (idea.title, idea.hypothesis, idea.category)
             draft.idea(call.round, call.parent, call.model, *written)
     if not draft.ideas:
-        raise MalformedReply("Every idea in it repeats one that this kernel has already had.")
+        raise _NothingNew("Every idea in it repeats one that this kernel has already had.")
 
 
 def _gist(title: str) -> frozenset[str]:

@@ -190,10 +190,11 @@ class Caller:
             }
         )
         match outcome:
+            case Reply() if isinstance(model, Mailbox):
+                take_reply(draft, call, outcome.text)
             case Reply():
                 self._replies[spec] += 1
-                self._setbacks.note_reply(call)
-                take_reply(draft, call, outcome.text)
+                self._setbacks.take_reply(draft, call, outcome.text)
             case ReplyCut() if self._caps.full(spec, length) > length:
                 draft.revise(call, error=f"{spec}: the reply needs more than {length:,} tokens.")
             case PromptRejected() if self._caps.step_back(spec, request.max_output_tokens):

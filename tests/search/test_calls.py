@@ -122,7 +122,8 @@ async def test_a_cut_refused_empty_or_malformed_reply_costs_one_branch(
     folder, gpu_box, server, model
 ):
     cut = Answer(code_reply(1), ending="length")
-    server.script(cut, Answer("", ending="refusal"), Answer("Prose alone."), Answer(""))
+    server.script(cut, Answer("", ending="refusal"), Answer(code_reply(500)))
+    server.script(Answer("Prose alone."), Answer(""))
     server.respond = competent
     new_session(folder, models=(model,), branches=5, rounds=0, concurrency=1, max_output_tokens=99)
     session = await gpu_box.step(folder)

@@ -197,6 +197,23 @@ async def test_an_outage_pauses_and_keeps_the_round(
     assert sum(candidate.round == 1 for candidate in session.candidates.values()) == width**2
 
 
+@pytest.mark.parametrize("spares_ideas", [False, True])
+async def test_a_complaint_in_place_of_every_reply_pauses(folder, gpu_box, server, spares_ideas):
+    def complains(call):
+        is_spared = spares_ideas and asks_for_ideas(call.prompt)
+        return competent(call) if is_spared else Answer("You have hit your limit.")
+
+    server.respond = competent
+    await gpu_box.step(new_session(folder, models=(OPENAI,), rounds=0))
+    change_settings(folder, {"rounds": 1})
+    server.respond = complains
+    assert "You have hit your limit" in (await gpu_box.step(folder)).steering.fault
+
+    server.respond = competent
+    send(folder, commands.Resume(), wake=False)
+    assert len((await gpu_box.step(folder)).candidates) == 2 + 4
+
+
 async def test_one_prompt_that_is_too_long_costs_only_its_branch(folder, gpu_box, server):
     server.respond = lambda call: (
         Refusal(400, {"message": CONTEXT}) if server.calls[1:] else competent(call)
