@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 import torch
+import torch._dynamo  # a dispatch mode needs it, and a new worker must start at once
 
 from kerneltui.candidate.plan import parse_plan
 from kerneltui.candidate.sizes import switching_sizes
@@ -32,8 +33,9 @@ from kerneltui.judge.messages import (
 from kerneltui.judge.vetting import BadProblem, needed_bytes, vet, vet_other_sizes
 from kerneltui.problem.describe import describe
 from kerneltui.problem.kinds import GIVEN
-from kerneltui.problem.load import is_out_of_memory
+from kerneltui.problem.load import is_out_of_memory, is_unsupported
 from kerneltui.records.card import Card
+from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Profile, SizeSetup, Verdict
 from kerneltui.records.problem import ProblemInfo, ProblemSource
 
@@ -59,6 +61,16 @@ class Handler:
         return self._device.card, missing_gpu()
 
     def vet(self, task: Task, findings: Findings) -> Findings:
+        try:
+            return self._vet(task, findings)
+        except UserError as error:
+            if not (findings.setup.card.emulated and is_unsupported(error.__cause__)):
+                raise
+            reason = f"torch cannot run the reference on the CPU: {error.__cause__}"[:300]
+            fault = {"fault": Verdict.NEEDS_GPU, "reason": reason}
+            return Findings(findings.setup.model_copy(update=fault))
+
+    def _vet(self, task: Task, findings: Findings) -> Findings:
         self._arenas = None
         with self._turn(task, findings) as arenas:
             self._announce(Phase("vetting the problem"))

@@ -168,12 +168,19 @@ class Evidence:
         for size in (_FLOAT32_NOISE, -_FLOAT32_NOISE):
             with suppress(Undefined):
                 shaken = partial(self.arena.truth, self.kind, partial(ties.shake, 0, size))
-                error = self.deviation(name, self.rerun(shaken)[name], truth)
+                error = self.deviation(name, self._stored(name, self.rerun(shaken)[name]), truth)
                 if error.is_finite:
                     found = found.widened(
                         _NOISE_HEADROOM * error.norm, _NOISE_HEADROOM * error.worst
                     )
         return found
+
+    def _stored(self, name: str, result: Tensor) -> Tensor:
+        """In float16, only the sums that cancel stay finite, and those set the error's scale."""
+        if self.arena.checked[name].dtype != "float16":
+            return result
+        largest = torch.finfo(torch.float16).max
+        return result.where(result.isinf(), result.clamp(-largest, largest)).half()
 
 
 def joined(draws: list[Tensors]) -> Tensors:
@@ -188,4 +195,4 @@ def draws_needed(arena: Arena) -> int:
         return 1
     if min(tensor.numel for tensor in results) < 32:
         return 8
-    return 2 if sum(tensor.nbytes for tensor in arena.info.tensors.values()) < 1 << 22 else 1
+    return 2 if arena.info.held_bytes < 1 << 22 else 1

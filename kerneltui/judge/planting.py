@@ -105,7 +105,7 @@ def trials(arena: Arena, run: Run) -> Iterator[Trial]:
 def _try_nans(arena: Arena, run: Run, label: str, name: str) -> bool:
     """Whether one reached a result. One NaN shows how many can be planted and stay apart."""
     size, share = arena.data[name].numel(), 0.0
-    count, is_small = 1, sum(t.nbytes for t in arena.info.tensors.values()) < _SMALL_BYTES
+    count, is_small = 1, arena.info.held_bytes < _SMALL_BYTES
     for turn in range(16 if is_small else 2):
         places = random.Random(seed := fresh_seed()).sample(range(size), count)
         reached = _check_nans(arena, run, _Planting(label, name, places, math.nan, seed))

@@ -57,7 +57,7 @@ class Station:
         info = await self.describe(problem)
         precision = self.task.precision or Precision.FP32
         setup = Setup(key="", card=card, problem=info, precision=precision, notes=tuple(notes))
-        if card.emulated and (info.bytes > _EMULATOR_BYTES or info.flops > _EMULATOR_FLOPS):
+        if card.emulated and (info.held_bytes > _EMULATOR_BYTES or info.flops > _EMULATOR_FLOPS):
             reason = "the problem is too large to emulate; shrink it with --set NAME=VALUE"
             findings = _with_fault(setup, Verdict.NEEDS_GPU, reason)
         else:

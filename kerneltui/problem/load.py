@@ -88,10 +88,18 @@ def blamed_on(source: PythonSource) -> Iterator[None]:
         fix = "Mend the file"
         if isinstance(error, ModuleNotFoundError):
             fix = "Install it"
+        elif is_unsupported(error):
+            fix = "torch cannot do that on this device; without a GPU, fewer operators work"
         elif isinstance(source, ProblemSource) and source.overrides:
             fix += f", or the value that {', '.join(source.overrides)} is set to"
         cause = str(error).strip()[:1500].rstrip(".")
         raise UserError(f"{place} raised {type(error).__name__}: {cause}. {fix}.") from error
+
+
+def is_unsupported(error: BaseException | None) -> bool:
+    """torch has no kernel for an operator, as for many in float16 on the CPU."""
+    signs = ("not implemented for", "Could not run 'aten::")
+    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -129,6 +129,11 @@ class ProblemInfo(Record):
         return self.model_copy(update={"inputs": inputs, "outputs": outputs})
 
     @property
+    def held_bytes(self) -> int:
+        """Of all its tensors, however little of them one call needs."""
+        return sum(tensor.nbytes for tensor in self.tensors.values())
+
+    @property
     def has_fp8(self) -> bool:
         dtypes = (*self.float_dtypes, *(tensor.dtype for tensor in self.tensors.values()))
         return any(dtype.startswith("float8") for dtype in dtypes)

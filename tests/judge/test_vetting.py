@@ -66,10 +66,17 @@ def test_an_odd_problem_passes_itself(judged, problem, solution, reference):
     assert setup.baselines_us["eager"] > 0
 
 
-def test_a_large_problem_waits_for_a_gpu(judged, problem):
-    (setup,) = judged(problem("x.relu()", "torch.rand(2**30)"))
+@pytest.mark.parametrize("forward", ["x.relu()", "x[:4].relu()"])
+def test_a_large_problem_waits_for_a_gpu(judged, problem, forward):
+    (setup,) = judged(problem(forward, "torch.rand(2**30)"))
     assert setup.fault == "needs_gpu"
     assert "--set" in setup.reason
+
+
+def test_an_operator_that_the_cpu_lacks_waits_for_a_gpu(judged, problem):
+    (setup,) = judged(problem("F.avg_pool3d(x, 2)", "torch.rand(1, 4, 4, 4).half()"))
+    assert setup.fault == "needs_gpu"
+    assert "Half" in setup.reason and "Mend" not in setup.reason
 
 
 def test_emulator_shapes_apply_under_the_users_own(judged, problem):
