@@ -18,7 +18,7 @@ from kerneltui.records.text import format_percent, format_time, one_line
 from kerneltui.search.configuration import load_settings
 from kerneltui.search.creation import create_session
 from kerneltui.search.remote import change_settings
-from kerneltui.search.suite import BASELINES, Outcome, caps_left, find_problems, outcome_of, scores
+from kerneltui.search.suite import BASELINES, Outcome, SharedBudget, Suite, outcome_of, scores
 from kerneltui.store.folder import SESSIONS, is_session
 
 
@@ -30,26 +30,32 @@ def run_suite(
     as_json: bool,
 ) -> None:
     """Sessions that are there already are carried on, so the same command resumes a suite."""
-    problems, settings = find_problems(folder), load_settings(flags)
     root = root or SESSIONS / f"{folder.resolve().name}-suite"
+    suite, settings = Suite(folder, root, read), load_settings(flags)
+    budget = SharedBudget(settings, (member.session for member in suite.members if member.session))
     outcomes, exit_code = [], 0
-    for place, (name, path) in enumerate(problems.items(), start=1):
-        session = root / name
+    for place, member in enumerate(suite.members, start=1):
+        name, problem, session = member.name, member.problem, member.session
+        if not exit_code:
+            say(f"[{place}/{len(suite.members)}] {name}", as_json)
+        if not (problem and session):
+            outcomes.append(Outcome(name, State.FAILED, member.fault))
+            continue
         try:
             if not exit_code:
-                say(f"[{place}/{len(problems)}] {name}", as_json)
-                caps = caps_left(settings, [root / other for other in problems if other != name])
+                caps = budget.left_for(session)
                 if is_session(session):
                     change_settings(session, flags | caps)
                 else:
-                    create_session(read(str(path)), settings.model_copy(update=caps), session)
+                    create_session(problem, settings.model_copy(update=caps), session)
                 exit_code = _search(session, as_json)
             outcomes.append(
                 outcome_of(name, session) if is_session(session) else Outcome(name, State.NEW)
             )
         except UserError as error:  # one bad problem must not end the suite
             outcomes.append(Outcome(name, State.FAILED, str(error)))
-    _report(outcomes, root, as_json)
+        budget.count(session)
+    _report(outcomes, suite.skipped, root, as_json)
     if exit_code:
         say("Nothing is lost. Run the same command to go on.", as_json)
         raise typer.Exit(exit_code)
@@ -64,7 +70,7 @@ def _search(session: Path, as_json: bool) -> int:
     return EXIT_INTERRUPTED if status.state is State.STOPPED else int(faulted)
 
 
-def _report(outcomes: Sequence[Outcome], root: Path, as_json: bool) -> None:
+def _report(outcomes: Sequence[Outcome], skipped: Sequence[str], root: Path, as_json: bool) -> None:
     by_baseline = {baseline: scores(outcomes, baseline) for baseline in BASELINES}
     if as_json:
         problems = [
@@ -72,7 +78,13 @@ def _report(outcomes: Sequence[Outcome], root: Path, as_json: bool) -> None:
         ]
         usage = sum((outcome.usage for outcome in outcomes), Usage()).model_dump()
         print_json(
-            {"session": str(root), "problems": problems, "scores": by_baseline, "usage": usage}
+            {
+                "session": str(root),
+                "problems": problems,
+                "skipped": list(skipped),
+                "scores": by_baseline,
+                "usage": usage,
+            }
         )
         return
     print()
@@ -90,6 +102,8 @@ def _report(outcomes: Sequence[Outcome], root: Path, as_json: bool) -> None:
     )
     devices = ", ".join(sorted({outcome.device for outcome in outcomes if outcome.device}))
     print(f"\nOn {devices or 'no device'}; the sessions are in {root}.")
+    if skipped:
+        print(one_line(f"Skipped, for want of a get_inputs(): {', '.join(skipped)}", 600))
     if waiting := sum(outcome.state not in (State.DONE, State.FAILED) for outcome in outcomes):
         print(f"These are the scores so far: {waiting} of {len(outcomes)} are not finished.")
     if older := sum(outcome.older_judge for outcome in outcomes):

@@ -58,7 +58,7 @@ def read_python(path: Path) -> PythonSource:
         file = waiting.pop()
         name = file.relative_to(path.parent).as_posix()
         if name not in files:
-            files[name] = _read_text(file)
+            files[name] = read_text(file)
             waiting += _local_imports(parse_python(files[name], str(file)), file, path.parent)
     return PythonSource(main=path.name, files=files)
 
@@ -87,7 +87,7 @@ def _locate(name_or_path: str) -> Path:
     raise UserError(f"{what}. Give a Python file, or one of: {', '.join(bundled_names())}.")
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     data = read_bytes(path)
     try:
         encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)

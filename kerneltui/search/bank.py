@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -102,6 +103,13 @@ def bank_entries() -> list[BankEntry]:
     return [*_bundled_entries(), *(entry for _, entry in _user_entries())]
 
 
+def entries_from(name: str) -> Iterator[BankEntry]:
+    """The user's entry of that name comes first, so that finding it reads no other."""
+    with suppress(OSError, ValidationError):
+        yield BankEntry.model_validate_json(_path_of(name).read_bytes())
+    yield from bank_entries()
+
+
 def find_entry(name: str) -> BankEntry:
     for entry in bank_entries():
         if entry.name == name:
@@ -150,7 +158,7 @@ def check_name(name: str, source: str, replace: bool) -> None:
 
 def add_entry(entry: BankEntry, *, replace: bool = False) -> None:
     check_name(entry.name, entry.source, replace)
-    write_whole(data_dir() / "bank" / f"{digest(entry.name)}.json", entry.model_dump_json())
+    write_whole(_path_of(entry.name), entry.model_dump_json())
 
 
 def remove_entry(name: str) -> None:
@@ -174,6 +182,10 @@ def _bundled_entries() -> tuple[BankEntry, ...]:
         )
         for path in sorted(bundled_kernels().glob("*/*.cu"))
     )
+
+
+def _path_of(name: str) -> Path:
+    return data_dir() / "bank" / f"{digest(name)}.json"
 
 
 def _user_entries() -> Iterator[tuple[Path, BankEntry]]:

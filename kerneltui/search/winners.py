@@ -4,7 +4,7 @@ from kerneltui.judge.opening import AnyJudge
 from kerneltui.records.measurement import JUDGE_VERSION, Measurement, Verdict
 from kerneltui.records.search import BANK, USER
 from kerneltui.records.text import format_percent
-from kerneltui.search.bank import BankEntry, Signature, add_entry, bank_entries
+from kerneltui.search.bank import BankEntry, Signature, add_entry, entries_from
 from kerneltui.store.session import Session
 
 
@@ -17,7 +17,8 @@ def keep_winner(session: Session) -> None:
     if measurement.is_doubtful or measurement.is_outdated:
         return
     source, origin = session.text(best.source), session.origin
-    for entry in bank_entries():
+    name = f"{origin.problem.name}/best-{origin.id[:6]}"
+    for entry in entries_from(name):
         # Emulated times cannot show that other tuned values are better.
         same_point = measurement.emulated or entry.tuned == best.tuned
         is_renewed = entry.is_outdated and entry.session == origin.id
@@ -25,7 +26,7 @@ def keep_winner(session: Session) -> None:
             return
     add_entry(
         BankEntry(
-            name=f"{origin.problem.name}/best-{origin.id[:6]}",
+            name=name,
             source=source,
             tuned=best.tuned,
             signature=Signature.of(origin.info),

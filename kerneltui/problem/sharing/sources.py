@@ -3,6 +3,7 @@
 import ast
 import functools
 import io
+import json
 import re
 import tokenize
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,6 +17,7 @@ from kerneltui.problem.sharing.private import private_strings
 from kerneltui.problem.sharing.reach import Reach
 from kerneltui.problem.sharing.trimming import same_lines, trimmed
 from kerneltui.problem.source import parse_python
+from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemSource, PythonSource
 from kerneltui.records.text import HIDDEN, clipped, fenced
@@ -93,6 +95,13 @@ def is_same_code(one: PythonSource, other: PythonSource) -> bool:
     return _code(one.files) == _code(other.files)
 
 
+def fingerprint(problem: ProblemSource) -> str:
+    """The same for two problems whose used code and flags are the same."""
+    code = sorted(_code(used_part(problem).files).items())
+    flags = problem.model_dump(exclude={"files", "name"})
+    return digest(json.dumps([code, flags], sort_keys=True))
+
+
 def sharing_notice(*sources: PythonSource | None) -> str:
     """Which files contribute to prompts, reports and exports."""
     listed: dict[str, list[str]] = {}
@@ -152,7 +161,7 @@ def _roots(source: PythonSource) -> Iterator[str]:
 
 
 def _code(files: Mapping[str, str]) -> dict[str, str]:
-    return {name: ast.dump(parse_python(text, name)) for name, text in files.items()}
+    return {name: ast.unparse(parse_python(text, name)) for name, text in files.items()}
 
 
 @functools.lru_cache(maxsize=64)
