@@ -26,9 +26,7 @@ def median_ms(models, ids, repeats=50):
 def swapped(model):
     model = copy.deepcopy(model)
     for block in model.blocks:
-        fast = fast_rotary.ModelNew().cuda()
-        fast.load_state_dict(block.attention.rotary.state_dict())
-        block.attention.rotary = fast
+        block.attention.rotary = fast_rotary.ModelNew.from_module(block.attention.rotary)
     return model
 
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor, nn
 
 from kerneltui.capturing.document import identifier, indented, listed
-from kerneltui.capturing.draws import drawn_weight
+from kerneltui.capturing.draws import drawn_weight, grouped
 from kerneltui.capturing.layers import attributes, rebuilt, required
 from kerneltui.capturing.members import Members, base_of, members_of
 from kerneltui.capturing.origins import is_torchs
@@ -167,6 +167,9 @@ class Classes:
         if key not in self._draws:
             shape = [self._values.sizes.of_weights(size) for size in value.shape]
             self._draws[key] = drawn_weight(value, shape)
+            if value.element_size() == 1 and value.dim() == 2 and not value.is_contiguous():
+                # An FP8 product takes its weight by columns.
+                self._draws[key] = f"{grouped(self._draws[key])}.t().contiguous().t()"
         return self._draws[key]
 
     def _base_arguments(self, thing: Any, base: type) -> tuple[list[str] | None, set[str]]:

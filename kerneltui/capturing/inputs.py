@@ -63,9 +63,11 @@ def get_inputs(subject: Subject, values: Values, examples: Mapping[str, Example]
 
     def draw(tensor: Tensor) -> str:
         name = names[id(tensor)]
-        return writer.texts.get(name) or made(
+        text = writer.texts.get(name) or made(
             "zeros", values.sizes.of_input(name, tensor), tensor.dtype
         )
+        is_differentiated = subject.needs_grad and tensor.requires_grad
+        return f"{draws.grouped(text)}.requires_grad_()" if is_differentiated else text
 
     items = []
     for name, value in subject.inputs.items():

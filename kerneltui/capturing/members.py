@@ -11,6 +11,7 @@ from torch import nn
 from kerneltui.capturing.functions import Owner, copy_function
 from kerneltui.capturing.origins import NoSource, home_of, is_library, is_torchs, undecorated
 from kerneltui.capturing.tracing import traced
+from kerneltui.capturing.wrappers import modes_of
 
 if TYPE_CHECKING:
     from kerneltui.capturing.values import Values
@@ -90,6 +91,7 @@ class _Gatherer:
         function = undecorated(member)
         if not isinstance(function, FunctionType):
             return f"{name} = {self._values.written(member, name)}"
+        function = self._values.redirects.get((type(self._module), function), function)
         owner = Owner(
             inherited=functools.partial(self._inherited, holder),
             adopted=self.members.adopted if self._module is not None else None,
@@ -103,6 +105,7 @@ class _Gatherer:
             function, needed = traced(function, self._module, self._given, cause)
             self.members.adopted |= needed
             text = copy_function(self._values, function, name, owner)
+        text = modes_of(getattr(member, "__func__", member)) + text
         return f"@{decorator}\n{text}" if decorator else text
 
     def _inherited(self, holder: type, name: str) -> str:

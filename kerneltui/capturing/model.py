@@ -21,6 +21,7 @@ from kerneltui.capturing.subject import Subject
 from kerneltui.capturing.tables import Tables
 from kerneltui.capturing.tracing import traced
 from kerneltui.capturing.values import Values
+from kerneltui.capturing.wrappers import modes_of
 from kerneltui.records.problem import ProblemSource
 
 _ORIGINAL = "original_forward"
@@ -49,7 +50,7 @@ def write_problem(
         document = Document(mentioned, keeps_all)
         declared = sizes.declared(document)
         tables = Tables(document, sizes, f"{identifier(path.stem)}_tables", state)
-        values = Values(document, sizes, tables)
+        values = Values(document, sizes, tables, subject.redirects)
         model, holder = _model(subject, values)
         inputs = get_inputs(subject, values, examples)
         if document.mentioned == mentioned:
@@ -75,14 +76,15 @@ def _model(subject: Subject, values: Values) -> tuple[str, nn.Module]:
         methods, adopted = members.texts, members.adopted
         called = f"self.{subject.method}"
         if subject.method == "forward":
-            is_copied = any(text.startswith(f"def {_ORIGINAL}(") for text in methods)
+            is_copied = any(f"def {_ORIGINAL}(" in text for text in methods)
             called = f"self.{_ORIGINAL}" if is_copied else "super().forward"
         if subject.needs_adapter:
             methods.append(_adapter(subject, called, []))
     else:
         outer: dict[str, Any] = {}
         if subject.function:
-            methods = [_as_method(subject.function, subject.inputs, own_name, values, outer)]
+            text = _as_method(subject.function, subject.inputs, own_name, values, outer)
+            methods = [modes_of(subject.target) + text]
             methods += [_adapter(subject, f"self.{_ORIGINAL}", [])] * subject.needs_adapter
         else:
             methods = [_calling(subject, values, outer)]
@@ -144,6 +146,10 @@ def _adapter(subject: Subject, called: str, first: list[str], last: list[str] | 
     """`get_inputs()` is a list, so `forward` must take everything by position."""
     passed = [f"{subject.keywords[n]}={n}" if n in subject.keywords else n for n in subject.inputs]
     call = listed(f"return {called}(", [*first, *passed, *(last or ())], ")")
+    for name, tensor in subject.tensors.items():
+        if dtype := subject.autocast.get(tensor.device.type):
+            call = f"with torch.autocast({name}.device.type, dtype={dtype}):\n{indented(call)}"
+            break
     return f"{listed('def forward(', ['self', *subject.inputs], '):')}\n{indented(call)}"
 
 

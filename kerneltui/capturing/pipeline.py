@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from kerneltui.capturing.destination import Destination
 from kerneltui.capturing.marks import Example
 from kerneltui.capturing.model import Draft, write_problem
 from kerneltui.capturing.origins import Unwritable
 from kerneltui.capturing.parts import SavedInputs
-from kerneltui.capturing.running import Watch, restored, run, undisturbed
+from kerneltui.capturing.running import restored, run, undisturbed
 from kerneltui.capturing.sizes import Sizes, find_sizes
-from kerneltui.capturing.subject import Subject
-from kerneltui.capturing.verifying import Verified, shape_probe, verify
+from kerneltui.capturing.subject import Subject, with_autocast
+from kerneltui.capturing.verifying import Original, Verified, shape_probe, verify
+from kerneltui.capturing.wrappers import redirects_of
 from kerneltui.problem import captured
 from kerneltui.problem.load import is_out_of_memory
 from kerneltui.problem.state import State
@@ -49,7 +49,7 @@ def capture_problem(
     """`hints` are names for sizes."""
     summary = f"Captured by kerneltui: {subject.name}{origin}."
     try:
-        with undisturbed():
+        with undisturbed(), with_autocast({}):
             verified, caveats = _verified(subject, destination, summary, hints or {})
     except Unwritable as cause:
         raise subject.refusal(str(cause)) from None
@@ -66,18 +66,21 @@ def _verified(
     write = partial(write_problem, subject, destination.path, summary)
     # A first draft, with plain numbers for sizes, is what the sizes are tried on.
     draft = write(Sizes(), {}, (), keeps_all=False)
-    expected, watch, state = _run_original(subject, draft)
-    examples = {name: Example(t, watch.uses[name]) for name, t in subject.tensors.items()}
+    original = _run_original(subject, draft)
+    state = original.state
+    if subject.redirects:
+        draft = write(Sizes(), {}, state, keeps_all=False)
+    examples = {name: Example(t, original.watch.uses[name]) for name, t in subject.tensors.items()}
 
     def finished(draft: Draft, keeps_all: bool) -> tuple[Verified, list[str]]:
         sizes = find_sizes(subject.tensors, draft.holder, shape_probe(subject, draft), hints)
-        verified = verify(subject, write(sizes, examples, state, keeps_all), expected, state)
+        verified = verify(subject, write(sizes, examples, state, keeps_all), original)
         caveats = []
         with_nan = [n for n, e in examples.items() if any(math.isnan(m.value) for m in e.marks)]
         if verified.draw_fault and with_nan:
             for example in examples.values():
                 example.marks = [mark for mark in example.marks if not math.isnan(mark.value)]
-            verified = verify(subject, write(sizes, examples, state, keeps_all), expected, state)
+            verified = verify(subject, write(sizes, examples, state, keeps_all), original)
             caveats.append(
                 f"get_inputs() leaves out the NaNs of {', '.join(with_nan)}, since no other input "
                 "tells which places are unused. Edit it to put them there."
@@ -95,14 +98,22 @@ def _verified(
         raise
 
 
-def _run_original(subject: Subject, draft: Draft) -> tuple[dict[str, Any], Watch, set[int]]:
-    """Also returns the storages of the module's tensors that the call changes or replaces."""
+def _run_original(subject: Subject, draft: Draft) -> Original:
     before = State(draft.holder)
     try:
-        with restored([draft.holder, *draft.met]):
-            expected, watch = run(subject.target, subject.args, subject.kwargs, subject.tensors)
+        with (
+            restored([draft.holder, *draft.met]),
+            with_autocast(subject.autocast),
+            redirects_of(draft.holder) as subject.redirects,
+        ):
+            results, watch = run(
+                subject.target, subject.args, subject.kwargs, subject.tensors, subject.needs_grad
+            )
             replaced = before.rebound()
     except Exception as error:
+        if "require grad" in str(error) and not subject.needs_grad:
+            subject.needs_grad = True
+            return _run_original(subject, draft)
         if is_out_of_memory(error):
             raise
         cause = f"on the example inputs it raises {type(error).__name__}: {error}"
@@ -113,7 +124,7 @@ def _run_original(subject: Subject, draft: Draft) -> tuple[dict[str, Any], Watch
             "with it. Capture a version in plain torch"
         )
     old = (before.tensors[before.aliases.get(name, name)] for name in replaced)
-    return expected, watch, watch.written | set(map(storage_of, old))
+    return Original(results, watch, watch.written | set(map(storage_of, old)))
 
 
 def _save_inputs(verified: Verified, destination: Destination, written: Written) -> None:

@@ -4,7 +4,8 @@ import copy
 import itertools
 import random
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,6 +32,7 @@ _KEEPING = (
     "masked_select",
     "constant_pad_nd",
 )
+_FREE = ("empty", "new_empty", "_unsafe_view", "lift_fresh", "_record_function", "scalar_tensor")
 _TORCHS_OWN = ("aten", "prim", "prims", "profiler")
 
 
@@ -57,6 +59,7 @@ class Watch(TorchDispatchMode):
     def __init__(self, inputs: dict[str, Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.uses = {name: Use() for name in inputs}
+        self.ops: Counter[str] = Counter()  # that do work
         self.foreign_ops: list[str] = []
         self.written: set[int] = set()  # storages that outlive the call
         self._names = {storage_of(t): name for name, t in inputs.items()}
@@ -77,6 +80,8 @@ class Watch(TorchDispatchMode):
         if func.namespace not in _TORCHS_OWN:
             self.foreign_ops.append(func.name())
         name = func.overloadpacket.__name__
+        if not func.is_view and not name.startswith(_FREE):
+            self.ops[name] += 1
         self._note_uses(name, given)
         source = self._source(given.get("self")) if name in _KEEPING else None
         for storage in set(map(storage_of, _dense(result))) - set(map(storage_of, _dense(given))):
@@ -152,16 +157,19 @@ def _dense(tree: Any) -> list[Tensor]:
 
 
 def run(
-    function: Callable[..., Any], args: Any, kwargs: Any, inputs: dict[str, Tensor]
+    function: Callable[..., Any], args: Any, kwargs: Any, inputs: dict[str, Tensor], grad: bool
 ) -> tuple[dict[str, Any], Watch]:
     """On copies of the inputs. Returns, by name, each result and each input as it was left."""
-    copies = {id(tensor): tensor.detach().clone() for tensor in inputs.values()}
+    copies = {
+        id(t): t.detach().clone().requires_grad_(grad and t.requires_grad) for t in inputs.values()
+    }
     named = {name: copies[id(tensor)] for name, tensor in inputs.items()}
     args, kwargs = copy.deepcopy((args, kwargs), memo=copies)
     watch = Watch(named)
     seed_everything(0)
+    torch.clear_autocast_cache()  # or only one of two calls would cast the weights
     try:
-        with watch:
+        with watch, torch.set_grad_enabled(grad):
             returned = function(*args, **kwargs)
         leaves = pytree.tree_leaves(pytree.tree_map_only(Tensor, Tensor.clone, returned))
     finally:
@@ -170,7 +178,7 @@ def run(
 
 
 @contextmanager
-def restored(things: Iterable[Any]) -> Iterator[None]:
+def restored(things: Sequence[Any]) -> Iterator[None]:
     """Puts back what these lists, dicts and modules hold."""
     held: list[Any] = []
     for thing in things:
@@ -178,9 +186,13 @@ def restored(things: Iterable[Any]) -> Iterator[None]:
             held += [vars(module), *vars(module).values()]
         held.append(thing)
     saved = [(thing, _contents(thing)) for thing in held if isinstance(thing, list | dict)]
+    modules = (thing for thing in things if isinstance(thing, nn.Module))
+    without_grad = [p for module in modules for p in module.parameters() if p.grad is None]
     try:
         yield
     finally:
+        for parameter in without_grad:
+            parameter.grad = None
         for thing, before in saved:
             if _identities(_contents(thing)) != _identities(before):
                 thing.clear()

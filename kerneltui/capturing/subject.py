@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -13,6 +14,7 @@ from torch.nn.utils import parametrize
 from torch.utils import _pytree as pytree
 
 from kerneltui.capturing.origins import is_torchs, undecorated
+from kerneltui.capturing.wrappers import Redirects
 from kerneltui.records.errors import UserError
 
 _KIND = inspect.Parameter
@@ -41,6 +43,10 @@ class Subject:
         self.needs_adapter = self.method != "forward" or not (
             is_function or self.module is not None
         )
+        self.autocast = autocast_in_force()
+        self.needs_adapter |= bool(self.autocast)
+        self.needs_grad = False  # these two are found by running it
+        self.redirects: Redirects = {}
         self._bind()
         self.tensors: dict[str, Tensor] = {}  # one that is passed twice has its first name
         for path, leaf in pytree.tree_flatten_with_path(self.inputs)[0]:
@@ -92,13 +98,6 @@ class Subject:
             raise self.refusal(
                 "no example input is a tensor. Pass tensors, alone or in tuples, lists and dicts"
             )
-        if any(
-            torch.is_autocast_enabled(t.device.type) for t in self.tensors.values() if not t.is_meta
-        ):
-            raise self.refusal(
-                "autocast is on, and a problem runs without it. Convert the module and the "
-                "inputs to the dtype that you serve in"
-            )
         for name, tensor in self.tensors.items():
             if cause := _tensor_fault(tensor):
                 raise self.refusal(f"{name} {cause}")
@@ -122,6 +121,24 @@ class Subject:
         for name, tensor in (*root.named_parameters(), *root.named_buffers()):
             if cause := _tensor_fault(tensor):
                 raise self.refusal(f"{name} {cause}")
+
+
+def autocast_in_force() -> dict[str, torch.dtype]:
+    """By the type of device."""
+    for mode in torch.overrides._get_current_function_mode_stack():  # type: ignore[no-untyped-call]
+        if dtype := getattr(mode, "autocasts", [None])[-1]:  # a whole model on the CPU emulates it
+            return {"cpu": dtype}
+    kinds = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
+    return {kind: torch.get_autocast_dtype(kind) for kind in kinds}
+
+
+@contextmanager
+def with_autocast(dtypes: Mapping[str, torch.dtype]) -> Iterator[None]:
+    """And with none on other devices."""
+    with ExitStack() as stack:
+        for kind in {*dtypes, *autocast_in_force()}:
+            stack.enter_context(torch.autocast(kind, dtypes.get(kind), kind in dtypes))
+        yield
 
 
 def _name(target: Any) -> str:

@@ -28,6 +28,7 @@ from kerneltui.capturing.origins import (
 )
 from kerneltui.capturing.sizes import Sizes
 from kerneltui.capturing.tables import LONGEST_LITERAL, Tables
+from kerneltui.capturing.wrappers import Redirects, modes_of
 
 TensorWriter = Callable[[Tensor], str]
 
@@ -35,7 +36,10 @@ _TORCH_CONSTANTS = torch.dtype | torch.memory_format | torch.layout
 
 
 class Values:
-    def __init__(self, document: Document, sizes: Sizes, tables: Tables) -> None:
+    def __init__(
+        self, document: Document, sizes: Sizes, tables: Tables, redirects: Redirects
+    ) -> None:
+        self.redirects = redirects
         self.document, self.sizes, self.tables = document, sizes, tables
         self.classes = Classes(self)
         self.met: list[Any] = []  # containers, which a call could change
@@ -76,8 +80,8 @@ class Values:
         )
         if not is_neighbour and (home := home_of(value)):
             return self.document.imported(*home, wish=name)
-        if isinstance(function := undecorated(value), FunctionType):
-            return self.function(function, name, avoid)
+        if isinstance(undecorated(value), FunctionType):
+            return self.function(value, name, avoid)
         if isinstance(value, type):
             return self.classes.named(value)
         is_theirs = module and is_installed(module) and vars(module).get(name) is value
@@ -137,7 +141,7 @@ class Values:
             return f"{self.written(value.__self__, hint)}.{value.__name__}"
         if isinstance(function := undecorated(value), FunctionType):
             is_lambda = function.__name__ == "<lambda>"
-            return self.function(function, hint if is_lambda else function.__name__)
+            return self.function(value, hint if is_lambda else function.__name__)
         if isinstance(value, torch._ops.OpOverloadPacket | torch._ops.OpOverload):
             return f"torch.ops.{value}"
         if is_library(type(value)):
@@ -147,11 +151,14 @@ class Values:
             )
         return self.classes.instance(value)
 
-    def function(self, function: FunctionType, wish: str, avoid: Collection[str] = ()) -> str:
+    def function(self, decorated: Any, wish: str, avoid: Collection[str] = ()) -> str:
+        function = undecorated(decorated)
         name, is_new = self.document.claim(wish, function, avoid)
         if is_new:
             with self._defining(name):
-                self.document.definitions.append(copy_function(self, function, name))
+                self.document.definitions.append(
+                    modes_of(decorated) + copy_function(self, function, name)
+                )
         return name
 
     def _object(self, value: Any, hint: str) -> str:

@@ -1,7 +1,9 @@
 """Loading a written problem, and holding it to the original."""
 
+import re
 import sys
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +13,11 @@ from torch.utils import _pytree as pytree
 
 from kerneltui.capturing.draws import comparable
 from kerneltui.capturing.model import Draft
-from kerneltui.capturing.running import restored, run
+from kerneltui.capturing.running import Watch, restored, run
 from kerneltui.capturing.sizes import Axis, Runs
 from kerneltui.capturing.subject import Subject
 from kerneltui.problem.describe import describe
+from kerneltui.problem.emulation import like_a_gpu
 from kerneltui.problem.instance import Arguments, Problem
 from kerneltui.problem.load import blamed_on, is_out_of_memory
 from kerneltui.problem.placement import placed_on
@@ -25,6 +28,16 @@ from kerneltui.records.errors import UserError
 _META = torch.device("meta")
 _FLOAT32_SLACK = 1e-5  # atomics add in any order
 _DRAWS = 3
+_PRODUCTS = re.compile("mm|conv|attention|rnn")
+
+
+@dataclass(frozen=True)
+class Original:
+    """What the user's own code did with the example inputs."""
+
+    results: dict[str, Any]
+    watch: Watch
+    state: set[int]  # the storages of the module's tensors that the call changes or replaces
 
 
 @dataclass(frozen=True)
@@ -46,10 +59,16 @@ def shape_probe(subject: Subject, draft: Draft) -> Runs:
     def runs(lengths: Mapping[Axis, int]) -> bool:
         def resized(tensor: Tensor) -> Tensor:
             shape = [lengths.get((names[id(tensor)], a), n) for a, n in enumerate(tensor.shape)]
-            return torch.empty(shape, dtype=tensor.dtype, device=_META)
+            like = torch.empty(shape, dtype=tensor.dtype, device=_META)
+            return like.requires_grad_(subject.needs_grad and tensor.requires_grad)
 
         try:
-            with restored([model]), placed_on(_META):
+            with (
+                restored([model]),
+                placed_on(_META),
+                like_a_gpu(),
+                torch.set_grad_enabled(subject.needs_grad),
+            ):
                 model(*pytree.tree_map_only(Tensor, resized, list(subject.inputs.values())))
         except Exception:  # whatever the user's code raises for a shape that it does not take
             return False
@@ -58,13 +77,9 @@ def shape_probe(subject: Subject, draft: Draft) -> Runs:
     return runs
 
 
-def verify(
-    subject: Subject, draft: Draft, expected: Mapping[str, Any], state: Collection[int]
-) -> Verified:
-    """Raises UserError unless it computes what the original does.
-
-    `state` are the storages that the file draws at random, though no state_dict may bring them.
-    """
+def verify(subject: Subject, draft: Draft, original: Original) -> Verified:
+    """Raises UserError unless it computes what the original does, and with the same operators."""
+    expected, state = original.results, original.state
     device = next((t.device for t in subject.tensors.values() if t.is_cuda), torch.device("cpu"))
     try:
         problem, model = _built(draft, device)
@@ -73,7 +88,8 @@ def verify(
             held = State(draft.holder).tensors
             State(model).load({name: t for name, t in held.items() if storage_of(t) in state})
             with restored([model]):
-                got, _ = run(model, list(subject.inputs.values()), {}, subject.tensors)
+                inputs = list(subject.inputs.values())
+                got, watch = run(model, inputs, {}, subject.tensors, subject.needs_grad)
     except UserError as error:
         cause = error.__cause__ or error
         missing = draft.left_out.get(getattr(cause, "name", None) or "")
@@ -84,9 +100,13 @@ def verify(
     ):
         what = "its outputs" if got.keys() != expected.keys() else wrong[0]
         raise subject.refusal(_with_suspects(f"the written copy differs from it in {what}", draft))
+    if fault := _other_work(original.watch.ops, watch.ops):
+        raise subject.refusal(_with_suspects(fault, draft))
     _check_judgeable(subject, draft)
-    inputs = Arguments(model, list(subject.inputs.values())).tensors
-    return Verified(draft.source.files, inputs, _draw_fault(problem, model, expected))
+    named = Arguments(model, inputs).tensors
+    return Verified(
+        draft.source.files, named, _draw_fault(problem, model, expected, subject.needs_grad)
+    )
 
 
 def _built(draft: Draft, device: torch.device) -> tuple[Problem, nn.Module]:
@@ -102,6 +122,25 @@ def _built(draft: Draft, device: torch.device) -> tuple[Problem, nn.Module]:
     return problem, model
 
 
+def _other_work(original: Counter[str], copy: Counter[str]) -> str | None:
+    """The copy is what kernels are timed against, so a slower one would flatter them all.
+
+    It may do less only in what is no product: tracing works out constants once.
+    """
+    more, less = copy - original, original - copy
+    if not more and not any(_PRODUCTS.search(name) for name in less):
+        return None
+
+    def listed(ops: Counter[str]) -> str:
+        first = sorted(ops, key=lambda name: (not _PRODUCTS.search(name), -ops[name]))[:3]
+        return ", ".join(f"{ops[name]} × {name}" for name in first) or "nothing"
+
+    return (
+        f"the written copy would not take the same time, since it runs {listed(more)} where the "
+        f"original runs {listed(less)}"
+    )
+
+
 def _with_suspects(failure: str, draft: Draft) -> str:
     hooked = [
         path or "it"
@@ -112,7 +151,10 @@ def _with_suspects(failure: str, draft: Draft) -> str:
         f"{path} has a forward hook, and hooks are not captured. Remove it" for path in hooked[:1]
     ]
     suspects += [f"{name} was left out: {cause}" for name, cause in draft.left_out.items()]
-    otherwise = "It may depend on a library's decorator, or on source that changed after its import"
+    otherwise = (
+        "It may depend on a library's decorator, such as a cache, or on source that changed after "
+        "its import"
+    )
     return ". ".join([failure.strip().rstrip("."), *(suspects[:3] or [otherwise])])
 
 
@@ -141,13 +183,15 @@ def _check_judgeable(subject: Subject, draft: Draft) -> None:
         )
 
 
-def _draw_fault(problem: Problem, model: nn.Module, expected: Mapping[str, Any]) -> str | None:
+def _draw_fault(
+    problem: Problem, model: nn.Module, expected: Mapping[str, Any], grad: bool
+) -> str | None:
     outputs = [value for name, value in expected.items() if name.startswith("output ")]
     for seed in range(_DRAWS):
         try:
             drawn = problem.draw(model, seed)
             bound = drawn.with_tensors(drawn.tensors)
-            with restored([model]):
+            with restored([model]), torch.set_grad_enabled(grad):
                 results = model(*bound.args, **bound.kwargs)
         except Exception as error:
             if is_out_of_memory(error):

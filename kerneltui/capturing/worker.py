@@ -15,7 +15,7 @@ from kerneltui.capturing.destination import Destination
 from kerneltui.capturing.parts import Breakdown, Captured, Part, Shapes
 from kerneltui.capturing.pipeline import capture_problem
 from kerneltui.capturing.running import restored
-from kerneltui.capturing.subject import Subject
+from kerneltui.capturing.subject import Subject, autocast_in_force, with_autocast
 from kerneltui.capturing.timeline import Call, described, timed_calls
 from kerneltui.device.base import Device
 from kerneltui.device.opening import open_device
@@ -75,7 +75,9 @@ class Handler:
             key = list(calls)[number - 1] if number else max(calls, key=lambda k: _size(calls[k]))
             hints = {n: v for n, v in vars(problem.module).items() if type(v) is int and v > 1}
             origin = f", {name} of {source.name}"
-            written = capture_problem(Subject(module, *calls[key]), destination, origin, hints)
+            args, kwargs, autocast = calls[key]
+            with with_autocast(autocast):
+                written = capture_problem(Subject(module, args, kwargs), destination, origin, hints)
         return Captured(
             type=type(module).__name__,
             inputs=key,
@@ -124,12 +126,15 @@ def _submodule(model: nn.Module, name: str) -> nn.Module:
 
 
 def _calls_of(module: nn.Module, forward: Callable[[], None]) -> dict[tuple[str, ...], Any]:
-    """The arguments of its first call with each set of shapes."""
+    """The arguments of its first call with each set of shapes, and the autocast around it."""
     calls: dict[tuple[str, ...], Any] = {}
 
     def keep(module: nn.Module, args: Any, kwargs: Any) -> None:
         if (key := described(args, kwargs)) not in calls:
-            calls[key] = pytree.tree_map_only(Tensor, Tensor.clone, (args, kwargs))
+            calls[key] = (
+                *pytree.tree_map_only(Tensor, Tensor.clone, (args, kwargs)),
+                autocast_in_force(),
+            )
 
     with module.register_forward_pre_hook(keep, with_kwargs=True, prepend=True):
         forward()

@@ -118,11 +118,6 @@ def test_refusals_name_the_cause_and_write_nothing(tmp_path, make, inputs, cause
     assert not list(tmp_path.iterdir())
 
 
-def test_autocast_is_refused(tmp_path):
-    with torch.autocast("cpu"), pytest.raises(kerneltui.UserError, match="autocast is on"):
-        kerneltui.capture(nn.Linear(4, 4), X, path=tmp_path / "p.py")
-
-
 @pytest.mark.gpu
 def test_on_a_card(tmp_path):
     model, x = Stateful().cuda().half(), torch.randn(3, 4).cuda().half()

@@ -104,6 +104,14 @@ def test_a_submodule_is_written_with_what_it_receives(command, net, load):
     assert load(net / "first.py").gain == 1.0
 
 
+def test_a_submodule_keeps_the_autocast_that_the_model_calls_it_under(command, net, load):
+    mixed = "with torch.autocast('cuda', torch.bfloat16): return self.layers(x)"
+    (net / "net.py").write_text(NET.replace("return self.layers(x)", mixed))
+    command("layers.0.up", "-o", "up.py")
+    up = load(net / "up.py")
+    assert up.Model()(*up.get_inputs()).dtype == torch.bfloat16
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -130,6 +130,7 @@ def test_no_value_reaches_a_prompt_a_session_a_report_a_data_set_or_an_export(
     answer(tmp_path / "s", *(f"```cuda\n{kernel}```" for kernel in (KERNEL, wrong)))
     shown = cli("step s") + cli("show s --json")
     assert "#1 ok" in shown
+    assert re.search("#2 wrong.*captured inputs", shown)
     cli("report s -o report.md")
     cli("dataset s -o rows.jsonl")
     (tmp_path / "kernel.cu").write_text(KERNEL)
