@@ -79,9 +79,8 @@ class Suite:
             name = _usual_name(path) if counts[_usual_name(path)] == 1 else path.as_posix()
             try:
                 problem = None if fault else read(str(folder / path))
-                self.members.append(
-                    Member(name, problem, problem and self._session(path, problem), fault)
-                )
+                session = self._session(path, problem) if problem else None
+                self.members.append(Member(name, problem, session, fault))
             except UserError as error:
                 self.members.append(Member(name, fault=str(error)))
 
@@ -122,7 +121,7 @@ class SharedBudget:
     def left_for(self, folder: Path) -> dict[str, float]:
         own = self._spent.get(folder, {})
         return {
-            name: type(cap)(max(Fraction(cap) - self._total[name] + own.get(name, 0), 0))
+            name: type(cap)(max(Fraction(cap) - self._total[name] + own.get(name, 0), Fraction()))
             for name, cap in self._caps.items()
             if cap is not None
         }

@@ -96,12 +96,16 @@ async def test_a_search_survives_a_killed_worker_and_sends_no_keys(cluster, tmp_
 def test_the_api_judges_on_the_cluster(cluster, tmp_path, monkeypatch):
     monkeypatch.setenv(seats.MOST_WORKERS, "1")
     problem, kernel = tmp_path / PROBLEM.main, tmp_path / "twice.cu"
-    problem.write_text(PROBLEM.text)
+    problem.write_text(f"{PROBLEM.text}UNUSED = {KEY!r}\n")
     kernel.write_text(doubling(16))
+    solution = tmp_path / "mine.py"
+    solution.write_text(f"from double import Model as ModelNew\nUNUSED = {KEY!r}\n")
     with pytest.raises(UserError, match=f"The Ray cluster at {cluster.address} has no GPU"):
         kerneltui.check(problem, kernel, ray=cluster.address)
     remote = {"device": "cpu", "ray": cluster.address}
-    [checked] = kerneltui.check(problem, kernel, **remote)
+    checked, solved = kerneltui.check(problem, kernel, solution, **remote)
+    sent = {file.name: file.read_text() for file in cluster.folder.glob("cache/sources/*/*.py")}
+    assert solved.ok and "ModelNew" in sent["mine.py"] and KEY not in str(sent)
     session = kerneltui.search(
         problem, session=tmp_path / "s", seed_files=[kernel], models="none", rounds=0, **remote
     )

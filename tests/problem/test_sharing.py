@@ -169,6 +169,31 @@ CASES = {
         """,
         "dataclasses.astuple(settings)[1]",
     ),
+    "a method that nothing calls": with_config(
+        """
+        TOKEN = "LEAK-1234"
+        def log_in():
+            return TOKEN
+        class C:
+            def size(self):
+                return 4
+            @staticmethod
+            def upload():
+                return log_in()  # LEAK
+        """,
+        "C().size()",
+    ),
+    "a file that it writes": with_config(
+        """
+        import pathlib
+        SOURCE = pathlib.Path(__file__).with_name("kernel.cu")
+        SOURCE.write_text("one")
+        with open(SOURCE, "a") as file:
+            file.write("two")
+        pathlib.Path(__file__).with_name("notes").write_text("LEAK")
+        """,
+        "SOURCE.read_text()",
+    ),
     "a module that is handed on": problem(
         "import config",
         "[getattr(config, n.upper()) for n in ['size']]",

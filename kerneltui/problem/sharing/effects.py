@@ -19,7 +19,7 @@ from kerneltui.problem.sharing.pieces import (
     global_names,
 )
 
-ENVIRONMENT = "$"  # in the place of a file
+ENVIRONMENT = "$"  # in the place of a file, for what code reaches by a string: a variable, a path
 ANYTHING = Reference(INSTALLED, "torch")
 OPERATORS = Reference(ENVIRONMENT, "ops")  # what `torch.ops` holds
 
@@ -54,6 +54,7 @@ class Effects:
     def _changed(self, file: str, node: ast.AST, seen: set[object]) -> Iterator[Reference]:
         for change in _changes(node):
             yield from self._of_change(file, change, node, global_names(node), seen)
+            yield from self._files_made(file, change)
 
     def _of_change(
         self, file: str, change: _Change, code: ast.AST, outer: set[str], seen: set[object]
@@ -77,6 +78,24 @@ class Effects:
                 yield from self._called(file, found, arguments, seen)
             if is_change and (found.members or not call):
                 yield from self._held(found, seen)
+
+    def _files_made(self, file: str, change: _Change) -> Iterator[Reference]:
+        """As when a solution writes its CUDA source out. Other code names the same path."""
+        match change.call:
+            case ast.Call(ast.Attribute(path, "write_text" | "write_bytes" | "mkdir")):
+                pass
+            case ast.Call(ast.Attribute(attr="makedirs"), [path, *_]):
+                pass
+            case ast.Call(ast.Name("open"), [path, ast.Constant("w" | "wb" | "a"), *_]):
+                pass
+            case _:
+                return
+        for found in self._program.references(file, path):
+            yield from (
+                self._held(found, set()) if self._program.bindings(found.file, found.name) else ()
+            )
+        texts = (part.value for part in ast.walk(path) if isinstance(part, ast.Constant))
+        yield from (Reference(ENVIRONMENT, str(text)) for text in texts)
 
     def _called(
         self, file: str, callee: Reference, arguments: list[ast.expr], seen: set[object]
@@ -102,6 +121,7 @@ class Effects:
         for statement in function.body:
             for change in _changes(statement):
                 yield from self._of_change(file, change, function, outer, seen)
+                yield from self._files_made(file, change)
         for part in ast.walk(function):
             if isinstance(part, ast.Global):
                 yield from (Reference(file, name) for name in part.names)

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 from collections.abc import Iterable, Iterator
 
 from kerneltui.problem.sharing.effects import ENVIRONMENT, OPERATORS, Effects
@@ -88,6 +89,28 @@ class Reach:
                 if not isinstance(node, ast.Call) or self._makes_a_record(piece.file, node):
                     named = members_of(node)
                     yield from (v for n, v in named if n not in self._words and is_private(n, v))
+
+    def private_methods(self, piece: Piece) -> Iterator[ast.FunctionDef]:
+        """A class keeps its methods, but not one that nothing calls and that leads to a key."""
+        for method in piece.node.body if isinstance(piece.node, ast.ClassDef) else ():
+            if not isinstance(method, ast.FunctionDef) or method.name in ("forward", *self._words):
+                continue
+            if not method.name.startswith("__") and self._leads_to_a_key(piece.file, method):
+                yield method
+
+    def _leads_to_a_key(self, file: str, method: ast.FunctionDef) -> bool:
+        waiting: list[tuple[str, ast.AST]] = [(file, method)]
+        seen: set[Piece] = set()
+        while waiting:
+            file, code = waiting.pop()
+            if private_strings(code):
+                return True
+            for found in self.program.references(file, code):
+                new = set(self.program.bindings(found.file, found.name)) - seen
+                seen |= new
+                own = (p for p in new if not isinstance(p.node, ast.alias | ast.ClassDef))
+                waiting += [(p.file, p.statement) for p in own]
+        return False
 
     def _makes_a_record(self, file: str, call: ast.Call) -> bool:
         found = self.program.resolved(file, chain_of(call.func) or ("",))
@@ -177,7 +200,9 @@ class Reach:
         if file == ENVIRONMENT:
             is_ambient = _AMBIENT_VARIABLES.match(name) and not is_secret_name(name)
             return bool(is_ambient) or name in self._words
-        return self.is_used(file, name) or (file == INSTALLED and name in _AMBIENT_PACKAGES)
+        if file == INSTALLED and name in (*_AMBIENT_PACKAGES, *sys.stdlib_module_names):
+            return name in _AMBIENT_PACKAGES
+        return self.is_used(file, name)
 
     def _is_bare_call(self, piece: Piece) -> bool:
         """Such as `load_dotenv()`. What it changes is unknown, and it has nothing to give away."""

@@ -15,7 +15,7 @@ from kerneltui.problem.editing import edited
 from kerneltui.problem.sharing.pieces import Program, Reference
 from kerneltui.problem.sharing.private import private_strings
 from kerneltui.problem.sharing.reach import Reach
-from kerneltui.problem.sharing.trimming import same_lines, trimmed
+from kerneltui.problem.sharing.trimming import same_lines, trimmed, without_private_methods
 from kerneltui.problem.source import parse_python
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
@@ -141,6 +141,9 @@ def _trimmed(*sources: PythonSource) -> Mapping[str, str]:
 def _cached(files: Files, roots: tuple[tuple[str, tuple[str, ...]], ...]) -> Mapping[str, str]:
     references = [Reference(main, name) for main, names in roots for name in names]
     reach = Reach(Program(dict(files)), (main for main, _ in roots), references)
+    fewer = tuple((name, without_private_methods(reach, name, text)) for name, text in files)
+    if fewer != files:
+        return _cached(fewer, roots)
     return {name: trimmed(reach, name, text) for name, text in files if name in reach.files}
 
 

@@ -17,6 +17,16 @@ def trimmed(reach: Reach, file: str, text: str) -> str:
     return _Trimmer(reach, file, text).text()
 
 
+def without_private_methods(reach: Reach, file: str, text: str) -> str:
+    edits: list[Edit] = []
+    for piece in filter(reach.kept.__contains__, reach.program.pieces[file]):
+        for method in reach.private_methods(piece):
+            start, end = (_rows(method)[0], method.col_offset), _rows(method)[-1]
+            width = len(text.split("\n")[end - 1].encode())  # with any comment
+            edits.append((start, (end, width), "pass" + "\n" * (end - start[0])))
+    return edited(text, edits) if edits else text
+
+
 def same_lines(node: ast.stmt | ast.expr, text: str) -> Edit:
     """Puts `text` in its place, on as many lines."""
     breaks = "\n" * ((node.end_lineno or node.lineno) - node.lineno)
