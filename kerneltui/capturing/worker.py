@@ -19,7 +19,7 @@ from kerneltui.capturing.subject import Subject, autocast_in_force, with_autocas
 from kerneltui.capturing.timeline import Call, described, timed_calls
 from kerneltui.device.base import Device
 from kerneltui.device.opening import open_device
-from kerneltui.judge.messages import Phase
+from kerneltui.judge.messages import WAITING, Phase
 from kerneltui.problem.instance import Instance, Problem
 from kerneltui.problem.load import blamed_on, is_out_of_memory
 from kerneltui.records.errors import UserError
@@ -91,7 +91,7 @@ class Handler:
     def _loaded(
         self, source: ProblemSource, device: Device
     ) -> Iterator[tuple[Problem, nn.Module, Callable[[], None]]]:
-        self._announce(Phase("waiting for the card", seconds=None))
+        self._announce(WAITING)
         try:
             with device.exclusive():
                 self._announce(Phase("running the model", _SECONDS))

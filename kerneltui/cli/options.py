@@ -64,8 +64,8 @@ DeviceOption = Annotated[
         metavar="cuda[:N,...|:all]|cpu",
         autocompletion=completion.devices,
         help="Default: a GPU if there is one. cuda:0,1 or cuda:all runs a judge on each of several "
-        "like cards. cpu is the emulator, which runs kernels as host code with your rights, so it "
-        "runs model-written ones only if you ask for it here.",
+        "like cards. cpu is the emulator, which runs kernels as host code, confined where "
+        "seccomp works. It runs model-written ones only if you ask for it here.",
     ),
 ]
 RayOption = Annotated[

@@ -3,31 +3,42 @@
 import fcntl
 import itertools
 import os
+import re
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from kerneltui.records.errors import UserError
+from kerneltui.records.processes import Process, process
 
 # Not $TMPDIR: the processes of all users must agree on the place.
 _FOLDER = Path("/tmp")
+_LOOK_SECONDS = 1.0
+_SUSPENDED_SECONDS = 10.0
 
 
 class CardLock:
     """File locks, which the system releases however their holder ends."""
 
     def __init__(self, uuid: str, folder: Path = _FOLDER) -> None:
-        self._turn = _open(folder / f".kerneltui-{uuid}.turn")
+        self._turn = folder / f".kerneltui-{uuid}.turn"
         self._opened = _Seats(folder / f".kerneltui-{uuid}.open")
         self._used = _Seats(folder / f".kerneltui-{uuid}.used")
         self._opened.take()
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        fcntl.flock(self._turn, fcntl.LOCK_EX)
+        """Raises UserError if the process whose turn it is stays suspended."""
+        descriptor = _open(self._turn)
         try:
+            if not _try_lock(descriptor):
+                _wait_for_lock(descriptor)
             self._used.take()
             yield
         finally:
-            fcntl.flock(self._turn, fcntl.LOCK_UN)
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child may have inherited it
+            os.close(descriptor)
 
     def seated(self) -> int:
         """How many of our processes have this card open, and so may want a turn."""
@@ -64,6 +75,31 @@ class _Seats:
 
     def _paths(self) -> Iterator[Path]:
         return (Path(f"{self._stem}{number}") for number in itertools.count())
+
+
+def _wait_for_lock(descriptor: int) -> None:
+    """A thread waits, since polling would seldom hit the gap between a busy holder's turns."""
+    waiter = threading.Thread(target=fcntl.flock, args=(descriptor, fcntl.LOCK_EX), daemon=True)
+    waiter.start()
+    suspended_for = 0.0
+    while waiter.is_alive():
+        waiter.join(_LOOK_SECONDS)
+        holder = _holder(descriptor) if waiter.is_alive() else None
+        suspended_for = suspended_for + _LOOK_SECONDS if holder and holder.is_suspended else 0
+        if holder and suspended_for >= _SUSPENDED_SECONDS:
+            raise UserError(
+                f"Process {holder.pid}, another kerneltui, has the card and is suspended. Resume "
+                f"it (kill -CONT {holder.pid}) or end it, and try again."
+            )
+
+
+def _holder(descriptor: int) -> Process | None:
+    """Linux names it, unless it is in another container."""
+    with suppress(OSError):
+        entry = rf"^\d+: FLOCK +\w+ +WRITE +(\d+) \w+:\w+:{os.fstat(descriptor).st_ino} "
+        if found := re.search(entry, Path("/proc/locks").read_text(), re.MULTILINE):
+            return process(int(found[1]))
+    return None
 
 
 def _open(path: Path) -> int:

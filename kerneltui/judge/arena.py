@@ -14,7 +14,7 @@ from kerneltui.device.base import Device
 from kerneltui.device.faults import MemoryFault
 from kerneltui.judge.buffers import Buffer
 from kerneltui.judge.deviation import has_nan
-from kerneltui.judge.messages import FatalDraw, Findings, Phase, Task
+from kerneltui.judge.messages import FatalDraw, Findings, Phase, Task, problem_phase
 from kerneltui.problem import needs
 from kerneltui.problem.hazards import Undefined, Watch
 from kerneltui.problem.inputs import PARAMETERS
@@ -32,6 +32,7 @@ STALE = "NaN in what the reference does not read"
 
 _LEAST_TIMEOUT_S = 10
 _MOST_TIMEOUT_S = 120
+_BUILD_SECONDS = 300  # a large model takes minutes to draw its weights
 
 
 def fresh_seed() -> int:
@@ -50,7 +51,7 @@ class Arena:
         info: ProblemInfo,
         size: int | None,
     ) -> None:
-        announce(Phase("building the problem"))
+        announce(problem_phase("building the problem", max(_BUILD_SECONDS, task.timeout_s or 0)))
         self.task, self.findings, self.device, self.announce = task, findings, device, announce
         self.info, self.size = info, size  # the size is None unless the problem is dynamic
         self.parameter_draw: int | None = None  # changes whenever the parameters do
@@ -123,6 +124,8 @@ class Arena:
         label = f"{kind.name} {sorted(self.inputs.domains.items())}"
         if label in self.task.fatal:
             raise Undefined("the reference fails an assertion there")
+        doing = f"running the reference on the input '{kind.name}'"
+        self.announce(problem_phase(doing, self.task.timeout_s))
         try:
             results = run()
             self.device.synchronize()
@@ -135,6 +138,8 @@ class Arena:
                 raise FatalDraw(label) from error
             cause = "" if kind.private else ": " + str(error).strip().split("\n")[0][:200]
             raise Undefined(f"the reference raises {type(error).__name__}{cause}") from error
+        finally:
+            self.announce(Phase("checking the result"))
         return results
 
     @contextmanager

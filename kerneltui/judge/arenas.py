@@ -6,7 +6,7 @@ from functools import cached_property
 
 from kerneltui.device.base import Device
 from kerneltui.judge.arena import Arena
-from kerneltui.judge.messages import Findings, Phase, Task
+from kerneltui.judge.messages import Findings, Phase, Task, problem_phase
 from kerneltui.problem import stated
 from kerneltui.problem.describe import describe
 
@@ -51,7 +51,8 @@ class Arenas:
             return self._kept[size]
         assert self.dynamic
         top, problem = self.top, self._problem.at(size)
-        top.announce(Phase(f"tracing the problem with {self.dynamic.name}={size}"))
+        doing = f"tracing the problem with {self.dynamic.name}={size}"
+        top.announce(problem_phase(doing, top.task.timeout_s))
         info = top.info.at(size).model_copy(update=describe(problem).model_dump(include=_COUNTS))
         task = replace(top.task, problem=problem)
         arena = Arena(task, top.findings, top.device, top.announce, info, size)

@@ -1,5 +1,6 @@
 """The worker that owns a device, and runs the reference and the candidates on it."""
 
+import importlib
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -18,6 +19,7 @@ from kerneltui.judge import baselines, bounds, nvidia_tools, roofline, trial_run
 from kerneltui.judge.arenas import Arenas
 from kerneltui.judge.means import mean, with_baselines
 from kerneltui.judge.messages import (
+    WAITING,
     Baselines,
     Caught,
     Findings,
@@ -29,6 +31,7 @@ from kerneltui.judge.messages import (
     Phase,
     Replay,
     Task,
+    problem_phase,
 )
 from kerneltui.judge.vetting import BadProblem, needed_bytes, vet, vet_other_sizes
 from kerneltui.problem.describe import describe
@@ -39,6 +42,8 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Profile, SizeSetup, Verdict
 from kerneltui.records.problem import ProblemInfo, ProblemSource
 
+# Any dispatch mode loads this, which would cost each new worker seconds. It starts no CUDA.
+importlib.import_module("torch._dynamo")
 if has_driver():
     with suppress(ImportError):  # opening a card reports it
         import cupy  # noqa: F401 - imported before the fork, so that a new worker starts at once
@@ -51,8 +56,8 @@ class Handler:
         self._arenas: Arenas | None = None
         torch.set_grad_enabled(False)
 
-    def describe(self, problem: ProblemSource) -> ProblemInfo:
-        self._announce(Phase("loading the problem"))
+    def describe(self, problem: ProblemSource, timeout_s: float | None = None) -> ProblemInfo:
+        self._announce(problem_phase("loading the problem and tracing its forward", timeout_s))
         return describe(problem)
 
     def card(self, device: str) -> tuple[Card, str | None]:
@@ -163,7 +168,7 @@ class Handler:
 
     def _exclusive(self, device: str) -> AbstractContextManager[None]:
         self._device_name = device
-        self._announce(Phase("waiting for the card", seconds=None))
+        self._announce(WAITING)
         return self._device.exclusive()
 
     @contextmanager

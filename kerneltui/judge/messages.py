@@ -13,6 +13,8 @@ from kerneltui.records.problem import ProblemSource, PythonSource
 
 HEADER = struct.Struct("<Q")  # the length of the pickle that follows
 
+_PROBLEM_SECONDS = 120
+
 
 def framed(message: object) -> bytes:
     body = pickle.dumps(message)
@@ -31,6 +33,17 @@ class Phase:
     doing: str
     seconds: float | None = 900
     candidate_runs: bool = False
+    advice: str = ""  # for a wait that the user can end, and is told of when it grows long
+
+
+# Another process's longest turn is torch.compile's half hour.
+WAITING = Phase("waiting for the card", 3600, advice="another kerneltui process is using it")
+
+
+def problem_phase(doing: str, timeout_s: float | None) -> Phase:
+    """For one run of the problem's own code."""
+    advice = "look for a loop or a wait in the problem, or allow more with --timeout"
+    return Phase(doing, max(_PROBLEM_SECONDS, timeout_s or 0), advice=advice)
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,8 @@ class Station:
         key = problem.model_dump_json()
         if key not in self._described:
             try:
-                self._described[key] = await (await self._current()).call("describe", problem)
+                worker = await self._current()
+                self._described[key] = await worker.call("describe", problem, self.task.timeout_s)
             except (WorkerLost, RuntimeError) as error:
                 raise UserError(f"{problem.main} cannot be loaded: {error}.") from error
         return self._described[key]

@@ -1,6 +1,7 @@
 """Killable workers, as their parent sees them."""
 
 import asyncio
+import logging
 import os
 import signal
 import socket
@@ -17,6 +18,8 @@ from kerneltui.judge.messages import Phase, framed, read_message
 from kerneltui.records.errors import UserError
 from kerneltui.records.text import without_secrets
 
+_QUIET_SECONDS = 20
+
 
 class WorkerLost(Exception):
     def __init__(self, phase: Phase, exit_code: int | None) -> None:
@@ -26,7 +29,8 @@ class WorkerLost(Exception):
         is_ended = exit_code in (-signal.SIGKILL, -signal.SIGTERM)
         self.candidates_fault = phase.candidate_runs and not is_ended
         if exit_code is None:
-            super().__init__(f"no answer within {phase.seconds:.3g} s while {phase.doing}")
+            advice = f"; {phase.advice}" if phase.advice else ""
+            super().__init__(f"no answer within {phase.seconds:.4g} s while {phase.doing}{advice}")
         else:
             how = signal.strsignal(-exit_code) if exit_code < 0 else f"exit code {exit_code}"
             super().__init__(f"the worker died while {phase.doing} ({how})")
@@ -119,7 +123,7 @@ class Worker:
         phase = Phase("starting")
         try:
             self._writer.write(framed((method, arguments)))
-            while isinstance(message := await self._next(phase.seconds), Phase):
+            while isinstance(message := await self._next(phase), Phase):
                 phase = message
         except TimeoutError:
             await self.end()
@@ -143,8 +147,19 @@ class Worker:
                 self._writer.close()
         return self._exit_code
 
-    async def _next(self, seconds: float | None) -> Any:
-        return await asyncio.wait_for(read_message(self._reader), seconds)
+    async def _next(self, phase: Phase) -> Any:
+        notice = asyncio.get_running_loop().call_later(_QUIET_SECONDS, _tell_of, phase)
+        try:
+            return await asyncio.wait_for(read_message(self._reader), phase.seconds)
+        finally:
+            notice.cancel()
+
+
+def _tell_of(phase: Phase) -> None:
+    if phase.advice:
+        logging.getLogger(__name__).warning(
+            "Still %s, for up to %g s: %s.", phase.doing, phase.seconds, phase.advice
+        )
 
 
 def python_module(name: str) -> list[str]:

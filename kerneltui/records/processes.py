@@ -11,6 +11,7 @@ class Process:
     parent: int
     is_zombie: bool
     resident_bytes: int
+    is_suspended: bool
 
 
 def process(pid: int) -> Process | None:
@@ -21,7 +22,7 @@ def process(pid: int) -> Process | None:
         resident_bytes = int(fields[21]) * os.sysconf("SC_PAGE_SIZE")
     except (OSError, IndexError):
         return None
-    return Process(pid, int(fields[1]), fields[0] == b"Z", resident_bytes)
+    return Process(pid, int(fields[1]), fields[0] == b"Z", resident_bytes, fields[0] in b"Tt")
 
 
 def processes() -> list[Process]:
