@@ -10,11 +10,16 @@ from kerneltui.problem.instance import CPU, Instance, Problem, named_outputs
 from kerneltui.problem.load import blamed_on
 from kerneltui.problem.tracing import Trace, WholeLayers, storage_of
 from kerneltui.records.errors import UserError
-from kerneltui.records.problem import DTYPE_BYTES, ProblemInfo, ProblemSource, TensorInfo
+from kerneltui.records.problem import (
+    DTYPE_BYTES,
+    RUNNING_STATISTICS,
+    ProblemInfo,
+    ProblemSource,
+    TensorInfo,
+)
 
 _META = torch.device("meta")
 _NEEDS_VALUES = ("meta", "data-dependent", "data dependent", "data-independent", "fake")
-_STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 
 
 def describe(source: ProblemSource) -> ProblemInfo:
@@ -97,7 +102,7 @@ def _trace(problem: Problem, needs_grad: bool) -> ProblemInfo:
 def _can_be_checked(name: str, built: Tensor, now: object) -> bool:
     """A kernel can only write in place, so it cannot follow a cache that grows."""
     is_alike = isinstance(now, Tensor) and (now.shape, now.dtype) == (built.shape, built.dtype)
-    return is_alike and not name.endswith(_STATISTICS)
+    return is_alike and not name.endswith(RUNNING_STATISTICS)
 
 
 def _info(name: str, tensor: Tensor) -> TensorInfo:

@@ -1,5 +1,6 @@
 """What a reference would do on a GPU, where torch's CPU and meta devices do something else."""
 
+import itertools
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -51,6 +52,30 @@ def scaled_mm(
             -largest, largest
         )
     return result.to(dtype)
+
+
+def grouped_mm(
+    a: Tensor,
+    b: Tensor,
+    offs: Tensor | None = None,
+    bias: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """`torch._grouped_mm` in any type. What torch leaves unset, past the last group, is NaN."""
+    if bias is not None:
+        raise NotImplementedError("a grouped product takes no bias")
+    if offs is None:
+        return (a @ b).to(out_dtype or a.dtype)
+    groups = [slice(*ends) for ends in itertools.pairwise([0, *offs.tolist()])]
+    if a.dim() == b.dim():
+        result = torch.stack([a[:, group] @ b[group] for group in groups])
+    elif a.dim() == 2:
+        result = a.new_full((len(a), b.shape[-1]), torch.nan)
+        for group, matrix in zip(groups, b, strict=True):
+            result[group] = a[group] @ matrix
+    else:
+        result = grouped_mm(b.mT, a.mT, offs).mT
+    return result.to(out_dtype or a.dtype)
 
 
 def _scaled(matrix: Tensor, scale: Tensor) -> Tensor:

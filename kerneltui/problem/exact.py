@@ -8,11 +8,15 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from kerneltui.problem.emulation import scaled_mm
+from kerneltui.problem.emulation import grouped_mm, scaled_mm
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
 _CASTS = (Tensor.float, Tensor.half, Tensor.bfloat16)
 _CONVERSIONS = (*_CASTS, Tensor.double, Tensor.to, Tensor.type, Tensor.type_as)
+_WITHOUT_FLOAT64: dict[Any, Callable[..., Tensor]] = {
+    torch._scaled_mm: scaled_mm,
+    torch._grouped_mm: grouped_mm,
+}
 _RMS_NORMS = (torch.nn.functional.rms_norm, torch.rms_norm)
 
 
@@ -49,9 +53,9 @@ class _Promote(TorchFunctionMode):
     def _run(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         if func in _CASTS:
             return args[0].double()
-        if func is torch._scaled_mm:
+        if func in _WITHOUT_FLOAT64:
             with self:
-                return scaled_mm(*args, **kwargs)
+                return _WITHOUT_FLOAT64[func](*args, **kwargs)
         if func in _RMS_NORMS:
             eps = args[3] if len(args) > 3 else kwargs.get("eps")
             args, kwargs = args[:3], {**kwargs, "eps": self._rms_eps if eps is None else eps}

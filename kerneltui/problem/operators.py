@@ -26,7 +26,7 @@ NAN_TESTS = {"isnan", "isinf", "isfinite", "nan_to_num", "nansum", "nanmedian", 
 def name_of(func: Any) -> str:
     """The same for an operator and its in-place form."""
     name: str = func.overloadpacket.__name__
-    return name if name.endswith("__") else name.removesuffix("_")
+    return name.removesuffix("_")
 
 
 def named_arguments(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:

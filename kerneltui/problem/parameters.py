@@ -18,7 +18,7 @@ from kerneltui.records.problem import ProblemInfo
 
 _OTHER_BUILDS = 2
 _FEWEST_PACKED = 16
-_BIT_OPERATORS = ("bitwise", "shift", "__and__")
+_BIT_OPERATORS = ("bitwise", "shift", "__and")
 
 
 class Parameters:

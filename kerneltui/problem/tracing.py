@@ -89,6 +89,10 @@ class Trace(TorchDispatchMode):
             return
         count: Any = flop_registry.get(func.overloadpacket)
         flops = count(*args, **kwargs, out_val=result) if count else 0
+        if name == "_grouped_mm":  # each row, or each term of the sum, is in one group
+            flops = (
+                2 * args[0].shape[-1] * math.prod(result.shape[-2 if args[1].dim() == 2 else 0 :])
+            )
         self.note(name, args, flops, _reduction(name, args, result), result)
         for argument in func._schema.arguments:
             is_statistic = argument.name.startswith("running_") and given.get("training")

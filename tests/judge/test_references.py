@@ -60,6 +60,19 @@ def test_an_fp8_product(judged_on_each, problem, solution, scales):
     assert_told_apart(results)
 
 
+def test_a_grouped_product_has_a_float64_truth_and_empty_groups(judged_on_each, problem, solution):
+    init = "self.w = nn.Parameter(torch.randn(4, 32, 16).bfloat16())"
+    inputs = "torch.randn(64, 16).bfloat16(), torch.arange(16, 65, 16).int()"
+    expert = "torch.bucketize(torch.arange(64), y.long(), right=True)"
+    setup, *results = judged_on_each(
+        problem("torch._grouped_mm(x, self.w.mT, y)", inputs, init),
+        solution(f"(self.w[{expert}].float() @ x.float()[..., None])[..., 0].bfloat16()", init),
+        solution("(x.view(4, 16, 16) @ self.w.mT).flatten(0, 1)", init),
+    )
+    assert (setup.notes, setup.problem.flops) == ((), 2 * 64 * 16 * 32)
+    assert_told_apart(results)
+
+
 def test_an_input_that_is_cast_to_the_type_of_fp8_weights(judged_on_each, problem, solution):
     init = f"self.w = nn.Parameter(torch.randn(64, 16).to({FP8}), requires_grad=False)"
     forward = "x.clamp(-448, 448).to(self.w.dtype).float() @ self.w.float()"

@@ -57,13 +57,8 @@ typedef long ssize_t;
 #define DBL_MAX 1.7976931348623157e+308
 #define DBL_MIN 2.2250738585072014e-308
 #define DBL_EPSILON 2.2204460492503131e-16
-#if __CUDACC_VER_MAJOR__ >= 13  // only then are these constant expressions
 #define INFINITY (__builtin_bit_cast(float, 0x7f800000))
 #define NAN (__builtin_bit_cast(float, 0x7fc00000))
-#else
-#define INFINITY (__int_as_float(0x7f800000))
-#define NAN (__int_as_float(0x7fc00000))
-#endif
 #define HUGE_VALF INFINITY
 #define HUGE_VAL ((double)INFINITY)
 
