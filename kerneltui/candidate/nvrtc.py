@@ -136,6 +136,7 @@ def _global_bytes(ptx: str) -> int:
         int(found["bits"]) // 8 * int(found["count"] or 1)
         for found in _VARIABLE.finditer(ptx)
         if not _LIBRARY_NAME.search(found["name"])
+        if ptx.count(found["name"]) > 1  # a constexpr that was folded is declared, and no more
     )
 
 

@@ -16,7 +16,7 @@ import pytest
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import write_whole
 from kerneltui.records.paths import bundled_examples
-from kerneltui.search import caller
+from kerneltui.search import setbacks
 from kerneltui.search.catalog import copy_example
 from kerneltui.store.lease import holder
 from kerneltui.store.session import Session
@@ -85,7 +85,7 @@ def on_a_disk_that_fills(disk, replies, copy):
     Path("/proc/self/uid_map").write_text(f"0 {user} 1")
     Path("/proc/self/gid_map").write_text(f"0 {group} 1")
     assert not libc.mount(b"tmpfs", bytes(disk), b"tmpfs", 0, b"size=2m")
-    take_reply, arrived, leave = caller.take_reply, [], os._exit
+    take_reply, arrived, leave = setbacks.take_reply, [], os._exit
 
     def fill_and_take(draft, call, text):
         arrived.append(call.id)
@@ -99,7 +99,7 @@ def on_a_disk_that_fills(disk, replies, copy):
         copy.with_name("arrived.json").write_text(json.dumps(arrived))
         leave(code)
 
-    caller.take_reply, os._exit = fill_and_take, copy_and_leave
+    setbacks.take_reply, os._exit = fill_and_take, copy_and_leave
 
 
 def may_mount():
@@ -121,6 +121,7 @@ def test_a_paid_reply_is_kept_although_the_disk_fills(problem, folder, flags, tm
         assert all(session.calls[number].reply for number in arrived)
         assert session.status.state == "paused"
     assert names_in(folder) == ["engine.lock", "session.db"]
+    succeeds("trust", folder)  # it is a copy
     succeeds("resume", folder)
     with Session(folder) as session:
         assert session.status.state == "done"
