@@ -18,12 +18,12 @@ from pathlib import Path
 from statistics import fmean, median
 from unittest.mock import patch
 
+from kerneltui.engine.engine import Engine
 from kerneltui.llm.model import NO_USAGE, Reply, Request
 from kerneltui.records.search import Judgement, Round, Usage
-from kerneltui.search.engine import Engine
 from kerneltui.store.session import Session
+from tests.engine.standins import STEP, code_reply, ideas_reply, kernel, new_session
 from tests.judge.standin_seats import pool_of, seats
-from tests.search.standins import STEP, code_reply, ideas_reply, kernel, new_session
 
 WORKERS, DELAY_S = 64, 0.5
 SEARCHES = ((1, 50, 10), (10, 50, 10), (1, 250, 20))  # rounds, ideas and branches
@@ -92,7 +92,7 @@ async def search(folder: Path, size: int) -> Figures:
 
 
 def measure(rounds: int, ideas: int, branches: int) -> Figures:
-    model = patch("kerneltui.search.caller.open_model", lambda *_, **__: InstantModel(ideas))
+    model = patch("kerneltui.engine.caller.open_model", lambda *_, **__: InstantModel(ideas))
     with model, tempfile.TemporaryDirectory() as scratch:
         os.environ["KERNELTUI_DATA_DIR"] = scratch
         folder = new_session(

@@ -12,11 +12,11 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from kerneltui.engine.engine import Engine
 from kerneltui.records.search import Call, Round
-from kerneltui.search.engine import Engine
 from kerneltui.store.session import Session
+from tests.engine.standins import STEP, Machine, competent, new_session
 from tests.llm.server import ModelServer
-from tests.search.standins import STEP, Machine, competent, new_session
 
 CALL_S, CHAIN, TARGET = 2.0, 2, 1.2
 MODELS = ("openai:gpt-6.2-sol", "gemini:gemini-4-hydrogen", "local:any")

@@ -10,8 +10,8 @@ import re
 import sys
 from pathlib import Path
 
+from kerneltui.engine.control import find_session
 from kerneltui.records.errors import UserError
-from kerneltui.search.control import find_session
 from kerneltui.tui import themes
 from kerneltui.tui.app import WorkbenchApp
 

@@ -8,10 +8,10 @@ from typing import TypeVar
 from kerneltui.api.calling import PathLike, assignments, problem_of, wait_for
 from kerneltui.api.results import Result, from_json
 from kerneltui.cli.checking import Check, read_defines
+from kerneltui.engine.baseline import read_baseline
 from kerneltui.judge.opening import open_judge
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import CompileMode, Precision
-from kerneltui.search.baseline import read_baseline
 
 Choice = TypeVar("Choice", bound=StrEnum)
 

@@ -12,9 +12,9 @@ from kerneltui.candidate.tuned_source import with_defaults
 from kerneltui.cli.headless import work_on
 from kerneltui.cli.searching import create
 from kerneltui.cli.session_json import session_fields
+from kerneltui.engine.catalog import find_session
+from kerneltui.engine.engine import Engine, Mode
 from kerneltui.records.search import Status
-from kerneltui.search.catalog import find_session
-from kerneltui.search.engine import Engine, Mode
 from kerneltui.store.session import Session as Store
 
 

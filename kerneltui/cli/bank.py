@@ -40,8 +40,8 @@ def _list_by_default(context: typer.Context, as_json: JsonOption = False) -> Non
 def list_entries(as_json: JsonOption = False) -> None:
     """List the bundled kernels, your own, and past winners."""
     from kerneltui.cli.printing import print_json, print_table
+    from kerneltui.engine.bank import bank_entries
     from kerneltui.records.figures import judge_label
-    from kerneltui.search.bank import bank_entries
 
     entries = bank_entries()
     if as_json:
@@ -67,7 +67,7 @@ def list_entries(as_json: JsonOption = False) -> None:
 def show(name: NameArgument) -> None:
     """Print a kernel's file."""
     from kerneltui.candidate.tuned_source import with_defaults
-    from kerneltui.search.bank import find_entry
+    from kerneltui.engine.bank import find_entry
 
     entry = find_entry(name)
     print(printable(with_defaults(entry.source, entry.tuned)[0]).rstrip("\n"))
@@ -92,9 +92,9 @@ def add(
 
     from kerneltui.candidate.files import read_candidate
     from kerneltui.cli.tables import describe_result
+    from kerneltui.engine.bank import add_entry, check_name
+    from kerneltui.engine.winners import vetted_entry
     from kerneltui.judge.opening import open_judge
-    from kerneltui.search.bank import add_entry, check_name
-    from kerneltui.search.winners import vetted_entry
 
     source = problem_from(problem, overrides, eval_mode, dynamic, sizes, ignore_nan)
     name = name or f"{source.name}/{file.stem}"
@@ -110,7 +110,7 @@ def add(
 
 def remove(name: NameArgument) -> None:
     """Remove one of your own kernels or past winners."""
-    from kerneltui.search.bank import remove_entry
+    from kerneltui.engine.bank import remove_entry
 
     remove_entry(name)
     print(printable(f"Removed {name}."))

@@ -12,6 +12,7 @@ from kerneltui.candidate.files import read_candidate
 from kerneltui.candidate.plan import parse_plan
 from kerneltui.cli import check_lines
 from kerneltui.cli.results import baseline_fields, check_fields, problem_fields
+from kerneltui.engine.tuner import tune
 from kerneltui.judge.opening import AnyJudge
 from kerneltui.problem.source import read_python, split_assignment
 from kerneltui.records.comparison import compared
@@ -25,7 +26,6 @@ from kerneltui.records.measurement import (
     Verdict,
 )
 from kerneltui.records.problem import PythonSource
-from kerneltui.search.tuner import tune
 
 Say = Callable[[Iterable[str]], None]
 

@@ -87,10 +87,10 @@ def export(
     import asyncio
 
     from kerneltui.cli.checking import read_defines
+    from kerneltui.engine.creation import shareable
     from kerneltui.export.destination import check_destination
     from kerneltui.judge.opening import open_judge
     from kerneltui.problem.sharing.sources import sharing_notice
-    from kerneltui.search.creation import shareable
 
     check_destination(folder, force)
     if kernel != "best" and not kernel.isdecimal():
@@ -131,10 +131,10 @@ def _write(verified: "Verified", form: Format, folder: Path, force: bool) -> lis
 def _stored(
     name: str, candidate: str, device: str | None, ray: str | None, ignore_nan: bool
 ) -> "Verified":
+    from kerneltui.engine.control import find_session
+    from kerneltui.engine.placement import chosen_gpu
     from kerneltui.export.rejudging import first_to_pass
     from kerneltui.export.verified import best_on_a_gpu, from_session
-    from kerneltui.search.control import find_session
-    from kerneltui.search.placement import chosen_gpu
     from kerneltui.store.session import Session
 
     try:

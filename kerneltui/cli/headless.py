@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING
 import typer
 
 from kerneltui.cli.tables import describe_result, print_session
+from kerneltui.engine.forecast import forecast_notice
+from kerneltui.engine.notices import mode_notices
+from kerneltui.engine.remote import take_over
 from kerneltui.records.base import Record
 from kerneltui.records.comparison import compared
 from kerneltui.records.figures import baseline_notice, problem_notices
@@ -25,13 +28,10 @@ from kerneltui.records.search import (
     Status,
 )
 from kerneltui.records.text import format_time, one_line, printable, redact
-from kerneltui.search.forecast import forecast_notice
-from kerneltui.search.notices import mode_notices
-from kerneltui.search.remote import take_over
 from kerneltui.store.session import Session
 
 if TYPE_CHECKING:
-    from kerneltui.search.engine import Mode
+    from kerneltui.engine.engine import Mode
 
 EXIT_INTERRUPTED = 130
 
@@ -87,7 +87,7 @@ def work_on(
 
     Without a `run` of the caller's own, this must be the main thread.
     """
-    from kerneltui.search.engine import Mode, run_engine
+    from kerneltui.engine.engine import Mode, run_engine
 
     def on_wait() -> None:
         say("Waiting for the detached engine to finish what it is doing.")

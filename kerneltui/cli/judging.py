@@ -68,8 +68,8 @@ def check(
     import asyncio
 
     from kerneltui.cli.checking import Check, read_defines
+    from kerneltui.engine.baseline import read_baseline
     from kerneltui.judge.opening import open_judge
-    from kerneltui.search.baseline import read_baseline
 
     source = problem_from(problem, overrides, eval_mode, dynamic, sizes, ignore_nan)
     run = Check(
@@ -104,7 +104,7 @@ def describe(
 
     from kerneltui.candidate.names import name_lines
     from kerneltui.cli.results import described_fields
-    from kerneltui.search import creation
+    from kerneltui.engine import creation
 
     source = problem_from(problem, overrides, eval_mode, dynamic, sizes)
     info = asyncio.run(creation.describe(source))

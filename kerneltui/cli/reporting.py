@@ -54,12 +54,12 @@ def report(
     force: ForceOption = False,
 ) -> None:
     """Write up one search, or compare several, as Markdown or an HTML page."""
+    from kerneltui.engine.catalog import current_status
     from kerneltui.export.report.document import document
     from kerneltui.export.report.html import as_html
     from kerneltui.export.report.markdown import as_markdown
     from kerneltui.export.report.search import Search
     from kerneltui.problem.sharing.sources import sharing_notice
-    from kerneltui.search.catalog import current_status
 
     _check_free(file, force)
     is_html = format is Format.HTML if format else file.suffix.lower() in (".html", ".htm")
@@ -106,7 +106,7 @@ def dataset(
 @contextmanager
 def _opened(names: list[str]) -> Iterator[list["Session"]]:
     """A session that is named twice is opened once."""
-    from kerneltui.search.catalog import find_session
+    from kerneltui.engine.catalog import find_session
     from kerneltui.store.session import Session
 
     folders = {folder.resolve(): folder for folder in map(find_session, names)}

@@ -68,7 +68,7 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Start a search and open it. A folder of problems is searched as a suite."""
-    from kerneltui.search.suite import is_suite
+    from kerneltui.engine.suite import is_suite
 
     def read(name: str) -> ProblemSource:
         return problem_from(name, overrides, eval_mode, dynamic, sizes, ignore_nan)
@@ -128,8 +128,8 @@ def resume(
     as_json: JsonOption = False,
 ) -> None:
     """Go on with a search, perhaps with other settings."""
+    from kerneltui.engine.control import send
     from kerneltui.records.commands import Resume
-    from kerneltui.search.control import send
 
     folder = _prepare(session, flags)
     send(folder, Resume(), wake=False)
@@ -144,7 +144,7 @@ def open_session(
 ) -> None:
     """Open a session in the workbench. Looking runs none of its code."""
     from kerneltui.cli.tables import print_session
-    from kerneltui.search.control import choose_device, find_session
+    from kerneltui.engine.control import choose_device, find_session
 
     folder = find_session(session)
     if readonly and (device or ray):
@@ -167,7 +167,7 @@ def create(
     quiet: bool = False,
 ) -> Path:
     from kerneltui.candidate.files import read_candidate
-    from kerneltui.search.control import create_session, load_settings, read_baseline
+    from kerneltui.engine.control import create_session, load_settings, read_baseline
 
     seeds = [(path.name, read_candidate(path)) for path in seed_files or []]
     baseline = read_baseline(baseline_file) if baseline_file else None
@@ -179,8 +179,8 @@ def create(
 
 def _prepare(session: str, flags: Flags) -> Path:
     """The folder to go on in, with these flags applied to it."""
-    from kerneltui.search.control import copy_example, find_session, is_example
-    from kerneltui.search.remote import change_settings
+    from kerneltui.engine.control import copy_example, find_session, is_example
+    from kerneltui.engine.remote import change_settings
 
     folder = find_session(session)
     if is_example(folder):
@@ -192,8 +192,8 @@ def _prepare(session: str, flags: Flags) -> Path:
 
 def _carry_on(folder: Path, headless: bool, detach: bool, review: bool, as_json: bool) -> None:
     from kerneltui.cli.headless import announce, run_headless
+    from kerneltui.engine.control import send, start
     from kerneltui.records.commands import Resume, RunRounds
-    from kerneltui.search.control import send, start
 
     if detach:
         send(folder, Resume() if review else RunRounds())

@@ -3,10 +3,10 @@
 from typing import Any
 
 from kerneltui.cli.results import baseline_fields, check_fields, problem_fields
+from kerneltui.engine.catalog import current_status, is_running
 from kerneltui.llm.specs import MAILBOX
 from kerneltui.records.comparison import compared
 from kerneltui.records.search import Candidate
-from kerneltui.search.catalog import current_status, is_running
 from kerneltui.store.session import Session
 
 

@@ -27,8 +27,8 @@ def ls(
     from dataclasses import asdict
 
     from kerneltui.cli.printing import print_json, print_table
+    from kerneltui.engine.control import list_examples, list_sessions
     from kerneltui.records.figures import judge_label
-    from kerneltui.search.control import list_examples, list_sessions
 
     if folder and not folder.is_dir():
         raise UserError(f"There is no folder {folder}. Check the path.")
@@ -65,7 +65,7 @@ def show(
 ) -> None:
     """Print a session's ideas, candidates and state. Runs none of its code."""
     from kerneltui.cli.tables import print_session
-    from kerneltui.search.control import find_session
+    from kerneltui.engine.control import find_session
 
     if candidate is not None and call is not None:
         raise UserError("Give --candidate or --call, not both.")
@@ -80,7 +80,7 @@ def show(
 
 def stop(session: SessionArgument) -> None:
     """End a session's engine and its workers. Nothing is lost."""
-    from kerneltui.search import control
+    from kerneltui.engine import control
 
     folder = control.find_session(session)
     print(f"Stopped {folder}." if control.stop(folder) else f"{folder} has no engine running.")

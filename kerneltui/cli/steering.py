@@ -176,7 +176,7 @@ def seed(
 ) -> None:
     """Have a kernel of your own, or one from the bank, judged in this search."""
     from kerneltui.candidate.files import read_candidate
-    from kerneltui.search.control import bank_entries, find_session
+    from kerneltui.engine.control import bank_entries, find_session
     from kerneltui.store.session import Session
 
     entries = {entry.name: entry for entry in bank_entries()}
@@ -200,7 +200,7 @@ def baseline(
     as_json: JsonOption = False,
 ) -> None:
     """Make your present best the mark to beat. It is run, and shown to the models."""
-    from kerneltui.search.control import read_baseline
+    from kerneltui.engine.control import read_baseline
 
     if (file is None) != remove:
         raise UserError("Give either a Python file with a ModelNew, or --remove.")
@@ -239,7 +239,7 @@ def profile(
 
 
 def _send(session: str, command: Command, as_json: bool, start: bool = False) -> None:
-    from kerneltui.search.control import find_session, send
+    from kerneltui.engine.control import find_session, send
 
     receipt = send(find_session(session), command, wake=start)
     if receipt.refused:

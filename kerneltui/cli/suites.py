@@ -10,15 +10,15 @@ import typer
 from kerneltui.cli.headless import EXIT_INTERRUPTED, say, work_on
 from kerneltui.cli.printing import print_json, print_table
 from kerneltui.cli.search_options import Flags
+from kerneltui.engine.configuration import load_settings
+from kerneltui.engine.creation import create_session
+from kerneltui.engine.remote import change_settings
+from kerneltui.engine.suite import BASELINES, Outcome, SharedBudget, Suite, outcome_of, scores
 from kerneltui.records.errors import UserError
 from kerneltui.records.figures import judge_label
 from kerneltui.records.problem import ProblemSource
 from kerneltui.records.search import State, Usage
 from kerneltui.records.text import format_percent, format_time, one_line
-from kerneltui.search.configuration import load_settings
-from kerneltui.search.creation import create_session
-from kerneltui.search.remote import change_settings
-from kerneltui.search.suite import BASELINES, Outcome, SharedBudget, Suite, outcome_of, scores
 from kerneltui.store.folder import SESSIONS, is_session
 
 

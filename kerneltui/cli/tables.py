@@ -6,13 +6,13 @@ from pathlib import Path
 
 from kerneltui.cli.printing import print_json, print_table
 from kerneltui.cli.session_json import session_fields
+from kerneltui.engine.catalog import current_status
+from kerneltui.engine.notices import mark_notice, mode_notices, reserved_notice
 from kerneltui.records import figures
 from kerneltui.records.comparison import MARK, Times, compared, rivals, speedup_over, times_of
 from kerneltui.records.measurement import Measurement
 from kerneltui.records.search import TUNER, Candidate
 from kerneltui.records.text import format_error, format_percent, format_time, one_line, printable
-from kerneltui.search.catalog import current_status
-from kerneltui.search.notices import mark_notice, mode_notices, reserved_notice
 from kerneltui.store.session import Session
 from kerneltui.store.titles import assignments, candidate_title
 

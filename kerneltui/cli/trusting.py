@@ -23,8 +23,8 @@ def trust(
     remove: Annotated[bool, typer.Option("--remove", help="Take your trust back.")] = False,
 ) -> None:
     """Let kerneltui.toml or a copied session choose an address, a command or a higher budget."""
-    from kerneltui.search import configuration, session_trust
-    from kerneltui.search.control import find_session
+    from kerneltui.engine import configuration, session_trust
+    from kerneltui.engine.control import find_session
     from kerneltui.store.session import Session
 
     name, wishes = session or configuration.FILE_NAME, []

@@ -12,11 +12,11 @@ from textual.containers import Container, Horizontal
 from textual.widgets import OptionList, Static
 from textual.widgets.option_list import Option
 
+from kerneltui.engine import control
 from kerneltui.problem.source import bundled_names, read_problem
 from kerneltui.records.errors import UserError
 from kerneltui.records.figures import judge_label
 from kerneltui.records.text import format_count, format_percent
-from kerneltui.search import control
 from kerneltui.tui import keymap, safe
 from kerneltui.tui.dialogs.chooser import FileChooser
 from kerneltui.tui.pages.page import facts, prose

@@ -7,10 +7,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from kerneltui.engine import control
 from kerneltui.records.base import Record
 from kerneltui.records.problem import Dynamic
 from kerneltui.records.search import Call, Candidate, Idea, Judgement, State, Usage
-from kerneltui.search import control
 from kerneltui.store.live import Activity, Live
 from kerneltui.store.session import Session
 from kerneltui.tui.ranking import Ranking

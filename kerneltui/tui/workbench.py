@@ -10,12 +10,12 @@ from textual.app import ComposeResult
 from textual.containers import Container
 from textual.widget import Widget
 
+from kerneltui.engine import control
 from kerneltui.records.base import Record
 from kerneltui.records.commands import Command
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Verdict
 from kerneltui.records.search import Candidate, Job, Receipt
-from kerneltui.search import control
 from kerneltui.tui import keymap
 from kerneltui.tui.drafts import Draft, Drafts
 from kerneltui.tui.pages.verdict import fault_lines

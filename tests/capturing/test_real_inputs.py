@@ -13,8 +13,8 @@ from kerneltui.cli.main import app
 from kerneltui.export.package import export
 from kerneltui.problem import captured
 from kerneltui.records.paths import data_dir
+from tests.engine.standins import answer
 from tests.export.exports import verified
-from tests.search.standins import answer
 
 X = torch.tensor([[73125.25, -41857, 92675, 55359], [-68725, 34275, 87951, -26425]])
 KERNEL = """/* plan

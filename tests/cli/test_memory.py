@@ -6,9 +6,9 @@ import pytest
 
 import kerneltui
 from kerneltui.cli import bench, check_lines
-from kerneltui.search import prompting
+from kerneltui.engine import prompting
+from tests.engine.test_older_judge import command
 from tests.export.reports.searches import Invented
-from tests.search.test_older_judge import command
 from tests.tui.sample import GPU, timed
 
 MEMORY = {"scratch_bytes": 4096, "packed_bytes": 33_554_432}

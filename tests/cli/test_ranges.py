@@ -8,9 +8,9 @@ from typer.testing import CliRunner
 
 from kerneltui.cli import bench
 from kerneltui.cli.main import app
+from kerneltui.engine.consent import Consent
 from kerneltui.records.comparison import compared
 from kerneltui.records.errors import UserError
-from kerneltui.search.consent import Consent
 from kerneltui.store.session import Session
 from tests.tui.ranged import SETUP, at_sizes, ranged
 from tests.tui.sample import WRONG

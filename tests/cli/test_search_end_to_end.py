@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 
-from tests.search.standins import answer, prompts
+from tests.engine.standins import answer, prompts
 
 NORMALIZE = """
 import torch

@@ -14,8 +14,7 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.search import Usage
 from kerneltui.records.settings import Settings
 from kerneltui.store.session import Session
-from tests.llm.server import ModelServer
-from tests.search.standins import (
+from tests.engine.standins import (
     PROBLEM,
     TUNABLE,
     Machine,
@@ -26,6 +25,7 @@ from tests.search.standins import (
     kernel,
     prompts,
 )
+from tests.llm.server import ModelServer
 
 app = typer.Typer()
 for module in (searching, sessions, steering, bank):

@@ -6,16 +6,16 @@ import pytest
 from typer.testing import CliRunner
 
 from kerneltui.cli.main import app
+from kerneltui.engine.draft import Draft
 from kerneltui.export.package import export
 from kerneltui.problem.source import read_problem, read_python
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import Baseline, Origin, Round
 from kerneltui.records.settings import Settings
 from kerneltui.records.text import fenced
-from kerneltui.search.draft import Draft
 from kerneltui.store.session import Session
+from tests.engine.standins import INFO, Machine, answer, code_reply, prompts
 from tests.export.exports import verified
-from tests.search.standins import INFO, Machine, answer, code_reply, prompts
 
 FILES = {
     "config.py": "# LEAK\nTOKEN = 'LEAK'\nSIZE = 4096\nBLOCK = 64\n",

@@ -7,13 +7,13 @@ import pytest
 from typer.testing import CliRunner
 
 from kerneltui.cli.main import app
+from kerneltui.engine.bank import BankEntry
 from kerneltui.problem.source import read_problem
 from kerneltui.records.search import Origin
 from kerneltui.records.settings import Settings
-from kerneltui.search.bank import BankEntry
 from kerneltui.store.database import Database
 from kerneltui.store.session import Session
-from tests.search.standins import INFO, PROBLEM, Machine, answer, code_reply
+from tests.engine.standins import INFO, PROBLEM, Machine, answer, code_reply
 
 TEXT = PROBLEM.text.replace("4096", "size") + "size = 4096\n"
 

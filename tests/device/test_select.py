@@ -8,7 +8,7 @@ from kerneltui.judge.judge import Judge
 from kerneltui.judge.opening import open_judge
 from kerneltui.judge.pool.pool import Pool
 from kerneltui.records.errors import UserError
-from tests.search.standins import PROBLEM
+from tests.engine.standins import PROBLEM
 
 DRIVER = """
 #include <stdlib.h>

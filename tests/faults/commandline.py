@@ -12,8 +12,8 @@ import kerneltui.cli.headless
 import kerneltui.judge.judge
 import kerneltui.judge.opening
 from kerneltui.cli.main import main
-from kerneltui.search import caller
-from tests.search.standins import Machine
+from kerneltui.engine import caller
+from tests.engine.standins import Machine
 
 PATIENCE_S = 120
 _CONTEXT = multiprocessing.get_context("forkserver")

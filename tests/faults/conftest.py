@@ -1,7 +1,7 @@
 import pytest
 
+from tests.engine.standins import PROBLEM, code_reply, competent
 from tests.llm.server import Answer, ModelServer
-from tests.search.standins import PROBLEM, code_reply, competent
 
 
 @pytest.fixture

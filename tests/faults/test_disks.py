@@ -13,16 +13,16 @@ from pathlib import Path
 
 import pytest
 
+from kerneltui.engine import setbacks
+from kerneltui.engine.catalog import copy_example
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import write_whole
 from kerneltui.records.paths import bundled_examples
-from kerneltui.search import setbacks
-from kerneltui.search.catalog import copy_example
 from kerneltui.store.lease import holder
 from kerneltui.store.session import Session
+from tests.engine.standins import new_session, until
 from tests.faults import killers
 from tests.faults.commandline import Run, refusal, succeeds
-from tests.search.standins import new_session, until
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 

@@ -15,15 +15,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from kerneltui.engine.catalog import current_status
 from kerneltui.records.search import USER, State
-from kerneltui.search.catalog import current_status
 from kerneltui.store.database import Database
 from kerneltui.store.folder import is_session
 from kerneltui.store.inbox import Inbox
 from kerneltui.store.session import Session
+from tests.engine.standins import answer_path, competent, prompts
 from tests.faults import killers
 from tests.faults.commandline import Run, succeeds
-from tests.search.standins import answer_path, competent, prompts
 
 MOMENTS = (*killers.PLACES, "commit", "instant")
 POINTS = int(os.environ.get("KILL_POINTS", len(MOMENTS)))

@@ -15,7 +15,7 @@ from kerneltui.judge.offspring import children
 from kerneltui.records.search import State
 from kerneltui.store.folder import is_session
 from kerneltui.store.session import Session
-from tests.search.standins import until
+from tests.engine.standins import until
 
 KERNELTUI = [sys.executable, "-m", "kerneltui"]
 KERNEL = """/* plan

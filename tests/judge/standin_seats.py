@@ -13,7 +13,7 @@ from kerneltui.judge.pool.seats import SeatLost
 from kerneltui.records.base import digest
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import Measurement, Precision, Verdict
-from tests.search.standins import EAGER_US, H100, PROBLEM, Machine, StandInJudge, kernel
+from tests.engine.standins import EAGER_US, H100, PROBLEM, Machine, StandInJudge, kernel
 
 
 @dataclass(eq=False)

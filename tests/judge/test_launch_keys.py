@@ -1,5 +1,6 @@
 """The verdicts on a kernel with `when`, `once`, `for` and `overlap`, and on ways to misuse each."""
 
+import re
 import shutil
 
 import pytest
@@ -102,7 +103,7 @@ async def test_the_sanitizer_sees_a_once_launch_and_the_last_repeat(place, point
     async with Judge(PROBLEM, "cuda") as judge:
         watched = await judge.measure(source)
         result = await judge.sanitize(source, {}, watched)
-    assert f"read past the end of {pointer}" in watched.reason
+    assert re.search(rf"read past the end of (self\.)?{pointer}:", watched.reason)
     assert "memcheck: Invalid" in result.reason
 
 

@@ -9,8 +9,8 @@ from kerneltui.judge.pool.pool import FAULTS_IN_A_ROW, TRIES
 from kerneltui.records.comparison import MARK, compared
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import CompileMode, Verdict
+from tests.engine.standins import A100, PROBLEM, kernel, until
 from tests.judge.standin_seats import pool_of, seats
-from tests.search.standins import A100, PROBLEM, kernel, until
 
 
 def measure_all(pool, count, **options):

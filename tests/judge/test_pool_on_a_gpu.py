@@ -12,8 +12,8 @@ from kerneltui.judge.pool.pool import Pool
 from kerneltui.judge.pool.seats import local_seats
 from kerneltui.records.comparison import compared
 from kerneltui.records.measurement import CompileMode, Verdict
+from tests.engine.standins import PROBLEM
 from tests.judge.standin_seats import doubling
-from tests.search.standins import PROBLEM
 
 pytestmark = pytest.mark.gpu
 

@@ -8,6 +8,8 @@ from contextlib import suppress
 import pytest
 
 import kerneltui
+from kerneltui.engine.creation import create_session
+from kerneltui.engine.engine import Engine
 from kerneltui.judge.cluster import seats
 from kerneltui.judge.cluster.link import gateway_environment
 from kerneltui.judge.opening import open_judge
@@ -15,12 +17,10 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Setup, Verdict
 from kerneltui.records.search import State
 from kerneltui.records.settings import Settings
-from kerneltui.search.creation import create_session
-from kerneltui.search.engine import Engine
 from kerneltui.store.session import Session
+from tests.engine.standins import INFO, PROBLEM, STEP
 from tests.judge.ray_cluster import is_running, local_cluster
 from tests.judge.standin_seats import doubling
-from tests.search.standins import INFO, PROBLEM, STEP
 
 KEY = "sk-never-leaves-this-machine"
 # The reference tells the test what a worker sees. Once `trap` exists, one worker kills the actor

@@ -13,8 +13,8 @@ from kerneltui.llm.command import command_words
 from kerneltui.llm.model import CallFailed, ReplyCut, Request
 from kerneltui.records import processes
 from kerneltui.records.errors import UserError
+from tests.engine.standins import until
 from tests.llm.server import OPENAI_KEY
-from tests.search.standins import until
 
 REQUEST = Request(1, "code", "Write a kernel: µs × 2 $(date).\n", max_output_tokens=500)
 LINGERS = "sleep 600 & echo $! >{}; echo begun; "

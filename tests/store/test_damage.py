@@ -8,10 +8,10 @@ from contextlib import closing
 
 import pytest
 
+from kerneltui.engine.catalog import list_sessions
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import Candidate
-from kerneltui.search.catalog import list_sessions
 from kerneltui.store import schema
 from kerneltui.store.session import Session
 from tests.store.records import IDEA

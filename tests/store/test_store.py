@@ -10,7 +10,7 @@ from kerneltui.records.search import Candidate, Judgement
 from kerneltui.store.folder import new_store
 from kerneltui.store.inbox import Inbox
 from kerneltui.store.session import Session
-from tests.search.standins import A100, H100, INFO
+from tests.engine.standins import A100, H100, INFO
 from tests.store.records import IDEA, ORIGIN
 
 

@@ -2,7 +2,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from kerneltui.search import control, remote
+from kerneltui.engine import control, remote
 from kerneltui.tui.app import WorkbenchApp
 from tests.tui import sample
 from tests.tui.user import User

@@ -5,8 +5,8 @@ from contextlib import nullcontext
 
 import pytest
 
+from kerneltui.engine import control
 from kerneltui.records.errors import UserError
-from kerneltui.search import control
 from kerneltui.tui import idea_text
 
 

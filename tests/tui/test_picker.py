@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from kerneltui.search import catalog, creation
+from kerneltui.engine import catalog, creation
 from kerneltui.tui.workbench import Workbench
 from tests.tui import sample
 

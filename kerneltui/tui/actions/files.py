@@ -56,9 +56,9 @@ async def export(bench: Workbench) -> None:
         folder = _path_from(values["folder"])
 
         def work() -> list[str]:
+            from kerneltui.engine.placement import chosen_gpu
             from kerneltui.export import package
             from kerneltui.export.rejudging import first_to_pass
-            from kerneltui.search.placement import chosen_gpu
 
             passed = first_to_pass([verified], *chosen_gpu(bench.view.session))
             return [*passed.notes, *package.export(passed, folder)]

@@ -1,7 +1,7 @@
 """Help, colours and leaving."""
 
+from kerneltui.engine import control
 from kerneltui.records.errors import UserError
-from kerneltui.search import control
 from kerneltui.tui.workbench import Workbench
 
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from kerneltui.candidate.files import read_candidate
 from kerneltui.candidate.tuned_source import with_defaults
+from kerneltui.engine import control
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
-from kerneltui.search import control
 from kerneltui.tui.dialogs.chooser import Choice, FileChooser
 from kerneltui.tui.dialogs.editor import Writing
 from kerneltui.tui.dialogs.form import Form, model_field

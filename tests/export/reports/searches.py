@@ -6,11 +6,11 @@ import typer
 from typer.testing import CliRunner
 
 from kerneltui.cli import reporting
+from kerneltui.engine.draft import Draft
 from kerneltui.problem.source import read_problem
 from kerneltui.records.card import EMULATOR
 from kerneltui.records.search import TUNER, Judgement, Origin, Round, State, Status, Usage
 from kerneltui.records.settings import Settings
-from kerneltui.search.draft import Draft
 from kerneltui.store.session import Session
 from tests.tui.sample import GPU, INFO, MODEL, timed
 

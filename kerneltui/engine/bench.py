@@ -1,0 +1,238 @@
+"""Giving the judge its work: verdicts, tuning, profiles and torch.compile's baselines."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+from kerneltui.engine.backlog import UNJUDGED_TRIES, Backlog
+from kerneltui.engine.baseline import BaselineDuty
+from kerneltui.engine.crew import Crew
+from kerneltui.engine.draft import Draft
+from kerneltui.engine.placement import JudgeFactory, Placement
+from kerneltui.engine.prompting import target_card
+from kerneltui.engine.space import Space
+from kerneltui.engine.tuner import tune
+from kerneltui.records.comparison import with_times_of
+from kerneltui.records.measurement import CompileMode, Setup, Verdict
+from kerneltui.records.search import BANK, TUNER, Candidate, Compared, Job, Judgement, Profiled
+from kerneltui.records.settings import TUNE_SECONDS
+from kerneltui.store.live import Activity
+from kerneltui.store.session import Session
+from kerneltui.store.titles import assignments
+
+Work = Literal["place", "verdict", "job", "baselines"]
+
+# So many failures of the machine in a row pause the search, before more tokens are spent on it.
+_UNJUDGED_IN_A_ROW = 3 * UNJUDGED_TRIES
+# torch.compile may fail for a cause that passes, so later engines try again, each of them once.
+COMPILE_TRIES = 3
+# Verdicts under way at once. More would only wait, with their binaries in memory.
+_AHEAD, _AHEAD_PER_CARD = 64, 2
+_CARDS_PER_JOB = 4  # a tuner's probes keep about so many busy
+_LAST_BASELINE = {CompileMode.DEFAULT: "compile", CompileMode.MAX_AUTOTUNE: "max-autotune"}
+
+
+class Bench:
+    def __init__(
+        self, session: Session, make_judge: JudgeFactory, on_change: Callable[[], None]
+    ) -> None:
+        self._session = session
+        self._on_change = on_change
+        self._place = Placement(session, make_judge)
+        self._crew: Crew[tuple[Work, int]] = Crew(on_change)
+        self._stages: dict[int, str] = {}
+        self._parked: set[int] = set()  # compiled, and cannot be run here
+        self._abandoned: set[int] = set()  # by the user, until the search is resumed
+        self._unjudged_in_a_row = 0
+        self._compared: set[Compared] = set()  # begun by this engine
+        self._baseline = BaselineDuty(session)
+        self.backlog = Backlog(session)
+
+    @property
+    def is_placing(self) -> bool:
+        """Until this is over, a prompt could name the wrong card, or be for a bad problem."""
+        return ("place", 0) in self._crew.tasks
+
+    @property
+    def is_working(self) -> bool:
+        return any(work != "baselines" for work, _ in self._crew.tasks)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._crew.tasks
+
+    @property
+    def waiting_for_gpu(self) -> list[int]:
+        """The candidates that hold the round up. The bank's do not, if others could be emulated."""
+        session = self._session
+        emulated = session.best and session.setup and session.setup.card.emulated
+        held = {n for n in self._parked if not (emulated and session.candidates[n].author == BANK)}
+        return sorted(held | {job.candidate for job in session.open_jobs.values()})
+
+    def activity(self) -> Activity:
+        jobs = [self._session.jobs[number] for work, number in self._crew.tasks if work == "job"]
+        phases = {
+            "measuring your baseline": self._baseline.under_way,
+            "vetting the problem": self.is_placing,
+            "profiling": any(job.kind == "profile" for job in jobs),
+            "timing torch.compile": not self.is_working and not self.is_idle,
+        }
+        return Activity(
+            phase=next((phase for phase, holds in phases.items() if holds), ""),
+            compiling=tuple(n for n, stage in self._stages.items() if stage == "compiling"),
+            judging=tuple(n for n, stage in self._stages.items() if stage == "judging"),
+            tuning=tuple(job.candidate for job in jobs if job.kind == "tune"),
+        )
+
+    def reconcile(self) -> None:
+        self._crew.reap()
+        if not self._session.steering.paused:
+            self._abandoned.clear()
+        if self.is_placing or self._start_placing():
+            return
+        cards = self._place.card_count
+        for candidate in self._due():
+            if len(self._crew.tasks) >= _AHEAD + _AHEAD_PER_CARD * cards:
+                break
+            if self._place.can_run(candidate):
+                self._crew.start(("verdict", candidate.id), self._measure(candidate))
+            elif self._session.measurement(candidate.id):
+                self._parked.add(candidate.id)
+            else:
+                self._crew.start(("verdict", candidate.id), self._compile(candidate))
+        for job in self._due_jobs():
+            if sum(work == "job" for work, _ in self._crew.tasks) >= math.ceil(
+                cards / _CARDS_PER_JOB
+            ):
+                break
+            self._crew.start(("job", job.id), self._do(job))
+        if (due := self._comparison_due()) and self._place.vetted:
+            self._compared.add(due)
+            self._crew.start(("baselines", 0), self._compare(due))
+
+    def abandon(self) -> None:
+        self._abandoned = set(self.backlog.open)
+        for work, number in self._crew.tasks:
+            if work in ("verdict", "job"):
+                self._crew.cancel((work, number))
+
+    async def release(self) -> None:
+        await self._crew.aclose()
+        await self._place.release()
+
+    def _due(self) -> Iterator[Candidate]:
+        for number, candidate in self.backlog.open.items():
+            aside = number in self._parked or number in self._abandoned
+            if not aside and ("verdict", number) not in self._crew.tasks:
+                yield candidate
+
+    def _due_jobs(self) -> Iterator[Job]:
+        session = self._session
+        for job in session.open_jobs.values():
+            begun = ("job", job.id) in self._crew.tasks
+            if not begun and self._place.can_run(session.candidates[job.candidate]):
+                yield job
+
+    def _comparison_due(self) -> Compared | None:
+        setup, mode = self._session.setup, self._session.settings.compile
+        if not setup or setup.card.emulated or setup.fault or mode is CompileMode.OFF:
+            return None
+        due = Compared(setup=setup.key, mode=mode)
+        if _has_baselines(setup, mode) or ("baselines", 0) in self._crew.tasks:
+            return None
+        return (
+            None if due in self._compared or self._session.compared[due] >= COMPILE_TRIES else due
+        )
+
+    def _start_placing(self) -> bool:
+        """The judge is not started for nothing: a step that only reads the mailbox is quick."""
+        place, setup, baseline_due = self._place, self._session.setup, self._baseline.is_due
+        if place.card is None:
+            could_do_better = not setup or setup.card.emulated or setup.fault or setup.is_outdated
+            has_work = baseline_due or any(self._due()) or self._session.open_jobs
+            if could_do_better or has_work or self._comparison_due():
+                self._crew.start(("place", 0), place.find_card())
+        elif place.is_usable and not place.vetted:
+            can_measure = (
+                baseline_due or any(map(place.can_run, self._due())) or any(self._due_jobs())
+            )
+            if place.is_new or can_measure or (self._comparison_due() and not place.card.emulated):
+                self._crew.start(("place", 0), place.vet())
+        elif place.vetted and baseline_due:  # prompts and --target wait for the mark to beat
+            self._crew.start(("place", 0), self._baseline.measure(place.judge))
+        return self.is_placing
+
+    async def _measure(self, candidate: Candidate) -> None:
+        session, judge = self._session, await self._place.judge()
+
+        try:
+            measurement = await judge.measure(
+                session.text(candidate.source),
+                candidate.tuned,
+                best=lambda: session.best_timing,
+                known=self.backlog.known,
+                on_stage=lambda stage: self._set_stage(candidate.id, stage),
+            )
+        finally:
+            self._stages.pop(candidate.id, None)
+        draft = Draft(session)
+        draft.add(Judgement(candidate=candidate.id, measurement=measurement))
+        unjudged = measurement.verdict is Verdict.UNJUDGED
+        self._unjudged_in_a_row = self._unjudged_in_a_row + 1 if unjudged else 0
+        if self._unjudged_in_a_row >= _UNJUDGED_IN_A_ROW:
+            fault = f"The judge keeps failing: {measurement.reason}"
+            draft.revise(session.steering, paused=True, fault=fault)
+        draft.commit()
+
+    async def _compile(self, candidate: Candidate) -> None:
+        session, judge = self._session, await self._place.judge()
+        source, card = session.text(candidate.source), target_card(session)
+        self._set_stage(candidate.id, "compiling")
+        try:
+            measurement = await judge.compile_only(source, candidate.tuned, session.info, card)
+        finally:
+            del self._stages[candidate.id]
+        session.write(Judgement(candidate=candidate.id, measurement=measurement))
+
+    async def _do(self, job: Job) -> None:
+        session, judge = self._session, await self._place.judge()
+        candidate, setup = session.candidates[job.candidate], session.setup
+        source = session.text(candidate.source)
+        assert setup  # only what can run is started
+        if job.kind == "profile":
+            profile = await judge.profile(source, candidate.tuned)
+            done = job.model_copy(update={"done": True, "outcome": profile.unavailable})
+            session.write(Profiled(candidate=candidate.id, profile=profile), done)
+            return
+        budget_s = session.settings.tune_seconds or TUNE_SECONDS  # 0 only turns off the automatic
+        tuned = await tune(judge, source, setup.problem, setup.card, budget_s, candidate.tuned)
+        space, draft = Space(source, setup.problem, setup.card), Draft(session)
+        outcome = "No point that was tried is faster."
+        if space.complete(tuned) != space.complete(candidate.tuned):
+            outcome = f"The fastest point is {assignments(space.complete(tuned))}."
+            draft.candidate(
+                source,
+                TUNER,
+                candidate.round,
+                idea=candidate.idea,
+                parent=candidate.id,
+                tuned=tuned,
+            )
+        draft.revise(job, done=True, outcome=outcome)
+        draft.commit()
+
+    async def _compare(self, due: Compared) -> None:
+        setup = await (await self._place.judge()).baselines(due.mode)
+        stored = self._session.setups[due.setup]
+        by_card = stored.by_card | setup.by_card
+        setup = with_times_of(stored, setup).model_copy(update={"by_card": by_card})
+        # A try that succeeds is not counted: a later pool may have cards that are new.
+        self._session.write(setup, *([] if _has_baselines(setup, due.mode) else [due]))
+
+    def _set_stage(self, candidate: int, stage: str) -> None:
+        self._stages[candidate] = stage
+        self._on_change()
+
+
+def _has_baselines(setup: Setup, mode: CompileMode) -> bool:
+    return all(_LAST_BASELINE[mode] in one.baselines_us for one in (setup, *setup.by_card.values()))

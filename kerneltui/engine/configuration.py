@@ -1,0 +1,200 @@
+"""Where settings come from: flags, the environment, the folder's file and the user's own file."""
+
+import difflib
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from kerneltui.device.select import check_spelling
+from kerneltui.engine.budget import capped, with_default_cap
+from kerneltui.engine.consent import CPU
+from kerneltui.engine.grants import Grants
+from kerneltui.judge.cluster.address import check_address, cluster_of
+from kerneltui.llm.endpoint import HOSTED, LOCAL, check_servers
+from kerneltui.llm.specs import NONE, check_spec, default_specs
+from kerneltui.records.base import digest
+from kerneltui.records.errors import UserError
+from kerneltui.records.files import decode, write_whole
+from kerneltui.records.paths import config_dir, data_dir
+from kerneltui.records.settings import Settings
+
+FILE_NAME = "kerneltui.toml"
+_FLAGS = {"models": "--model", "prices": "--price", "servers": "--server"}
+_ENTRY_FORMS = {
+    "prices": "SPEC=INPUT,OUTPUT in dollars for a million tokens, such as local:my-model=5,25",
+    "servers": "NAME=URL, such as mine=http://localhost:8080/v1",
+}
+_OWN_CLUSTER = "auto"  # the one that this machine is part of
+
+
+def load_settings(flags: Mapping[str, Any] | None = None) -> Settings:
+    """The settings for a new search. `flags` holds fields of Settings; None means not given."""
+    given = {name: value for name, value in (flags or {}).items() if value is not None}
+    file = _read_file(Path(FILE_NAME))
+    settings = _layered(file, given)
+    if file and (wishes := _wishes(settings, _layered({}, given))) and not _is_trusted(file):
+        raise UserError(
+            f"{FILE_NAME} in this folder would {'; '.join(wishes)}. It may have come with someone "
+            "else's code, so that needs your consent. If you agree, run `kerneltui trust`."
+        )
+    named = {name for spec in settings.models for name in (spec, spec.partition(":")[0])}
+    if strays := _table("prices", given.get("prices", {}), "").keys() - named:
+        raise UserError(f"--price names {min(strays)}, which is not one of this search's models.")
+    return _usable(settings, given)
+
+
+def own_settings() -> Settings:
+    """What the user's own file and environment say."""
+    return _layered({}, {})
+
+
+def grants_in(changes: Mapping[str, Any]) -> Grants:
+    """What the user agrees to by giving these settings. Bad ones are refused by the engine."""
+    try:
+        return Grants.of(with_default_cap(_merged(Settings(), changes, "")))
+    except UserError:
+        return Grants()
+
+
+def trust_file() -> list[str]:
+    """Trust this folder's file until a value in it changes. Returns what it may now do."""
+    if not Path(FILE_NAME).is_file():
+        raise UserError(f"There is no {FILE_NAME} in this folder. To trust a session, name it.")
+    file = _read_file(Path(FILE_NAME))
+    wishes = _wishes(_layered(file, {}), own_settings())
+    write_whole(_trust_path(), _fingerprint(file))
+    return wishes
+
+
+def distrust_file() -> None:
+    _trust_path().unlink(missing_ok=True)
+
+
+def changed(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    """The settings of a search that is under way, with the user's changes."""
+    settings = _merged(settings, changes, "")
+    if changes.keys() & {"models", "base_url", "servers", "strategy"}:
+        return _usable(settings, changes)
+    return capped(settings)
+
+
+def _layered(folders_file: Mapping[str, Any], flags: Mapping[str, Any]) -> Settings:
+    own_file = config_dir() / FILE_NAME
+    settings = _merged(Settings(models=default_specs()), _read_file(own_file), f" in {own_file}")
+    settings = _merged(settings, folders_file, f" in {FILE_NAME}")
+    for name in Settings.model_fields:
+        variable = f"KERNELTUI_{name.upper()}"
+        if value := os.environ.get(variable):
+            settings = _merged(settings, {name: value}, f" in ${variable}")
+    return _merged(settings, flags, "")
+
+
+def _wishes(with_file: Settings, without: Settings) -> list[str]:
+    """What the folder's file changes that is the user's to choose."""
+    wishes = Grants.of(with_default_cap(with_file)).beyond(Grants.of(with_default_cap(without)))
+    if with_file.device == CPU != without.device:
+        wishes.append("run model-written code on the emulator")
+    if cluster_of(with_file.ray) not in (None, _OWN_CLUSTER, cluster_of(without.ray)):
+        wishes.append(
+            f"send your code to the Ray cluster {with_file.ray}, which can run its own here"
+        )
+    return wishes
+
+
+def _is_trusted(file: Mapping[str, Any]) -> bool:
+    with suppress(OSError):
+        return _trust_path().read_bytes() == _fingerprint(file).encode()
+    return False
+
+
+def _trust_path() -> Path:
+    return data_dir() / "trusted" / digest(bytes(Path.cwd()))
+
+
+def _fingerprint(file: Mapping[str, Any]) -> str:
+    return digest(json.dumps(file, sort_keys=True, default=str))
+
+
+def _usable(settings: Settings, flags: Mapping[str, Any]) -> Settings:
+    if not settings.models or (NONE in settings.models and len(set(settings.models)) > 1):
+        raise UserError("Give one or more models, or `none` alone.")
+    if flags.get("base_url"):
+        _check_served(settings.models, "--base-url", LOCAL)
+    for name in _table("servers", flags.get("servers", {}), ""):
+        _check_served(settings.models, f"--server {name}", name)
+    for spec in settings.models:
+        check_spec(spec, settings)
+    if settings.strategy == "sequential" and NONE in settings.models:
+        raise UserError("--strategy sequential needs a model to revise the kernel. Add --model.")
+    return capped(settings)
+
+
+def _check_served(models: tuple[str, ...], flag: str, server: str) -> None:
+    """Whoever names their own server must not have their prompts go to a hosted one instead."""
+    providers = [spec.partition(":")[0] for spec in models]
+    if server not in providers and (hosted := [name for name in providers if name in HOSTED]):
+        raise UserError(
+            f"{flag} is for --model {server}:NAME, and this search would call {hosted[0]} "
+            f"instead. Name your server's model that way, or set {HOSTED[hosted[0]].url_variable}."
+        )
+
+
+def _merged(settings: Settings, changes: Mapping[str, Any], where: str) -> Settings:
+    values = settings.model_dump()
+    for key, value in changes.items():
+        name = key.replace("-", "_")
+        if name not in values:
+            near = difflib.get_close_matches(name, values, n=1)
+            fix = f"Did you mean '{near[0]}'?" if near else f"They are: {', '.join(values)}."
+            raise UserError(f"'{key}'{where} is not a setting. {fix}")
+        if name == "models" and isinstance(value, str):
+            value = [spec.strip() for spec in value.split(",")]
+        elif name in _ENTRY_FORMS:
+            value = values[name] | _table(name, value, where)
+        values[name] = value
+    try:
+        merged = Settings.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name, rule = str(fault["loc"][0]), fault["msg"].replace("Input should", "it should")
+        given = f"{name}{where}" if where else _flag(name)
+        raise UserError(f"Bad value for {given}: {rule}.") from None
+    check_servers(merged)
+    check_spelling(merged.device)
+    if merged.ray:
+        check_address(merged.ray)
+    return merged
+
+
+def _flag(name: str) -> str:
+    return _FLAGS.get(name, f"--{name.replace('_', '-')}")
+
+
+def _table(name: str, value: object, where: str) -> dict[str, Any]:
+    """A table, or its entries as KEY=VALUE, in a list or between semicolons."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    table: dict[str, Any] = {}
+    for entry in map(str, value if isinstance(value, list | tuple) else str(value).split(";")):
+        # A command can hold an equals sign, and so can an address.
+        key, _, item = entry.rpartition("=") if name == "prices" else entry.partition("=")
+        if not (key.strip() and item) or (name == "prices" and item.count(",") != 1):
+            given = f"{name}{where}" if where else _flag(name)
+            raise UserError(f"Bad value for {given}: write {_ENTRY_FORMS[name]}.")
+        table[key.strip()] = item.split(",") if name == "prices" else item.strip()
+    return table
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(decode(path.read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read the settings in {path}: {error}") from None

@@ -1,0 +1,121 @@
+"""Making a session."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from kerneltui.engine.bank import BankEntry, bank_entries
+from kerneltui.engine.budget import capped
+from kerneltui.engine.catalog import fresh_folder
+from kerneltui.engine.consent import Consent
+from kerneltui.engine.grants import Grants
+from kerneltui.llm.specs import HOW_TO_GET_A_MODEL, NONE
+from kerneltui.problem.sharing.sources import is_same_code, used_beside, used_part
+from kerneltui.records.base import digest
+from kerneltui.records.errors import UserError
+from kerneltui.records.figures import range_text
+from kerneltui.records.measurement import TunedValues
+from kerneltui.records.problem import ProblemInfo, ProblemSource, PythonSource
+from kerneltui.records.search import BANK, USER, Baseline, Candidate, Origin
+from kerneltui.records.settings import Settings
+from kerneltui.store.folder import check_free
+from kerneltui.store.session import Session
+
+MAX_PAST_WINNERS = 4  # the newest; each costs a measurement in round 0
+
+
+def create_session(
+    problem: ProblemSource,
+    settings: Settings,
+    folder: Path | None = None,
+    seed_files: Sequence[tuple[str, str]] = (),
+    info: ProblemInfo | None = None,
+    baseline: PythonSource | None = None,
+) -> Path:
+    """Starts nothing. `seed_files` are pairs of a name and a source.
+
+    Without `info` the problem is traced in a worker, which takes seconds: use a thread in an app.
+    """
+    if folder:
+        check_free(folder)
+    settings = capped(settings)
+    info = info or asyncio.run(describe(problem))
+    problem = shareable(problem, info, baseline)
+    baseline = baseline and used_beside(baseline, problem)
+    entries = _bank_seeds(info) if settings.bank else []
+    if NONE in settings.models and not entries and not seed_files:
+        cause = _why_no_seeds(info) if settings.bank else "the bank is off"
+        raise UserError(
+            f"There is nothing to search {problem.name} with: no model, and {cause}. Give a "
+            f"kernel to tune with --seed-file, or {HOW_TO_GET_A_MODEL}."
+        )
+    seeds: list[tuple[str, str, str, TunedValues]]
+    seeds = [(USER, name, source, {}) for name, source in seed_files]
+    seeds += [(BANK, entry.name, entry.source_for(info), entry.tuned) for entry in entries]
+    candidates = [
+        Candidate(
+            id=number,
+            round=0,
+            idea=None,
+            parent=None,
+            author=author,
+            name=name,
+            source=digest(source),
+            tuned=tuned,
+        )
+        for number, (author, name, source, tuned) in enumerate(seeds, start=1)
+    ]
+    folder = folder or fresh_folder(problem.name)
+    origin = Origin(id=uuid.uuid4().hex, created=time.time(), problem=problem, info=info)
+    texts = [source for _, _, source, _ in seeds]
+    marks = [Baseline(id=1, source=baseline)] if baseline else []
+    # First, so that no session is ever there without the choices that it was made with.
+    consent = Consent(origin.id, folder)
+    consent.choose_device(settings.device)
+    consent.choose_ray(settings.ray)
+    consent.grant(Grants.of(settings))
+    named = [entry.source_for(info) for entry in entries if not entry.session]
+    consent.trust(*(source for _, source in seed_files), *named)
+    Session.create(folder, origin, settings, *marks, *candidates, texts=texts)
+    return folder
+
+
+async def describe(problem: ProblemSource) -> ProblemInfo:
+    from kerneltui.judge.judge import Judge
+
+    async with Judge(problem) as judge:
+        return await judge.describe()
+
+
+def shareable(
+    problem: ProblemSource, info: ProblemInfo | None = None, baseline: PythonSource | None = None
+) -> ProblemSource:
+    """Only the definitions that it uses, once a trace shows that they are the same problem."""
+    used = used_part(problem, baseline)
+    if is_same_code(used, problem):
+        return used
+    info = info or asyncio.run(describe(problem))
+    try:
+        if repr(asyncio.run(describe(used))) == repr(info):
+            return used
+        cause = "it has other shapes, numbers or operators"
+    except UserError as error:
+        cause = str(error).removesuffix(". Mend the file.")
+    raise UserError(
+        f"Only the definitions that {problem.main} uses are shared, and with those alone {cause}. "
+        "If it looks a name up at run time, list that name in its __all__."
+    )
+
+
+def _bank_seeds(info: ProblemInfo) -> list[BankEntry]:
+    entries = [entry for entry in bank_entries() if entry.seeds(info)]
+    winners = [entry for entry in entries if entry.session]
+    return [entry for entry in entries if not entry.session] + winners[-MAX_PAST_WINNERS:]
+
+
+def _why_no_seeds(info: ProblemInfo) -> str:
+    if info.dynamic and any(entry.computes(info) for entry in bank_entries()):
+        return f"the bank's kernels for it do not serve all of {range_text(info.dynamic)}"
+    return "the bank has no kernel for it"

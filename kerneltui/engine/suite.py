@@ -1,0 +1,202 @@
+"""A folder of problems, each searched in its own session, and KernelBench's scores for it."""
+
+import ast
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from pathlib import Path
+from statistics import geometric_mean
+
+from kerneltui.engine.budget import Ledger
+from kerneltui.problem.sharing.pieces import STAR, Program
+from kerneltui.problem.sharing.sources import fingerprint
+from kerneltui.problem.source import bundled_names, read_text
+from kerneltui.records.base import digest
+from kerneltui.records.comparison import compared
+from kerneltui.records.errors import UserError
+from kerneltui.records.problem import ProblemSource
+from kerneltui.records.search import State, Usage
+from kerneltui.records.settings import Settings
+from kerneltui.store.folder import is_session
+from kerneltui.store.session import Session
+
+BASELINES = ("eager", "compile")
+THRESHOLDS = (0, 1, 2)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    problem: str
+    state: State
+    reason: str = ""
+    session: str = ""
+    device: str = ""
+    best: int | None = None
+    time_us: float | None = None
+    speedups: dict[str, float] = field(default_factory=dict)  # by baseline
+    usage: Usage = field(default_factory=Usage)
+    older_judge: bool = False  # its verdicts are from one
+
+
+def is_suite(name: str) -> bool:
+    path = Path(name)
+    return path.is_dir() and name not in bundled_names() and not (path / "problem.py").is_file()
+
+
+@dataclass(frozen=True)
+class Member:
+    """A file of the suite, with its problem and its session, or else why it has none."""
+
+    name: str
+    problem: ProblemSource | None = None
+    session: Path | None = None
+    fault: str = ""
+
+
+class Suite:
+    """The problems under a folder. A session belongs to a problem, whatever its file was before."""
+
+    def __init__(self, folder: Path, root: Path, read: Callable[[str], ProblemSource]) -> None:
+        self._root, self._taken = root, set[Path]()
+        self.members: list[Member] = []
+        self.skipped: list[str] = []  # what was read, and is no problem
+        found: dict[Path, str] = {}  # -> why it cannot be read
+        for path, fault in sorted(_python_files(folder), key=lambda item: _natural(item[0])):
+            try:
+                if fault or _is_problem(path):
+                    found[path.relative_to(folder)] = fault
+                else:
+                    self.skipped.append(path.relative_to(folder).as_posix())
+            except UserError as error:
+                found[path.relative_to(folder)] = str(error)
+        if not found:
+            raise UserError(f"{folder} holds no problem: no .py file in it defines get_inputs().")
+        counts = Counter(map(_usual_name, found))
+        for path, fault in found.items():
+            name = _usual_name(path) if counts[_usual_name(path)] == 1 else path.as_posix()
+            try:
+                problem = None if fault else read(str(folder / path))
+                session = self._session(path, problem) if problem else None
+                self.members.append(Member(name, problem, session, fault))
+            except UserError as error:
+                self.members.append(Member(name, fault=str(error)))
+
+    def _session(self, path: Path, problem: ProblemSource) -> Path:
+        """Named after its file, unless that session is another problem's."""
+        usual, identity = self._root / _usual_name(path), fingerprint(problem)
+        own = usual.with_name(f"{usual.name}@{digest(path.as_posix(), identity)[:8]}")
+        if usual in self._taken or is_session(own):
+            return own
+        if is_session(usual):
+            with Session(usual) as session:
+                if fingerprint(session.origin.problem) != identity:
+                    return own
+        self._taken.add(usual)
+        return usual
+
+
+class SharedBudget:
+    """The budget is the whole suite's: a problem gets what the other sessions have left of it."""
+
+    def __init__(self, settings: Settings, sessions: Iterable[Path]) -> None:
+        self._caps = {"budget_tokens": settings.budget_tokens, "budget_usd": settings.budget_usd}
+        self._spent: dict[Path, dict[str, Fraction]] = {}
+        self._total = dict.fromkeys(self._caps, Fraction())  # exact, so the order does not matter
+        for folder in sessions:
+            self.count(folder)
+
+    def count(self, folder: Path) -> None:
+        if not is_session(folder):
+            return
+        with Session(folder) as session:
+            ledger = Ledger(session)
+            spent = {"budget_tokens": Fraction(ledger.tokens), "budget_usd": Fraction(ledger.usd)}
+        for name, amount in spent.items():
+            self._total[name] += amount - self._spent.get(folder, {}).get(name, 0)
+        self._spent[folder] = spent
+
+    def left_for(self, folder: Path) -> dict[str, float]:
+        own = self._spent.get(folder, {})
+        return {
+            name: type(cap)(max(Fraction(cap) - self._total[name] + own.get(name, 0), Fraction()))
+            for name, cap in self._caps.items()
+            if cap is not None
+        }
+
+
+def outcome_of(name: str, folder: Path) -> Outcome:
+    with Session(folder) as session:
+        setup, best = session.setup, session.best
+        measurement = session.measurement(best.id) if best else None
+        time_us = measurement.time_us if measurement else None
+        baselines = compared(measurement, setup).baselines_us if measurement else {}
+        return Outcome(
+            name,
+            session.status.state,
+            session.status.reason,
+            session=str(folder),
+            device=setup.card.label if setup else "",
+            best=best.id if best else None,
+            time_us=time_us,
+            speedups={b: baselines[b] / time_us for b in BASELINES if time_us and b in baselines},
+            usage=session.usage,
+            older_judge=bool(setup and setup.is_outdated),
+        )
+
+
+def scores(outcomes: Sequence[Outcome], baseline: str) -> dict[str, float | None] | None:
+    """fast_p is the share of all problems with a right kernel more than p times as fast.
+
+    The geometric mean is over those with a right kernel. None if the baseline was never timed.
+    Beside today's verdicts, an older judge's count as unsolved.
+    """
+    if any(outcome.device and not outcome.older_judge for outcome in outcomes):
+        outcomes = [Outcome(o.problem, o.state) if o.older_judge else o for o in outcomes]
+    solved = [outcome for outcome in outcomes if outcome.best is not None]
+    speedups = [outcome.speedups[baseline] for outcome in solved if baseline in outcome.speedups]
+    if not speedups and (solved or baseline != "eager"):
+        return None
+    counts = {p: sum(speedup > p for speedup in speedups) if p else len(solved) for p in THRESHOLDS}
+    return {
+        **{f"fast_{p}": count / len(outcomes) for p, count in counts.items()},
+        "geometric_mean": geometric_mean(speedups) if speedups else None,
+    }
+
+
+def _python_files(folder: Path) -> Iterator[tuple[Path, str]]:
+    """At any depth. A folder that cannot be listed comes with the cause."""
+    errors: list[OSError] = []
+    seen = set()
+    for parent, folders, files in os.walk(folder, onerror=errors.append, followlinks=True):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        real, top = Path(parent).resolve(), folder.resolve()
+        leads_back = real.is_relative_to(top) or top.is_relative_to(real)
+        if real in seen or (Path(parent) != folder and Path(parent).is_symlink() and leads_back):
+            folders.clear()
+            continue
+        seen.add(real)
+        names = (name for name in files if name.endswith(".py") and not name.startswith("."))
+        yield from ((Path(parent, name), "") for name in names)
+    yield from ((Path(e.filename), f"Cannot read {e.filename}: {e.strerror}.") for e in errors)
+
+
+def _is_problem(path: Path) -> bool:
+    """It defines `get_inputs`, or imports it for a `Model`."""
+    if path.exists() and not path.is_file():  # reading a pipe would never end
+        raise UserError(f"{path} is not a plain file.")
+    program = Program({path.name: read_text(path)})
+    inputs, model, stars = (program.bindings(path.name, n) for n in ("get_inputs", "Model", STAR))
+    if any(not isinstance(piece.node, ast.alias) for piece in inputs):
+        return True
+    return bool(inputs or stars) and any(not isinstance(piece.node, ast.alias) for piece in model)
+
+
+def _usual_name(path: Path) -> str:
+    return "-".join(path.parts).removesuffix(".py").removesuffix("-problem")
+
+
+def _natural(path: Path) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), str(path))
