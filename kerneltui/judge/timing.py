@@ -145,6 +145,8 @@ def _is_enough(
         return False
     if (best and min(own) > _HOPELESS * best.high_us) or elapsed > 4 * effort.seconds + 1:
         return True
+    if best and effort.audited and _BEATEN * max(own) < best.low_us:
+        return True  # a new best is timed again, and this reading is discarded
     if len(own) < effort.least:
         return False
     timings = [summarise(each) for each in times.values()]

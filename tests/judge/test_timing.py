@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from kerneltui.judge.timing import summarise
+from kerneltui.judge.timing import USUAL, _is_enough, summarise
 
 
 def two_groups(rng, slow_share, count):
@@ -50,3 +50,9 @@ def test_a_difference_within_the_noise_is_a_tie():
     slow, near, fast = (summarise([t + step for step in range(11)]) for t in (1000, 997, 900))
     assert not near.beats(slow) and not slow.beats(near)
     assert fast.beats(slow)
+
+
+@pytest.mark.parametrize(("own", "ends"), [([90, 91, 92], True), ([90, 91, 99], False)])
+def test_the_first_timing_of_a_clear_new_best_ends_early(own, ends):
+    best = summarise([100, 101, 102])
+    assert _is_enough({"own": own, "eager": [500] * 3}, USUAL, 0, best) is ends
