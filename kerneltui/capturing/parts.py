@@ -1,7 +1,7 @@
 """What profiling a model finds, and what capturing a part of it gives."""
 
+from kerneltui.present.figures import format_bytes
 from kerneltui.records.base import Record
-from kerneltui.records.text import format_bytes
 
 
 class Shapes(Record):

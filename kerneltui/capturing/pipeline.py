@@ -16,12 +16,12 @@ from kerneltui.capturing.sizes import Sizes, find_sizes
 from kerneltui.capturing.subject import Subject, with_autocast
 from kerneltui.capturing.verifying import Original, Verified, shape_probe, verify
 from kerneltui.capturing.wrappers import redirects_of
+from kerneltui.present.figures import format_bytes
 from kerneltui.problem import captured
 from kerneltui.problem.load import is_out_of_memory
 from kerneltui.problem.state import State
 from kerneltui.problem.tracing import storage_of
 from kerneltui.records.errors import UserError
-from kerneltui.records.text import format_bytes
 
 _MOST_SAVED_BYTES = 10**9
 _SAVED = """

@@ -41,7 +41,7 @@ def list_entries(as_json: JsonOption = False) -> None:
     """List the bundled kernels, your own, and past winners."""
     from kerneltui.cli.printing import print_json, print_table
     from kerneltui.engine.bank import bank_entries
-    from kerneltui.records.figures import judge_label
+    from kerneltui.present.status import judge_label
 
     entries = bank_entries()
     if as_json:

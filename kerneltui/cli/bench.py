@@ -11,7 +11,8 @@ import typer
 from kerneltui.cli import completion
 from kerneltui.cli.options import CompileOption, DeviceOption, JsonOption, RayOption
 from kerneltui.cli.results import check_fields, problem_fields
-from kerneltui.records import figures
+from kerneltui.present import figures
+from kerneltui.present.figures import format_percent, format_time
 from kerneltui.records.comparison import (
     COMPILED,
     EAGER,
@@ -24,7 +25,7 @@ from kerneltui.records.comparison import (
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import CompileMode, Measurement, Setup, Timing, Verdict
 from kerneltui.records.paths import bundled_kernels
-from kerneltui.records.text import format_percent, format_time, printable
+from kerneltui.records.text import printable
 
 _PROBLEMS_AT_ONCE = 4  # their start-up overlaps; on the card they take turns
 

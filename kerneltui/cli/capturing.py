@@ -10,8 +10,9 @@ import typer
 
 from kerneltui.capturing.parts import Breakdown, Captured, Part
 from kerneltui.cli.options import EvalOption, JsonOption, ProblemArgument, SetOption
+from kerneltui.present.figures import format_percent, format_time
 from kerneltui.records.errors import UserError
-from kerneltui.records.text import format_percent, format_time, printable
+from kerneltui.records.text import printable
 
 _MOST_ROWS = 30
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kerneltui.records import figures
+from kerneltui.present import figures
+from kerneltui.present.figures import format_percent, format_time
 from kerneltui.records.comparison import MARK, speedup_over
 from kerneltui.records.measurement import Measurement, Setup, Timing, TunedValues, Verdict
 from kerneltui.records.problem import Dynamic
-from kerneltui.records.text import format_percent, format_time
 
 _MARGIN = 14  # the verdict's column
 

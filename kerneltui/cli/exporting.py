@@ -18,11 +18,11 @@ from kerneltui.cli.options import (
     SizesOption,
     problem_from,
 )
+from kerneltui.present.figures import format_percent, format_time, mean_notice
 from kerneltui.records.errors import UserError
-from kerneltui.records.figures import mean_notice
 from kerneltui.records.measurement import TunedValues
 from kerneltui.records.problem import ProblemSource
-from kerneltui.records.text import format_percent, format_time, printable
+from kerneltui.records.text import printable
 
 if TYPE_CHECKING:
     from kerneltui.export.verified import Verified

@@ -13,9 +13,10 @@ from kerneltui.cli.tables import describe_result, print_session
 from kerneltui.engine.forecast import forecast_notice
 from kerneltui.engine.notices import mode_notices
 from kerneltui.engine.remote import take_over
+from kerneltui.present.figures import format_time, problem_notices
+from kerneltui.present.status import baseline_notice
 from kerneltui.records.base import Record
 from kerneltui.records.comparison import compared
-from kerneltui.records.figures import baseline_notice, problem_notices
 from kerneltui.records.measurement import Measurement, Setup, Verdict
 from kerneltui.records.search import (
     BaselineJudgement,
@@ -27,7 +28,7 @@ from kerneltui.records.search import (
     State,
     Status,
 )
-from kerneltui.records.text import format_time, one_line, printable, redact
+from kerneltui.records.text import one_line, printable, redact
 from kerneltui.store.session import Session
 
 if TYPE_CHECKING:

@@ -22,7 +22,7 @@ from kerneltui.cli.options import (
     SizesOption,
     problem_from,
 )
-from kerneltui.records.figures import mean_notice
+from kerneltui.present.figures import mean_notice
 from kerneltui.records.measurement import CompileMode, Verdict
 from kerneltui.records.text import printable
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kerneltui.cli import completion
-from kerneltui.export.dataset.forms import Form
-from kerneltui.export.report.choices import CodeShown, Format
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import unwritable, write_whole
 from kerneltui.records.text import printable
+from kerneltui.report.choices import CodeShown, Format
+from kerneltui.report.dataset.forms import Form
 
 if TYPE_CHECKING:
     from kerneltui.store.session import Session
@@ -55,11 +55,11 @@ def report(
 ) -> None:
     """Write up one search, or compare several, as Markdown or an HTML page."""
     from kerneltui.engine.catalog import current_status
-    from kerneltui.export.report.document import document
-    from kerneltui.export.report.html import as_html
-    from kerneltui.export.report.markdown import as_markdown
-    from kerneltui.export.report.search import Search
     from kerneltui.problem.sharing.sources import sharing_notice
+    from kerneltui.report.document import document
+    from kerneltui.report.html import as_html
+    from kerneltui.report.markdown import as_markdown
+    from kerneltui.report.search import Search
 
     _check_free(file, force)
     is_html = format is Format.HTML if format else file.suffix.lower() in (".html", ".htm")
@@ -92,8 +92,8 @@ def dataset(
     force: ForceOption = False,
 ) -> None:
     """Write searches as training data, in JSON Lines."""
-    from kerneltui.export.dataset import lines
     from kerneltui.problem.sharing.sources import sharing_notice
+    from kerneltui.report.dataset import lines
 
     _check_free(file, force)
     with _opened(names) as sessions:

@@ -8,8 +8,9 @@ import typer
 
 from kerneltui.cli.options import JsonOption
 from kerneltui.cli.search_options import SessionArgument
+from kerneltui.present.figures import format_percent
 from kerneltui.records.errors import UserError
-from kerneltui.records.text import format_percent, printable
+from kerneltui.records.text import printable
 
 
 def register(app: typer.Typer) -> None:
@@ -28,7 +29,7 @@ def ls(
 
     from kerneltui.cli.printing import print_json, print_table
     from kerneltui.engine.control import list_examples, list_sessions
-    from kerneltui.records.figures import judge_label
+    from kerneltui.present.status import judge_label
 
     if folder and not folder.is_dir():
         raise UserError(f"There is no folder {folder}. Check the path.")

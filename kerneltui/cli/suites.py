@@ -14,11 +14,12 @@ from kerneltui.engine.configuration import load_settings
 from kerneltui.engine.creation import create_session
 from kerneltui.engine.remote import change_settings
 from kerneltui.engine.suite import BASELINES, Outcome, SharedBudget, Suite, outcome_of, scores
+from kerneltui.present.figures import format_percent, format_time
+from kerneltui.present.status import judge_label
 from kerneltui.records.errors import UserError
-from kerneltui.records.figures import judge_label
 from kerneltui.records.problem import ProblemSource
 from kerneltui.records.search import State, Usage
-from kerneltui.records.text import format_percent, format_time, one_line
+from kerneltui.records.text import one_line
 from kerneltui.store.folder import SESSIONS, is_session
 
 

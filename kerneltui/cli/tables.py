@@ -8,13 +8,15 @@ from kerneltui.cli.printing import print_json, print_table
 from kerneltui.cli.session_json import session_fields
 from kerneltui.engine.catalog import current_status
 from kerneltui.engine.notices import mark_notice, mode_notices, reserved_notice
-from kerneltui.records import figures
+from kerneltui.present import figures
+from kerneltui.present.figures import format_error, format_percent, format_time
+from kerneltui.present.names import assignments, candidate_title
+from kerneltui.present.status import baseline_notice, judge_label
 from kerneltui.records.comparison import MARK, Times, compared, rivals, speedup_over, times_of
 from kerneltui.records.measurement import Measurement
 from kerneltui.records.search import TUNER, Candidate
-from kerneltui.records.text import format_error, format_percent, format_time, one_line, printable
+from kerneltui.records.text import one_line, printable
 from kerneltui.store.session import Session
-from kerneltui.store.titles import assignments, candidate_title
 
 _BRIEF_ROWS = 20
 _LEADERS = 5
@@ -30,7 +32,7 @@ def describe_result(measurement: Measurement) -> str:
 
 
 def _verdict(measurement: Measurement) -> str:
-    return measurement.verdict + figures.judge_label(measurement.is_outdated)
+    return measurement.verdict + judge_label(measurement.is_outdated)
 
 
 def print_session(folder: Path, *, as_json: bool, brief: bool = False) -> None:
@@ -152,7 +154,7 @@ def _closing_lines(session: Session) -> list[str]:
         lines.append(f"Torch on {setup.card.label}: {times}")
         lines += figures.problem_notices(setup)
     if session.baseline:
-        lines.append(figures.baseline_notice(session.baseline.main, session.baseline_measurement))
+        lines.append(baseline_notice(session.baseline.main, session.baseline_measurement))
     if session.best and (measurement := session.result(session.best.id)):
         lines.append(f"Best: #{session.best.id}, {describe_result(measurement)}")
         lines += [f"  {line}" for line in figures.launch_lines(measurement)]

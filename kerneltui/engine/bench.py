@@ -12,13 +12,13 @@ from kerneltui.engine.placement import JudgeFactory, Placement
 from kerneltui.engine.prompting import target_card
 from kerneltui.engine.space import Space
 from kerneltui.engine.tuner import tune
+from kerneltui.present.names import assignments
 from kerneltui.records.comparison import with_times_of
 from kerneltui.records.measurement import CompileMode, Setup, Verdict
 from kerneltui.records.search import BANK, TUNER, Candidate, Compared, Job, Judgement, Profiled
 from kerneltui.records.settings import TUNE_SECONDS
 from kerneltui.store.live import Activity
 from kerneltui.store.session import Session
-from kerneltui.store.titles import assignments
 
 Work = Literal["place", "verdict", "job", "baselines"]
 

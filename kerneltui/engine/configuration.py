@@ -193,7 +193,7 @@ def _table(name: str, value: object, where: str) -> dict[str, Any]:
 
 def _read_file(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(decode(path.read_bytes()))
+        return tomllib.loads(decode(path.read_bytes(), path))
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:

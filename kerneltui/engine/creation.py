@@ -12,10 +12,10 @@ from kerneltui.engine.catalog import fresh_folder
 from kerneltui.engine.consent import Consent
 from kerneltui.engine.grants import Grants
 from kerneltui.llm.specs import HOW_TO_GET_A_MODEL, NONE
+from kerneltui.present.figures import range_text
 from kerneltui.problem.sharing.sources import is_same_code, used_beside, used_part
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
-from kerneltui.records.figures import range_text
 from kerneltui.records.measurement import TunedValues
 from kerneltui.records.problem import ProblemInfo, ProblemSource, PythonSource
 from kerneltui.records.search import BANK, USER, Baseline, Candidate, Origin

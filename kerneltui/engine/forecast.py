@@ -4,8 +4,8 @@ from statistics import fmean
 
 from kerneltui.llm.prices import Tokens, tariff_of
 from kerneltui.llm.room import room_of
+from kerneltui.present.figures import format_count
 from kerneltui.records.search import CallKind, Usage
-from kerneltui.records.text import format_count
 from kerneltui.store.session import Session
 
 # The bundled searches' prompts and replies, at three characters a token.

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
+from kerneltui.present.figures import format_percent
 from kerneltui.records.measurement import Measurement
 from kerneltui.records.search import Candidate, Category, Idea
-from kerneltui.records.text import format_percent, one_line
+from kerneltui.records.text import one_line
 from kerneltui.store.session import Session
 
 RECENT_IDEAS = 24

@@ -6,10 +6,10 @@ from itertools import chain, cycle
 from kerneltui.engine.draft import Draft
 from kerneltui.engine.prompting import target_card
 from kerneltui.engine.space import Space, parse_assignments
+from kerneltui.present.names import assignments
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import TUNER, Candidate, Idea
 from kerneltui.store.session import Session
-from kerneltui.store.titles import assignments
 
 
 def propose_moves(draft: Draft, round: int, seeds: Sequence[Candidate], count: int) -> None:

@@ -12,17 +12,17 @@ from kerneltui.candidate.tuned_source import with_defaults
 from kerneltui.engine.bank import related_entry
 from kerneltui.engine.consent import CPU, Consent
 from kerneltui.engine.history import failure_line, recent_history
+from kerneltui.present import figures
+from kerneltui.present.names import assignments
+from kerneltui.present.templates import templates_in
 from kerneltui.problem.sharing.sources import MAX_BLOCK_CHARS, shown_part
-from kerneltui.records import figures
 from kerneltui.records.card import ASSUMED_GPU, Card
 from kerneltui.records.comparison import MARK, rivals, speedup_over
 from kerneltui.records.measurement import Measurement, Precision, Profile
 from kerneltui.records.problem import PythonSource
 from kerneltui.records.search import Candidate, Category, Idea
-from kerneltui.records.templates import templates_in
 from kerneltui.records.text import clipped, fenced, one_line
 from kerneltui.store.session import Session
-from kerneltui.store.titles import assignments
 
 _MAX_IMPORT_CHARS = 50_000
 _CAPTURED_TABLES = "_tables.py"  # tensors in base64

@@ -9,12 +9,12 @@ from kerneltui.engine.configuration import changed
 from kerneltui.engine.draft import Draft
 from kerneltui.engine.moves import space_of
 from kerneltui.llm.specs import NONE, check_spec
+from kerneltui.present.figures import format_count
 from kerneltui.problem.sharing.sources import sharing_notice, used_beside
 from kerneltui.records import commands
 from kerneltui.records.commands import Command
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import USER, Baseline, Candidate, Idea, Receipt, State, Status
-from kerneltui.records.text import format_count
 from kerneltui.store.inbox import Inbox
 from kerneltui.store.session import Session
 

@@ -1,7 +1,7 @@
 """When a search has gone far enough."""
 
+from kerneltui.present.figures import format_percent
 from kerneltui.records.comparison import EAGER, MARK, speedup_over
-from kerneltui.records.text import format_percent
 from kerneltui.store.session import Session
 
 # A kernel this far under the floor has saved work, so the floor says nothing of what is left.

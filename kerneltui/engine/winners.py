@@ -2,9 +2,9 @@
 
 from kerneltui.engine.bank import BankEntry, Signature, add_entry, entries_from
 from kerneltui.judge.opening import AnyJudge
+from kerneltui.present.figures import format_percent
 from kerneltui.records.measurement import JUDGE_VERSION, Measurement, Verdict
 from kerneltui.records.search import BANK, USER
-from kerneltui.records.text import format_percent
 from kerneltui.store.session import Session
 
 

@@ -19,7 +19,7 @@ from kerneltui.export.rendering import encoded, environment, identifier
 from kerneltui.export.verified import Verified
 from kerneltui.judge import bounds
 from kerneltui.judge.compiler import Compiled
-from kerneltui.records import figures
+from kerneltui.present import figures
 from kerneltui.records.base import digest
 from kerneltui.records.comparison import compared
 from kerneltui.records.measurement import Precision

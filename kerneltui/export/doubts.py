@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from kerneltui.export.blueprint import Blueprint
 from kerneltui.export.verified import Verified
-from kerneltui.records.figures import IGNORE_NAN_NOTICE, OLDER_JUDGE_NOTICE
+from kerneltui.present.status import IGNORE_NAN_NOTICE, OLDER_JUDGE_NOTICE
 from kerneltui.records.measurement import Precision
 
 _MOST_NAMED = 8

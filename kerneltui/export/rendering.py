@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from kerneltui.records.templates import templates_in
+from kerneltui.present.templates import templates_in
 
 
 def environment(folder: Path) -> jinja2.Environment:

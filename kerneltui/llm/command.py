@@ -17,7 +17,6 @@ from kerneltui.llm.prices import Tariff, Tokens
 from kerneltui.llm.provider import CUT_AT_LIMIT
 from kerneltui.llm.replies import MAX_REPLY_CHARS
 from kerneltui.records.errors import UserError
-from kerneltui.records.files import decode
 from kerneltui.records.search import Usage
 from kerneltui.records.text import printable, redact
 
@@ -86,8 +85,11 @@ class CommandModel:
                     status, fresh = process.poll(), output.read(limit + 1 - len(data))
                     data += fresh
                     if fresh and on_text:
-                        on_text(printable(decode(data)))
-        text, tokens = printable(decode(data[:limit])), _tokens_in(data[:limit])
+                        on_text(printable(data.decode("utf-8-sig", "replace")))
+        text, tokens = (
+            printable(data[:limit].decode("utf-8-sig", "replace")),
+            _tokens_in(data[:limit]),
+        )
         usage = self._usage(request, tokens)
         if len(data) > limit:
             raise ReplyCut(f"{self.spec}: {CUT_AT_LIMIT}.", usage, text)
@@ -138,6 +140,6 @@ def _last_words(folder: Path) -> str:
     for path in (folder / "errors", folder / "output"):
         with path.open("rb") as file:
             file.seek(max(path.stat().st_size - _LAST_BYTES, 0))
-            if words := redact(decode(file.read(_LAST_BYTES))).split():
+            if words := redact(file.read(_LAST_BYTES).decode(errors="replace")).split():
                 return " ".join(words)[-_LONGEST_QUOTE:]
     return "it printed nothing"

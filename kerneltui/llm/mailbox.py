@@ -67,6 +67,8 @@ class Mailbox:
                 f"Cannot read mailbox/{path.name}: {error.strerror}. "
                 "Make it a readable text file, then resume."
             ) from None
+        except UserError as error:
+            raise ModelUnavailable(f"{error} Then resume.") from None
         if text is None:
             return None
         if on_text:
@@ -109,4 +111,4 @@ def _read(path: Path) -> str:
         data = file.read(_MAX_BYTES + 1)
     if len(data) > _MAX_BYTES:
         raise CallFailed(f"mailbox/{path.name} is over {_MAX_BYTES // 10**6} MB: not an answer.")
-    return decode(data)
+    return decode(data, f"mailbox/{path.name}")

@@ -1,10 +1,9 @@
 """Reading a problem's files into a record that can run anywhere. Nothing here runs them."""
 
 import ast
-import io
-import tokenize
 import warnings
 from collections.abc import Iterator, Sequence
+from importlib.util import decode_source
 from pathlib import Path
 
 from kerneltui.problem.dynamic import read_dynamic
@@ -90,10 +89,9 @@ def _locate(name_or_path: str) -> Path:
 def read_text(path: Path) -> str:
     data = read_bytes(path)
     try:
-        encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
-        return decode(data if encoding == "utf-8" else data.decode(encoding).encode())
+        return decode_source(data)  # as Python reads it, with any coding line
     except (SyntaxError, UnicodeError):
-        return decode(data)
+        return decode(data, path)
 
 
 def _local_imports(tree: ast.Module, file: Path, root: Path) -> Iterator[Path]:

@@ -1,8 +1,8 @@
 """Reading text files however an editor saved them, and writing files whole."""
 
-import codecs
 import errno
-import re
+import io
+import json
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,15 +12,6 @@ from kerneltui.records.errors import UserError
 
 DRAFT_PREFIX = ".draft-"
 DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
-
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
 
 
 def read_bytes(path: Path, limit: int = -1) -> bytes:
@@ -33,9 +24,15 @@ def read_bytes(path: Path, limit: int = -1) -> bytes:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def decode(data: bytes) -> str:
-    """With plain line ends."""
-    return re.sub(r"\r\n?", "\n", data.decode(_encoding(data), errors="replace"))
+def decode(data: bytes, name: Path | str) -> str:
+    """A file's Unicode text, with no byte-order mark and with plain line ends."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UserError(
+            f"{name}, line {line} is not {error.encoding.upper()} text. Save the file as UTF-8."
+        ) from None
 
 
 def write_whole(path: Path, content: str | bytes, *, private: bool = True) -> None:
@@ -74,15 +71,3 @@ def unwritable(
     path: Path | str, cause: object, fix: str = "Check its permissions and the free disk space."
 ) -> UserError:
     return UserError(f"Cannot write {path}: {cause}. {fix}")
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    even, odd = data[0::2].count(0), data[1::2].count(0)
-    if abs(even - odd) > len(data) // 4:  # UTF-16 with no mark: every other byte is zero
-        return "utf-16-be" if even > odd else "utf-16-le"
-    text = data.decode(errors="replace")
-    # Text in a Windows code page has stray bytes, and hardly ever a valid UTF-8 sequence.
-    return "cp1252" if "\ufffd" in text and text.replace("\ufffd", "").isascii() else "utf-8"

@@ -50,40 +50,17 @@ def one_line(text: str, limit: int) -> str:
     return clipped(" ".join(text.split()), limit)
 
 
+def first_line(text: object, limit: int = 300) -> str:
+    """Of an error or a verdict's reason, for a message that has room for one line."""
+    return clipped(str(text).strip().partition("\n")[0].rstrip(), limit)
+
+
+def last_line(text: str, limit: int = 300) -> str:
+    """Of a log, whose end says why its process died."""
+    return clipped(text.strip().rpartition("\n")[2].lstrip(), limit)
+
+
 def fenced(text: str, language: str) -> str:
     """A Markdown code block that nothing in the text can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
-
-
-def format_time(time_us: float | None) -> str:
-    if time_us is None:
-        return "–"
-    if time_us >= 1e6:
-        return f"{time_us / 1e6:.2f} s"
-    if time_us >= 1e4:
-        return f"{time_us / 1e3:.1f} ms"
-    if time_us < 0.05:  # the floor of a tiny size
-        return "<0.1 µs"
-    return f"{time_us:.0f} µs" if time_us >= 100 else f"{time_us:.1f} µs"
-
-
-def format_bytes(count: int) -> str:
-    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count} B"
-
-
-def format_percent(ratio: float | None) -> str:
-    if ratio is None:
-        return "–"
-    return f"{ratio:.0%}" if ratio >= 0.1 else f"{ratio:.1%}"
-
-
-def format_error(error: float | None) -> str:
-    return "" if error is None else f"{error:.1e}" if error else "0"
-
-
-def format_count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, cast, get_args
 
 from kerneltui.records.base import digest
-from kerneltui.records.files import decode, write_whole
+from kerneltui.records.files import write_whole
 from kerneltui.records.paths import data_dir
 from kerneltui.records.text import redact
 from kerneltui.store.session import Session
@@ -24,7 +24,7 @@ class Draft(NamedTuple):
 
     def read(self) -> str | None:
         try:
-            return decode(self.path.read_bytes())
+            return self.path.read_text("utf-8-sig", "replace")
         except OSError:
             return None
 

@@ -13,10 +13,10 @@ from textual.widgets import OptionList, Static
 from textual.widgets.option_list import Option
 
 from kerneltui.engine import control
+from kerneltui.present.figures import format_count, format_percent
+from kerneltui.present.status import judge_label
 from kerneltui.problem.source import bundled_names, read_problem
 from kerneltui.records.errors import UserError
-from kerneltui.records.figures import judge_label
-from kerneltui.records.text import format_count, format_percent
 from kerneltui.tui import keymap, safe
 from kerneltui.tui.dialogs.chooser import FileChooser
 from kerneltui.tui.pages.page import facts, prose

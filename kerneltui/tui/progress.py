@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from rich.text import Text
 
+from kerneltui.present.figures import format_percent
 from kerneltui.records.comparison import EAGER
-from kerneltui.records.text import format_percent
 from kerneltui.tui.view import Item, View
 
 

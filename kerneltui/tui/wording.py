@@ -5,12 +5,12 @@ from typing import NamedTuple
 from rich.text import Text
 
 from kerneltui.llm.specs import MAILBOX
+from kerneltui.present.figures import format_percent, format_time
+from kerneltui.present.names import candidate_title
+from kerneltui.present.status import OLDER_JUDGE
 from kerneltui.records.comparison import MARK, speedup_over
-from kerneltui.records.figures import OLDER_JUDGE
 from kerneltui.records.measurement import Measurement, TunedValues, Verdict
 from kerneltui.records.search import TUNER, Call, Candidate
-from kerneltui.records.text import format_percent, format_time
-from kerneltui.store.titles import candidate_title
 from kerneltui.tui.safe import one_line
 from kerneltui.tui.view import View
 

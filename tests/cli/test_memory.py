@@ -8,7 +8,7 @@ import kerneltui
 from kerneltui.cli import bench, check_lines
 from kerneltui.engine import prompting
 from tests.engine.test_older_judge import command
-from tests.export.reports.searches import Invented
+from tests.report.searches import Invented
 from tests.tui.sample import GPU, timed
 
 MEMORY = {"scratch_bytes": 4096, "packed_bytes": 33_554_432}

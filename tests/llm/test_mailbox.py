@@ -49,16 +49,19 @@ async def test_waiting_for_an_answer(mailbox, answer):
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 )
 async def test_however_it_was_saved(mailbox, answer, encoding, newline):
     answer.write_bytes(ANSWER.replace("\n", newline).encode(encoding))
     assert (await mailbox.collect(REQUEST)).text == ANSWER
 
 
-async def test_one_stray_byte_does_not_garble_the_rest(mailbox, answer):
-    answer.write_bytes(ANSWER.encode() + b"\xff")
-    assert (await mailbox.collect(REQUEST)).text == ANSWER + "\ufffd"
+async def test_an_answer_in_a_code_page_waits_until_it_is_saved_as_unicode(mailbox, answer):
+    answer.write_bytes("Here:\nIt takes 5 µs.".encode("cp1252"))
+    with pytest.raises(ModelUnavailable, match=r"^mailbox/.*answer.md, line 2 is not UTF-8"):
+        await mailbox.collect(REQUEST)
+    answer.write_text(ANSWER, encoding="utf-8")
+    assert (await mailbox.collect(REQUEST)).text == ANSWER
 
 
 @pytest.mark.parametrize("data", [b"", b" \r\n", b"\xef\xbb\xbf", b"\xff\xfe", bytes(100)])

@@ -1,8 +1,9 @@
 import pytest
 
+from kerneltui.present.figures import format_percent, format_time
 from kerneltui.records.base import digest
 from kerneltui.records.search import Usage
-from kerneltui.records.text import format_percent, format_time, printable, redact, without_secrets
+from kerneltui.records.text import first_line, last_line, printable, redact, without_secrets
 
 
 def test_keys_are_hidden_and_withheld_but_other_variables_are_not(monkeypatch):
@@ -33,6 +34,12 @@ def test_times_read_well(time_us, text):
 
 def test_a_small_percentage_keeps_a_digit():
     assert (format_percent(1.846), format_percent(0.004)) == ("185%", "0.4%")
+
+
+def test_one_line_of_an_error_or_a_log_is_never_blank_or_endless():
+    assert first_line(ValueError("\n no card \r\nat line 3")) == "no card"
+    assert last_line("Traceback\n  MemoryError\n\n") == "MemoryError"
+    assert first_line("abcdef", 4) == last_line("abcdef", 4) == "abc…"
 
 
 def test_a_digest_knows_where_its_parts_end():

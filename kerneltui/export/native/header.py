@@ -17,7 +17,7 @@ from kerneltui.export.rendering import environment
 from kerneltui.export.spelling import spelled_shape
 from kerneltui.export.verified import Verified
 from kerneltui.judge.compiler import Compiled
-from kerneltui.records.figures import EXTRA_MEMORY, mean_notice, memory_text, speed_text
+from kerneltui.present.figures import EXTRA_MEMORY, mean_notice, memory_text, speed_text
 from kerneltui.records.problem import Scalar
 from kerneltui.records.text import printable
 

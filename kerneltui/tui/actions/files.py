@@ -7,10 +7,10 @@ from pathlib import Path
 from kerneltui.candidate.tuned_source import with_defaults
 from kerneltui.export.destination import check_destination
 from kerneltui.export.verified import from_session
+from kerneltui.present.figures import format_count
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import unwritable
 from kerneltui.records.search import Candidate
-from kerneltui.records.text import format_count
 from kerneltui.tui import terminal, wording
 from kerneltui.tui.dialogs.form import Field, Form
 from kerneltui.tui.safe import clean

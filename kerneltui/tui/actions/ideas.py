@@ -1,9 +1,9 @@
 """Steering ideas: write, edit, drop, ask for and branch them."""
 
+from kerneltui.present.figures import format_count
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import Idea
-from kerneltui.records.text import format_count
 from kerneltui.tui import idea_text
 from kerneltui.tui.dialogs.editor import Editor, IdeaEditor, Writing
 from kerneltui.tui.dialogs.form import Field, Form, count_from, model_field

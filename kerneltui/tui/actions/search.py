@@ -4,9 +4,9 @@ import math
 
 from kerneltui.engine import control
 from kerneltui.engine.notices import reserved_notice
+from kerneltui.present.figures import format_count
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
-from kerneltui.records.text import format_count
 from kerneltui.tui.dialogs.form import Field, Form, count_from
 from kerneltui.tui.workbench import Workbench
 

@@ -2,8 +2,8 @@
 
 from rich.text import Text
 
+from kerneltui.present.figures import format_percent, format_time
 from kerneltui.records.comparison import compared
-from kerneltui.records.text import format_percent, format_time
 from kerneltui.tui import safe, wording
 from kerneltui.tui.pages.page import Page, prose, remark
 from kerneltui.tui.pages.reference import python_page

@@ -1,8 +1,8 @@
 """The Prompt tab and the Reply tab: what a model was asked, and what it said, word for word."""
 
 from kerneltui.llm.specs import MAILBOX
+from kerneltui.present.figures import format_count
 from kerneltui.records.search import Call
-from kerneltui.records.text import format_count
 from kerneltui.tui import safe
 from kerneltui.tui.keymap import key_for
 from kerneltui.tui.pages.page import Page, remark

@@ -5,7 +5,7 @@ from functools import lru_cache
 from rich.text import Text
 
 from kerneltui.candidate.names import name_lines
-from kerneltui.records.figures import problem_notices
+from kerneltui.present.figures import problem_notices
 from kerneltui.records.problem import PythonSource
 from kerneltui.tui import safe
 from kerneltui.tui.pages.page import Page

@@ -2,9 +2,8 @@
 
 from rich.text import Text
 
-from kerneltui.records.figures import launch_role, size_heading
+from kerneltui.present.figures import format_percent, format_time, launch_role, size_heading
 from kerneltui.records.measurement import LaunchReport
-from kerneltui.records.text import format_percent, format_time
 from kerneltui.tui import safe
 from kerneltui.tui.keymap import key_for
 from kerneltui.tui.pages.page import Page, facts, prose, remark, section

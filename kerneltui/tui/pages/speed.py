@@ -2,9 +2,9 @@
 
 from rich.text import Text
 
-from kerneltui.records import figures
+from kerneltui.present import figures
+from kerneltui.present.figures import format_percent, format_time
 from kerneltui.records.measurement import Measurement, Timing
-from kerneltui.records.text import format_percent, format_time
 from kerneltui.tui import safe
 from kerneltui.tui.pages.page import facts, section
 from kerneltui.tui.view import View

@@ -4,9 +4,9 @@ import re
 
 from rich.text import Text
 
-from kerneltui.records.figures import OLDER_JUDGE_NOTICE, checked_sizes
+from kerneltui.present.figures import checked_sizes, format_error
+from kerneltui.present.status import OLDER_JUDGE_NOTICE
 from kerneltui.records.measurement import Measurement, Trial
-from kerneltui.records.text import format_error
 from kerneltui.tui import safe, wording
 from kerneltui.tui.keymap import key_for
 from kerneltui.tui.pages.exchange import silence

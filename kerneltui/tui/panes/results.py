@@ -9,8 +9,8 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.widgets import Static
 
+from kerneltui.present.figures import format_count
 from kerneltui.records.comparison import MARK
-from kerneltui.records.text import format_count
 from kerneltui.tui.panes.boards import Graphs, Leaderboard, Lineage, Sizes
 from kerneltui.tui.panes.tabbed import TabbedPane
 from kerneltui.tui.panes.table import Baseline, CandidateTable, Entry

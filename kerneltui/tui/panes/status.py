@@ -8,9 +8,9 @@ from textual.widget import Widget
 from kerneltui.engine import control
 from kerneltui.engine.notices import device_notice, judge_notice
 from kerneltui.llm.specs import NONE
-from kerneltui.records.figures import MEAN, OLDER_JUDGE, baseline_notice, range_text
+from kerneltui.present.figures import MEAN, format_count, format_time, range_text
+from kerneltui.present.status import OLDER_JUDGE, baseline_notice
 from kerneltui.records.search import State
-from kerneltui.records.text import format_count, format_time
 from kerneltui.tui import safe, wording
 from kerneltui.tui.keymap import key_for
 from kerneltui.tui.view import Item, View

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from rich.text import Text
 
+from kerneltui.present.figures import MEAN, format_error, format_percent, format_time
 from kerneltui.records.comparison import EAGER, FLOOR, MARK, Times, rivals, speedup_over, times_of
-from kerneltui.records.figures import MEAN
 from kerneltui.records.measurement import Measurement
 from kerneltui.records.search import USER
-from kerneltui.records.text import format_error, format_percent, format_time
 from kerneltui.tui import wording
 from kerneltui.tui.panes.rows import Rows
 from kerneltui.tui.safe import one_line

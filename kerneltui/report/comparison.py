@@ -3,8 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from kerneltui.export.report import words
-from kerneltui.export.report.blocks import (
+from kerneltui.present.figures import format_percent
+from kerneltui.present.names import assignments
+from kerneltui.present.status import judge_label
+from kerneltui.report import words
+from kerneltui.report.blocks import (
     Block,
     Cell,
     Paragraph,
@@ -15,12 +18,9 @@ from kerneltui.export.report.blocks import (
     section,
     table,
 )
-from kerneltui.export.report.progress import levels
-from kerneltui.export.report.search import Search
-from kerneltui.export.report.spending import total
-from kerneltui.records.figures import judge_label
-from kerneltui.records.text import format_percent
-from kerneltui.store.titles import assignments
+from kerneltui.report.progress import levels
+from kerneltui.report.search import Search
+from kerneltui.report.spending import total
 
 
 def overview(searches: Sequence[Search]) -> list[Block]:

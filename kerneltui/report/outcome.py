@@ -3,8 +3,15 @@
 from datetime import UTC, datetime
 
 from kerneltui.candidate.names import name_lines
-from kerneltui.export.report import words
-from kerneltui.export.report.blocks import (
+from kerneltui.present import figures
+from kerneltui.present.figures import format_error, format_percent, format_time
+from kerneltui.present.names import assignments
+from kerneltui.present.status import IGNORE_NAN_NOTICE, OLDER_JUDGE_NOTICE
+from kerneltui.records.comparison import COMPILED, EAGER, MARK, speedup_over
+from kerneltui.records.measurement import Measurement, Precision
+from kerneltui.records.search import BANK, State
+from kerneltui.report import words
+from kerneltui.report.blocks import (
     Block,
     Paragraph,
     Tile,
@@ -12,13 +19,7 @@ from kerneltui.export.report.blocks import (
     section,
     table,
 )
-from kerneltui.export.report.search import Search
-from kerneltui.records import figures
-from kerneltui.records.comparison import COMPILED, EAGER, MARK, speedup_over
-from kerneltui.records.measurement import Measurement, Precision
-from kerneltui.records.search import BANK, State
-from kerneltui.records.text import format_error, format_percent, format_time
-from kerneltui.store.titles import assignments
+from kerneltui.report.search import Search
 
 
 def opening(search: Search) -> list[Block]:
@@ -90,7 +91,7 @@ def _warnings(search: Search, best: Measurement | None) -> list[str]:
             "say nothing about a GPU, so no speed-up is given and no kernel is ranked."
         )
     if setup and setup.is_outdated:
-        found.append(figures.OLDER_JUDGE_NOTICE)
+        found.append(OLDER_JUDGE_NOTICE)
     if setup and search.latest_setup and search.latest_setup.key != setup.key:
         found.append(
             f"The session has since gone on with {search.latest_setup.card.label}. This report is "
@@ -101,7 +102,7 @@ def _warnings(search: Search, best: Measurement | None) -> list[str]:
     if best and best.precision is Precision.PAPER:
         found.append("Paper precision is allclose at 1e-2, which a wrong kernel can pass.")
     if best and search.session.origin.problem.ignore_nan:
-        found.append(figures.IGNORE_NAN_NOTICE)
+        found.append(IGNORE_NAN_NOTICE)
     return [*found, *(best.warnings if best else ())]
 
 

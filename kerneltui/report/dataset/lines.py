@@ -4,12 +4,12 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kerneltui.export.dataset.columns import Row
-from kerneltui.export.dataset.forms import Form
-from kerneltui.export.dataset.labelled import chat_rows, pair_rows
-from kerneltui.export.dataset.raw import raw_rows
-from kerneltui.export.findings import Findings
 from kerneltui.records.errors import UserError
+from kerneltui.report.dataset.columns import Row
+from kerneltui.report.dataset.forms import Form
+from kerneltui.report.dataset.labelled import chat_rows, pair_rows
+from kerneltui.report.dataset.raw import raw_rows
+from kerneltui.report.findings import Findings
 from kerneltui.store.session import Session
 
 _ROWS = {Form.RAW: raw_rows, Form.CHAT: chat_rows, Form.PAIRS: pair_rows}

@@ -1,18 +1,19 @@
 """How fast the best kernel is, beside everything that it was timed against."""
 
-from kerneltui.export.report import words
-from kerneltui.export.report.blocks import (
+from kerneltui.present import figures
+from kerneltui.present.figures import format_percent, format_time
+from kerneltui.present.status import baseline_notice
+from kerneltui.records.comparison import FLOOR, rivals
+from kerneltui.records.measurement import Measurement, Precision, Setup
+from kerneltui.report import words
+from kerneltui.report.blocks import (
     Block,
     Cell,
     asides,
     section,
     table,
 )
-from kerneltui.export.report.search import Search
-from kerneltui.records import figures
-from kerneltui.records.comparison import FLOOR, rivals
-from kerneltui.records.measurement import Measurement, Precision, Setup
-from kerneltui.records.text import format_percent, format_time
+from kerneltui.report.search import Search
 
 _MOST_TIES = 12
 
@@ -34,7 +35,7 @@ def speed(search: Search) -> list[Block]:
         blocks += section("As CUDA graph replays", _bars(search, best.graph_us, times))
     notes = [*figures.problem_notices(setup), *setup.notes]
     if session.baseline and not session.mark:
-        notes.append(figures.baseline_notice(session.baseline.main, session.baseline_measurement))
+        notes.append(baseline_notice(session.baseline.main, session.baseline_measurement))
     launches = section("Launches", _launches(best)) if best else []
     return section("Speed", [*asides(*notes), *blocks, *launches])
 

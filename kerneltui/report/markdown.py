@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from kerneltui.export.report.blocks import Block, Code, Fold, Paragraph, Section, Table, Tiles
 from kerneltui.records.text import fenced, printable, redact
+from kerneltui.report.blocks import Block, Code, Fold, Paragraph, Section, Table, Tiles
 
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~$]|(?<![^\W_])_|_(?![^\W_])|#(?!\d)")
 _OPENS_A_BLOCK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=]))")

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from kerneltui.export.report import words
-from kerneltui.export.report.blocks import Block, Cell, asides, section, table
-from kerneltui.export.report.search import Search
-from kerneltui.export.report.spending import Spent, total
 from kerneltui.records.search import TUNER, Candidate
+from kerneltui.report import words
+from kerneltui.report.blocks import Block, Cell, asides, section, table
+from kerneltui.report.search import Search
+from kerneltui.report.spending import Spent, total
 
 _RULES = (
     "An idea or a kernel paid off if it beat the kernel that it started from by more than the "

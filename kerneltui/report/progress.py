@@ -1,7 +1,11 @@
 """How a search went: its trajectory, the way to its best kernel, and each round's ideas."""
 
-from kerneltui.export.report import words
-from kerneltui.export.report.blocks import (
+from kerneltui.present.figures import format_error
+from kerneltui.records.comparison import COMPILED, EAGER, FLOOR, MARK, rivals
+from kerneltui.records.search import TUNER, Candidate, Idea
+from kerneltui.records.text import one_line
+from kerneltui.report import words
+from kerneltui.report.blocks import (
     Block,
     Cell,
     Fold,
@@ -13,10 +17,7 @@ from kerneltui.export.report.blocks import (
     section,
     table,
 )
-from kerneltui.export.report.search import Search, Stage
-from kerneltui.records.comparison import COMPILED, EAGER, FLOOR, MARK, rivals
-from kerneltui.records.search import TUNER, Candidate, Idea
-from kerneltui.records.text import format_error, one_line
+from kerneltui.report.search import Search, Stage
 
 _NOT_TRIED = {"proposed": "not branched", "dropped": "dropped", "branched": "no kernel"}
 

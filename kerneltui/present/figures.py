@@ -19,21 +19,14 @@ from kerneltui.records.measurement import (
     Precision,
     Setup,
     Timing,
-    Verdict,
 )
 from kerneltui.records.problem import Dynamic
-from kerneltui.records.text import format_bytes, format_percent, format_time
 
 Table = list[list[str]]  # the headings, and then the rows
 
 MEAN = "geomean"
 EXTRA_MEMORY = "extra GPU memory"
 MEMORY_KINDS = ("scratch", "packed weights")
-OLDER_JUDGE = "older judge"
-OLDER_JUDGE_NOTICE = "This is the word of an older judge, which passed some wrong kernels."
-IGNORE_NAN_NOTICE = (
-    "It was judged with --ignore-nan, so it may give a number where torch gives NaN."
-)
 
 
 def range_text(dynamic: Dynamic) -> str:
@@ -60,15 +53,6 @@ def launch_bound_notice(setup: Setup | None) -> str:
         f"Launch-bound{where}: eager torch takes longer to queue its work than the card to do "
         "it, so both sides are also timed as CUDA graph replays."
     )
-
-
-def baseline_notice(name: str, measurement: Measurement | None) -> str:
-    if measurement is None:
-        return f"Your baseline {name} has not been measured yet."
-    if measurement.verdict is not Verdict.OK:
-        cause = measurement.reason.strip().partition("\n")[0][:300]
-        return f"Your baseline {name} is no mark to beat. {measurement.verdict}: {cause}"
-    return f"Your baseline {name} is the mark to beat: {speed_text(measurement)}."
 
 
 def speed_text(measurement: Measurement) -> str:
@@ -137,11 +121,6 @@ def memory_text(measurement: Measurement) -> str:
     """Such as `4.2 MB of scratch, 33.6 MB of packed weights`."""
     cells = zip(memory_cells(measurement), MEMORY_KINDS, strict=True)
     return ", ".join(f"{cell} of {kind}" for cell, kind in cells if cell) or "not measured"
-
-
-def judge_label(is_outdated: bool) -> str:
-    """What follows a verdict or a figure."""
-    return f" ({OLDER_JUDGE})" if is_outdated else ""
 
 
 def launch_lines(measurement: Measurement) -> list[str]:
@@ -218,3 +197,36 @@ def _figures(timed: Timed, graph: bool) -> dict[str, str]:
         **{name: format_percent(ratio) if ratio else "" for name, ratio in ratios.items()},
         "GB/s": f"{timed.gbps:,.0f}" if timed.gbps and not graph else "",
     }
+
+
+def format_time(time_us: float | None) -> str:
+    if time_us is None:
+        return "–"
+    if time_us >= 1e6:
+        return f"{time_us / 1e6:.2f} s"
+    if time_us >= 1e4:
+        return f"{time_us / 1e3:.1f} ms"
+    if time_us < 0.05:  # the floor of a tiny size
+        return "<0.1 µs"
+    return f"{time_us:.0f} µs" if time_us >= 100 else f"{time_us:.1f} µs"
+
+
+def format_bytes(count: int) -> str:
+    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count} B"
+
+
+def format_percent(ratio: float | None) -> str:
+    if ratio is None:
+        return "–"
+    return f"{ratio:.0%}" if ratio >= 0.1 else f"{ratio:.1%}"
+
+
+def format_error(error: float | None) -> str:
+    return "" if error is None else f"{error:.1e}" if error else "0"
+
+
+def format_count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -5,11 +5,11 @@ and one written before the session met a GPU names another card than the one tha
 """
 
 from kerneltui.candidate.names import name_lines
-from kerneltui.export.findings import Findings
+from kerneltui.present.names import assignments
 from kerneltui.problem.sharing.sources import shown_part
 from kerneltui.records.search import Candidate
 from kerneltui.records.text import fenced
-from kerneltui.store.titles import assignments
+from kerneltui.report.findings import Findings
 
 Message = dict[str, str]
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from kerneltui.export.dataset import messages
-from kerneltui.export.dataset.columns import Row, as_json, problem_id, provenance
-from kerneltui.export.findings import Findings
 from kerneltui.records.base import digest
 from kerneltui.records.measurement import Timing
 from kerneltui.records.search import Candidate
+from kerneltui.report.dataset import messages
+from kerneltui.report.dataset.columns import Row, as_json, problem_id, provenance
+from kerneltui.report.findings import Findings
 
 
 def chat_rows(searches: Sequence[Findings]) -> Iterator[Row]:

@@ -6,12 +6,12 @@ from html.parser import HTMLParser
 import pytest
 from markdown_it import MarkdownIt
 
-from kerneltui.export.report.blocks import Paragraph, Section, table
-from kerneltui.export.report.markdown import as_markdown
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemSource
-from tests.export.reports import searches
-from tests.export.reports.searches import run, source
+from kerneltui.report.blocks import Paragraph, Section, table
+from kerneltui.report.markdown import as_markdown
+from tests.report import searches
+from tests.report.searches import run, source
 from tests.tui.sample import WRONG
 
 MARKUP = [

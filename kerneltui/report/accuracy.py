@@ -1,10 +1,10 @@
 """How exact the best kernel is."""
 
-from kerneltui.export.report.blocks import Block, Cell, Paragraph, section, table
-from kerneltui.export.report.search import Search
-from kerneltui.records.figures import checked_sizes
+from kerneltui.present.figures import checked_sizes, format_error, format_percent
 from kerneltui.records.measurement import Trial
-from kerneltui.records.text import clipped, format_error, format_percent
+from kerneltui.records.text import clipped
+from kerneltui.report.blocks import Block, Cell, Paragraph, section, table
+from kerneltui.report.search import Search
 
 
 def accuracy(search: Search) -> list[Block]:

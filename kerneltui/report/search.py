@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from itertools import groupby
 
-from kerneltui.export.findings import Findings
-from kerneltui.export.report.spending import Spent, spent_on, total
 from kerneltui.records.search import Candidate, Status
+from kerneltui.report.findings import Findings
+from kerneltui.report.spending import Spent, spent_on, total
 from kerneltui.store.session import Session
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.export.reports.searches import Invented
+from tests.report.searches import Invented
 
 
 @pytest.fixture

@@ -2,14 +2,14 @@
 
 from collections import Counter
 
-from kerneltui.export.report.blocks import Cell, Tone
-from kerneltui.export.report.search import Search
+from kerneltui.present.figures import format_percent, format_time, rival_name
+from kerneltui.present.names import assignments, candidate_title
+from kerneltui.present.status import judge_label
 from kerneltui.records.comparison import EAGER, FLOOR
-from kerneltui.records.figures import judge_label, rival_name
 from kerneltui.records.measurement import Verdict
 from kerneltui.records.search import TUNER, Candidate
-from kerneltui.records.text import format_percent, format_time
-from kerneltui.store.titles import assignments, candidate_title
+from kerneltui.report.blocks import Cell, Tone
+from kerneltui.report.search import Search
 
 _RIVALS = {
     EAGER: "eager torch",

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from kerneltui.export.dataset.columns import Row, as_json, card_name, problem_id, provenance
-from kerneltui.export.findings import Findings
 from kerneltui.problem.sharing.sources import shown_part, shown_prompt
 from kerneltui.records.base import digest, finite
 from kerneltui.records.measurement import Measurement, Verdict
 from kerneltui.records.search import Candidate
+from kerneltui.report.dataset.columns import Row, as_json, card_name, problem_id, provenance
+from kerneltui.report.findings import Findings
 
 
 def raw_rows(searches: Sequence[Findings]) -> Iterator[Row]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from kerneltui.export.report import comparison, outcome, payoff, progress
-from kerneltui.export.report.accuracy import accuracy
-from kerneltui.export.report.blocks import Block, Section
-from kerneltui.export.report.choices import CodeShown
-from kerneltui.export.report.listings import listings
-from kerneltui.export.report.search import Search
-from kerneltui.export.report.speed import speed
+from kerneltui.report import comparison, outcome, payoff, progress
+from kerneltui.report.accuracy import accuracy
+from kerneltui.report.blocks import Block, Section
+from kerneltui.report.choices import CodeShown
+from kerneltui.report.listings import listings
+from kerneltui.report.search import Search
+from kerneltui.report.speed import speed
 
 
 def document(searches: Sequence[Search], code: CodeShown) -> Section:

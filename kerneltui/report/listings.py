@@ -2,13 +2,14 @@
 
 import difflib
 
-from kerneltui.export.report import words
-from kerneltui.export.report.blocks import Block, Code, Fold, section
-from kerneltui.export.report.choices import CodeShown
-from kerneltui.export.report.search import Search
+from kerneltui.present.figures import format_count
 from kerneltui.problem.sharing.sources import shown_part
 from kerneltui.records.search import Candidate
-from kerneltui.records.text import format_count, one_line
+from kerneltui.records.text import one_line
+from kerneltui.report import words
+from kerneltui.report.blocks import Block, Code, Fold, section
+from kerneltui.report.choices import CodeShown
+from kerneltui.report.search import Search
 
 
 def listings(search: Search, shown: CodeShown) -> list[Block]:

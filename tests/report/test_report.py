@@ -14,7 +14,7 @@ from kerneltui.records.measurement import (
 )
 from kerneltui.records.problem import Dynamic, PythonSource
 from kerneltui.records.search import Baseline, BaselineJudgement, State, Status, Usage
-from tests.export.reports.searches import EMULATED, OTHER_GPU, run
+from tests.report.searches import EMULATED, OTHER_GPU, run
 from tests.tui.sample import GPU, INFO, WRONG, timed
 
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from kerneltui.export.report.blocks import Section
-from kerneltui.export.report.plots import lay_out
-from kerneltui.records.templates import templates_in
+from kerneltui.present.templates import templates_in
 from kerneltui.records.text import printable, redact
+from kerneltui.report.blocks import Section
+from kerneltui.report.plots import lay_out
 
 _HERE = Path(__file__).parent
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from kerneltui.export.report.blocks import Plot, Point, Series
-from kerneltui.records.text import format_percent
+from kerneltui.present.figures import format_percent
+from kerneltui.report.blocks import Plot, Point, Series
 
 _INSET = 4  # keeps the first and last points off the edges
 _LABEL_HEIGHT = 7

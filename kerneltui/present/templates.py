@@ -4,8 +4,7 @@ from pathlib import Path
 
 import jinja2
 
-from kerneltui.records.figures import interval_text
-from kerneltui.records.text import format_percent, format_time
+from kerneltui.present.figures import format_percent, format_time, interval_text
 
 
 def templates_in(folder: Path) -> jinja2.Environment:

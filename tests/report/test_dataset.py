@@ -7,7 +7,7 @@ from kerneltui.candidate.plan import parse_plan
 from kerneltui.llm.replies import parse_code
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Measurement, Precision, Verdict
-from tests.export.reports.searches import EMULATED, OTHER_GPU, rows, source
+from tests.report.searches import EMULATED, OTHER_GPU, rows, source
 from tests.tui.sample import GPU, WRONG, timed
 
 EXAMPLES = ("conv2d-mailbox", "layernorm-mailbox", "mlp_norm-mailbox")

@@ -7,11 +7,11 @@ what has varying keys or may be empty is JSON in a string. Only a measured numbe
 import json
 from typing import Any
 
-from kerneltui.export.findings import Findings
 from kerneltui.problem.sharing.sources import shown_part
 from kerneltui.records.base import digest, finite
 from kerneltui.records.measurement import Measurement
 from kerneltui.records.search import Candidate
+from kerneltui.report.findings import Findings
 
 SCHEMA_VERSION = 1
 

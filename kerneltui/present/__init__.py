@@ -1,0 +1,1 @@
+"""The wording that all front ends, prompts, reports and exports share."""
