@@ -6,7 +6,7 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from kerneltui.records.errors import UserError
@@ -23,6 +23,7 @@ class CardLock:
 
     def __init__(self, uuid: str, folder: Path = _FOLDER) -> None:
         self._turn = folder / f".kerneltui-{uuid}.turn"
+        self._wanted = folder / f".kerneltui-{uuid}.wanted"
         self._opened = _Seats(folder / f".kerneltui-{uuid}.open")
         self._used = _Seats(folder / f".kerneltui-{uuid}.used")
         self._opened.take()
@@ -30,15 +31,16 @@ class CardLock:
     @contextmanager
     def turn(self) -> Iterator[None]:
         """Raises UserError if the process whose turn it is stays suspended."""
-        descriptor = _open(self._turn)
-        try:
-            if not _try_lock(descriptor):
-                _wait_for_lock(descriptor)
+        with _locked(self._turn):
             self._used.take()
             yield
-        finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child may have inherited it
-            os.close(descriptor)
+
+    def asking_for_context(self) -> AbstractContextManager[None]:
+        """Meanwhile `is_context_wanted` holds in every process."""
+        return _locked(self._wanted)
+
+    def is_context_wanted(self) -> bool:
+        return _is_locked(self._wanted)
 
     def seated(self) -> int:
         """How many of our processes have this card open, and so may want a turn."""
@@ -66,15 +68,34 @@ class _Seats:
                 os.close(seat)
 
     def count(self) -> int:
-        taken = 0
-        for path in itertools.takewhile(Path.exists, self._paths()):
-            seat = _open(path)
-            taken += not _try_lock(seat)
-            os.close(seat)
-        return taken
+        return sum(map(_is_locked, itertools.takewhile(Path.exists, self._paths())))
 
     def _paths(self) -> Iterator[Path]:
         return (Path(f"{self._stem}{number}") for number in itertools.count())
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    descriptor = _open(path)
+    try:
+        if not _try_lock(descriptor):
+            _wait_for_lock(descriptor)
+        yield
+    finally:
+        _close(descriptor)
+
+
+def _is_locked(path: Path) -> bool:
+    descriptor = _open(path)
+    try:
+        return not _try_lock(descriptor, fcntl.LOCK_SH)  # two that look must not see each other
+    finally:
+        _close(descriptor)
+
+
+def _close(descriptor: int) -> None:
+    fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child may have inherited it
+    os.close(descriptor)
 
 
 def _wait_for_lock(descriptor: int) -> None:
@@ -111,9 +132,9 @@ def _open(path: Path) -> int:
     return descriptor
 
 
-def _try_lock(descriptor: int) -> bool:
+def _try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -21,6 +21,7 @@ from kerneltui.records.errors import UserError
 try:
     from kerneltui.device import driver
     from kerneltui.device.cuda_program import CudaProgram
+    from kerneltui.device.sole_context import SoleContext
     from kerneltui.device.watch.program import WatchedProgram
 except ImportError as error:
     cause = str(error).strip().split("\n")[0]
@@ -35,7 +36,9 @@ _EXIT_SECONDS = 1
 
 
 class Gpu:
-    def __init__(self, index: int) -> None:
+    """A CUDA card. `leave` ends this process, if another needs the card's only context."""
+
+    def __init__(self, index: int, leave: Callable[[], None] | None = None) -> None:
         properties: Any = torch.cuda.get_device_properties(index)
         self.torch_device = torch.device("cuda", index)
         self.card = Card(
@@ -48,10 +51,13 @@ class Gpu:
         )
         self._uuid = f"GPU-{properties.uuid}"
         self._lock = CardLock(self._uuid)
+        self._sole: SoleContext | None = None
+        if driver.is_exclusive_process(index):
+            self._sole = SoleContext(index, self._lock, self._pids, leave)
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        with self._lock.turn():
+        with self._lock.turn(), self._sole.held() if self._sole else nullcontext():
             torch.cuda.set_device(self.torch_device)
             yield
             with suppress(RuntimeError):  # after a crash; this worker is about to be replaced
@@ -59,6 +65,14 @@ class Gpu:
                 spare = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
                 if spare > _KEPT_BYTES and self._lock.seated() > 1:
                     torch.cuda.empty_cache()  # whoever has the next turn may need it
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """A turn for a program that this process starts. This one must never have had a turn."""
+        with self._lock.turn():
+            if self._sole:
+                self._sole.vacate()
+            yield
 
     def load(self, resolved: Resolved, build: Build, addresses: Mapping[str, int]) -> Program:
         stream = partial(torch._C._cuda_getCurrentRawStream, self.torch_device.index)
@@ -73,6 +87,8 @@ class Gpu:
         self._shift_launch_cycle()
         torch.cuda.synchronize()
         self._cache_filler.zero_()
+        if all_streams and not driver.has_context_events():
+            return self._time_from_idle_to_idle(call)
         torch.cuda._sleep(_HEAD_START_CYCLES)  # type: ignore[no-untyped-call]
         start.record()
         if all_streams:
@@ -105,6 +121,17 @@ class Gpu:
             return self._has_stranger()
         return False
 
+    def _time_from_idle_to_idle(self, call: Callable[[], Result]) -> tuple[float, Result]:
+        """No stream's work escapes this clock, but it also counts the host's launches."""
+        start, end, _ = self._events
+        torch.cuda.synchronize()
+        start.record()
+        result = call()
+        torch.cuda.synchronize()
+        end.record()
+        torch.cuda.synchronize()
+        return 1e3 * start.elapsed_time(end), result
+
     def _shift_launch_cycle(self) -> None:
         """A kernel can take 1 µs longer at every fourth place in the card's sequence of launches.
 
@@ -114,11 +141,14 @@ class Gpu:
             self._speck.zero_()
 
     def _has_stranger(self) -> bool:
+        return len(self._pids()) > self._lock.on_card()
+
+    def _pids(self) -> list[int]:
         try:
             processes = pynvml.nvmlDeviceGetComputeRunningProcesses(self._nvml_handle)
         except pynvml.NVMLError:
-            return False
-        return len(processes) > self._lock.on_card()
+            return []
+        return [process.pid for process in processes]
 
     @cached_property
     def _nvml_handle(self) -> object:

@@ -8,7 +8,7 @@ from typing import Any
 
 from cuda.bindings import driver as cuda
 
-from kerneltui.candidate.bindings import call
+from kerneltui.candidate.bindings import CudaError, call
 from kerneltui.candidate.errors import PlanError
 from kerneltui.candidate.names import TensorMap
 from kerneltui.candidate.nvrtc import Kernel
@@ -16,6 +16,7 @@ from kerneltui.candidate.steps import Dim3, Step, dim3
 from kerneltui.records.problem import DTYPE_BYTES
 
 _PORTABLE_CLUSTER = 8
+_FIRST_WITH_CONTEXT_EVENTS = 12050  # CUDA 12.5, or driver 555
 _TMA_FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
@@ -108,6 +109,34 @@ def encode_tensor_map(view: TensorMap, address: int) -> bytes:
     if status:
         raise PlanError(f"tensor_map: the driver refuses {view} ({status.name})")
     return ctypes.string_at(encoded.getPtr(), 128)
+
+
+def is_exclusive_process(index: int) -> bool:
+    call(cuda.cuInit, 0)
+    attribute = cuda.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_MODE
+    mode = call(cuda.cuDeviceGetAttribute, attribute, call(cuda.cuDeviceGet, index))
+    return int(mode) == int(cuda.CUcomputemode.CU_COMPUTEMODE_EXCLUSIVE_PROCESS)
+
+
+def retain_context(index: int) -> bool:
+    """Opens the context that torch will use, unless another process has the card to itself."""
+    status, _ = cuda.cuDevicePrimaryCtxRetain(call(cuda.cuDeviceGet, index))
+    # Drivers differ in which of the two they answer.
+    if status.name in ("CUDA_ERROR_DEVICE_UNAVAILABLE", "CUDA_ERROR_INVALID_DEVICE"):
+        return False
+    if status:
+        raise CudaError(f"cuDevicePrimaryCtxRetain: {status.name}")
+    return True
+
+
+def release_context(index: int) -> None:
+    call(cuda.cuDevicePrimaryCtxRelease, call(cuda.cuDeviceGet, index))
+
+
+@functools.cache
+def has_context_events() -> bool:
+    """Whether the driver has the two calls below."""
+    return int(call(cuda.cuDriverGetVersion)) >= _FIRST_WITH_CONTEXT_EVENTS
 
 
 def hold_all_streams_until(event: int) -> None:

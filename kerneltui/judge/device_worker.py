@@ -1,9 +1,10 @@
 """The worker that owns a device, and runs the reference and the candidates on it."""
 
 import importlib
-import tempfile
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,9 +14,9 @@ import torch._dynamo  # a dispatch mode needs it, and a new worker must start at
 from kerneltui.candidate.plan import parse_plan
 from kerneltui.candidate.sizes import switching_sizes
 from kerneltui.device.base import Device
-from kerneltui.device.opening import missing_gpu, open_device
+from kerneltui.device.opening import missing_gpu, open_device, open_gpu
 from kerneltui.device.select import has_driver
-from kerneltui.judge import baselines, bounds, nvidia_tools, roofline, trial_run, watching
+from kerneltui.judge import baselines, bounds, roofline, trial_run, watching
 from kerneltui.judge.arenas import Arenas
 from kerneltui.judge.means import mean, with_baselines
 from kerneltui.judge.messages import (
@@ -33,13 +34,15 @@ from kerneltui.judge.messages import (
     Task,
     problem_phase,
 )
+from kerneltui.judge.offspring import children, kill_with_offspring
+from kerneltui.judge.station import STEPPED_ASIDE
 from kerneltui.judge.vetting import BadProblem, needed_bytes, vet, vet_other_sizes
 from kerneltui.problem.describe import describe
 from kerneltui.problem.kinds import GIVEN
 from kerneltui.problem.load import is_out_of_memory, is_unsupported
 from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError
-from kerneltui.records.measurement import Profile, SizeSetup, Verdict
+from kerneltui.records.measurement import SizeSetup, Verdict
 from kerneltui.records.problem import ProblemInfo, ProblemSource
 
 # Any dispatch mode loads this, which would cost each new worker seconds. It starts no CUDA.
@@ -116,7 +119,10 @@ class Handler:
 
     def judge(self, task: Task, findings: Findings, job: Job, goal: Goal) -> Outcome:
         with self._turn(task, findings) as arenas:
-            return trial_run.judge(arenas, job, goal)
+            outcome = trial_run.judge(arenas, job, goal)
+        if isinstance(job, KernelJob) or self._device.card.emulated:
+            return outcome
+        return _with_clock_warning(outcome)
 
     def watch(self, task: Task, findings: Findings, job: KernelJob) -> Caught | None:
         with self._turn(task, findings) as arenas:
@@ -133,38 +139,31 @@ class Handler:
             self._announce(Phase("running torch.compile", seconds=1800))
             return [baselines.time_compiled(arena, name) for arena in timed]
 
-    def sanitize(self, task: Task, findings: Findings, job: KernelJob) -> nvidia_tools.Sanitized:
-        dynamic = task.problem.dynamic
-        notes: dict[str, None] = {}
-        for size in _telling_sizes(task, findings, job):
-            with self._replay(task, findings, job, size) as replay:
-                found = nvidia_tools.sanitize(replay)
-            if found.fault:
-                where = f"with {dynamic.name}={size}, " if dynamic else ""
-                return nvidia_tools.Sanitized(fault=where + found.fault)
-            notes |= dict.fromkeys(found.notes)
-        return nvidia_tools.Sanitized(notes=tuple(notes))
+    def telling_sizes(self, task: Task, findings: Findings, job: KernelJob) -> list[int | None]:
+        return _telling_sizes(task, findings, job)
 
-    def profile(self, task: Task, findings: Findings, job: KernelJob) -> Profile:
-        with self._replay(task, findings, job, None) as replay:
-            return nvidia_tools.profile(replay)
-
-    @contextmanager
-    def _replay(
-        self, task: Task, findings: Findings, job: KernelJob, size: int | None
-    ) -> Iterator[Replay]:
-        with self._turn(task, findings) as arenas, tempfile.TemporaryDirectory() as folder:
+    def write_replay(
+        self, task: Task, findings: Findings, job: KernelJob, size: int | None, folder: Path
+    ) -> Replay:
+        with self._turn(task, findings) as arenas:
             arena = arenas.top if size is None else arenas.at(size)
             arena.fill(GIVEN, seed=0)
-            files = {name: Path(folder, str(number)) for number, name in enumerate(arena.buffers)}
+            files = {name: folder / str(number) for number, name in enumerate(arena.buffers)}
             for name, path in files.items():
                 arena.buffers[name].bytes.cpu().numpy().tofile(path)
             setup = findings.setup.model_copy(update={"problem": arena.info})
-            yield Replay(setup, job, arena.device.torch_device.index, files)
+            return Replay(setup, job, arena.device.torch_device.index, files)
+
+    def run_tool(self, device: str, tool: Callable[[Replay], object], replay: Replay) -> object:
+        """For a worker that does nothing else, since the tool may need the card's only context."""
+        self._announce(WAITING)
+        with open_gpu(device).lent():
+            self._announce(Phase("running one of NVIDIA's tools"))
+            return tool(replay)
 
     @cached_property
     def _device(self) -> Device:
-        return open_device(self._device_name)
+        return open_device(self._device_name, leave=_step_aside)
 
     def _exclusive(self, device: str) -> AbstractContextManager[None]:
         self._device_name = device
@@ -185,6 +184,25 @@ class Handler:
                     "--set NAME=VALUE, or free the device"
                 ) from None
             raise
+
+
+def _with_clock_warning(outcome: Outcome) -> Outcome:
+    """For a Python solution on a card."""
+    from kerneltui.device import driver
+
+    measurement = outcome.measurement
+    if driver.has_context_events() or not measurement.timing:
+        return outcome
+    warning = "on a driver older than 555, its time includes the host's launches and one wait"
+    warnings = (*measurement.warnings, warning)
+    return replace(outcome, measurement=measurement.model_copy(update={"warnings": warnings}))
+
+
+def _step_aside() -> None:
+    """The station repeats a call that this cuts short, with a new worker."""
+    for child in children({os.getpid()}):  # a forked one would keep the card open
+        kill_with_offspring(child)
+    os._exit(STEPPED_ASIDE)
 
 
 def _telling_sizes(task: Task, findings: Findings, job: KernelJob) -> list[int | None]:

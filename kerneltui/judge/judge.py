@@ -1,7 +1,9 @@
 """The judge: it compiles, checks and times candidates for one problem on one device."""
 
 import asyncio
+import tempfile
 from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from kerneltui.candidate.errors import CandidateError, NeedsGpu
@@ -20,6 +22,7 @@ from kerneltui.judge.messages import (
     Job,
     KernelJob,
     Outcome,
+    Replay,
     Task,
 )
 from kerneltui.judge.station import Station
@@ -179,8 +182,7 @@ class Judge(Measuring):
         if not setup.card.emulated:
             compiled = await self._compiler.compile(source, tuned, setup.problem, setup.card, True)
             async with self._station.turn:
-                found = await self._station.call("sanitize", findings, compiled.job)
-                await self._station.replace_worker()  # with any tool that outlived its time
+                found = await self._sanitized(compiled.job)
         if found.fault:
             wrong = Measurement(verdict=Verdict.WRONG, reason=found.fault, launches=passed.launches)
             return _stamped(wrong, setup)
@@ -194,10 +196,31 @@ class Judge(Measuring):
         try:
             compiled = await self._compiler.compile(source, tuned, setup.problem, setup.card)
             async with self._station.turn:
-                profile: Profile = await self._station.call("profile", findings, compiled.job)
+                return await self._under_tool(nvidia_tools.profile, compiled.job)
         except Exception as error:
             return Profile(unavailable=str(error))
-        return profile
+
+    async def _sanitized(self, job: KernelJob) -> nvidia_tools.Sanitized:
+        dynamic = self._problem.dynamic
+        notes: dict[str, None] = {}
+        for size in await self._station.call("telling_sizes", await self._vetted(), job):
+            found = await self._under_tool(nvidia_tools.sanitize, job, size)
+            if found.fault:
+                where = f"with {dynamic.name}={size}, " if dynamic else ""
+                return nvidia_tools.Sanitized(fault=where + found.fault)
+            notes |= dict.fromkeys(found.notes)
+        return nvidia_tools.Sanitized(notes=tuple(notes))
+
+    async def _under_tool(
+        self, tool: Callable[[Replay], Made], job: KernelJob, size: int | None = None
+    ) -> Made:
+        """The caller holds the station's turn."""
+        station, findings = self._station, await self._vetted()
+        with tempfile.TemporaryDirectory() as folder:
+            replay = await station.call("write_replay", findings, job, size, Path(folder))
+            async with station.spare_worker() as worker:
+                found: Made = await worker.call("run_tool", station.task.device, tool, replay)
+        return found
 
     async def _vetted(self) -> Findings:
         if self._findings is None:

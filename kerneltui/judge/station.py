@@ -1,7 +1,7 @@
 """A problem on a device, as the parent sees it: a worker that is replaced whenever need be."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
@@ -16,8 +16,34 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import JUDGE_VERSION, Precision, Setup, Verdict
 from kerneltui.records.problem import ProblemInfo, ProblemSource
 
+STEPPED_ASIDE = 213  # the exit code of a worker that gave up a card in exclusive-process mode
+
 _EMULATOR_BYTES = 64 << 20
 _EMULATOR_FLOPS = 10**9
+
+
+class Post:
+    """A place for one worker. The next call fills it again after the worker has ended."""
+
+    def __init__(self, spawn: Callable[[], Awaitable[Worker]]) -> None:
+        self._spawn = spawn
+        self._worker: Worker | None = None
+
+    async def call(self, method: str, *arguments: object) -> Any:
+        while True:
+            if not (self._worker and self._worker.is_alive):
+                await self.end()
+                self._worker = await self._spawn()
+            worker = self._worker
+            try:
+                return await worker.call(method, *arguments)
+            except WorkerLost as lost:
+                if lost.phase.candidate_runs or await worker.end() != STEPPED_ASIDE:
+                    raise
+
+    async def end(self) -> None:
+        if self._worker:
+            await self._worker.end()
 
 
 class Station:
@@ -25,16 +51,14 @@ class Station:
         self.task = task
         self.turn = asyncio.Lock()  # callers hold it around `call`
         self._server: ForkServer | None = None
-        self._worker: Worker | None = None
+        self._post = Post(self._spawn)
         self._described: dict[str, ProblemInfo] = {}
         self._no_gpu: str | None = None
 
     async def card(self) -> Card:
         if is_emulator(self.task.device):
             return EMULATOR
-        found: tuple[Card, str | None] = await (await self._current()).call(
-            "card", self.task.device
-        )
+        found: tuple[Card, str | None] = await self._post.call("card", self.task.device)
         card, self._no_gpu = found
         return card
 
@@ -42,8 +66,9 @@ class Station:
         key = problem.model_dump_json()
         if key not in self._described:
             try:
-                worker = await self._current()
-                self._described[key] = await worker.call("describe", problem, self.task.timeout_s)
+                self._described[key] = await self._post.call(
+                    "describe", problem, self.task.timeout_s
+                )
             except (WorkerLost, RuntimeError) as error:
                 raise UserError(f"{problem.main} cannot be loaded: {error}.") from error
         return self._described[key]
@@ -78,7 +103,7 @@ class Station:
     async def call(self, method: str, findings: Findings, *arguments: object) -> Any:
         while True:
             try:
-                return await (await self._current()).call(method, self.task, findings, *arguments)
+                return await self._post.call(method, self.task, findings, *arguments)
             except FatalDraw as draw:
                 self.avoid(draw)
                 await self.replace_worker()
@@ -87,27 +112,20 @@ class Station:
         self.task = replace(self.task, fatal=self.task.fatal | {str(draw)})
 
     @asynccontextmanager
-    async def spare_worker(self) -> AsyncIterator[Worker]:
-        worker = await self._spawn()
+    async def spare_worker(self) -> AsyncIterator[Post]:
+        spare = Post(self._spawn)
         try:
-            yield worker
+            yield spare
         finally:
-            await worker.end()
+            await spare.end()
 
     async def replace_worker(self) -> None:
-        if self._worker:
-            await self._worker.end()
+        await self._post.end()
 
     async def close(self) -> None:
         if self._server:
             await self._server.close()
         self._server = None
-
-    async def _current(self) -> Worker:
-        if not (self._worker and self._worker.is_alive):
-            await self.replace_worker()
-            self._worker = await self._spawn()
-        return self._worker
 
     async def _spawn(self) -> Worker:
         if not (self._server and self._server.is_alive):

@@ -40,6 +40,13 @@ def test_a_healthy_machine_launches_a_kernel_and_shows_no_key():
     assert KEY not in done.stdout + done.stderr
 
 
+def test_a_card_in_exclusive_process_mode_is_no_fault():
+    card = {"name": "A100", "capability": 80, "is_exclusive": True}
+    finding = libraries.check_driver({"cuda": "12.2", "cards": [card]})
+    assert finding.status is Status.OK
+    assert finding.detail == "CUDA 12.2; A100 (sm_80, in exclusive-process mode)"
+
+
 def test_libraries_that_crash_or_are_missing_are_reported(tmp_path):
     (tmp_path / "torch.py").write_text("import os\nos.kill(os.getpid(), 9)")
     (tmp_path / "cupy.py").write_text("raise ImportError('====\\nno libcudart')")

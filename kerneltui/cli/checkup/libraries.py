@@ -24,7 +24,7 @@ def check_driver(driver: Facts) -> Finding:
     if not driver["cards"]:
         fix = "If there is a card, check CUDA_VISIBLE_DEVICES and nvidia-smi."
         return Finding("driver", Status.OPTIONAL, "it shows no card, so kernels are emulated", fix)
-    cards = ", ".join(f"{card['name']} (sm_{card['capability']})" for card in driver["cards"])
+    cards = ", ".join(map(_card_text, driver["cards"]))
     detail = f"CUDA {driver['cuda']}; {cards}"
     if _major(driver) < _OLDEST_CUDA:
         return Finding("driver", Status.FAULT, detail, "Update it to version 525 or newer.")
@@ -91,6 +91,11 @@ def check_host_compiler(compiler: Facts, driver: Facts) -> Finding:
         status, detail = fault_if(not driver.get("cards")), _without_hint(compiler["error"])
         return Finding("host-compiler", status, detail, toolchain.INSTALL_HINT)
     return Finding("host-compiler", Status.OK, compiler["identity"])
+
+
+def _card_text(card: Facts) -> str:
+    mode = ", in exclusive-process mode" if card.get("is_exclusive") else ""
+    return f"{card['name']} (sm_{card['capability']}{mode})"
 
 
 def _install(driver: Facts) -> str:

@@ -17,6 +17,7 @@ Facts = dict[str, Any]
 MARK = "kerneltui probe: "  # a library may print too
 
 _NO_DEVICE = 100
+_COMPUTE_MODE_ATTRIBUTE, _EXCLUSIVE_PROCESS = 20, 3
 _CAPABILITY_ATTRIBUTES = (75, 76)  # major, minor
 _HEADER_USES = {
     "cuda_fp16.h": "*out = __half2float(__float2half(*out));",
@@ -45,7 +46,12 @@ def driver() -> Facts:
         name = ctypes.create_string_buffer(256)
         check(library.cuDeviceGetName(name, len(name), device))
         major, minor = (ask("cuDeviceGetAttribute", n, device) for n in _CAPABILITY_ATTRIBUTES)
-        return {"name": name.value.decode(), "capability": 10 * major + minor}
+        mode = ask("cuDeviceGetAttribute", _COMPUTE_MODE_ATTRIBUTE, device)
+        return {
+            "name": name.value.decode(),
+            "capability": 10 * major + minor,
+            "is_exclusive": mode == _EXCLUSIVE_PROCESS,
+        }
 
     cards = []
     if (status := library.cuInit(0)) != _NO_DEVICE:
