@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from kerneltui.judge import compiler, station
+from kerneltui.judge.messages import request_of
 from kerneltui.llm.endpoint import HOSTED, server_key_variable, servers_with_keys
 from tests.llm.server import ModelServer
 
@@ -57,7 +58,8 @@ class InProcess:
         worker.handler = importlib.import_module(self.module).Handler(lambda phase: None)
         return worker
 
-    async def call(self, method, *arguments):
+    async def call(self, use):
+        method, arguments = request_of(use)
         return getattr(self.handler, method)(*arguments)
 
     async def end(self):

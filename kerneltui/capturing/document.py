@@ -51,7 +51,7 @@ class Document:
         if package and name == last:
             self._imports.add(f"from {package} import {name}")
         else:
-            self._imports.add(f"import {path}" + f" as {name}" * (name != path))
+            self._imports.add(f"import {path}" if name == path else f"import {path} as {name}")
         return name
 
     def imported(self, module: ModuleType, member: str, wish: str = "") -> str:
@@ -64,7 +64,8 @@ class Document:
 
     def member_of(self, path: str, member: str, wish: str = "") -> str:
         name, _ = self.claim(wish or member, (path, member))
-        self._imports.add(f"from {path} import {member}" + f" as {name}" * (name != member))
+        alias = "" if name == member else f" as {name}"
+        self._imports.add(f"from {path} import {member}{alias}")
         return name
 
     def text(self, summary: str, sizes: Sequence[str], ending: Sequence[str]) -> str:

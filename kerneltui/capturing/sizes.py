@@ -44,7 +44,7 @@ class Sizes:
             document.claim(size.name, repr(size.length))
             lines.append(
                 f"{size.name} = {size.length}"
-                + "  # the model is built for it" * (not size.is_free)
+                + ("" if size.is_free else "  # the model is built for it")
             )
         if self.emulated:
             entries = ", ".join(f'"{name}": {length}' for name, length in self.emulated.items())

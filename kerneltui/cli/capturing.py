@@ -72,7 +72,7 @@ def capture(
             raise UserError(
                 "-o, --shapes, --force and --save-inputs are for `capture PROBLEM SUBMODULE`."
             )
-        breakdown: Breakdown = asyncio.run(in_worker("profile", source, device))
+        breakdown = asyncio.run(in_worker(source, device, lambda w, *on: w.profile(*on)))
         if as_json:
             print_json(breakdown.model_dump())
         else:
@@ -84,8 +84,8 @@ def capture(
     )
     destination = Destination(path, force, save_inputs)
     destination.check()
-    captured: Captured = asyncio.run(
-        in_worker("capture", source, device, submodule, shapes, destination)
+    captured = asyncio.run(
+        in_worker(source, device, lambda w, s, d: w.capture(s, d, submodule, shapes, destination))
     )
     destination.write(captured.files)
     if as_json:

@@ -17,6 +17,7 @@ from kerneltui.device.card_lock import CardLock
 from kerneltui.problem.rounding import EVERYWHERE, IEEE
 from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError
+from kerneltui.records.text import first_line
 
 try:
     from kerneltui.device import driver
@@ -24,7 +25,7 @@ try:
     from kerneltui.device.sole_context import SoleContext
     from kerneltui.device.watch.program import WatchedProgram
 except ImportError as error:
-    cause = str(error).strip().split("\n")[0]
+    cause = first_line(error)
     raise UserError(f"CuPy or cuda-bindings does not load ({cause}). {INSTALL_HINT}") from error
 
 # About 1 ms. It runs while Python queues the timed work, or small kernels would time that gap.

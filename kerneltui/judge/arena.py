@@ -26,6 +26,7 @@ from kerneltui.problem.state import Tensors
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Setup, SizeSetup
 from kerneltui.records.problem import ProblemInfo, TensorInfo
+from kerneltui.records.text import first_line
 
 GIVES_NAN = "the reference gives NaN"
 STALE = "NaN in what the reference does not read"
@@ -136,7 +137,7 @@ class Arena:
                 self.device.synchronize()
             except RuntimeError:
                 raise FatalDraw(label) from error
-            cause = "" if kind.private else ": " + str(error).strip().split("\n")[0][:200]
+            cause = "" if kind.private else f": {first_line(error, 200)}"
             raise Undefined(f"the reference raises {type(error).__name__}{cause}") from error
         finally:
             self.announce(Phase("checking the result"))
@@ -158,7 +159,7 @@ class Arena:
         except RuntimeError as error:
             if is_out_of_memory(error):
                 raise
-            cause = str(error).strip().split("\n")[0]
+            cause = first_line(error)
             raise KernelFault(f"on the input '{kind.name}': {cause}") from None
         self.announce(Phase("checking the result"))
 

@@ -4,8 +4,9 @@ import asyncio
 import math
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from kerneltui.candidate import limits
 from kerneltui.candidate.errors import CompileError, NeedsGpu
@@ -15,11 +16,14 @@ from kerneltui.candidate.resolve import Resolved, resolve
 from kerneltui.candidate.sizes import at_size, usual_sizes
 from kerneltui.device.base import Build
 from kerneltui.judge.messages import KernelJob
-from kerneltui.judge.workers import ForkServer, Worker, WorkerLost
+from kerneltui.judge.workers import ForkServer, Result, Worker, WorkerLost
 from kerneltui.records.base import digest
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import LaunchReport, TunedValues
 from kerneltui.records.problem import ProblemInfo
+
+if TYPE_CHECKING:
+    from kerneltui.judge.compile_worker import Handler
 
 _MOST_WORKERS = 16
 
@@ -42,13 +46,13 @@ class Compiled(Built):
 class Compiler:
     def __init__(self, sharers: int = 1) -> None:
         """`sharers` is the number of compilers on this machine, which divide its cores."""
-        self._server: ForkServer | None = None
-        self._idle: list[Worker] = []
+        self._server: ForkServer[Handler] | None = None
+        self._idle: list[Worker[Handler]] = []
         workers = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
         self._places = asyncio.Semaphore(math.ceil(workers / sharers))
 
     async def check_tools(self, card: Card) -> None:
-        await self._call("check_tools", card.capability, card.emulated)
+        await self._call(lambda w: w.check_tools(card.capability, card.emulated))
 
     async def compile(
         self,
@@ -64,7 +68,7 @@ class Compiler:
         arch, obstacle = _architecture(plan, card)
         arguments = (source, resolved.macros, resolved.kernels, arch, line_info)
         try:
-            build: Build = await self._call("build", *arguments)
+            build = await self._call(lambda w: w.build(*arguments))
         except WorkerLost as lost:
             if not lost.candidates_fault:
                 raise
@@ -92,37 +96,38 @@ class Compiler:
         plan = resolved.scope.plan
         if plan.tensor_map or any(launch.cooperative for launch in plan.launch):
             raise NeedsGpu("the emulator has no tensor maps or cooperative launches")
-        library = await self._call("build_for_host", job.source, resolved.macros, resolved.kernels)
+        library = await self._call(
+            lambda w: w.build_for_host(job.source, resolved.macros, resolved.kernels)
+        )
         return KernelJob(job.source, job.tuned, Build(job.build.binary, library))
 
     async def watched(self, job: KernelJob) -> KernelJob:
         """Ahead of all that waits to be compiled, because a card waits for this."""
-        return replace(job, build=await self._call_now("build_watched", job.build.binary))
+        return replace(job, build=await self._call_now(lambda w: w.build_watched(job.build.binary)))
 
     async def source_line(
         self, job: KernelJob, info: ProblemInfo, card: Card, site: int
     ) -> int | None:
         """Of a site in the job's watched build."""
         with_lines = (await self.compile(job.source, job.tuned, info, card, True)).job.build.binary
-        line: int | None = await self._call("source_line", job.build.binary, with_lines, site)
-        return line
+        return await self._call(lambda w: w.source_line(job.build.binary, with_lines, site))
 
     async def close(self) -> None:
         if self._server:
             await self._server.close()
         self._server, self._idle = None, []
 
-    async def _call(self, method: str, *arguments: object) -> Any:
+    async def _call(self, use: Callable[["Handler"], Result]) -> Result:
         async with self._places:
-            return await self._call_now(method, *arguments)
+            return await self._call_now(use)
 
-    async def _call_now(self, method: str, *arguments: object) -> Any:
+    async def _call_now(self, use: Callable[["Handler"], Result]) -> Result:
         if not (self._server and self._server.is_alive):
             self._server = ForkServer("kerneltui.judge.compile_worker")
         self._idle = [worker for worker in self._idle if worker.is_alive]
         worker = self._idle.pop() if self._idle else await self._server.spawn()
         try:
-            return await worker.call(method, *arguments)
+            return await worker.call(use)
         finally:
             self._idle.append(worker)
 

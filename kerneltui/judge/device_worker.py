@@ -13,7 +13,7 @@ import torch._dynamo  # a dispatch mode needs it, and a new worker must start at
 
 from kerneltui.candidate.plan import parse_plan
 from kerneltui.candidate.sizes import switching_sizes
-from kerneltui.device.base import Device
+from kerneltui.device.base import Device, Result
 from kerneltui.device.opening import missing_gpu, open_device, open_gpu
 from kerneltui.device.select import has_driver
 from kerneltui.judge import baselines, bounds, roofline, trial_run, watching
@@ -53,6 +53,8 @@ if has_driver():
 
 
 class Handler:
+    """What a device worker can be asked to do."""
+
     def __init__(self, announce: Callable[[Phase], None]) -> None:
         self._announce = announce
         self._device_name = "auto"
@@ -154,7 +156,7 @@ class Handler:
             setup = findings.setup.model_copy(update={"problem": arena.info})
             return Replay(setup, job, arena.device.torch_device.index, files)
 
-    def run_tool(self, device: str, tool: Callable[[Replay], object], replay: Replay) -> object:
+    def run_tool(self, device: str, tool: Callable[[Replay], Result], replay: Replay) -> Result:
         """For a worker that does nothing else, since the tool may need the card's only context."""
         self._announce(WAITING)
         with open_gpu(device).lent():

@@ -1,6 +1,7 @@
 """A contender's results on some draws of one kind, weighed against a precision class."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,8 +17,9 @@ from kerneltui.problem.counting import count_true
 from kerneltui.problem.hazards import Undefined
 from kerneltui.problem.kinds import ALL_ZEROS, HUGE, Kind
 from kerneltui.problem.state import Tensors
-from kerneltui.records.measurement import Precision
+from kerneltui.records.measurement import Precision, Trial
 
+_FEWEST_KINDS, _FEWEST_STATED = 3, 2
 _FEW_DISAGREEMENTS = 32
 _LOGARITHMS = {"log", "log1p", "log2", "log10"}
 _FLOAT32_NOISE = 1e-6  # on inputs, it errs about as much as float32 sums of their products
@@ -79,6 +81,9 @@ class Evidence:
                 errors[each] = self.deviation(each, results[each], truth)
             self._torch_errors[precision] = errors
         return self._torch_errors[precision][name]
+
+    def is_open(self, name: str) -> bool:
+        return name in self.open and bool(self.open[name].all())
 
     def overflowed(self, name: str, place: int) -> bool:
         """Whether an infinity there can be that of `log(exp(1000))`, which a kernel may avoid."""
@@ -196,3 +201,18 @@ def draws_needed(arena: Arena) -> int:
     if min(tensor.numel for tensor in results) < 32:
         return 8
     return 2 if arena.info.held_bytes < 1 << 22 else 1
+
+
+def shortfall(
+    arena: Arena, usable: Counter[str], trials: Sequence[Trial], fewest: int | None = None
+) -> str:
+    """Why too few kinds have checked some result, if so. `usable` counts them by result."""
+    fewest = fewest or (_FEWEST_STATED if arena.inputs.replaces_kinds else _FEWEST_KINDS)
+    name = min(arena.checked, key=usable.__getitem__)
+    if usable[name] >= fewest:
+        return ""
+    cause = next((f" (on '{t.kind}', {t.skipped})" for t in trials if t.skipped), "")
+    return (
+        f"only {usable[name]} of the kinds of input could check {name}, and a verdict needs "
+        f"{fewest}{cause}; state more in get_input_kinds()"
+    )

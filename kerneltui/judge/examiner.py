@@ -15,7 +15,7 @@ from kerneltui.judge.bounds import Bound
 from kerneltui.judge.buffers import POISONS, first_broken, is_poison, place_in
 from kerneltui.judge.contenders import Contender, Kernels
 from kerneltui.judge.deviation import Deviation, deviation, has_nan
-from kerneltui.judge.evidence import Evidence, draws_needed, joined
+from kerneltui.judge.evidence import Evidence, draws_needed, joined, shortfall
 from kerneltui.problem.hazards import Undefined
 from kerneltui.problem.kinds import GIVEN, NORMAL, Kind
 from kerneltui.problem.operators import widened
@@ -23,7 +23,6 @@ from kerneltui.problem.parameters import disturb
 from kerneltui.problem.state import Tensors
 from kerneltui.records.measurement import Precision, Trial, Verdict
 
-_FEWEST_KINDS = 3  # that must check each result; 2 if the problem has chosen its own
 _MOST_PROBED = 8  # tables; an export guards the rest
 
 
@@ -69,16 +68,7 @@ class Examiner:
     @property
     def shortfall(self) -> str:
         """Why its trials are too few to rest a verdict on, if they are."""
-        fewest = 1 if self._is_paper else _FEWEST_KINDS - self.arena.inputs.replaces_kinds
-        name = min(self.arena.checked, key=self._usable.__getitem__)
-        if (count := self._usable[name]) >= fewest:
-            return ""
-        skipped = [trial for trial in self.trials if trial.skipped]
-        cause = f" (on '{skipped[0].kind}', {skipped[0].skipped})" if skipped else ""
-        return (
-            f"only {count} of the kinds of input could check {name}, and a verdict needs {fewest}"
-            f"{cause}; state more in get_input_kinds()"
-        )
+        return shortfall(self.arena, self._usable, self.trials, 1 if self._is_paper else None)
 
     def assumed_tables(self) -> tuple[str, ...]:
         """Those that no draw varies, unless the contender follows them when they do change."""
@@ -146,7 +136,7 @@ class Examiner:
             evidence.follow_picks(got, self.reached)
         weigh = self._weigh_as_the_paper if self._is_paper else self._weigh
         trials = [weigh(evidence, label, name, got[name]) for name in arena.checked]
-        if label == kind.name and not kind.edit and not kind.harsh:
+        if label == kind.name and kind.is_ordinary:
             weighed = zip(arena.checked, trials, strict=True)
             self._usable.update(name for name, trial in weighed if not trial.skipped)
         self._note(max(trials, key=lambda trial: (not trial.skipped, trial.error or 0)))
@@ -198,7 +188,7 @@ class Examiner:
         )
 
     def _weigh(self, evidence: Evidence, label: str, name: str, got: Tensor) -> Trial:
-        if name in evidence.open and evidence.open[name].all():
+        if evidence.is_open(name):
             is_tied = not has_nan(evidence.truth[name])
             return Trial(kind=label, skipped="ties leave the result open" if is_tied else GIVES_NAN)
         error = evidence.deviation(name, got)

@@ -21,6 +21,7 @@ from kerneltui.judge.messages import HEADER, FatalDraw, OutOfMemory, Phase, fram
 from kerneltui.judge.offspring import kill_with_offspring
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import DISK_FAULTS, unwritable
+from kerneltui.records.text import first_line
 
 _PR_SET_PDEATHSIG = 1
 
@@ -90,7 +91,7 @@ def _portable(error: Exception) -> Exception:
     if isinstance(error, OSError) and error.errno in DISK_FAULTS:  # no candidate is to blame
         return unwritable(error.filename2 or error.filename or "a scratch file", error.strerror)
     place = traceback.extract_tb(error.__traceback__)[-1]
-    cause = str(error).strip().split("\n")[0]
+    cause = first_line(error, 2000)
     return RuntimeError(f"{type(error).__name__} in {place.name}: {cause}")
 
 

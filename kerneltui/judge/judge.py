@@ -3,8 +3,9 @@
 import asyncio
 import tempfile
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from kerneltui.candidate.errors import CandidateError, NeedsGpu
 from kerneltui.device.faults import with_line
@@ -15,6 +16,7 @@ from kerneltui.judge.lull import Lull
 from kerneltui.judge.means import with_baselines, with_setups_baselines
 from kerneltui.judge.measuring import Measuring, Stage
 from kerneltui.judge.messages import (
+    Baselines,
     Caught,
     FatalDraw,
     Findings,
@@ -40,7 +42,11 @@ from kerneltui.records.measurement import (
 )
 from kerneltui.records.problem import ProblemInfo, ProblemSource, PythonSource
 
+if TYPE_CHECKING:
+    from kerneltui.judge.device_worker import Handler
+
 Made = TypeVar("Made")
+Ran = TypeVar("Ran", bound=Outcome | Caught | None)
 
 _WATCHED_SLOWDOWN = 200  # at worst; a watched build that takes still longer has hung
 _COMPILED_BASELINES = {
@@ -203,7 +209,8 @@ class Judge(Measuring):
     async def _sanitized(self, job: KernelJob) -> nvidia_tools.Sanitized:
         dynamic = self._problem.dynamic
         notes: dict[str, None] = {}
-        for size in await self._station.call("telling_sizes", await self._vetted(), job):
+        findings = await self._vetted()
+        for size in await self._station.call(lambda w, task: w.telling_sizes(task, findings, job)):
             found = await self._under_tool(nvidia_tools.sanitize, job, size)
             if found.fault:
                 where = f"with {dynamic.name}={size}, " if dynamic else ""
@@ -217,10 +224,11 @@ class Judge(Measuring):
         """The caller holds the station's turn."""
         station, findings = self._station, await self._vetted()
         with tempfile.TemporaryDirectory() as folder:
-            replay = await station.call("write_replay", findings, job, size, Path(folder))
+            replay = await station.call(
+                lambda w, task: w.write_replay(task, findings, job, size, Path(folder))
+            )
             async with station.spare_worker() as worker:
-                found: Made = await worker.call("run_tool", station.task.device, tool, replay)
-        return found
+                return await worker.call(lambda w: w.run_tool(station.task.device, tool, replay))
 
     async def _vetted(self) -> Findings:
         if self._findings is None:
@@ -240,15 +248,17 @@ class Judge(Measuring):
         wanted = [name for name in _COMPILED_BASELINES[mode] if name not in setup.baselines_us]
         if setup.fault or setup.card.emulated or not wanted:
             return setup
+
+        def time_it(name: str, worker: "Handler") -> list[Baselines]:
+            return worker.time_compiled(self._station.task, findings, name)
+
         async with self._station.spare_worker() as worker:
             try:
-                await worker.call("load_compiler", self._station.task.device)
+                await worker.call(lambda w: w.load_compiler(self._station.task.device))
                 for name in wanted:
                     await self._lull.wait()
                     async with self._station.turn:
-                        readings = await worker.call(
-                            "time_compiled", self._station.task, findings, name
-                        )
+                        readings = await worker.call(partial(time_it, name))
                     setup = with_baselines(setup, readings)
             except FatalDraw:
                 raise
@@ -299,7 +309,7 @@ class Judge(Measuring):
             building.cancel()
             await asyncio.gather(building, return_exceptions=True)
         try:
-            caught: Caught | None = await self._call("watch", watched)
+            caught = await self._call(lambda w, task, findings: w.watch(task, findings, watched))
         except WorkerLost as lost:
             limit_us = 1e6 * (lost.phase.seconds or 0)
             if not (lost.timed_out and _WATCHED_SLOWDOWN * (passed.time_us or 0) > limit_us):
@@ -315,17 +325,18 @@ class Judge(Measuring):
         return fault.model_copy(update={"reason": with_line(fault.reason, line), "line": line})
 
     async def _run(self, job: Job, goal: Goal) -> Measurement:
-        outcome: Outcome = await self._call("judge", job, goal)
+        outcome = await self._call(lambda w, task, findings: w.judge(task, findings, job, goal))
         return outcome.measurement
 
-    async def _call(self, method: str, *arguments: object) -> Any:
+    async def _call(self, use: Callable[["Handler", Task, Findings], Ran]) -> Ran:
         """The caller holds the station's turn."""
+        findings = await self._vetted()
         try:
-            outcome = await self._station.call(method, await self._vetted(), *arguments)
+            outcome = await self._station.call(lambda w, task: use(w, task, findings))
         except Exception:
             await self._station.replace_worker()
             raise
-        if outcome and outcome.tainted:
+        if isinstance(outcome, Outcome | Caught) and outcome.tainted:
             await self._station.replace_worker()
         return outcome
 

@@ -3,15 +3,17 @@
 import asyncio
 import pickle
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from kerneltui.device.base import Build
 from kerneltui.records.measurement import Measurement, Precision, Setup, Timing, TunedValues
 from kerneltui.records.problem import ProblemSource, PythonSource
 
 HEADER = struct.Struct("<Q")  # the length of the pickle that follows
+Request = tuple[str, tuple[object, ...]]  # a method's name, and its arguments
 
 _PROBLEM_SECONDS = 120
 
@@ -24,6 +26,20 @@ def framed(message: object) -> bytes:
 async def read_message(reader: asyncio.StreamReader) -> Any:
     (size,) = HEADER.unpack(await reader.readexactly(HEADER.size))
     return pickle.loads(await reader.readexactly(size))
+
+
+class _Recorder:
+    def __getattr__(self, method: str) -> Callable[..., Request]:
+        return lambda *arguments: (method, arguments)
+
+
+def request_of(use: Callable[[Any], object]) -> Request:
+    """The one call that `use` makes on an object in another process.
+
+    Callers write `lambda worker: worker.vet(task, findings)`, so that mypy checks the arguments and
+    the result against a class that their own process never imports.
+    """
+    return cast(Request, use(_Recorder()))
 
 
 @dataclass(frozen=True)

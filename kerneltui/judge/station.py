@@ -4,17 +4,20 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from kerneltui.device.select import has_driver, is_emulator
 from kerneltui.judge.messages import FatalDraw, Findings, Task
-from kerneltui.judge.workers import ForkServer, Worker, WorkerLost
+from kerneltui.judge.workers import ForkServer, Result, Worker, WorkerLost
 from kerneltui.problem.constants import for_emulator
 from kerneltui.records.base import digest
 from kerneltui.records.card import EMULATOR, Card
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import JUDGE_VERSION, Precision, Setup, Verdict
 from kerneltui.records.problem import ProblemInfo, ProblemSource
+
+if TYPE_CHECKING:
+    from kerneltui.judge.device_worker import Handler
 
 STEPPED_ASIDE = 213  # the exit code of a worker that gave up a card in exclusive-process mode
 
@@ -25,18 +28,18 @@ _EMULATOR_FLOPS = 10**9
 class Post:
     """A place for one worker. The next call fills it again after the worker has ended."""
 
-    def __init__(self, spawn: Callable[[], Awaitable[Worker]]) -> None:
+    def __init__(self, spawn: Callable[[], Awaitable["Worker[Handler]"]]) -> None:
         self._spawn = spawn
-        self._worker: Worker | None = None
+        self._worker: Worker[Handler] | None = None
 
-    async def call(self, method: str, *arguments: object) -> Any:
+    async def call(self, use: Callable[["Handler"], Result]) -> Result:
         while True:
             if not (self._worker and self._worker.is_alive):
                 await self.end()
                 self._worker = await self._spawn()
             worker = self._worker
             try:
-                return await worker.call(method, *arguments)
+                return await worker.call(use)
             except WorkerLost as lost:
                 if lost.phase.candidate_runs or await worker.end() != STEPPED_ASIDE:
                     raise
@@ -47,10 +50,12 @@ class Post:
 
 
 class Station:
+    """The parent's side of a device worker, for one problem."""
+
     def __init__(self, task: Task) -> None:
         self.task = task
         self.turn = asyncio.Lock()  # callers hold it around `call`
-        self._server: ForkServer | None = None
+        self._server: ForkServer[Handler] | None = None
         self._post = Post(self._spawn)
         self._described: dict[str, ProblemInfo] = {}
         self._no_gpu: str | None = None
@@ -58,8 +63,7 @@ class Station:
     async def card(self) -> Card:
         if is_emulator(self.task.device):
             return EMULATOR
-        found: tuple[Card, str | None] = await self._post.call("card", self.task.device)
-        card, self._no_gpu = found
+        card, self._no_gpu = await self._post.call(lambda w: w.card(self.task.device))
         return card
 
     async def describe(self, problem: ProblemSource) -> ProblemInfo:
@@ -67,7 +71,7 @@ class Station:
         if key not in self._described:
             try:
                 self._described[key] = await self._post.call(
-                    "describe", problem, self.task.timeout_s
+                    lambda w: w.describe(problem, self.task.timeout_s)
                 )
             except (WorkerLost, RuntimeError) as error:
                 raise UserError(f"{problem.main} cannot be loaded: {error}.") from error
@@ -88,7 +92,7 @@ class Station:
             findings = _with_fault(setup, Verdict.NEEDS_GPU, reason)
         else:
             try:
-                findings = await self.call("vet", Findings(setup))
+                findings = await self.call(lambda w, task: w.vet(task, Findings(setup)))
             except UserError:
                 raise
             except Exception as error:
@@ -100,10 +104,11 @@ class Station:
         )
         return findings
 
-    async def call(self, method: str, findings: Findings, *arguments: object) -> Any:
+    async def call(self, use: Callable[["Handler", Task], Result]) -> Result:
+        """`use` gets the task, which changes when a draw has ruined a worker."""
         while True:
             try:
-                return await self._post.call(method, self.task, findings, *arguments)
+                return await self._post.call(lambda w: use(w, self.task))
             except FatalDraw as draw:
                 self.avoid(draw)
                 await self.replace_worker()
@@ -127,7 +132,7 @@ class Station:
             await self._server.close()
         self._server = None
 
-    async def _spawn(self) -> Worker:
+    async def _spawn(self) -> "Worker[Handler]":
         if not (self._server and self._server.is_alive):
             self._server = ForkServer("kerneltui.judge.device_worker")
         return await self._server.spawn()

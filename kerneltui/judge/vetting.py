@@ -3,6 +3,7 @@
 import itertools
 import statistics
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -10,10 +11,10 @@ import torch
 from torch import Tensor
 
 from kerneltui.judge import bounds
-from kerneltui.judge.arena import Arena
+from kerneltui.judge.arena import GIVES_NAN, Arena
 from kerneltui.judge.arenas import Arenas
 from kerneltui.judge.deviation import deviation, has_nan
-from kerneltui.judge.evidence import Evidence, draws_needed, joined
+from kerneltui.judge.evidence import Evidence, draws_needed, joined, shortfall
 from kerneltui.judge.timing import timing_kind
 from kerneltui.problem import captured, needs, stated
 from kerneltui.problem.describe import dtype_name
@@ -25,7 +26,7 @@ from kerneltui.problem.load import blamed_on
 from kerneltui.problem.placement import seed_everything
 from kerneltui.problem.state import Tensors
 from kerneltui.problem.structure import Domain
-from kerneltui.records.measurement import Precision
+from kerneltui.records.measurement import Precision, Trial
 
 _DOMAINS: tuple[Domain, ...] = ("positive", "between 0 and 1", "as given")
 _ARCS = {"asin", "acos", "atanh", "erfinv"}
@@ -54,7 +55,10 @@ def vet(arena: Arena) -> tuple[Precision, list[str]]:
         if structure.name not in ("", "discrete")
         and name in (tensor.name for tensor in arena.info.inputs)
     ]
-    return _choose_timing_kind(arena), [*notes, *_remarks(arena)]
+    default = _choose_timing_kind(arena)
+    if arena.task.precision is not Precision.PAPER:
+        _check_enough_kinds(arena)
+    return default, [*notes, *_remarks(arena)]
 
 
 def vet_other_sizes(arenas: Arenas) -> None:
@@ -222,10 +226,8 @@ def _choose_timing_kind(arena: Arena) -> Precision:
     kinds = [kind for kind in _mild_kinds(arena) if not kind.edit and not kind.private]
     for kind in itertools.chain(as_given if inputs.varies else kinds[1:], kinds):
         with suppress(Undefined):
-            seeds = list(range(0, 10 * draws_needed(arena), 10))
-            evidence = Evidence(arena, kind, seeds, {})
-            evidence.truth = evidence.rerun(lambda kind=kind: arena.truth(kind))  # type: ignore[misc]
-            if any(has_nan(t) for name, t in evidence.truth.items()):
+            evidence = _evidence(arena, kind)
+            if any(has_nan(t) for t in evidence.truth.values()):
                 continue
             usable = [
                 n for n in arena.checked if not evidence.bound(n, findings.strictest).is_loose
@@ -237,6 +239,34 @@ def _choose_timing_kind(arena: Arena) -> Precision:
         "the reference's output is mostly rounding error: on every kind of input, torch itself is "
         "too far from float64 for a kernel to be checked"
     )
+
+
+def _check_enough_kinds(arena: Arena) -> None:
+    """Or a search would pay for kernels that can get no verdict."""
+    usable, skipped = Counter[str](), list[Trial]()
+    for kind in [kind for kind in arena.kinds if kind.is_ordinary]:
+        try:
+            evidence = _evidence(arena, kind)
+        except Undefined as undefined:
+            skipped.append(Trial(kind=kind.name, skipped=str(undefined)))
+            continue
+        evidence.leave_nans_open(evidence.truth)
+        for name in arena.checked:
+            if evidence.is_open(name):
+                skipped.append(Trial(kind=kind.name, skipped=GIVES_NAN))
+            elif evidence.bound(name, arena.findings.strictest).is_loose:
+                skipped.append(Trial(kind=kind.name, skipped="it is mostly rounding error"))
+            else:
+                usable[name] += 1
+        if not shortfall(arena, usable, skipped):
+            return
+    raise BadProblem(shortfall(arena, usable, skipped))
+
+
+def _evidence(arena: Arena, kind: Kind) -> Evidence:
+    evidence = Evidence(arena, kind, list(range(0, 10 * draws_needed(arena), 10)), {})
+    evidence.truth = evidence.rerun(lambda: arena.truth(kind))
+    return evidence
 
 
 def _default_class(arena: Arena, evidence: Evidence, names: list[str]) -> Precision:

@@ -9,19 +9,24 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import kerneltui
-from kerneltui.judge.messages import Phase, framed, read_message
+from kerneltui.judge.messages import Phase, framed, read_message, request_of
 from kerneltui.records.errors import UserError
-from kerneltui.records.text import without_secrets
+from kerneltui.records.text import last_line, without_secrets
+
+Served = TypeVar("Served")  # the `Handler` of a worker's module
+Result = TypeVar("Result")
 
 _QUIET_SECONDS = 20
 
 
 class WorkerLost(Exception):
+    """A worker died or fell silent. Its last phase says whether a candidate is to blame."""
+
     def __init__(self, phase: Phase, exit_code: int | None) -> None:
         self.phase = phase
         self.timed_out = exit_code is None
@@ -36,14 +41,14 @@ class WorkerLost(Exception):
             super().__init__(f"the worker died while {phase.doing} ({how})")
 
 
-class ForkServer:
+class ForkServer(Generic[Served]):
     """Makes workers that serve `Handler` of one module. They never get API keys."""
 
     def __init__(self, module: str) -> None:
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed in `close`
         self._asking = threading.Lock()
-        self._workers: set[Worker] = set()
+        self._workers: set[Worker[Served]] = set()
         with theirs:
             self._process = subprocess.Popen(
                 [*python_module("kerneltui.judge.fork_server"), module, str(theirs.fileno())],
@@ -55,13 +60,13 @@ class ForkServer:
                 start_new_session=True,
             )
 
-    async def spawn(self) -> "Worker":
+    async def spawn(self) -> "Worker[Served]":
         ours, theirs = socket.socketpair()
         try:
             pid = await asyncio.to_thread(self._ask, "fork", [theirs])
             if pid is None:
                 self._log.seek(0)
-                cause = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+                cause = last_line(self._log.read().decode(errors="replace"))
                 raise UserError(f"A worker cannot start: {cause}. `kerneltui doctor` says more.")
             worker = Worker(self, pid, *await asyncio.open_connection(sock=ours))
         except BaseException:
@@ -70,7 +75,7 @@ class ForkServer:
         self._workers.add(worker)
         return worker
 
-    async def end(self, worker: "Worker") -> int:
+    async def end(self, worker: "Worker[Served]") -> int:
         """Returns its exit code once it is gone, and its memory on the card with it."""
         self._workers.discard(worker)
         code = await asyncio.shield(asyncio.to_thread(self._ask, str(worker.pid)))
@@ -102,10 +107,12 @@ class ForkServer:
                 channel.close()
 
 
-class Worker:
+class Worker(Generic[Served]):
+    """One forked process, which answers one call at a time."""
+
     def __init__(
         self,
-        server: ForkServer,
+        server: ForkServer[Served],
         pid: int,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
@@ -118,11 +125,11 @@ class Worker:
     def is_alive(self) -> bool:
         return self._exit_code is None and not self._reader.at_eof()
 
-    async def call(self, method: str, *arguments: object) -> Any:
+    async def call(self, use: Callable[[Served], Result]) -> Result:
         """Raises what the method raises, or WorkerLost. Cancelling it ends the worker."""
         phase = Phase("starting")
         try:
-            self._writer.write(framed((method, arguments)))
+            self._writer.write(framed(request_of(use)))
             while isinstance(message := await self._next(phase), Phase):
                 phase = message
         except TimeoutError:
@@ -133,6 +140,7 @@ class Worker:
         except asyncio.CancelledError:
             await self.end()
             raise
+        result: Result
         result, error = message
         if error:
             raise error
@@ -153,6 +161,14 @@ class Worker:
             return await asyncio.wait_for(read_message(self._reader), phase.seconds)
         finally:
             notice.cancel()
+
+
+async def call_once(server: ForkServer[Served], use: Callable[[Served], Result]) -> Result:
+    """In a new worker. The server is closed afterwards."""
+    try:
+        return await (await server.spawn()).call(use)
+    finally:
+        await server.close()
 
 
 def _tell_of(phase: Phase) -> None:

@@ -43,7 +43,7 @@ def failing_at(dynamic: Dynamic, size: int) -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        fix = " If it is never that small, start the range higher." * (size == dynamic.low)
+        fix = " If it is never that small, start the range higher." if size == dynamic.low else ""
         raise UserError(f"With {dynamic.name}={size}: {error}{fix}") from error
 
 

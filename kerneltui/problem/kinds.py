@@ -32,6 +32,11 @@ class Kind:
     watched: bool = False  # it may hold values that the reference was never meant for
     private: bool = False  # its values are the user's, and must stay out of every message
 
+    @property
+    def is_ordinary(self) -> bool:
+        """It tests a kernel's whole arithmetic, so a verdict can rest on it."""
+        return not self.edit and not self.harsh
+
     def fill(self, tensor: Tensor, name: str = "") -> None:
         scale, shift = self.own.get(name, (self.scale, self.shift))
         tensor.normal_(shift, scale)

@@ -44,7 +44,7 @@ async def test_workers_judges_and_tools_hand_the_only_context_over(tmp_path, mon
         async with judge._station.spare_worker() as spare:  # as torch.compile's baseline does
             arguments = judge._station.task, await judge._vetted()
             for _ in range(2):
-                assert (await spare.call("vet", *arguments)).setup.fault is None
+                assert (await spare.call(lambda w: w.vet(*arguments))).setup.fault is None
                 assert await is_right(judge)
 
         job = (await judge.build(_KERNEL, {})).job
@@ -54,7 +54,7 @@ async def test_workers_judges_and_tools_hand_the_only_context_over(tmp_path, mon
         await judge._station.replace_worker()
         with (tmp_path / "context").open("w") as stranger:
             fcntl.lockf(stranger, fcntl.LOCK_EX)
-            await judge._station._post.call("lose_patience")
+            await judge._station._post.call(lambda w: w.lose_patience())
             with pytest.raises(UserError, match="exclusive-process mode, and process 4242 has it"):
                 await judge.measure(_KERNEL)
         assert await is_right(judge)

@@ -26,7 +26,7 @@ class Handler:
 
 async def engine(method):
     worker = await ForkServer("tests.faults.stuck_worker").spawn()
-    await worker.call(method)
+    await worker.call(lambda handler: getattr(handler, method)())
 
 
 if __name__ == "__main__":

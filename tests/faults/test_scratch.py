@@ -34,7 +34,7 @@ async def test_a_worker_that_cannot_write_faults_the_machine():
     server = ForkServer("tests.faults.test_scratch")
     try:
         with pytest.raises(UserError, match="No space left"):
-            await (await server.spawn()).call("write")
+            await (await server.spawn()).call(lambda handler: handler.write())
     finally:
         await server.close()
 

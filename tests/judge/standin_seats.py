@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from kerneltui.judge.compiler import Built
-from kerneltui.judge.messages import KernelJob
+from kerneltui.judge.messages import KernelJob, request_of
 from kerneltui.judge.pool.pool import Pool
 from kerneltui.judge.pool.seats import SeatLost
 from kerneltui.records.base import digest
@@ -44,7 +44,8 @@ class StandInSeat:
         self._judge = StandInJudge(Machine(fault=self.vetting_fault), self.model, Precision.FP32)
         self._times = {"eager": EAGER_US * self.slowness}
 
-    async def call(self, method, *arguments):
+    async def call(self, use):
+        method, arguments = request_of(use)
         death = self._death
         result = await getattr(self, f"_{method}")(*arguments)
         if death.is_set():

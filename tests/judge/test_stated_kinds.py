@@ -32,14 +32,14 @@ def test_a_problem_can_replace_them(judged, problem, solution):
 def test_too_few_usable_kinds_give_no_verdict(judged, problem, solution):
     useless = "def get_input_kinds(): return {'nan': lambda: [torch.full((16, 64), torch.nan)]}"
     _, result = judged(problem("x.relu()", extra=REPLACED + useless), solution("x.clone()"))
-    assert result.verdict == "unjudged"
+    assert result.verdict == "bad_problem"
     assert "only 1 of the kinds" in result.reason and "'nan', the reference" in result.reason
 
 
 def test_each_output_needs_its_own_usable_kinds(judged, problem, solution):
     noisy = problem("x * 2, (x.cos() + 1e13) - 1e13")
     _, result = judged(noisy, solution("x * 2, x * 0"))
-    assert result.verdict == "unjudged" and "could check out[1]" in result.reason
+    assert result.verdict == "bad_problem" and "could check out[1]" in result.reason
 
 
 def test_an_unknown_kind_is_refused_with_the_known_ones(judged, problem):

@@ -2,10 +2,14 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from kerneltui.export.verified import Verified
-from kerneltui.judge.workers import ForkServer, WorkerLost
+from kerneltui.judge.workers import ForkServer, WorkerLost, call_once
 from kerneltui.records.errors import UserError
+
+if TYPE_CHECKING:
+    from kerneltui.export.native.checksum_worker import Handler
 
 Checksums = dict[str, tuple[int, ...]]  # by table: the CRC-32 of each build that is accepted
 
@@ -16,13 +20,8 @@ def table_checksums(verified: Verified, names: Sequence[str]) -> Checksums:
 
 async def _ask(verified: Verified, names: Sequence[str]) -> Checksums:
     problem, older_judge = verified.problem, verified.measurement.is_outdated
-    server = ForkServer("kerneltui.export.native.checksum_worker")
+    server: ForkServer[Handler] = ForkServer("kerneltui.export.native.checksum_worker")
     try:
-        found: Checksums = await (await server.spawn()).call(
-            "checksums", problem, names, older_judge
-        )
+        return await call_once(server, lambda w: w.checksums(problem, names, older_judge))
     except (WorkerLost, RuntimeError) as error:
         raise UserError(f"{problem.main} cannot be built, to read {names[0]}: {error}.") from error
-    finally:
-        await server.close()
-    return found

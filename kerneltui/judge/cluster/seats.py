@@ -14,8 +14,9 @@ from kerneltui.device.select import ALL_CARDS, check_spelling
 from kerneltui.judge.cluster.actor import code_digest
 from kerneltui.judge.cluster.address import host_and_port
 from kerneltui.judge.cluster.link import Link, LinkBroken
-from kerneltui.judge.messages import Task
-from kerneltui.judge.pool.seats import Seat, SeatLost, Seats
+from kerneltui.judge.messages import Task, request_of
+from kerneltui.judge.pool.seats import Seat, SeatLost, Seats, Use
+from kerneltui.judge.workers import Result
 from kerneltui.problem.sharing.sources import used_beside
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import PythonSource
@@ -61,11 +62,13 @@ class RaySeat:
             "ask", "start", pickle.dumps(cluster.task), cluster.capacity.get(node, 1)
         )
 
-    async def call(self, method: str, *arguments: object) -> Any:
+    async def call(self, use: Use[Result]) -> Result:
+        method, arguments = request_of(use)
         problem = self._cluster.task.problem
         arguments = tuple(
             used_beside(a, problem) if type(a) is PythonSource else a for a in arguments
         )
+        result: Result
         result, error = pickle.loads(await self._request("call", method, pickle.dumps(arguments)))
         if error:
             raise RuntimeError(error)

@@ -13,7 +13,7 @@ from kerneltui.judge.measuring import Measuring, Stage
 from kerneltui.judge.messages import Goal
 from kerneltui.judge.pool.roster import Roster
 from kerneltui.judge.pool.rota import Member, NoCardLeft
-from kerneltui.judge.pool.seats import SeatLost, Seats
+from kerneltui.judge.pool.seats import SeatLost, Seats, Use
 from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import (
@@ -68,12 +68,12 @@ class Pool(Measuring):
     async def measure_solution(self, solution: PythonSource) -> Measurement:
         with self._candidates.busy():
             return await self._on_a_card(
-                lambda member: _timed(member, "measure_solution", solution)
+                lambda member: _timed(member, lambda judge: judge.measure_solution(solution))
             )
 
     async def measure_baseline(self, solution: PythonSource) -> Measurement:
         async def time_it(member: Member) -> None:
-            results.append(await _timed(member, "measure_solution", solution))
+            results.append(await _timed(member, lambda judge: judge.measure_solution(solution)))
 
         results: list[Measurement] = []
         await self._on_every_card(time_it)
@@ -86,7 +86,7 @@ class Pool(Measuring):
 
     async def baselines(self, mode: CompileMode) -> Setup:
         async def time_them(member: Member) -> None:
-            self._roster.record(member.name, await member.call("baselines", mode))
+            self._roster.record(member.name, await member.call(lambda judge: judge.baselines(mode)))
 
         setup = await self.prepare()
         if mode is not CompileMode.OFF and not (setup.fault or setup.card.emulated):
@@ -95,10 +95,14 @@ class Pool(Measuring):
         return await self.prepare()
 
     async def sanitize(self, source: str, tuned: TunedValues, passed: Measurement) -> Measurement:
-        return await self._on_a_card(lambda member: member.call("sanitize", source, tuned, passed))
+        return await self._on_a_card(
+            lambda member: member.call(lambda judge: judge.sanitize(source, tuned, passed))
+        )
 
     async def profile(self, source: str, tuned: TunedValues) -> Profile:
-        found = await self._on_a_card(lambda member: member.call("profile", source, tuned))
+        found = await self._on_a_card(
+            lambda member: member.call(lambda judge: judge.profile(source, tuned))
+        )
         return found if isinstance(found, Profile) else Profile(unavailable=found.reason)
 
     async def _measure(
@@ -110,11 +114,11 @@ class Pool(Measuring):
         on_stage: Callable[[Stage], None],
     ) -> Measurement:
         def build(member: Member) -> Awaitable[Built | Measurement]:
-            return member.call("build", source, tuned)
+            return member.call(lambda judge: judge.build(source, tuned))
 
         def run(member: Member) -> Awaitable[Measurement]:
             on_stage("judging")
-            return _timed(member, "run", built, goal())
+            return _timed(member, lambda judge: judge.run(runnable, goal()))
 
         with self._candidates.busy():
             setup = await self.prepare()
@@ -122,6 +126,7 @@ class Pool(Measuring):
             built = await self._attempt("compiling", self._rota.least_busy, build)
             if isinstance(built, Measurement):
                 return built
+            runnable = built
             if known is None:
                 return await self._on_a_card(run)
             # A twin that is on another card this moment will be known when it is done.
@@ -202,6 +207,6 @@ class Pool(Measuring):
         )
 
 
-async def _timed(member: Member, method: str, *arguments: object) -> Measurement:
-    measurement: Measurement = await member.call(method, *arguments)
+async def _timed(member: Member, use: Use[Measurement]) -> Measurement:
+    measurement = await member.call(use)
     return measurement.model_copy(update={"card_id": member.name})

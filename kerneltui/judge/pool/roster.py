@@ -141,17 +141,17 @@ class Roster:
 
     async def _admit(self, seat: Seat) -> Member:
         await seat.open()
-        self._cards[seat] = await seat.call("card")
+        self._cards[seat] = await seat.call(lambda judge: judge.card())
         self._progress.set()
         await self._may_vet.wait()
         if (kind := self._kind_of(seat)) != self._kind:
             raise _Unfit(f"it is {kind}, and times are ranked only on {self._kind}")
-        setup: Setup = await seat.call("prepare")
+        setup = await seat.call(lambda judge: judge.prepare())
         if setup.fault is Verdict.UNJUDGED:
             self._failed_vetting = setup
             raise _Unfit(setup.reason)
         if self.compile_mode is not CompileMode.OFF:
-            setup = await seat.call("baselines", self.compile_mode)
+            setup = await seat.call(lambda judge: judge.baselines(self.compile_mode))
         if any(other.key != setup.key for other in self._setups.values()):
             raise _Unfit(f"it judges the problem otherwise (at {setup.precision}) than the rest")
         self.record(seat.name, setup)

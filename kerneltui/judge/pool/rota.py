@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from kerneltui.judge.lull import Lull
-from kerneltui.judge.pool.seats import Seat, SeatLost
+from kerneltui.judge.pool.seats import Seat, SeatLost, Use
+from kerneltui.judge.workers import Result
 
 
 class NoCardLeft(Exception):
@@ -26,11 +26,11 @@ class Member:
     gone: asyncio.Event = field(default_factory=asyncio.Event)
     dismissed_for: str = ""
 
-    async def call(self, method: str, *arguments: object) -> Any:
+    async def call(self, use: Use[Result]) -> Result:
         if self.gone.is_set():  # its seat may have another judge by now
             raise SeatLost(f"the worker for {self.name} was lost")
         with self.calls.busy():
-            return await self.seat.call(method, *arguments)
+            return await self.seat.call(use)
 
 
 @dataclass(eq=False)

@@ -1,14 +1,17 @@
 """The places where a pool can have a judge, and those that this machine's cards give."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Protocol
 
 from kerneltui.judge.compiler import Compiler
 from kerneltui.judge.judge import Judge
 from kerneltui.judge.messages import Task
+from kerneltui.judge.workers import Result
+
+Use = Callable[[Judge], Awaitable[Result]]  # one call of a judge's method
 
 
 class SeatLost(Exception):
@@ -16,13 +19,14 @@ class SeatLost(Exception):
 
 
 class Seat(Protocol):
+    """A judge of a pool, on a local card or a cluster, which can be lost and opened again."""
+
     name: str  # of its card; both of these are known once it is open
     software: str  # what must be the same on two machines for their times to be compared
 
     async def open(self) -> None: ...
 
-    async def call(self, method: str, *arguments: object) -> Any:
-        """A method of its `Judge`."""
+    async def call(self, use: Use[Result]) -> Result: ...
 
     async def lost(self) -> None:
         """Returns when its judge is gone."""
@@ -46,8 +50,8 @@ class LocalSeat:
     async def open(self) -> None:
         await self._stack.enter_async_context(self._judge)
 
-    async def call(self, method: str, *arguments: object) -> Any:
-        return await getattr(self._judge, method)(*arguments)
+    async def call(self, use: Use[Result]) -> Result:
+        return await use(self._judge)
 
     async def lost(self) -> None:
         await asyncio.Future()
