@@ -3,6 +3,7 @@
 // are. A warp owns 16 × ROW_TILES queries, whose scores become the next product's operand in
 // registers.
 /* plan
+arch = "sm_80"
 requires = [
   "K.shape[-1] == DIM and V.numel() == K.numel() and K.numel() == HEADS * KEY_COUNT * DIM",
   "DIM % 32 == 0 and KEY_COUNT % KEYS == 0 and ROW_TILES * (DIM + KEYS) <= 384",

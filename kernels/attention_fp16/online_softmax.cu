@@ -4,7 +4,7 @@
 /* plan
 requires = [
   "K.shape[-1] == DIM and V.numel() == K.numel() and K.numel() == HEADS * KEY_COUNT * DIM",
-  "DIM % 32 == 0 and QUERIES * DIM <= 2048",
+  "DIM % 32 == 0 and HELD_QUERIES * DIM <= 2048",
   "SHARED_BYTES <= SHARED_MAX",
 ]
 
@@ -13,12 +13,13 @@ WARPS = [8, 4, 2]
 QUERIES = [8, 4, 16, 2]
 
 [define]
+HELD_QUERIES = "QUERIES if SHARED_MAX > 65536 else cdiv(QUERIES, 2)"  # sm_75 has less room
 DIM = "Q.shape[-1]"
 QUERY_COUNT = "Q.shape[-2]"
 KEY_COUNT = "K.shape[-2]"
 HEADS = "Q.numel() // (QUERY_COUNT * DIM)"
-TILES = "cdiv(QUERY_COUNT, WARPS * QUERIES)"
-SHARED_BYTES = "4 * (WARPS * QUERIES * (DIM + 32) + 32 * (2 * DIM + 4))"
+TILES = "cdiv(QUERY_COUNT, WARPS * HELD_QUERIES)"
+SHARED_BYTES = "4 * (WARPS * HELD_QUERIES * (DIM + 32) + 32 * (2 * DIM + 4))"
 
 [[launch]]
 kernel = "attend"
@@ -32,10 +33,10 @@ args = ["Q", "K", "V", "out"]
 #include <math.h>
 
 struct alignas(16) Shared {
-  float queries[WARPS * QUERIES][DIM];
+  float queries[WARPS * HELD_QUERIES][DIM];
   float keys[32][DIM + 4];
   float values[32][DIM];
-  float weights[WARPS * QUERIES][32];
+  float weights[WARPS * HELD_QUERIES][32];
 };
 
 // Widens rows of a matrix with COUNT rows, from `first` on; those beyond its end become zeros.
@@ -52,12 +53,12 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
   extern __shared__ float4 memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   const size_t head = blockIdx.x / TILES;
-  const int query0 = blockIdx.x % TILES * WARPS * QUERIES;
-  const int lane = threadIdx.x % 32, mine = threadIdx.x / 32 * QUERIES;
+  const int query0 = blockIdx.x % TILES * WARPS * HELD_QUERIES;
+  const int lane = threadIdx.x % 32, mine = threadIdx.x / 32 * HELD_QUERIES;
   const float scale = 1.f / sqrtf(DIM);
   stage<QUERY_COUNT>(shared.queries, Q + head * QUERY_COUNT * DIM, query0);
 
-  float top[QUERIES], sum[QUERIES] = {}, result[QUERIES][DIM / 32] = {};
+  float top[HELD_QUERIES], sum[HELD_QUERIES] = {}, result[HELD_QUERIES][DIM / 32] = {};
   for (float& t : top) t = -FLT_MAX;
   for (int key0 = 0; key0 < KEY_COUNT; key0 += 32) {
     __syncthreads();
@@ -65,18 +66,18 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
     stage<KEY_COUNT>(shared.values, V + head * KEY_COUNT * DIM, key0);
     __syncthreads();
 
-    float scores[QUERIES] = {};
+    float scores[HELD_QUERIES] = {};
 #pragma unroll 4
     for (int d = 0; d < DIM; d += 4) {
       const float4 k = *reinterpret_cast<float4*>(&shared.keys[lane][d]);
 #pragma unroll
-      for (int i = 0; i < QUERIES; ++i) {
+      for (int i = 0; i < HELD_QUERIES; ++i) {
         const float4 q = *reinterpret_cast<float4*>(&shared.queries[mine + i][d]);
         scores[i] += q.x * k.x + q.y * k.y + q.z * k.z + q.w * k.w;
       }
     }
 #pragma unroll
-    for (int i = 0; i < QUERIES; ++i) {
+    for (int i = 0; i < HELD_QUERIES; ++i) {
       const float score = key0 + lane < KEY_COUNT ? scores[i] : -INFINITY;
       float best = fmaxf(top[i], score);
       for (int d = 16; d; d /= 2) best = fmaxf(best, __shfl_xor_sync(~0u, best, d));
@@ -90,14 +91,14 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
 #pragma unroll 4
     for (int key = 0; key < 32; ++key)
 #pragma unroll
-      for (int i = 0; i < QUERIES; ++i)
+      for (int i = 0; i < HELD_QUERIES; ++i)
 #pragma unroll
         for (int j = 0; j < DIM / 32; ++j)
           result[i][j] += shared.weights[mine + i][key] * shared.values[key][32 * j + lane];
   }
 
 #pragma unroll
-  for (int i = 0; i < QUERIES; ++i) {
+  for (int i = 0; i < HELD_QUERIES; ++i) {
     for (int d = 16; d; d /= 2) sum[i] += __shfl_xor_sync(~0u, sum[i], d);
     if (sum[i] == 0.f) sum[i] = 1.f;  // as in torch, scores that are all -inf give zeros
     const int query = query0 + mine + i;

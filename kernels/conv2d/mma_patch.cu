@@ -3,6 +3,7 @@
 // Weights come from the cache in fragment order. Results leave through shared memory, as whole
 // rows.
 /* plan
+arch = "sm_80"
 requires = [
   "x.dim() == 4 and self.conv.groups == 1 and self.conv.dilation == (1, 1)",
   "PIXEL_TILES * FILTER_TILES <= 24 and SHARED_BYTES <= SHARED_MAX",

@@ -2,6 +2,7 @@
 // patch under a block's pooled pixels, a few channels at a time, and warps gather their operands
 // from it through a table of tap offsets. Weights come from the cache in fragment order.
 /* plan
+arch = "sm_80"
 requires = [
   "x.dim() == 4 and self.conv.groups == 1 and self.conv.dilation == (1, 1)",
   "self.pool.padding == 0 and self.pool.dilation == 1 and not self.pool.ceil_mode",

@@ -3,6 +3,7 @@
 // weights are read just as they are stored, and a thread's 32 activations stay in its registers.
 // Each thread copies its own weights through a ring in shared memory, which needs no barrier.
 /* plan
+arch = "sm_80"
 requires = [
   "x.numel() == COLS and self.packed.shape[1] * 2 == COLS",
   "self.scales.shape[1] * 128 == COLS",

@@ -49,6 +49,13 @@ args = ["x", "self.ln.weight", "self.ln.bias", "slots", "out", "self.ln.eps", "M
 */
 #include <cooperative_groups.h>
 
+// sm_120 wants the first form, which compilers before CUDA 12.8 lack.
+#if __CUDA_ARCH__ >= 1200
+#define OWN_SHARED "shared::cta"
+#else
+#define OWN_SHARED "shared::cluster"
+#endif
+
 typedef unsigned long long word64;
 
 constexpr int kCols = COLS4;
@@ -104,7 +111,7 @@ __device__ __forceinline__ void fetch_tile(unsigned dst, unsigned bar, const flo
                  ::"r"(bar), "r"(bytes) : "memory");
     if (bytes > 0) {
         const float4* src = x + (row * kCols + start);
-        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+        asm volatile("cp.async.bulk." OWN_SHARED ".global.mbarrier::complete_tx::bytes.L2::cache_hint"
                      " [%0], [%1], %2, [%3], %4;"
                      ::"r"(dst), "l"(src), "r"(bytes), "r"(bar), "l"(policy) : "memory");
     }

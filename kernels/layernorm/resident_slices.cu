@@ -4,6 +4,7 @@
 // and posted in a table in global memory (to be merged by Chan's rule) some steps before they are
 // needed. Loads are prefetched into L2, so that few slots of the ring are spent waiting for them.
 /* plan
+arch = "sm_80"
 requires = [
   "out.numel() == x.numel()",
   "self.ln.bias.numel() == COLS",

@@ -4,6 +4,7 @@
 // Infinities and values under 2^-114 do not split, so with those the results are worked out again
 // in plain float32.
 /* plan
+arch = "sm_80"
 requires = ["B.dim() == 2 and DEPTH % 4 == 0 and COLS % 4 == 0", "SHARED_BYTES <= SHARED_MAX"]
 zero = ["tiny"]
 

@@ -1,6 +1,7 @@
 // For sm_80 and later. cp.async keeps a ring of slabs filled, with rows padded by 16 bytes so that
 // ldmatrix never clashes. Each warp makes 64 × 64 outputs with mma.sync.
 /* plan
+arch = "sm_80"
 requires = [
   "B.dim() == 2 and DEPTH % TILE_K == 0 and COLS % TILE_N == 0",
   "THREADS <= 256 and SHARED_BYTES <= SHARED_MAX",

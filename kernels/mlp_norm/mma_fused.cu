@@ -2,6 +2,7 @@
 // keeps its rows in shared memory and takes UNITS hidden units at a time: cp.async brings one
 // layer's weights from L2 while mma.sync applies the other's.
 /* plan
+arch = "sm_80"
 requires = [
   "out.shape[-1] == FEATURES and self.ln.weight.numel() == FEATURES",
   "self.up.bias.numel() == HIDDEN and self.down.bias.numel() == FEATURES",

@@ -6,7 +6,7 @@ requires = [
   "out.shape[-1] == FEATURES and self.ln.weight.numel() == FEATURES",
   "self.up.bias.numel() == HIDDEN and self.down.bias.numel() == FEATURES",
   "self.ln.bias.numel() == FEATURES",
-  "FEATURES % 32 == 0 and HIDDEN % 32 == 0 and WARP_ROWS * FEATURES <= 2048",
+  "FEATURES % 32 == 0 and HIDDEN % 32 == 0 and HELD_ROWS * FEATURES <= 2048",
   "SHARED_BYTES <= SHARED_MAX",
 ]
 
@@ -15,14 +15,15 @@ WARPS = [8, 4, 2]
 WARP_ROWS = [8, 4, 16, 2]
 
 [define]
+HELD_ROWS = "WARP_ROWS if SHARED_MAX > 65536 else cdiv(WARP_ROWS, 2)"  # sm_75 has less room
 FEATURES = "x.shape[-1]"
 HIDDEN = "self.up.weight.shape[0]"
 ROWS = "x.numel() // FEATURES"
-SHARED_BYTES = "4 * (WARPS * WARP_ROWS * (FEATURES + 32) + 32 * (FEATURES + 4) + FEATURES * 33)"
+SHARED_BYTES = "4 * (WARPS * HELD_ROWS * (FEATURES + 32) + 32 * (FEATURES + 4) + FEATURES * 33)"
 
 [[launch]]
 kernel = "mlp_norm"
-grid = ["cdiv(ROWS, WARPS * WARP_ROWS)"]
+grid = ["cdiv(ROWS, WARPS * HELD_ROWS)"]
 block = ["32 * WARPS"]
 shared = "SHARED_BYTES"
 args = [
@@ -33,8 +34,8 @@ args = [
 #include <cuda_fp16.h>
 
 struct alignas(16) Shared {
-  float inputs[WARPS * WARP_ROWS][FEATURES];
-  float hidden[WARPS * WARP_ROWS][32];
+  float inputs[WARPS * HELD_ROWS][FEATURES];
+  float hidden[WARPS * HELD_ROWS][32];
   float up[32][FEATURES + 4];
   float down[FEATURES][33];
 };
@@ -53,13 +54,13 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
              const half* shift, float eps, half* __restrict__ out) {
   extern __shared__ float4 memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
-  const size_t row0 = (size_t)blockIdx.x * WARPS * WARP_ROWS;
-  const int lane = threadIdx.x % 32, mine = threadIdx.x / 32 * WARP_ROWS;
-  for (int i = threadIdx.x; i < WARPS * WARP_ROWS * FEATURES; i += 32 * WARPS)
+  const size_t row0 = (size_t)blockIdx.x * WARPS * HELD_ROWS;
+  const int lane = threadIdx.x % 32, mine = threadIdx.x / 32 * HELD_ROWS;
+  for (int i = threadIdx.x; i < WARPS * HELD_ROWS * FEATURES; i += 32 * WARPS)
     shared.inputs[i / FEATURES][i % FEATURES] =
         row0 + i / FEATURES < ROWS ? __half2float(x[row0 * FEATURES + i]) : 0.f;
 
-  float y[WARP_ROWS][FEATURES / 32] = {};
+  float y[HELD_ROWS][FEATURES / 32] = {};
   for (int unit0 = 0; unit0 < HIDDEN; unit0 += 32) {
     __syncthreads();
     for (int i = threadIdx.x; i < 32 * FEATURES; i += 32 * WARPS) {
@@ -68,31 +69,31 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
     }
     __syncthreads();
 
-    float sums[WARP_ROWS] = {};
+    float sums[HELD_ROWS] = {};
 #pragma unroll 4
     for (int f = 0; f < FEATURES; f += 4) {
       const float4 w = *reinterpret_cast<float4*>(&shared.up[lane][f]);
 #pragma unroll
-      for (int i = 0; i < WARP_ROWS; ++i) {
+      for (int i = 0; i < HELD_ROWS; ++i) {
         const float4 v = *reinterpret_cast<float4*>(&shared.inputs[mine + i][f]);
         sums[i] += v.x * w.x + v.y * w.y + v.z * w.z + v.w * w.w;
       }
     }
 #pragma unroll
-    for (int i = 0; i < WARP_ROWS; ++i)
+    for (int i = 0; i < HELD_ROWS; ++i)
       shared.hidden[mine + i][lane] = relu(sums[i] + __half2float(up_bias[unit0 + lane]));
     __syncwarp();
 #pragma unroll 4
     for (int unit = 0; unit < 32; ++unit)
 #pragma unroll
-      for (int i = 0; i < WARP_ROWS; ++i)
+      for (int i = 0; i < HELD_ROWS; ++i)
 #pragma unroll
         for (int j = 0; j < FEATURES / 32; ++j)
           y[i][j] += shared.hidden[mine + i][unit] * shared.down[32 * j + lane][unit];
   }
 
 #pragma unroll
-  for (int i = 0; i < WARP_ROWS; ++i) {
+  for (int i = 0; i < HELD_ROWS; ++i) {
     float sum = 0.f, squares = 0.f;
 #pragma unroll
     for (int j = 0; j < FEATURES / 32; ++j)

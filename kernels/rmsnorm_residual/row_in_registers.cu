@@ -78,7 +78,13 @@ __global__ void __launch_bounds__(THREADS)
   for (int i = 0; i < HELD; ++i) {
 #pragma unroll
     for (int p = 0; p < 4; ++p) {
+#if __CUDA_ARCH__ >= 800
       held[i].pairs[p] = __hfma2(added[i].pairs[p], one, held[i].pairs[p]);
+#else  // no bfloat16 arithmetic
+      const float2 a = __bfloat1622float2(added[i].pairs[p]), u = __bfloat1622float2(one);
+      const float2 b = __bfloat1622float2(held[i].pairs[p]);
+      held[i].pairs[p] = __floats2bfloat162_rn(fmaf(a.x, u.x, b.x), fmaf(a.y, u.y, b.y));
+#endif
       const float2 v = __bfloat1622float2(held[i].pairs[p]);
       squares = {fmaf(v.x, v.x, squares.x), fmaf(v.y, v.y, squares.y)};
     }

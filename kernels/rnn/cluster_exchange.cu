@@ -3,7 +3,7 @@
 // counts the bytes; while they travel, the next step's input is projected.
 // The defaults take 168 registers, so three blocks share an SM and 32 clusters run at once.
 /* plan
-arch = "sm_90a"
+arch = "sm_90"
 requires = [
   "x.dim() == 3 and x.shape[2] == WIDTH and h.numel() == x.shape[1] * WIDTH",
   "WIDTH % (4 * LANES) == 0 and WIDTH % (CLUSTER * ROWS) == 0 and WIDTH <= 256",

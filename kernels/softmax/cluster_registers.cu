@@ -2,7 +2,7 @@
 // sum into the shared memory of every block, so one cluster barrier is all that a row waits for.
 // The smallest cluster that holds a row is best: larger ones leave some multiprocessors unused.
 /* plan
-arch = "sm_90a"
+arch = "sm_90"
 requires = ["out.numel() == x.numel()", "COLS % 4 == 0", "HELD <= 32 and HELD * THREADS <= 8192"]
 
 [tune]

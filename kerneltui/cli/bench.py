@@ -13,6 +13,7 @@ from kerneltui.cli.options import CompileOption, DeviceOption, JsonOption, RayOp
 from kerneltui.cli.results import check_fields, problem_fields
 from kerneltui.present import figures
 from kerneltui.present.figures import format_percent, format_time
+from kerneltui.records.card import ASSUMED_GPU
 from kerneltui.records.comparison import (
     COMPILED,
     EAGER,
@@ -107,7 +108,9 @@ async def _measure(name: str, device: str, ray: str | None, mode: CompileMode) -
     async with open_judge(read_problem(str(folder)), device, ray=ray) as judge:
 
         async def measure(file_name: str) -> None:
-            kernels[file_name] = await judge.measure(read_candidate(folder / file_name), best=best)
+            source = read_candidate(folder / file_name)
+            unfit = _unfit(source, await judge.prepare())
+            kernels[file_name] = unfit or await judge.measure(source, best=best)
 
         files = sorted(path.name for path in folder.glob("*.cu"))
         _, setup = await asyncio.gather(asyncio.gather(*map(measure, files)), judge.baselines(mode))
@@ -115,6 +118,18 @@ async def _measure(name: str, device: str, ray: str | None, mode: CompileMode) -
     return _Result(
         name, setup, {file: compared(measurement, setup) for file, measurement in ranked}
     )
+
+
+def _unfit(source: str, setup: Setup) -> Measurement | None:
+    """A kernel that needs more shared memory or other SMs than this card has is not faulty."""
+    from kerneltui.candidate.plan import parse_plan
+    from kerneltui.candidate.resolve import allowed
+
+    plan, info, card = parse_plan(source), setup.problem, setup.card
+    if allowed(plan, {}, info, card) or not allowed(plan, {}, info, ASSUMED_GPU):
+        return None
+    reason = f"its plan fits an H200, but not {card.label}"
+    return Measurement(verdict=Verdict.NEEDS_GPU, reason=reason, device=card.label)
 
 
 def _fields(result: _Result) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from kerneltui.candidate.nvrtc import compile_source
 from kerneltui.candidate.plan import parse_plan
 from kerneltui.candidate.resolve import resolve
 from kerneltui.device.base import Build
+from kerneltui.judge.compiler import _architecture
 from kerneltui.judge.judge import Judge
 from kerneltui.problem.describe import describe
 from kerneltui.problem.source import read_problem
@@ -72,11 +73,11 @@ def on_the_card(problem, name, *settings, **tuned):
 
     gpu, source = Gpu(0), source_of(problem, name)
     plan, info = parse_plan(source), describe(read_problem(problem, list(settings)))
-    arch = f"sm_{gpu.card.capability}"
-    if plan.arch not in (None, f"{arch}a"):
-        pytest.skip(f"needs {plan.arch}")
+    arch, obstacle = _architecture(plan, gpu.card)
+    if obstacle:
+        pytest.skip(obstacle)
     resolved = resolve(plan, tuned, info, gpu.card)
-    build = Build(compile_source(source, resolved.macros, resolved.kernels, plan.arch or arch))
+    build = Build(compile_source(source, resolved.macros, resolved.kernels, arch))
 
     def run(given):
         tensors = given | {

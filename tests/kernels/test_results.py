@@ -4,6 +4,7 @@ import pytest
 
 from kerneltui.candidate.plan import parse_plan
 from kerneltui.candidate.resolve import allowed
+from kerneltui.judge.compiler import _architecture
 from kerneltui.judge.judge import Judge
 from kerneltui.problem.source import bundled_names, read_problem
 from kerneltui.records.measurement import Verdict
@@ -53,6 +54,14 @@ async def test_portable_kernels_are_right_at_ragged_shapes_and_other_tuned_value
             assert measured.verdict is Verdict.OK, f"{name} at {tuned}: {measured.reason}"
 
 
+async def test_the_norm_is_right_without_the_bfloat16_arithmetic_of_sm_80(in_process):
+    source = sources("rmsnorm_residual")["row_in_registers"]
+    assert "#if __CUDA_ARCH__ >= 800" in source
+    async with Judge(read_problem("rmsnorm_residual"), device="cpu") as judge:
+        measured = await judge.measure(source.replace("#if __CUDA_ARCH__ >= 800", "#if 0"))
+    assert measured.verdict is Verdict.OK, measured.reason
+
+
 async def test_the_rnn_kernels_add_a_bias_where_the_layer_has_one(tmp_path, in_process):
     bundled = (bundled_kernels() / "rnn" / "problem.py").read_text()
     path = tmp_path / "biased.py"
@@ -72,7 +81,7 @@ async def test_every_kernel_that_suits_the_card_is_right_at_full_size(problem):
         verdicts = {}
         for name, source in sources(problem).items():
             plan = parse_plan(source)
-            built_for_card = plan.arch in (None, f"sm_{setup.card.capability}a")
+            built_for_card = not _architecture(plan, setup.card)[1]
             if built_for_card and allowed(plan, {}, setup.problem, setup.card):
                 verdicts[name] = await judge.measure(source)
     assert verdicts
