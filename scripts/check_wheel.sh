@@ -32,7 +32,9 @@ git -C "$checkout" ls-tree -r --name-only HEAD kerneltui kernels sessions/exampl
 
 # The same torch as in .venv, so that pip has it at hand.
 torch=$("$checkout/.venv/bin/python" -c 'from importlib.metadata import version; print(version("torch"))')
-pip install --no-compile "$wheel[cu13]" "torch==${torch%%+*}"
+extra=cu13
+"$checkout/.venv/bin/python" -m pip --quiet show cupy-cuda12x 2>/dev/null && extra=cu12
+pip install --no-compile "$wheel[$extra]" "torch==${torch%%+*}"
 
 expect "^kerneltui [0-9]" env/bin/kerneltui --version
 expect "conv2d-mailbox" env/bin/kerneltui ls

@@ -35,6 +35,6 @@ else
     fi
 fi
 # CuPy and NVRTC share libraries with torch, so they follow its build. A CPU build has none.
-cuda=$(.venv/bin/python -c 'import torch; print((torch.version.cuda or "").split(".")[0])')
+cuda=$(.venv/bin/python -W ignore -c 'import torch; print((torch.version.cuda or "").split(".")[0])')
 echo "Driver ${driver:-none}: installing for CUDA ${cuda:-$newest}."
 install --editable ".[cu${cuda:-$newest},ray,dev]"
