@@ -43,7 +43,8 @@ _PERMIT_COUNTERS = (
 async def check_launch(on_card: bool) -> AsyncIterator[Finding]:
     """The finding of the launch, and then that of the profiler."""
     problem = ProblemSource(name="doctor", main="doctor.py", files={"doctor.py": _PROBLEM})
-    async with Judge(problem, "cuda" if on_card else "cpu") as judge:
+    # Not "cpu", which would hide that the emulator cannot be confined.
+    async with Judge(problem, "cuda" if on_card else "auto") as judge:
         try:
             measurement = await judge.measure(_KERNEL)
         except (UserError, WorkerLost, RuntimeError) as error:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from kerneltui.cli.checkup.launch import check_launch
 from kerneltui.device.emulator.build import build
 from kerneltui.device.emulator.runner import Request, Runner
 from kerneltui.device.opening import open_device
@@ -98,3 +99,9 @@ def test_a_kernels_process_has_none_of_the_users_variables(monkeypatch):
         environment = Path(f"/proc/{runner._process.pid}/environ").read_text()
     assert "PYTHONPATH" in environment
     assert "MY_TOKEN" not in environment
+
+
+async def test_the_doctor_says_that_seccomp_is_missing(without_seccomp, in_process, monkeypatch):
+    monkeypatch.setattr("kerneltui.device.opening.missing_gpu", lambda: "there is no driver")
+    launch, _ = [finding async for finding in check_launch(on_card=False)]
+    assert launch.status == "fault" and "libseccomp2" in launch.detail
