@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from kerneltui.candidate import limits
 from kerneltui.candidate.errors import CompileError, NeedsGpu
+from kerneltui.candidate.fingerprint import fingerprint
 from kerneltui.candidate.launches import Launch, make_launches
 from kerneltui.candidate.plan import Plan, parse_plan
 from kerneltui.candidate.resolve import Resolved, resolve
@@ -17,7 +18,6 @@ from kerneltui.candidate.sizes import at_size, usual_sizes
 from kerneltui.device.base import Build
 from kerneltui.judge.messages import KernelJob
 from kerneltui.judge.workers import ForkServer, Result, Worker, WorkerLost
-from kerneltui.records.base import digest
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import LaunchReport, TunedValues
 from kerneltui.records.problem import ProblemInfo
@@ -78,15 +78,11 @@ class Compiler:
             ) from None
         # A long loop takes seconds to unroll at every size, and the engine must stay responsive.
         launches = await asyncio.to_thread(_checked_launches, resolved, tuned, info, card, build)
-        # What depends on the size or the card's capacity has its text to stand in for it.
-        written = repr((plan.launch, plan.scratch, plan.tensor_map))
-        open_ended = (written, resolved.macros) if info.dynamic or "MAX_" in written else None
-        evaluated = repr((launches, resolved.scratch, resolved.zero, open_ended))
         return Compiled(
             job=KernelJob(source, tuned, build),
             resolved=resolved,
             reports=tuple(launch.report for launch in launches),
-            fingerprint=digest(build.binary.cubin, evaluated),
+            fingerprint=fingerprint(build.binary.cubin, resolved, launches, bool(info.dynamic)),
             obstacle=obstacle,
         )
 
