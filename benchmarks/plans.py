@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from kerneltui.candidate import limits
-from kerneltui.candidate.errors import PlanError
-from kerneltui.candidate.launches import make_launches
-from kerneltui.candidate.nvrtc import Binary, compile_source
-from kerneltui.candidate.plan import parse_plan
-from kerneltui.candidate.resolve import resolve
+from kerneltui.compile.launches import make_launches
+from kerneltui.compile.nvrtc import Binary, compile_source
 from kerneltui.llm import replies
+from kerneltui.plan import limits
+from kerneltui.plan.errors import PlanError
+from kerneltui.plan.parse import parse_plan
+from kerneltui.plan.resolve import resolve
 from kerneltui.records.card import ASSUMED_GPU
 from kerneltui.records.problem import Dynamic, Extent, ProblemInfo, TensorInfo
 

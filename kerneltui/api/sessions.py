@@ -8,12 +8,12 @@ from typing import Any
 
 from kerneltui.api.calling import PathLike, problem_of, wait_for
 from kerneltui.api.results import Session, from_json
-from kerneltui.candidate.tuned_source import with_defaults
 from kerneltui.cli.headless import work_on
 from kerneltui.cli.searching import create
 from kerneltui.cli.session_json import session_fields
 from kerneltui.engine.catalog import find_session
 from kerneltui.engine.engine import Engine, Mode
+from kerneltui.plan.source import with_defaults
 from kerneltui.records.search import Status
 from kerneltui.store.session import Session as Store
 

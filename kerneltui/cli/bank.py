@@ -66,8 +66,8 @@ def list_entries(as_json: JsonOption = False) -> None:
 
 def show(name: NameArgument) -> None:
     """Print a kernel's file."""
-    from kerneltui.candidate.tuned_source import with_defaults
     from kerneltui.engine.bank import find_entry
+    from kerneltui.plan.source import with_defaults
 
     entry = find_entry(name)
     print(printable(with_defaults(entry.source, entry.tuned)[0]).rstrip("\n"))
@@ -90,11 +90,11 @@ def add(
     """Judge a kernel, and keep it unless it fails."""
     import asyncio
 
-    from kerneltui.candidate.files import read_candidate
     from kerneltui.cli.tables import describe_result
     from kerneltui.engine.bank import add_entry, check_name
     from kerneltui.engine.winners import vetted_entry
     from kerneltui.judge.opening import open_judge
+    from kerneltui.plan.source import read_candidate
 
     source = problem_from(problem, overrides, eval_mode, dynamic, sizes, ignore_nan)
     name = name or f"{source.name}/{file.stem}"

@@ -94,8 +94,8 @@ async def _measure_all(
 
 
 async def _measure(name: str, device: str, ray: str | None, mode: CompileMode) -> _Result:
-    from kerneltui.candidate.files import read_candidate
     from kerneltui.judge.opening import open_judge
+    from kerneltui.plan.source import read_candidate
     from kerneltui.problem.source import read_problem
 
     folder = bundled_kernels() / name
@@ -122,8 +122,8 @@ async def _measure(name: str, device: str, ray: str | None, mode: CompileMode) -
 
 def _unfit(source: str, setup: Setup) -> Measurement | None:
     """A kernel that needs more shared memory or other SMs than this card has is not faulty."""
-    from kerneltui.candidate.plan import parse_plan
-    from kerneltui.candidate.resolve import allowed
+    from kerneltui.plan.parse import parse_plan
+    from kerneltui.plan.resolve import allowed
 
     plan, info, card = parse_plan(source), setup.problem, setup.card
     if allowed(plan, {}, info, card) or not allowed(plan, {}, info, ASSUMED_GPU):

@@ -7,13 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kerneltui.candidate.errors import PlanError
-from kerneltui.candidate.files import read_candidate
-from kerneltui.candidate.plan import parse_plan
 from kerneltui.cli import check_lines
 from kerneltui.cli.results import baseline_fields, check_fields, problem_fields
 from kerneltui.engine.tuner import tune
 from kerneltui.judge.opening import AnyJudge
+from kerneltui.plan.errors import PlanError
+from kerneltui.plan.parse import parse_plan
+from kerneltui.plan.source import read_candidate
 from kerneltui.problem.source import read_python, split_assignment
 from kerneltui.records.comparison import compared
 from kerneltui.records.errors import UserError

@@ -118,7 +118,7 @@ def export(
 def _write(verified: "Verified", form: Format, folder: Path, force: bool) -> list[str]:
     """Returns its caveats, and then how to use it."""
     from kerneltui.export import package
-    from kerneltui.export.native.formats import export_header, export_kernelbench
+    from kerneltui.export.cpp.formats import export_header, export_kernelbench
 
     if form is Format.TORCH:
         caveats = package.export(verified, folder, force=force)
@@ -158,8 +158,8 @@ def _stored(
 async def _judged(
     problem: ProblemSource, file: Path, tuned: TunedValues, judge: "AnyJudge"
 ) -> "Verified":
-    from kerneltui.candidate.files import read_candidate
     from kerneltui.export.verified import ONLY_OK_ON_A_GPU, Verified, check_measurement
+    from kerneltui.plan.source import read_candidate
 
     source = read_candidate(file)
     async with judge:

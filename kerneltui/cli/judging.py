@@ -102,9 +102,9 @@ def describe(
     """Show a problem's shapes and work, and the names that a plan can use."""
     import asyncio
 
-    from kerneltui.candidate.names import name_lines
     from kerneltui.cli.results import described_fields
     from kerneltui.engine import creation
+    from kerneltui.plan.names import name_lines
 
     source = problem_from(problem, overrides, eval_mode, dynamic, sizes)
     info = asyncio.run(creation.describe(source))

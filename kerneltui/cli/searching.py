@@ -166,8 +166,8 @@ def create(
     baseline_file: Path | None,
     quiet: bool = False,
 ) -> Path:
-    from kerneltui.candidate.files import read_candidate
     from kerneltui.engine.control import create_session, load_settings, read_baseline
+    from kerneltui.plan.source import read_candidate
 
     seeds = [(path.name, read_candidate(path)) for path in seed_files or []]
     baseline = read_baseline(baseline_file) if baseline_file else None

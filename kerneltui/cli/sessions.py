@@ -88,9 +88,9 @@ def stop(session: SessionArgument) -> None:
 
 
 def _show_candidate(folder: Path, name: str, as_json: bool) -> None:
-    from kerneltui.candidate.tuned_source import with_defaults
     from kerneltui.cli.printing import print_json
     from kerneltui.cli.session_json import candidate_fields
+    from kerneltui.plan.source import with_defaults
     from kerneltui.store.session import Session
 
     with Session(folder) as session:

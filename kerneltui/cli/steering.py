@@ -175,8 +175,8 @@ def seed(
     as_json: JsonOption = False,
 ) -> None:
     """Have a kernel of your own, or one from the bank, judged in this search."""
-    from kerneltui.candidate.files import read_candidate
     from kerneltui.engine.control import bank_entries, find_session
+    from kerneltui.plan.source import read_candidate
     from kerneltui.store.session import Session
 
     entries = {entry.name: entry for entry in bank_entries()}

@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from kerneltui.candidate.nvrtc import Binary
-from kerneltui.candidate.resolve import Resolved
+from kerneltui.compile.nvrtc import Binary
+from kerneltui.plan.resolve import Resolved
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import LaunchReport
 

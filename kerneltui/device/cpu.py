@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import torch
 
-from kerneltui.candidate.arguments import Call
-from kerneltui.candidate.launches import Launch, make_launches
-from kerneltui.candidate.names import TensorMap
-from kerneltui.candidate.resolve import Resolved
+from kerneltui.compile.arguments import Call
+from kerneltui.compile.launches import Launch, make_launches
 from kerneltui.device.base import Build, Result
 from kerneltui.device.emulator.runner import Request, Runner, check_confinement
 from kerneltui.device.schedule import Schedule, packed, tensors_of
+from kerneltui.plan.names import TensorMap
+from kerneltui.plan.resolve import Resolved
 from kerneltui.records.card import EMULATOR
 
 # Races are looked for in every call that is not timed, until a launch has taken this long.

@@ -10,10 +10,10 @@ from typing import Any
 import pynvml
 import torch
 
-from kerneltui.candidate.nvrtc import INSTALL_HINT
-from kerneltui.candidate.resolve import Resolved
+from kerneltui.compile.nvrtc import INSTALL_HINT
 from kerneltui.device.base import Build, Program, Result
 from kerneltui.device.card_lock import CardLock
+from kerneltui.plan.resolve import Resolved
 from kerneltui.problem.rounding import EVERYWHERE, IEEE
 from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError

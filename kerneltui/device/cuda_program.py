@@ -11,16 +11,16 @@ from typing import Any
 import cupy
 import numpy
 
-from kerneltui.candidate.arguments import Argument, Call
-from kerneltui.candidate.bindings import CudaError
-from kerneltui.candidate.errors import PlanError
-from kerneltui.candidate.launches import FIRST_TO_OVERLAP, Launch, make_launches
-from kerneltui.candidate.names import TensorMap
-from kerneltui.candidate.nvrtc import Binary, Kernel
-from kerneltui.candidate.resolve import Resolved
-from kerneltui.candidate.steps import Step
+from kerneltui.compile.arguments import Argument, Call
+from kerneltui.compile.bindings import CudaError
+from kerneltui.compile.launches import FIRST_TO_OVERLAP, Launch, make_launches
+from kerneltui.compile.nvrtc import Binary, Kernel
 from kerneltui.device import driver
 from kerneltui.device.schedule import Schedule, packed
+from kerneltui.plan.errors import PlanError
+from kerneltui.plan.names import TensorMap
+from kerneltui.plan.resolve import Resolved
+from kerneltui.plan.steps import Step
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import LaunchReport
 

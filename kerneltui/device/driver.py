@@ -8,11 +8,11 @@ from typing import Any
 
 from cuda.bindings import driver as cuda
 
-from kerneltui.candidate.bindings import CudaError, call
-from kerneltui.candidate.errors import PlanError
-from kerneltui.candidate.names import TensorMap
-from kerneltui.candidate.nvrtc import Kernel
-from kerneltui.candidate.steps import Dim3, Step, dim3
+from kerneltui.compile.bindings import CudaError, call
+from kerneltui.compile.nvrtc import Kernel
+from kerneltui.plan.errors import PlanError
+from kerneltui.plan.names import TensorMap
+from kerneltui.plan.steps import Dim3, Step, dim3
 from kerneltui.records.problem import DTYPE_BYTES
 
 _PORTABLE_CLUSTER = 8

@@ -1,6 +1,6 @@
 """Faults in a kernel's use of memory, which make it wrong even where its result is right."""
 
-from kerneltui.candidate.errors import CandidateError
+from kerneltui.plan.errors import CandidateError
 from kerneltui.records.measurement import Verdict
 from kerneltui.records.problem import DTYPE_BYTES, TensorInfo
 

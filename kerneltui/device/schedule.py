@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Generic, Self, TypeVar
 
-from kerneltui.candidate.arguments import Call
-from kerneltui.candidate.launches import Launch, stages
-from kerneltui.candidate.names import Slice
-from kerneltui.candidate.resolve import Resolved
+from kerneltui.compile.arguments import Call
+from kerneltui.compile.launches import Launch, stages
 from kerneltui.device.base import Part
+from kerneltui.plan.names import Slice
+from kerneltui.plan.resolve import Resolved
 from kerneltui.records.measurement import LaunchReport
 from kerneltui.records.problem import TensorInfo
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import jinja2
 
-from kerneltui.candidate.names import name_lines
-from kerneltui.candidate.tuned_source import with_defaults
 from kerneltui.engine.bank import related_entry
 from kerneltui.engine.consent import CPU, Consent
 from kerneltui.engine.history import failure_line, recent_history
+from kerneltui.plan.names import name_lines
+from kerneltui.plan.source import with_defaults
 from kerneltui.present import figures
 from kerneltui.present.names import assignments
 from kerneltui.present.templates import templates_in

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from itertools import combinations, islice, product
 from statistics import fmean
 
-from kerneltui.candidate.errors import PlanError
-from kerneltui.candidate.plan import Plan, parse_plan
-from kerneltui.candidate.resolve import allowed
-from kerneltui.candidate.sizes import usual_sizes
+from kerneltui.plan.errors import PlanError
+from kerneltui.plan.parse import Plan, parse_plan
+from kerneltui.plan.resolve import allowed
+from kerneltui.plan.sizes import usual_sizes
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import TunedValues
 from kerneltui.records.problem import ProblemInfo, Scalar

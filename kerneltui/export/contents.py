@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from kerneltui.candidate.sizes import usual_sizes
-from kerneltui.export import spelling
+from kerneltui.export import codegen
 from kerneltui.export.blueprint import Blueprint
-from kerneltui.export.doubts import assumed_tables, built_in_text, doubts
+from kerneltui.export.caveats import assumed_tables, built_in_text, verdict_caveats
 from kerneltui.export.drafting import draft_blueprint
 from kerneltui.export.formulas import python
 from kerneltui.export.reference import main_module, reference_files
@@ -19,6 +18,7 @@ from kerneltui.export.rendering import encoded, environment, identifier
 from kerneltui.export.verified import Verified
 from kerneltui.judge import bounds
 from kerneltui.judge.compiler import Compiled
+from kerneltui.plan.sizes import usual_sizes
 from kerneltui.present import figures
 from kerneltui.records.base import digest
 from kerneltui.records.comparison import compared
@@ -75,7 +75,7 @@ def package_files(contents: Contents) -> dict[str, bytes]:
         "trials": measurement.worst_trials,
         "checked_sizes": sorted({trial.size for trial in measurement.trials if trial.size}),
         "tested_sizes": _tested_sizes(verified),
-        "spelling": spelling,
+        "codegen": codegen,
         "python": python,
         "package": contents.package,
         "main_module": main_module(verified.problem),
@@ -105,7 +105,7 @@ def caveats(contents: Contents) -> Iterator[str]:
         )
     if tables := assumed_tables(contents.verified, contents.blueprint):
         yield f"{built_in_text(tables)} ModelNew runs the reference if they hold others."
-    yield from doubts(contents.verified)
+    yield from verdict_caveats(contents.verified)
     if measurement.fingerprint != contents.compiled.fingerprint:
         yield (
             "This build differs from the one that was judged, as happens with another version "

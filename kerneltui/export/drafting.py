@@ -4,12 +4,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
-from kerneltui.candidate.expressions import ExpressionError, evaluate, mentions
-from kerneltui.candidate.launches import FIRST_TO_OVERLAP
-from kerneltui.candidate.names import problem_names
-from kerneltui.candidate.plan import Expression, LaunchPlan, TensorMapPlan
-from kerneltui.candidate.signature import Parameter
-from kerneltui.candidate.steps import dim3
+from kerneltui.compile.launches import FIRST_TO_OVERLAP
+from kerneltui.compile.signature import Parameter
 from kerneltui.export import symbolic
 from kerneltui.export.blueprint import (
     Argument,
@@ -36,6 +32,10 @@ from kerneltui.export.formulas import (
 )
 from kerneltui.export.symbolic import MapName, Symbol, View, fold
 from kerneltui.judge.compiler import Compiled
+from kerneltui.plan.expressions import ExpressionError, evaluate, mentions
+from kerneltui.plan.names import problem_names
+from kerneltui.plan.parse import Expression, LaunchPlan, TensorMapPlan
+from kerneltui.plan.steps import dim3
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Setup
 from kerneltui.records.problem import DTYPE_BYTES, ProblemInfo, TensorInfo

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial, reduce
 
-from kerneltui.candidate.expressions import ExpressionError, evaluate
+from kerneltui.plan.expressions import ExpressionError, evaluate
 
 
 class Variable(StrEnum):

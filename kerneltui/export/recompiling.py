@@ -2,10 +2,10 @@
 
 import asyncio
 
-from kerneltui.candidate.errors import CandidateError
 from kerneltui.export.verified import Verified
 from kerneltui.judge.compiler import Compiled, Compiler
 from kerneltui.judge.workers import WorkerLost
+from kerneltui.plan.errors import CandidateError
 from kerneltui.records.errors import UserError
 
 

@@ -1,6 +1,6 @@
 """A plan's expressions, worked out as far as they can be before the kernel is called.
 
-This follows candidate/expressions.py case by case. What is an error there is `FAIL` here, since
+This follows plan/expressions.py case by case. What is an error there is `FAIL` here, since
 it may lie in a branch that is never taken.
 """
 
@@ -10,10 +10,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
 
-from kerneltui.candidate.expressions import parse
-from kerneltui.candidate.plan import Expression
 from kerneltui.export import formulas
 from kerneltui.export.formulas import FAIL, Formula, Variable, joined, operation, product
+from kerneltui.plan.expressions import parse
+from kerneltui.plan.parse import Expression
 from kerneltui.records.problem import DTYPE_BYTES
 
 _OPERATORS: dict[type[ast.AST], str] = {

@@ -9,12 +9,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from kerneltui.candidate.errors import KernelFault
 from kerneltui.device.base import Device
 from kerneltui.device.faults import MemoryFault
 from kerneltui.judge.buffers import Buffer
 from kerneltui.judge.deviation import has_nan
 from kerneltui.judge.messages import FatalDraw, Findings, Phase, Task, problem_phase
+from kerneltui.plan.errors import KernelFault
 from kerneltui.problem import needs
 from kerneltui.problem.hazards import Undefined, Watch
 from kerneltui.problem.inputs import PARAMETERS

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kerneltui.candidate.sizes import at_size
 from kerneltui.judge import graphs, timing
 from kerneltui.judge.contenders import Kernels
 from kerneltui.judge.examiner import Examiner, WrongResult
 from kerneltui.judge.means import mean, mean_timing, means
 from kerneltui.judge.messages import Goal
+from kerneltui.plan.sizes import at_size
 from kerneltui.records.measurement import (
     LaunchReport,
     Measurement,

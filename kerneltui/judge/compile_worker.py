@@ -8,18 +8,19 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from kerneltui.candidate import limits, nvrtc
+from kerneltui.compile import nvrtc
 from kerneltui.device.base import Build
 from kerneltui.device.emulator import build as emulator
 from kerneltui.device.watch import build as watch
 from kerneltui.judge.messages import Phase
+from kerneltui.plan import limits
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import write_whole
 from kerneltui.records.paths import cache_dir
 from kerneltui.records.problem import Scalar
 
-_CACHE_FORMAT = "2"
+_CACHE_FORMAT = "3"  # builds are pickled, so it changes when their classes do
 _CACHED_BUILDS = 5000
 _MOST_MEMORY = 8 << 30  # a macro or a template can expand without end
 

@@ -8,16 +8,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from kerneltui.candidate import limits
-from kerneltui.candidate.errors import CompileError, NeedsGpu
-from kerneltui.candidate.fingerprint import fingerprint
-from kerneltui.candidate.launches import Launch, make_launches
-from kerneltui.candidate.plan import Plan, parse_plan
-from kerneltui.candidate.resolve import Resolved, resolve
-from kerneltui.candidate.sizes import at_size, usual_sizes
+from kerneltui.compile.fingerprint import fingerprint
+from kerneltui.compile.launches import Launch, make_launches
 from kerneltui.device.base import Build
 from kerneltui.judge.messages import KernelJob
 from kerneltui.judge.workers import ForkServer, Result, Worker, WorkerLost
+from kerneltui.plan import limits
+from kerneltui.plan.errors import CompileError, NeedsGpu
+from kerneltui.plan.parse import Plan, parse_plan
+from kerneltui.plan.resolve import Resolved, resolve
+from kerneltui.plan.sizes import at_size, usual_sizes
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import LaunchReport, TunedValues
 from kerneltui.records.problem import ProblemInfo

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from kerneltui.candidate.errors import PlanError
-from kerneltui.candidate.plan import parse_plan
-from kerneltui.candidate.resolve import resolve
 from kerneltui.device.base import Program
 from kerneltui.judge.arena import Arena
 from kerneltui.judge.buffers import POISONS, Buffer
 from kerneltui.judge.messages import KernelJob
+from kerneltui.plan.errors import PlanError
+from kerneltui.plan.parse import parse_plan
+from kerneltui.plan.resolve import resolve
 from kerneltui.problem.rounding import EVERYWHERE, HALF_DTYPES
 from kerneltui.problem.state import Tensors
 from kerneltui.records.base import digest

@@ -11,8 +11,6 @@ from pathlib import Path
 import torch
 import torch._dynamo  # a dispatch mode needs it, and a new worker must start at once
 
-from kerneltui.candidate.plan import parse_plan
-from kerneltui.candidate.sizes import switching_sizes
 from kerneltui.device.base import Device, Result
 from kerneltui.device.opening import missing_gpu, open_device, open_gpu
 from kerneltui.device.select import has_driver
@@ -37,6 +35,8 @@ from kerneltui.judge.messages import (
 from kerneltui.judge.offspring import children, kill_with_offspring
 from kerneltui.judge.station import STEPPED_ASIDE
 from kerneltui.judge.vetting import BadProblem, needed_bytes, vet, vet_other_sizes
+from kerneltui.plan.parse import parse_plan
+from kerneltui.plan.sizes import switching_sizes
 from kerneltui.problem.describe import describe
 from kerneltui.problem.kinds import GIVEN
 from kerneltui.problem.load import is_out_of_memory, is_unsupported

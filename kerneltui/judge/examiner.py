@@ -8,7 +8,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from kerneltui.candidate.errors import CandidateError
 from kerneltui.judge import bounds, planting, ties
 from kerneltui.judge.arena import GIVES_NAN, Arena, fresh_seed
 from kerneltui.judge.bounds import Bound
@@ -16,6 +15,7 @@ from kerneltui.judge.buffers import POISONS, first_broken, is_poison, place_in
 from kerneltui.judge.contenders import Contender, Kernels
 from kerneltui.judge.deviation import Deviation, deviation, has_nan
 from kerneltui.judge.evidence import Evidence, draws_needed, joined, shortfall
+from kerneltui.plan.errors import CandidateError
 from kerneltui.problem.hazards import Undefined
 from kerneltui.problem.kinds import GIVEN, NORMAL, Kind
 from kerneltui.problem.operators import widened

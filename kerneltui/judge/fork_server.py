@@ -16,9 +16,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from kerneltui.candidate.errors import CandidateError
 from kerneltui.judge.messages import HEADER, FatalDraw, OutOfMemory, Phase, framed
 from kerneltui.judge.offspring import kill_with_offspring
+from kerneltui.plan.errors import CandidateError
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import DISK_FAULTS, unwritable
 from kerneltui.records.text import first_line

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from kerneltui.candidate.errors import CandidateError
 from kerneltui.device import cuda_graphs
 from kerneltui.judge import timing
 from kerneltui.judge.arena import Arena, fresh_seed
 from kerneltui.judge.contenders import Contender, Torch
 from kerneltui.judge.examiner import Examiner
 from kerneltui.judge.messages import FatalDraw
+from kerneltui.plan.errors import CandidateError
 from kerneltui.problem.load import is_out_of_memory
 from kerneltui.problem.state import Tensors
 

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from kerneltui.candidate.errors import CandidateError, NeedsGpu
 from kerneltui.device.faults import with_line
 from kerneltui.device.select import check_spelling
 from kerneltui.judge import nvidia_tools, roofline
@@ -29,6 +28,7 @@ from kerneltui.judge.messages import (
 )
 from kerneltui.judge.station import Station
 from kerneltui.judge.workers import WorkerLost
+from kerneltui.plan.errors import CandidateError, NeedsGpu
 from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import (

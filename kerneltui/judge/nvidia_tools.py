@@ -9,11 +9,11 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from kerneltui.candidate.headers import toolkit_program
-from kerneltui.candidate.plan import parse_plan
+from kerneltui.compile.headers import toolkit_program
 from kerneltui.judge.messages import Replay
 from kerneltui.judge.offspring import kill_with_offspring
 from kerneltui.judge.workers import python_module
+from kerneltui.plan.parse import parse_plan
 from kerneltui.records.measurement import Profile
 
 _SECONDS = 240

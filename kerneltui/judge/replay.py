@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy
 from cupy.cuda import runtime
 
-from kerneltui.candidate.plan import parse_plan
-from kerneltui.candidate.resolve import resolve
 from kerneltui.device.cuda_program import CudaProgram
 from kerneltui.judge.messages import Replay
+from kerneltui.plan.parse import parse_plan
+from kerneltui.plan.resolve import resolve
 
 
 def run(replay: Replay) -> None:

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kerneltui.candidate.errors import CompileError, KernelFault, NeedsGpu
 from kerneltui.judge.arena import Arena, fresh_seed
 from kerneltui.judge.buffers import POISONS
 from kerneltui.judge.contenders import Contender
 from kerneltui.judge.examiner import WrongResult
 from kerneltui.judge.messages import Phase
+from kerneltui.plan.errors import CompileError, KernelFault, NeedsGpu
 from kerneltui.problem.constants import constants
 from kerneltui.problem.describe import dtype_name
 from kerneltui.problem.kinds import GIVEN

@@ -2,9 +2,6 @@
 
 from contextlib import ExitStack
 
-from kerneltui.candidate import sizes
-from kerneltui.candidate.errors import CandidateError, KernelFault
-from kerneltui.candidate.plan import parse_plan
 from kerneltui.judge import bounds, clocking
 from kerneltui.judge.arena import Arena
 from kerneltui.judge.arenas import Arenas
@@ -12,6 +9,9 @@ from kerneltui.judge.contenders import Contender, Kernels
 from kerneltui.judge.examiner import Examiner, StrayWrite
 from kerneltui.judge.messages import Goal, Job, KernelJob, Outcome
 from kerneltui.judge.solution import Solution
+from kerneltui.plan import sizes
+from kerneltui.plan.errors import CandidateError, KernelFault
+from kerneltui.plan.parse import parse_plan
 from kerneltui.records.measurement import Measurement, Precision, Trial, Verdict
 
 _SHARED_CARD = "another process is using the card, so the times may be too long"

@@ -4,14 +4,14 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from kerneltui.candidate.errors import CandidateError, KernelFault
-from kerneltui.candidate.sizes import at_size
 from kerneltui.device.faults import StrayAccess, StrayStore
 from kerneltui.judge.arenas import Arenas
 from kerneltui.judge.contenders import Kernels
 from kerneltui.judge.examiner import Examiner, StrayWrite, WrongResult
 from kerneltui.judge.messages import Caught, KernelJob
 from kerneltui.judge.timing import timing_kind
+from kerneltui.plan.errors import CandidateError, KernelFault
+from kerneltui.plan.sizes import at_size
 from kerneltui.problem.kinds import Kind
 from kerneltui.records.measurement import Measurement, Precision
 

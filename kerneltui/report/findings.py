@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from kerneltui.candidate.tuned_source import with_defaults
 from kerneltui.export.gpus import gpus_that_judged
+from kerneltui.plan.source import with_defaults
 from kerneltui.records.measurement import Timing
 from kerneltui.records.search import TUNER, Candidate
 from kerneltui.store.session import Session

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from kerneltui.candidate.names import name_lines
+from kerneltui.plan.names import name_lines
 from kerneltui.present import figures
 from kerneltui.present.figures import format_error, format_percent, format_time
 from kerneltui.present.names import assignments

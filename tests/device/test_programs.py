@@ -3,13 +3,13 @@
 import pytest
 import torch
 
-from kerneltui.candidate.nvrtc import compile_source
-from kerneltui.candidate.plan import parse_plan
-from kerneltui.candidate.resolve import resolve
+from kerneltui.compile.nvrtc import compile_source
 from kerneltui.device.base import Build
 from kerneltui.device.cpu import Emulator
 from kerneltui.device.emulator.build import build
 from kerneltui.judge.timing import by_launch
+from kerneltui.plan.parse import parse_plan
+from kerneltui.plan.resolve import resolve
 from kerneltui.records.problem import Dynamic, Extent, ProblemInfo, TensorInfo
 
 SOURCE = """/* plan

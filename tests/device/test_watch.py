@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from kerneltui.candidate.nvrtc import compile_source
+from kerneltui.compile.nvrtc import compile_source
 from kerneltui.device.watch import build
 from kerneltui.device.watch.ptx import Ptx
 

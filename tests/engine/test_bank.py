@@ -3,10 +3,10 @@ import os
 
 import pytest
 
-from kerneltui.candidate.plan import parse_plan
-from kerneltui.candidate.resolve import allowed
 from kerneltui.engine import bank
 from kerneltui.engine.bank import BankEntry, Signature
+from kerneltui.plan.parse import parse_plan
+from kerneltui.plan.resolve import allowed
 from kerneltui.problem.describe import describe
 from kerneltui.problem.source import bundled_names, read_problem
 from kerneltui.records.card import ASSUMED_GPU

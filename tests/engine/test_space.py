@@ -1,7 +1,7 @@
-from kerneltui.candidate.plan import parse_plan
-from kerneltui.candidate.tuned_source import with_defaults
 from kerneltui.engine.space import Space, parse_assignments
 from kerneltui.engine.tuner import tune
+from kerneltui.plan.parse import parse_plan
+from kerneltui.plan.source import with_defaults
 from tests.engine.standins import H100, INFO, PROBLEM, TUNABLE, kernel
 
 LADDER = kernel(plan="[tune]\nTILE = [32, 8, 16, 64, 128]")

@@ -8,17 +8,17 @@ import struct
 import pytest
 import torch
 
-from kerneltui.candidate.arguments import _convert
-from kerneltui.candidate.expressions import ExpressionError, evaluate
-from kerneltui.candidate.launches import make_launches, stages
-from kerneltui.candidate.names import Slice, TensorMap
-from kerneltui.candidate.plan import parse_plan
-from kerneltui.candidate.resolve import resolve
-from kerneltui.candidate.signature import Parameter
+from kerneltui.compile.arguments import _convert
+from kerneltui.compile.launches import make_launches, stages
+from kerneltui.compile.signature import Parameter
 from kerneltui.export import drafting, symbolic
 from kerneltui.export.formulas import FAIL, Variable, python
 from kerneltui.export.runtime import formulas
 from kerneltui.export.runtime.arguments import bits
+from kerneltui.plan.expressions import ExpressionError, evaluate
+from kerneltui.plan.names import Slice, TensorMap
+from kerneltui.plan.parse import parse_plan
+from kerneltui.plan.resolve import resolve
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import Extent, TensorInfo
 from tests.export import exports

@@ -8,9 +8,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from kerneltui.export.native.formats import export_header
+from kerneltui.export.cpp.formats import export_header
+from tests.export.cpp.programs import needs_nvcc
 from tests.export.exports import on_a_card_too
-from tests.export.native.programs import needs_nvcc
 from tests.export.test_calls import compiled
 from tests.export.test_fallback import one_warning
 

@@ -8,15 +8,15 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from kerneltui.candidate.errors import CompileError
-from kerneltui.candidate.nvrtc import compile_source
-from kerneltui.export.native.formats import export_header
+from kerneltui.compile.nvrtc import compile_source
+from kerneltui.export.cpp.formats import export_header
 from kerneltui.export.recompiling import compiled_again
 from kerneltui.judge.judge import Judge
+from kerneltui.plan.errors import CompileError
 from kerneltui.problem.source import read_problem
 from tests.export import exports
+from tests.export.cpp import programs
 from tests.export.exports import on_a_card_too
-from tests.export.native import programs
 from tests.export.test_calls import compiled
 
 COUNT = int(os.environ.get("WEIGHTS", 200))  # with x and out, 4093 reach CUDA's limit
@@ -98,7 +98,7 @@ def test_a_package_runs_it(path, device, in_process):
 
 @programs.needs_nvcc
 def test_a_header_runs_it(path, in_process, monkeypatch):
-    monkeypatch.setattr("kerneltui.export.native.formats.build_trouble", lambda header: None)
+    monkeypatch.setattr("kerneltui.export.cpp.formats.build_trouble", lambda header: None)
     kernel, folder = exports.verified(path), path.parent
     export_header(kernel, folder / "many")
     caller = programs.caller_source([folder / "many" / "many.cuh"])

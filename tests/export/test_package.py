@@ -8,8 +8,8 @@ from unittest import mock
 import pytest
 from typer.testing import CliRunner
 
-from kerneltui.candidate.nvrtc import compile_source
 from kerneltui.cli.main import app
+from kerneltui.compile.nvrtc import compile_source
 from kerneltui.export.package import export
 from kerneltui.export.verified import best_on_a_gpu, from_session
 from kerneltui.records.base import digest

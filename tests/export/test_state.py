@@ -7,11 +7,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from kerneltui.candidate.errors import PlanError
-from kerneltui.candidate.plan import parse_plan
-from kerneltui.candidate.resolve import resolve
 from kerneltui.export.package import export
 from kerneltui.judge.judge import Judge
+from kerneltui.plan.errors import PlanError
+from kerneltui.plan.parse import parse_plan
+from kerneltui.plan.resolve import resolve
 from tests.export import exports
 from tests.export.exports import on_a_card_too
 from tests.export.test_calls import compiled

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from kerneltui.candidate.files import read_candidate
+from kerneltui.plan.source import read_candidate
 from kerneltui.problem.source import read_problem
 from kerneltui.records.measurement import Precision
 

@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from kerneltui.candidate import sizes
+from kerneltui.plan import sizes
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Precision
 from kerneltui.records.problem import Dynamic

@@ -6,12 +6,12 @@ import math
 import pytest
 import torch
 
-from kerneltui.candidate.nvrtc import compile_source
-from kerneltui.candidate.plan import parse_plan
-from kerneltui.candidate.resolve import resolve
+from kerneltui.compile.nvrtc import compile_source
 from kerneltui.device.base import Build
 from kerneltui.judge.compiler import _architecture
 from kerneltui.judge.judge import Judge
+from kerneltui.plan.parse import parse_plan
+from kerneltui.plan.resolve import resolve
 from kerneltui.problem.describe import describe
 from kerneltui.problem.source import read_problem
 from kerneltui.records.measurement import Verdict

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from kerneltui.candidate.errors import CompileError
-from kerneltui.candidate.launches import make_launches
-from kerneltui.candidate.nvrtc import architectures, compile_source, version
-from kerneltui.candidate.plan import parse_plan
-from kerneltui.candidate.resolve import allowed, resolve
 from kerneltui.cli.bench import _unfit
+from kerneltui.compile.launches import make_launches
+from kerneltui.compile.nvrtc import architectures, compile_source, version
 from kerneltui.judge.compiler import _architecture
+from kerneltui.plan.errors import CompileError
+from kerneltui.plan.parse import parse_plan
+from kerneltui.plan.resolve import allowed, resolve
 from kerneltui.problem.describe import describe
 from kerneltui.problem.source import bundled_names, read_problem
 from kerneltui.records.card import ASSUMED_GPU, Card

@@ -2,10 +2,10 @@
 
 import pytest
 
-from kerneltui.candidate.plan import parse_plan
-from kerneltui.candidate.resolve import allowed
 from kerneltui.judge.compiler import _architecture
 from kerneltui.judge.judge import Judge
+from kerneltui.plan.parse import parse_plan
+from kerneltui.plan.resolve import allowed
 from kerneltui.problem.source import bundled_names, read_problem
 from kerneltui.records.measurement import Verdict
 from kerneltui.records.paths import bundled_kernels

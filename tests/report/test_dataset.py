@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from kerneltui.candidate.plan import parse_plan
 from kerneltui.llm.replies import parse_code
+from kerneltui.plan.parse import parse_plan
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Measurement, Precision, Verdict
 from tests.report.searches import EMULATED, OTHER_GPU, rows, source

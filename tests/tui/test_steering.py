@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kerneltui.candidate.plan import parse_plan
+from kerneltui.plan.parse import parse_plan
 from kerneltui.records.paths import bundled_examples
 from kerneltui.records.search import USER, Job, State, Status
 from tests.engine.test_older_judge import EXAMPLE, Stricter

@@ -7,10 +7,10 @@ import signal
 import subprocess
 from collections.abc import Callable, Iterator
 
-from kerneltui.candidate.headers import toolkit_program
 from kerneltui.cli.checkup import libraries, probes
 from kerneltui.cli.checkup.finding import Finding, Status
 from kerneltui.cli.checkup.launch import check_launch
+from kerneltui.compile.headers import toolkit_program
 from kerneltui.judge.workers import python_module
 from kerneltui.llm import endpoint
 from kerneltui.records.errors import UserError

@@ -2,8 +2,8 @@
 
 from collections.abc import AsyncIterator
 
-from kerneltui.candidate.headers import toolkit_program
 from kerneltui.cli.checkup.finding import Finding, Status
+from kerneltui.compile.headers import toolkit_program
 from kerneltui.judge.judge import Judge
 from kerneltui.judge.workers import WorkerLost
 from kerneltui.records.errors import UserError

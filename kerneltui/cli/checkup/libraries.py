@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from kerneltui.candidate.nvrtc import INSTALL_HINT
 from kerneltui.cli.checkup.finding import Finding, Status, fault_if
 from kerneltui.cli.checkup.probes import Facts
+from kerneltui.compile.nvrtc import INSTALL_HINT
 from kerneltui.device.emulator import toolchain
 
 _OLDEST_CUDA = 12

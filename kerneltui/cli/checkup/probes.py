@@ -74,8 +74,8 @@ def cupy() -> Facts:
 
 
 def nvrtc() -> Facts:
-    from kerneltui.candidate import nvrtc as compiler
-    from kerneltui.candidate.errors import CandidateError
+    from kerneltui.compile import nvrtc as compiler
+    from kerneltui.plan.errors import CandidateError
 
     facts: Facts = {"cuda": compiler.version(), "architectures": compiler.architectures()}
     arch = f"sm_{min(number for number in facts['architectures'] if number >= 75)}"

@@ -5,11 +5,11 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 
-from kerneltui.candidate.errors import KernelFault
-from kerneltui.candidate.headers import FILE_NAME
+from kerneltui.compile.headers import FILE_NAME
 from kerneltui.device.emulator.build import private_copy
 from kerneltui.device.emulator.library import Answer, Finding, Party
 from kerneltui.device.faults import MemoryFault, out_of_bounds, with_line
+from kerneltui.plan.errors import KernelFault
 from kerneltui.records.problem import DTYPE_BYTES, TensorInfo
 
 # As in runtime/findings.h.

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from kerneltui.candidate.errors import NeedsGpu
-from kerneltui.candidate.headers import standins
+from kerneltui.compile.headers import standins
 from kerneltui.device.emulator import flags, refusals, unit
 from kerneltui.device.emulator.shared_memory import rewrite_shared
 from kerneltui.device.emulator.symbols import check_symbols
@@ -21,6 +20,7 @@ from kerneltui.device.emulator.toolchain import (
     identity,
 )
 from kerneltui.device.emulator.vetting import vet
+from kerneltui.plan.errors import NeedsGpu
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import unwritable

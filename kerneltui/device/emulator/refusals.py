@@ -2,8 +2,8 @@
 
 import re
 
-from kerneltui.candidate.errors import NeedsGpu
-from kerneltui.candidate.headers import FILE_NAME
+from kerneltui.compile.headers import FILE_NAME
+from kerneltui.plan.errors import NeedsGpu
 
 _CANDIDATE = re.escape(FILE_NAME)
 _ERROR = re.compile(

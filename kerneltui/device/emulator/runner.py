@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import kerneltui
-from kerneltui.candidate.errors import KernelFault, NeedsGpu
 from kerneltui.device.emulator import answers
 from kerneltui.device.emulator.build import private_copy
 from kerneltui.device.emulator.library import (
@@ -25,6 +24,7 @@ from kerneltui.device.emulator.library import (
     Finding,
 )
 from kerneltui.device.emulator.unit import export_name
+from kerneltui.plan.errors import KernelFault, NeedsGpu
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import TensorInfo
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from kerneltui.candidate.headers import FILE_NAME
+from kerneltui.compile.headers import FILE_NAME
 from kerneltui.device.emulator.refusals import cannot_run
 
 _TOKEN = re.compile(

@@ -7,7 +7,7 @@ is checked against the tensor that it came from, wherever it lands. Warps also s
 import re
 from collections.abc import Iterator
 
-from kerneltui.candidate.nvrtc import Binary
+from kerneltui.compile.nvrtc import Binary
 from kerneltui.device.watch.ptx import Access, Function, Instruction, Ptx
 
 TAG_SHIFT = 48

@@ -5,14 +5,14 @@ import struct
 from collections.abc import Mapping
 from functools import partial
 
-from kerneltui.candidate.arguments import Argument
-from kerneltui.candidate.names import TensorMap
-from kerneltui.candidate.resolve import Resolved
+from kerneltui.compile.arguments import Argument
 from kerneltui.device import driver
 from kerneltui.device.cuda_program import CudaProgram
 from kerneltui.device.faults import StrayAccess, StrayStore, out_of_bounds
 from kerneltui.device.schedule import tensors_of
 from kerneltui.device.watch.build import SEED_AT, STATE, STRAY_AT, TAG_SHIFT
+from kerneltui.plan.names import TensorMap
+from kerneltui.plan.resolve import Resolved
 
 _STRAY = struct.Struct("<QII")  # the address, the site and the size
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from kerneltui.candidate.headers import FILE_NAME
+from kerneltui.compile.headers import FILE_NAME
 
 _NAME = r"[%\w$]+"
 # That pragma describes the next load, which would be one of ours.

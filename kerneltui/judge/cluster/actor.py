@@ -14,7 +14,7 @@ from kerneltui.judge.messages import Task
 from kerneltui.records.base import digest
 
 # All that a verdict depends on, and all that the two sides send each other.
-_JUDGING_CODE = ("candidate", "device", "judge", "problem", "records")
+_JUDGING_CODE = ("compile", "device", "judge", "plan", "problem", "records")
 
 
 def code_digest() -> str:

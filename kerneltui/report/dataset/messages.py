@@ -4,7 +4,7 @@ The stored prompts will not do: siblings get different ones, a repair's shows th
 and one written before the session met a GPU names another card than the one that judged it.
 """
 
-from kerneltui.candidate.names import name_lines
+from kerneltui.plan.names import name_lines
 from kerneltui.present.names import assignments
 from kerneltui.problem.sharing.sources import shown_part
 from kerneltui.records.search import Candidate

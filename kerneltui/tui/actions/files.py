@@ -4,9 +4,9 @@ import os
 import re
 from pathlib import Path
 
-from kerneltui.candidate.tuned_source import with_defaults
 from kerneltui.export.destination import check_destination
 from kerneltui.export.verified import from_session
+from kerneltui.plan.source import with_defaults
 from kerneltui.present.figures import format_count
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import unwritable

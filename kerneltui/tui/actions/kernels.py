@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from kerneltui.candidate.files import read_candidate
-from kerneltui.candidate.tuned_source import with_defaults
 from kerneltui.engine import control
+from kerneltui.plan.source import read_candidate, with_defaults
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
 from kerneltui.tui.dialogs.chooser import Choice, FileChooser

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from rich.text import Text
 
-from kerneltui.candidate.names import name_lines
+from kerneltui.plan.names import name_lines
 from kerneltui.present.figures import problem_notices
 from kerneltui.records.problem import PythonSource
 from kerneltui.tui import safe

@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from kerneltui.candidate.nvrtc import compile_source
+from kerneltui.compile.nvrtc import compile_source
 from kerneltui.device.emulator.build import build
 from kerneltui.device.emulator.module import EmulatedModule
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kerneltui.candidate.errors import KernelFault
+from kerneltui.plan.errors import KernelFault
 
 SOURCE = r"""
 #include <cuda_pipeline.h>

@@ -8,10 +8,10 @@ import sys
 import numpy as np
 import pytest
 
-from kerneltui.candidate.errors import NeedsGpu
 from kerneltui.device.emulator import unit
 from kerneltui.device.emulator.build import build, build_version, host_compiler
 from kerneltui.device.emulator.module import EmulatedModule
+from kerneltui.plan.errors import NeedsGpu
 from kerneltui.records.errors import UserError
 
 COUNTER = """

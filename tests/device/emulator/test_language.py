@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from kerneltui.candidate.errors import KernelFault
 from kerneltui.device.emulator.toolchain import host_compiler, identity
+from kerneltui.plan.errors import KernelFault
 
 SOURCE = r"""
 #include <assert.h>

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kerneltui.candidate.errors import KernelFault
+from kerneltui.plan.errors import KernelFault
 
 SOURCE = r"""
 #define ALL 0xffffffffu

@@ -7,4 +7,4 @@
 extern "C" void* memcpy(void*, const void*, size_t) noexcept __asm__("__tsan_memcpy");
 extern "C" void* memset(void*, int, size_t) noexcept __asm__("__tsan_memset");
 
-#include "../../../candidate/standins/prelude.h"
+#include "../../../compile/standins/prelude.h"

@@ -1,1 +1,0 @@
-"""A candidate file: its plan, the plan's expressions, and its compilation."""

@@ -1,0 +1,40 @@
+"""The caveats that hold for an export whatever its format."""
+
+from collections.abc import Iterator, Sequence
+
+from kerneltui.export.blueprint import Blueprint
+from kerneltui.export.verified import Verified
+from kerneltui.present.status import IGNORE_NAN_NOTICE, OLDER_JUDGE_NOTICE
+from kerneltui.records.measurement import Precision
+
+_MOST_NAMED = 8
+
+
+def verdict_caveats(verified: Verified) -> Iterator[str]:
+    measurement = verified.measurement
+    if measurement.is_outdated:
+        yield f"{OLDER_JUDGE_NOTICE} Export it on a machine with its GPU to have it judged again."
+    if verified.problem.ignore_nan:
+        yield IGNORE_NAN_NOTICE
+    if measurement.precision is Precision.PAPER:
+        yield "It was only checked by allclose at 1e-2 on the given inputs, which proves little."
+    if measurement.under_floor:
+        yield "Its time is under the floor, faster than the card should allow: doubt it."
+
+
+def assumed_tables(verified: Verified, blueprint: Blueprint) -> tuple[str, ...]:
+    """The module's tensors that an export must guard by value."""
+    info, measurement = verified.setup.problem, verified.measurement
+    if not measurement.is_outdated:
+        return measurement.assumed
+    known = blueprint.tensors((*blueprint.once, *blueprint.steps)) | set(info.updated_buffers)
+    # BatchNorm's result in eval mode does not depend on its count, which every checkpoint changes.
+    names = (t.name for t in info.parameters if not t.name.endswith(".num_batches_tracked"))
+    return tuple(name for name in names if name not in known)
+
+
+def built_in_text(tables: Sequence[str]) -> str:
+    names = ", ".join(tables[:_MOST_NAMED])
+    if rest := len(tables[_MOST_NAMED:]):
+        names += f" and {rest} more"
+    return f"The kernel may have the problem's own values of {names} built in."

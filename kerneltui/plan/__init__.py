@@ -1,0 +1,1 @@
+"""A candidate's launch plan: parsed, lowered to formulas of the sizes, and evaluated."""
