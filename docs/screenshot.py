@@ -10,7 +10,7 @@ import re
 import sys
 from pathlib import Path
 
-from kerneltui.engine.control import find_session
+from kerneltui.app.sessions import find_session
 from kerneltui.records.errors import UserError
 from kerneltui.tui import themes
 from kerneltui.tui.app import WorkbenchApp

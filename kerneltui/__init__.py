@@ -8,10 +8,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kerneltui.api.capturing import capture
-    from kerneltui.api.checking import check
-    from kerneltui.api.results import Candidate, Idea, Result, Session, SizeResult, Usage
-    from kerneltui.api.sessions import open_session, search
+    from kerneltui.api import capture, check, open_session, search
+    from kerneltui.app.results import Candidate, Idea, Result, Session, SizeResult, Usage
     from kerneltui.records.errors import UserError
 
 __all__ = [
@@ -28,13 +26,8 @@ __all__ = [
     "search",
 ]
 
-_HOMES = dict.fromkeys(__all__, "api.results") | {
-    "UserError": "records.errors",
-    "capture": "api.capturing",
-    "check": "api.checking",
-    "open_session": "api.sessions",
-    "search": "api.sessions",
-}
+_HOMES = {name: "api" if name.islower() else "app.results" for name in __all__}
+_HOMES["UserError"] = "records.errors"
 
 
 def __getattr__(name: str) -> object:

@@ -5,19 +5,17 @@ from typing import Annotated
 
 import typer
 
+from kerneltui.app.problems import ProblemOptions
 from kerneltui.cli.options import (
     DeviceOption,
-    DynamicOption,
-    EvalOption,
-    IgnoreNanOption,
     JsonOption,
     PrecisionOption,
     ProblemArgument,
     RayOption,
-    SetOption,
-    SizesOption,
-    problem_from,
+    with_problem_flags,
 )
+from kerneltui.cli.printing import print_json, print_table, say
+from kerneltui.present.status import judge_label, result_text
 from kerneltui.records.text import printable
 
 NameArgument = Annotated[str, typer.Argument(help="As `kerneltui bank` lists it.")]
@@ -27,7 +25,7 @@ def register(app: typer.Typer) -> None:
     bank = typer.Typer(help="List, add and remove the kernels that seed searches.")
     bank.callback(invoke_without_command=True)(_list_by_default)
     bank.command("list")(list_entries)
-    for command in (show, add, remove):
+    for command in (show, with_problem_flags(add), remove):
         bank.command()(command)
     app.add_typer(bank, name="bank")
 
@@ -39,9 +37,7 @@ def _list_by_default(context: typer.Context, as_json: JsonOption = False) -> Non
 
 def list_entries(as_json: JsonOption = False) -> None:
     """List the bundled kernels, your own, and past winners."""
-    from kerneltui.cli.printing import print_json, print_table
-    from kerneltui.engine.bank import bank_entries
-    from kerneltui.present.status import judge_label
+    from kerneltui.app.bank import bank_entries
 
     entries = bank_entries()
     if as_json:
@@ -66,7 +62,7 @@ def list_entries(as_json: JsonOption = False) -> None:
 
 def show(name: NameArgument) -> None:
     """Print a kernel's file."""
-    from kerneltui.engine.bank import find_entry
+    from kerneltui.app.bank import find_entry
     from kerneltui.plan.source import with_defaults
 
     entry = find_entry(name)
@@ -74,43 +70,28 @@ def show(name: NameArgument) -> None:
 
 
 def add(
+    options: ProblemOptions,
     problem: ProblemArgument,
     file: Annotated[Path, typer.Argument(help="A candidate for that problem.")],
     name: Annotated[str | None, typer.Option(help="Default: PROBLEM/FILE.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace a kernel of that name.")] = False,
-    overrides: SetOption = None,
-    eval_mode: EvalOption = False,
-    ignore_nan: IgnoreNanOption = False,
-    dynamic: DynamicOption = None,
-    sizes: SizesOption = None,
     device: DeviceOption = None,
     ray: RayOption = None,
     precision: PrecisionOption = None,
 ) -> None:
     """Judge a kernel, and keep it unless it fails."""
-    import asyncio
+    from kerneltui.app.bank import add_kernel
 
-    from kerneltui.cli.tables import describe_result
-    from kerneltui.engine.bank import add_entry, check_name
-    from kerneltui.engine.winners import vetted_entry
-    from kerneltui.judge.opening import open_judge
-    from kerneltui.plan.source import read_candidate
-
-    source = problem_from(problem, overrides, eval_mode, dynamic, sizes, ignore_nan)
+    source = options.read(problem)
     name = name or f"{source.name}/{file.stem}"
-    kernel, judge = read_candidate(file), open_judge(source, device or "auto", precision, ray=ray)
-    check_name(name, kernel, force)
-    measurement, entry = asyncio.run(vetted_entry(name, kernel, judge))
-    if entry is None:
-        print(printable(f"Not added. {describe_result(measurement)}"))
-        raise typer.Exit(1)
-    add_entry(entry, replace=force)
-    print(printable(f"Added {name}. {describe_result(measurement)}"))
+    measurement, is_kept = add_kernel(name, source, file, device or "auto", precision, ray, force)
+    say(f"{f'Added {name}' if is_kept else 'Not added'}. {result_text(measurement)}")
+    raise typer.Exit(0 if is_kept else 1)
 
 
 def remove(name: NameArgument) -> None:
     """Remove one of your own kernels or past winners."""
-    from kerneltui.engine.bank import remove_entry
+    from kerneltui.app.bank import remove_entry
 
     remove_entry(name)
     print(printable(f"Removed {name}."))

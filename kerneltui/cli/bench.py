@@ -3,44 +3,27 @@
 import asyncio
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from kerneltui.cli import completion
 from kerneltui.cli.options import CompileOption, DeviceOption, JsonOption, RayOption
-from kerneltui.cli.results import check_fields, problem_fields
 from kerneltui.present import figures
 from kerneltui.present.figures import format_percent, format_time
-from kerneltui.records.card import ASSUMED_GPU
 from kerneltui.records.comparison import (
     COMPILED,
     EAGER,
     Timed,
     by_size,
-    compared,
     speedup_over,
     time_of,
 )
-from kerneltui.records.errors import UserError
-from kerneltui.records.measurement import CompileMode, Measurement, Setup, Timing, Verdict
-from kerneltui.records.paths import bundled_kernels
+from kerneltui.records.measurement import CompileMode, Verdict
 from kerneltui.records.text import printable
 
-_PROBLEMS_AT_ONCE = 4  # their start-up overlaps; on the card they take turns
-
-
-@dataclass(frozen=True)
-class _Result:
-    problem: str
-    setup: Setup
-    kernels: dict[str, Measurement]  # fastest first
-
-    def copy_share(self, timed: Timed) -> float | None:
-        """Its necessary traffic a second, over that of a device copy."""
-        copy_gbps = self.setup.card.copy_gbps
-        return timed.gbps / copy_gbps if timed.gbps and copy_gbps else None
+if TYPE_CHECKING:
+    from kerneltui.app.bench import BenchResult
 
 
 def register(app: typer.Typer) -> None:
@@ -62,13 +45,14 @@ def bench(
     as_json: JsonOption = False,
 ) -> None:
     """Check and time the bundled kernels. Exits 1 if one is faulty or a problem has none."""
-    from kerneltui.problem.source import bundled_names
+    from kerneltui.app.bench import run_bench
 
-    if unknown := [name for name in problems or () if name not in bundled_names()]:
-        raise UserError(f"{unknown[0]} is not bundled. Choose from: {', '.join(bundled_names())}.")
+    def on_result(result: "BenchResult") -> None:
+        if as_json:
+            print(json.dumps(_fields(result)), flush=True)
+
     mode = compile_mode or CompileMode.MAX_AUTOTUNE
-    names = problems or bundled_names()
-    results = asyncio.run(_measure_all(names, device or "auto", ray, mode, as_json))
+    results = asyncio.run(run_bench(problems or (), device or "auto", ray, mode, on_result))
     if not as_json:
         _print(results)
     verdicts = [
@@ -77,62 +61,9 @@ def bench(
     raise typer.Exit(0 if all(found == {Verdict.OK} for found in verdicts) else 1)
 
 
-async def _measure_all(
-    names: Sequence[str], device: str, ray: str | None, mode: CompileMode, as_json: bool
-) -> list[_Result]:
-    """Prints each problem's JSON line as it is done, since the whole takes minutes."""
-    places = asyncio.Semaphore(_PROBLEMS_AT_ONCE)
+def _fields(result: "BenchResult") -> dict[str, Any]:
+    from kerneltui.cli.json_output import problem_fields
 
-    async def measure(name: str) -> _Result:
-        async with places:
-            result = await _measure(name, device, ray, mode)
-        if as_json:
-            print(json.dumps(_fields(result)), flush=True)
-        return result
-
-    return await asyncio.gather(*map(measure, names))
-
-
-async def _measure(name: str, device: str, ray: str | None, mode: CompileMode) -> _Result:
-    from kerneltui.judge.opening import open_judge
-    from kerneltui.plan.source import read_candidate
-    from kerneltui.problem.source import read_problem
-
-    folder = bundled_kernels() / name
-    kernels: dict[str, Measurement] = {}
-
-    def best() -> Timing | None:
-        timings = (m.timing for m in kernels.values() if m.timing)
-        return min(timings, key=lambda timing: timing.median_us, default=None)
-
-    async with open_judge(read_problem(str(folder)), device, ray=ray) as judge:
-
-        async def measure(file_name: str) -> None:
-            source = read_candidate(folder / file_name)
-            unfit = _unfit(source, await judge.prepare())
-            kernels[file_name] = unfit or await judge.measure(source, best=best)
-
-        files = sorted(path.name for path in folder.glob("*.cu"))
-        _, setup = await asyncio.gather(asyncio.gather(*map(measure, files)), judge.baselines(mode))
-    ranked = sorted(kernels.items(), key=lambda item: item[1].time_us or float("inf"))
-    return _Result(
-        name, setup, {file: compared(measurement, setup) for file, measurement in ranked}
-    )
-
-
-def _unfit(source: str, setup: Setup) -> Measurement | None:
-    """A kernel that needs more shared memory or other SMs than this card has is not faulty."""
-    from kerneltui.plan.parse import parse_plan
-    from kerneltui.plan.resolve import allowed
-
-    plan, info, card = parse_plan(source), setup.problem, setup.card
-    if allowed(plan, {}, info, card) or not allowed(plan, {}, info, ASSUMED_GPU):
-        return None
-    reason = f"its plan fits an H200, but not {card.label}"
-    return Measurement(verdict=Verdict.NEEDS_GPU, reason=reason, device=card.label)
-
-
-def _fields(result: _Result) -> dict[str, Any]:
     setup = result.setup
     return {
         "problem": result.problem,
@@ -149,16 +80,18 @@ def _fields(result: _Result) -> dict[str, Any]:
     }
 
 
-def _kernel_fields(result: _Result, name: str) -> dict[str, Any]:
+def _kernel_fields(result: "BenchResult", name: str) -> dict[str, Any]:
+    from kerneltui.cli.json_output import result_fields
+
     measurement = result.kernels[name]
-    fields = {"candidate": name, **check_fields(measurement)}
+    fields = result_fields(name, measurement)
     for entry, its in zip(by_size(measurement).values(), (*fields["sizes"], fields), strict=True):
         its["speedup_compiled"] = speedup_over(entry, *COMPILED)
         its["copy_share"] = result.copy_share(entry)
     return fields
 
 
-def _print(results: Sequence[_Result]) -> None:
+def _print(results: Sequence["BenchResult"]) -> None:
     card = results[0].setup.card
     print(printable(card.label) + (": these times say nothing about a GPU" * card.emulated))
     table = [["", "time", "of eager", "of compiled", "of floor", "of copy", *figures.MEMORY_KINDS]]
@@ -169,7 +102,7 @@ def _print(results: Sequence[_Result]) -> None:
         print(printable(remark))
 
 
-def _rows(result: _Result) -> Iterator[Sequence[str]]:
+def _rows(result: "BenchResult") -> Iterator[Sequence[str]]:
     """The problem, its kernels, and under each kernel its sizes and graph replays."""
     dynamic = result.setup.problem.dynamic
     yield [f"{result.problem}, {result.setup.precision}"]
@@ -189,7 +122,7 @@ def _rows(result: _Result) -> Iterator[Sequence[str]]:
             yield ["      once, timed apart", format_time(measurement.once_us)]
 
 
-def _cells(result: _Result, timed: Timed, *, graph: bool = False) -> Sequence[str]:
+def _cells(result: "BenchResult", timed: Timed, *, graph: bool = False) -> Sequence[str]:
     ratios = (
         speedup_over(timed, EAGER, graph=graph),
         speedup_over(timed, *COMPILED, graph=graph),
@@ -198,7 +131,7 @@ def _cells(result: _Result, timed: Timed, *, graph: bool = False) -> Sequence[st
     return (format_time(time_of(timed, graph=graph)), *map(format_percent, ratios))
 
 
-def _remarks(result: _Result) -> Iterator[str]:
+def _remarks(result: "BenchResult") -> Iterator[str]:
     for name, measurement in result.kernels.items():
         is_fine = measurement.verdict in (Verdict.OK, Verdict.NEEDS_GPU)
         for text in (*([] if is_fine else [measurement.reason]), *measurement.warnings):

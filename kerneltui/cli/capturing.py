@@ -10,6 +10,7 @@ import typer
 
 from kerneltui.capturing.parts import Breakdown, Captured, Part
 from kerneltui.cli.options import EvalOption, JsonOption, ProblemArgument, SetOption
+from kerneltui.cli.printing import print_json, print_table
 from kerneltui.present.figures import format_percent, format_time
 from kerneltui.records.errors import UserError
 from kerneltui.records.text import printable
@@ -59,11 +60,7 @@ def capture(
     as_json: JsonOption = False,
 ) -> None:
     """List a model's submodules by GPU time, or write one of them as a problem."""
-    import asyncio
-
-    from kerneltui.capturing.destination import Destination
-    from kerneltui.capturing.remote import in_worker
-    from kerneltui.cli.printing import print_json
+    from kerneltui.app.capture import capture_submodule, time_submodules
     from kerneltui.problem.source import read_problem
 
     source = read_problem(problem, overrides or (), eval_mode)
@@ -72,22 +69,17 @@ def capture(
             raise UserError(
                 "-o, --shapes, --force and --save-inputs are for `capture PROBLEM SUBMODULE`."
             )
-        breakdown = asyncio.run(in_worker(source, device, lambda w, *on: w.profile(*on)))
+        breakdown = time_submodules(source, device)
         if as_json:
             print_json(breakdown.model_dump())
         else:
-            flags = [f"--set={text}" for text in overrides or ()] + ["--eval"] * eval_mode
-            _print_breakdown(breakdown, [problem, *flags])
+            flags = [f"--set={text}" for text in overrides or ()]
+            _print_breakdown(breakdown, [problem, *flags, *(["--eval"] if eval_mode else [])])
         return
     path = path or Path(
         "_".join(filter(None, re.split(r"\W", f"{source.name}.{submodule}"))) + ".py"
     )
-    destination = Destination(path, force, save_inputs)
-    destination.check()
-    captured = asyncio.run(
-        in_worker(source, device, lambda w, s, d: w.capture(s, d, submodule, shapes, destination))
-    )
-    destination.write(captured.files)
+    captured = capture_submodule(source, device, submodule, shapes, path, force, save_inputs)
     if as_json:
         files = [str(path.with_name(name)) for name in captured.files]
         print_json({"path": str(path), "name": submodule, **captured.model_dump(), "files": files})
@@ -96,7 +88,6 @@ def capture(
 
 
 def _print_breakdown(breakdown: Breakdown, arguments: Sequence[str]) -> None:
-    from kerneltui.cli.printing import print_table
 
     kind, parts = "GPU" if breakdown.on_gpu else "CPU", breakdown.submodules
     print(printable(f"{breakdown.problem}: {format_time(breakdown.time_us)} on {breakdown.device}"))

@@ -1,45 +1,38 @@
-"""A search with no screen: a line for each thing that happens, and then the table."""
+"""A search, or a folder of them, with no screen: a line for each event, and then a table."""
 
 import shlex
-import sys
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 
-from kerneltui.cli.tables import describe_result, print_session
-from kerneltui.engine.forecast import forecast_notice
-from kerneltui.engine.notices import mode_notices
-from kerneltui.engine.remote import take_over
-from kerneltui.present.figures import format_time, problem_notices
-from kerneltui.present.status import baseline_notice
-from kerneltui.records.base import Record
-from kerneltui.records.comparison import compared
-from kerneltui.records.measurement import Measurement, Setup, Verdict
-from kerneltui.records.search import (
-    BaselineJudgement,
-    Call,
-    Idea,
-    Job,
-    Judgement,
-    Round,
-    State,
-    Status,
+from kerneltui.app.problems import ProblemOptions
+from kerneltui.app.run import work_on
+from kerneltui.app.suite import (
+    BASELINES,
+    ProblemOutcome,
+    Suite,
+    run_suite,
+    scores,
 )
-from kerneltui.records.text import one_line, printable, redact
+from kerneltui.cli.options import Flags
+from kerneltui.cli.printing import print_json, print_table, say
+from kerneltui.cli.tables import print_session
+from kerneltui.present.figures import format_percent, format_time
+from kerneltui.present.notices import mode_notices
+from kerneltui.present.status import judge_label
+from kerneltui.records.search import State, Usage
+from kerneltui.records.text import one_line
+from kerneltui.store.folder import SESSIONS
 from kerneltui.store.session import Session
 
 if TYPE_CHECKING:
-    from kerneltui.engine.engine import Mode
+    pass
 
 EXIT_INTERRUPTED = 130
-
-
-def say(text: str, as_json: bool) -> None:
-    """With --json, standard output holds the JSON alone."""
-    print(printable(redact(text)), file=sys.stderr if as_json else sys.stdout, flush=True)
 
 
 def announce(folder: Path, message: str, as_json: bool) -> None:
@@ -76,86 +69,63 @@ def _what_next(session: Session) -> str:
     return ""
 
 
-def work_on(
-    folder: Path,
-    *,
-    review: bool,
-    waits_for_mail: bool,
-    say: Callable[[str], None],
-    run: Callable[[Session, "Mode"], Status] | None = None,
-) -> tuple[Status, bool]:
-    """Run an engine here. Returns how it ended, and whether a fault paused it.
-
-    Without a `run` of the caller's own, this must be the main thread.
-    """
-    from kerneltui.engine.engine import Mode, run_engine
-
-    def on_wait() -> None:
-        say("Waiting for the detached engine to finish what it is doing.")
-
-    with take_over(folder, on_wait), Session(folder, writable=True) as session:
-        if session.steering.fault:  # the user may have mended it since
-            session.write(session.steering.model_copy(update={"paused": False, "fault": ""}))
-        say(f"Session {folder}")
-        progress = _Progress(session, say, shows_waits=waits_for_mail)
-        session.watch(progress.show)
-        mode = Mode(unattended=not review, waits_for_mail=waits_for_mail)
-        status = (run or run_engine)(session, mode)
-        return status, bool(session.steering.fault)
+def search_folder(
+    folder: Path, root: Path | None, flags: Flags, options: ProblemOptions, as_json: bool
+) -> None:
+    root = root or SESSIONS / f"{folder.resolve().name}-suite"
+    suite = Suite(folder, root, options.read)
+    outcomes, halt = run_suite(suite, flags, partial(say, as_json=as_json))
+    _report(outcomes, suite.skipped, root, as_json)
+    if halt:
+        say("Nothing is lost. Run the same command to go on.", as_json)
+        raise typer.Exit(EXIT_INTERRUPTED if halt is State.STOPPED else 1)
+    if all(outcome.state is State.FAILED for outcome in outcomes):
+        raise typer.Exit(1)
 
 
-class _Progress:
-    def __init__(self, session: Session, say: Callable[[str], None], shows_waits: bool) -> None:
-        self._session = session
-        self._say = say
-        self._shows_waits = shows_waits
-        self._said: set[str] = set()
-        self._say_once(*mode_notices(session), *filter(None, [forecast_notice(session)]))
-
-    def show(self, record: Record) -> None:
-        session = self._session
-        match record:
-            case Setup(fault=Verdict()):
-                self._say_once(*mode_notices(session))
-            case Setup():
-                times = ", ".join(f"{n} {format_time(t)}" for n, t in record.baselines_us.items())
-                summary = f"On {record.card.label}, at {record.precision}: {times}"
-                self._say_once(*mode_notices(session), summary, *problem_notices(record))
-                self._say_once(*record.notes)
-            case BaselineJudgement() if session.baseline and record.baseline == session.baseline_id:
-                self._say_once(baseline_notice(session.baseline.main, record.measurement))
-            case Round(finished=False):
-                self._say_once(_heading(record))
-            case Idea(state="proposed"):
-                if record.round in session.rounds:  # its round may be stored just after it
-                    self._say_once(_heading(session.rounds[record.round]))
-                self._say_once(f"  idea {record.id}: {one_line(record.title, 100)}")
-            case Call(state="failed"):
-                self._say_once(f"  call {record.id} failed: {one_line(record.error, 200)}")
-            case Call(state="pending") if record.error:
-                self._say_once(f"  call {record.id} is kept: {one_line(record.error, 200)}")
-            case Judgement():
-                result = compared(record.measurement, session.setup, session.mark)
-                self._say_once(f"  #{record.candidate} {describe_result(result)}{_sizes(result)}")
-            case Job(kind="tune", done=True):
-                self._say_once(f"  tuned #{record.candidate}: {record.outcome}")
-            case Status(state=State.WAITING) if self._shows_waits and session.pending_calls:
-                self._say_once(record.reason)
-
-    def _say_once(self, *lines: str) -> None:
-        for line in lines:
-            if line not in self._said:
-                self._said.add(line)
-                self._say(line)
-
-
-def _heading(round: Round) -> str:
-    seeds = ", ".join(f"#{seed}" for seed in round.seeds)
-    return f"Round {round.number}{', from ' if seeds else ''}{seeds}"
-
-
-def _sizes(measurement: Measurement) -> str:
-    times = (
-        f"{format_time(entry.timing.median_us)} at {entry.size}" for entry in measurement.sizes
+def _report(
+    outcomes: Sequence[ProblemOutcome], skipped: Sequence[str], root: Path, as_json: bool
+) -> None:
+    by_baseline = {baseline: scores(outcomes, baseline) for baseline in BASELINES}
+    if as_json:
+        problems = [
+            {**asdict(outcome), "usage": outcome.usage.model_dump()} for outcome in outcomes
+        ]
+        usage = sum((outcome.usage for outcome in outcomes), Usage()).model_dump()
+        print_json(
+            {
+                "session": str(root),
+                "problems": problems,
+                "skipped": list(skipped),
+                "scores": by_baseline,
+                "usage": usage,
+            }
+        )
+        return
+    print()
+    print_table(
+        ("problem", "time", *(f"% of {baseline}" for baseline in BASELINES), "state"),
+        (
+            (
+                outcome.problem,
+                format_time(outcome.time_us) + judge_label(outcome.older_judge),
+                *(format_percent(outcome.speedups.get(baseline)) for baseline in BASELINES),
+                f"{outcome.state}. {one_line(outcome.reason, 300)}",
+            )
+            for outcome in outcomes
+        ),
     )
-    return f"; {', '.join(times)}" if measurement.sizes else ""
+    devices = ", ".join(sorted({outcome.device for outcome in outcomes if outcome.device}))
+    print(f"\nOn {devices or 'no device'}; the sessions are in {root}.")
+    if skipped:
+        print(one_line(f"Skipped, for want of a get_inputs(): {', '.join(skipped)}", 600))
+    if waiting := sum(outcome.state not in (State.DONE, State.FAILED) for outcome in outcomes):
+        print(f"These are the scores so far: {waiting} of {len(outcomes)} are not finished.")
+    if older := sum(outcome.older_judge for outcome in outcomes):
+        print(
+            f"An older judge gave the verdicts of {older} of {len(outcomes)}. They are not scored "
+            "beside newer ones: run this on a GPU to have them judged again."
+        )
+    for baseline, score in by_baseline.items():
+        figures = [f"{name} {format_percent(value)}" for name, value in (score or {}).items()]
+        print(f"Against {baseline}: {', '.join(figures) or 'not timed'}")

@@ -12,14 +12,13 @@ from kerneltui.cli import (
     bank,
     bench,
     capturing,
+    check,
     doctor,
     exporting,
-    judging,
     reporting,
     searching,
     sessions,
     steering,
-    trusting,
 )
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import DISK_FAULTS, unwritable
@@ -37,13 +36,12 @@ app = typer.Typer(
 for commands in (
     searching,
     sessions,
-    judging,
+    check,
     bench,
     capturing,
     exporting,
     reporting,
     doctor,
-    trusting,
     steering,
     bank,
 ):

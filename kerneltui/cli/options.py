@@ -1,15 +1,22 @@
-"""The arguments and flags that several commands share."""
+"""The arguments and flags that several commands share, each declared once."""
 
-from collections.abc import Sequence
+import functools
+import inspect
+import tomllib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from kerneltui.app.problems import ProblemOptions
 from kerneltui.cli import completion
+from kerneltui.llm.endpoint import SPELLINGS
+from kerneltui.problem.source import split_assignment
 from kerneltui.records.errors import UserError
-from kerneltui.records.measurement import CompileMode, Precision
-from kerneltui.records.problem import ProblemSource
+from kerneltui.records.measurement import CompileMode, Precision, TunedValues
+from kerneltui.records.settings import Effort, Settings, Strategy
 
 ProblemArgument = Annotated[
     str,
@@ -53,7 +60,7 @@ BaselineOption = Annotated[
     typer.Option(
         "--baseline",
         metavar="FILE.py",
-        help="Your present best, a ModelNew, as the mark to beat. Like the problem, it is run as "
+        help="Your present best, a ModelNew, as the time to beat. Like the problem, it is run as "
         "your own trusted code, and a search shows it to the models.",
     ),
 ]
@@ -90,26 +97,130 @@ CompileOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+Command = Callable[..., None]
+Flags = dict[str, Any]  # fields of Settings, only those that were given
+SessionArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="SESSION",
+        help="A session's folder, or its name in `ls`.",
+        autocompletion=completion.sessions,
+    ),
+]
 
 
-def problem_from(
-    name: str,
-    overrides: Sequence[str] | None,
-    eval_mode: bool,
-    dynamic: Sequence[str] | None,
-    sizes: str | None,
-    ignore_nan: bool = False,
-) -> ProblemSource:
-    """The problem as the flags above shape it."""
-    from kerneltui.problem.source import read_problem
-
-    return read_problem(name, overrides or (), eval_mode, one_range(dynamic), sizes, ignore_nan)
+def _flag(name: str, kind: Any, text: str, metavar: str | None = None) -> Any:
+    default = Settings.model_fields.get(name.removeprefix("--").replace("-", "_"))
+    if default and default.default is not None:
+        text += f" Default: {default.default}."
+    option = typer.Option(name, help=text, metavar=metavar)
+    return Annotated[kind | None, option]
 
 
-def one_range(dynamic: Sequence[str] | None) -> str | None:
-    if dynamic and len(dynamic) > 1:
-        raise UserError(
-            f"Only one constant can be dynamic, and --dynamic names {' and '.join(dynamic)}. Fix "
-            "the others with --set, or fold them into one, as batch and length into tokens."
-        )
-    return dynamic[0] if dynamic else None
+_SETTING_FLAGS = {
+    "device": DeviceOption,
+    "ray": RayOption,
+    "precision": PrecisionOption,
+    "compile": CompileOption,
+    "models": _flag(
+        "--model",
+        list[str],
+        f"{SPELLINGS}; may be repeated. "
+        "Default: each of the first three whose key is set, else none.",
+        "SPEC",
+    ),
+    "base_url": _flag("--base-url", str, "The server of local:NAME.", "URL"),
+    "servers": _flag(
+        "--server", list[str], "Another server, for SERVER:NAME; may be repeated.", "SERVER=URL"
+    ),
+    "prices": _flag(
+        "--price",
+        list[str],
+        "Dollars for a million tokens, where the price list has none; may be repeated.",
+        "SPEC=INPUT,OUTPUT",
+    ),
+    "effort": _flag("--effort", Effort, "How hard a reasoning model thinks."),
+    "max_output_tokens": _flag(
+        "--max-output-tokens", int, "For one call. Default: chosen for each model."
+    ),
+    "concurrency": _flag("--concurrency", int, "Calls at once to each model."),
+    "deadline_seconds": _flag("--deadline-seconds", float, "For one call."),
+    "ideas": _flag("--ideas", int, "Ideas a round."),
+    "branches": _flag("--branches", int, "Candidates an idea."),
+    "seeds": _flag("--seeds", int, "Kernels that a round starts from."),
+    "repairs": _flag("--repairs", int, "For each branch that fails."),
+    "strategy": _flag("--strategy", Strategy, "sequential revises one kernel."),
+    "tune_seconds": _flag("--tune-seconds", float, "For each idea's best; 0: never."),
+    "bank": _flag("--bank/--no-bank", bool, "Use the bank, and keep the winner in it."),
+    "profile": _flag("--profile/--no-profile", bool, "Profile seeds, where permitted."),
+    "rounds": _flag("--rounds", int, "Rounds after round 0."),
+    "budget_usd": _flag("--budget-usd", float, "A hard cap. Paid models default to 5."),
+    "budget_tokens": _flag("--budget-tokens", int, "A hard cap, input plus output."),
+    "target": _flag("--target", float, "A speed-up such as 1.5, over --baseline or eager torch."),
+    "near_floor": _flag(
+        "--near-floor", float, "Stop at this share of the card's speed limit; 0: never."
+    ),
+    "patience": _flag("--patience", int, "Rounds with no new best; 0: never."),
+}
+_PROBLEM_FLAGS = {
+    "overrides": (SetOption, None),
+    "eval_mode": (EvalOption, False),
+    "ignore_nan": (IgnoreNanOption, False),
+    "dynamic": (DynamicOption, None),
+    "sizes": (SizesOption, None),
+}
+
+
+def with_setting_flags(command: Command) -> Command:
+    """Gives a command a flag for each setting. It gets those that were given as `flags`."""
+
+    def given(**values: Any) -> Flags:
+        return {name: value for name, value in values.items() if value not in (None, [])}
+
+    flags = {name: (option, None) for name, option in _SETTING_FLAGS.items()}
+    return _with_flags(command, "flags", flags, given)
+
+
+def with_problem_flags(command: Command, *, leave_out: str = "") -> Command:
+    """Gives a command the flags that shape a problem. It gets them as `options`."""
+
+    def options(
+        overrides: list[str] | None, dynamic: list[str] | None, **others: Any
+    ) -> ProblemOptions:
+        constants = dict(map(split_assignment, overrides or ()))
+        return ProblemOptions(constants, dynamic=tuple(dynamic or ()), **others)
+
+    flags = {name: flag for name, flag in _PROBLEM_FLAGS.items() if name != leave_out}
+    return _with_flags(command, "options", flags, options)
+
+
+def _with_flags(
+    command: Command,
+    parameter: str,
+    flags: Mapping[str, tuple[Any, Any]],
+    gather: Callable[..., object],
+) -> Command:
+    """Typer sees `flags`, each a type and a default, in the place of the command's `parameter`."""
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        arguments[parameter] = gather(**{name: arguments.pop(name) for name in flags})
+        command(**arguments)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != parameter]
+    added = [inspect.Parameter(n, keyword, annotation=a, default=d) for n, (a, d) in flags.items()]
+    wrapper.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {entry.name: entry.annotation for entry in own + added}
+    return wrapper
+
+
+def read_defines(assignments: list[str] | None) -> TunedValues:
+    defined: TunedValues = {}
+    for name, text in map(split_assignment, assignments or ()):
+        with suppress(ValueError):
+            if isinstance(value := tomllib.loads(f"value = {text.lower()}")["value"], int | float):
+                defined[name] = value
+                continue
+        raise UserError(f"--define {name}={text}: the value must be a number, true or false.")
+    return defined

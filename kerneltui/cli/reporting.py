@@ -1,23 +1,19 @@
 """The `report` and `dataset` commands."""
 
 import sys
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kerneltui.cli import completion
+from kerneltui.records.choices import CodeShown, DatasetForm, ReportFormat
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import unwritable, write_whole
 from kerneltui.records.text import printable
-from kerneltui.report.choices import CodeShown, Format
-from kerneltui.report.dataset.forms import Form
 
 if TYPE_CHECKING:
-    from kerneltui.store.session import Session
+    pass
 
 _STANDARD_OUTPUT = Path("-")
 
@@ -43,7 +39,8 @@ def report(
         Path, typer.Option("--output", "-o", metavar="FILE", help="- is standard output.")
     ] = _STANDARD_OUTPUT,
     format: Annotated[
-        Format | None, typer.Option(help="Default: html for a FILE named so, or else markdown.")
+        ReportFormat | None,
+        typer.Option(help="Default: html for a FILE named so, or else markdown."),
     ] = None,
     code: Annotated[
         CodeShown,
@@ -54,26 +51,13 @@ def report(
     force: ForceOption = False,
 ) -> None:
     """Write up one search, or compare several, as Markdown or an HTML page."""
-    from kerneltui.engine.catalog import current_status
-    from kerneltui.problem.sharing.sources import sharing_notice
-    from kerneltui.report.document import document
-    from kerneltui.report.html import as_html
-    from kerneltui.report.markdown import as_markdown
-    from kerneltui.report.search import Search
+    from kerneltui.app.reports import report_of
 
     _check_free(file, force)
-    is_html = format is Format.HTML if format else file.suffix.lower() in (".html", ".htm")
-    with _opened(names) as sessions:
-        searches = [
-            Search(label, session, current_status(session))
-            for label, session in zip(_labels(sessions), sessions, strict=True)
-        ]
-        text = (as_html if is_html else as_markdown)(document(searches, code))
-        shared = (
-            sharing_notice(*(s.origin.problem for s in sessions))
-            if code is not CodeShown.NONE
-            else ""
-        )
+    if format is None:
+        is_html = file.suffix.lower() in (".html", ".htm")
+        format = ReportFormat.HTML if is_html else ReportFormat.MARKDOWN
+    text, shared = report_of(names, format, code)
     _deliver(text, file, f"Wrote the report to {file}. {shared}".rstrip())
 
 
@@ -83,45 +67,21 @@ def dataset(
         Path, typer.Option("--output", "-o", metavar="FILE", help="- is standard output.")
     ],
     form: Annotated[
-        Form,
+        DatasetForm,
         typer.Option(
             help="Every kernel with its verdict, chat examples of verified improvements, or "
             "preference pairs from sibling branches."
         ),
-    ] = Form.RAW,
+    ] = DatasetForm.RAW,
     force: ForceOption = False,
 ) -> None:
     """Write searches as training data, in JSON Lines."""
-    from kerneltui.problem.sharing.sources import sharing_notice
-    from kerneltui.report.dataset import lines
+    from kerneltui.app.reports import dataset_of
 
     _check_free(file, force)
-    with _opened(names) as sessions:
-        written = lines.dataset(sessions, form)
-        shared = sharing_notice(*(source for session in sessions for source in session.sources))
+    written, shared = dataset_of(names, form)
     counts = f"Rows: {written.rows:,}. Duplicates left out: {written.duplicates:,}."
     _deliver(written.text, file, f"Wrote the {form} form to {file}. {counts} {shared}".rstrip())
-
-
-@contextmanager
-def _opened(names: list[str]) -> Iterator[list["Session"]]:
-    """A session that is named twice is opened once."""
-    from kerneltui.engine.catalog import find_session
-    from kerneltui.store.session import Session
-
-    folders = {folder.resolve(): folder for folder in map(find_session, names)}
-    with ExitStack() as stack:
-        yield [stack.enter_context(Session(folder)) for folder in folders.values()]
-
-
-def _labels(sessions: list["Session"]) -> list[str]:
-    """The end of each path, and no more of it than tells the sessions apart."""
-    paths = [session.folder.resolve().parts for session in sessions]
-    endings = Counter(path[start:] for path in paths for start in range(len(path)))
-    return [
-        str(Path(*next(path[n:] for n in reversed(range(len(path))) if endings[path[n:]] == 1)))
-        for path in paths
-    ]
 
 
 def _check_free(file: Path, force: bool) -> None:

@@ -6,21 +6,18 @@ from typing import Annotated
 
 import typer
 
+from kerneltui.app.problems import ProblemOptions
 from kerneltui.cli.options import (
     BaselineOption,
     DeviceOption,
-    DynamicOption,
-    EvalOption,
-    IgnoreNanOption,
+    Flags,
     JsonOption,
     ProblemArgument,
     RayOption,
-    SetOption,
-    SizesOption,
-    one_range,
-    problem_from,
+    SessionArgument,
+    with_problem_flags,
+    with_setting_flags,
 )
-from kerneltui.cli.search_options import Flags, SessionArgument, with_setting_flags
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemSource
 from kerneltui.records.text import printable
@@ -46,63 +43,49 @@ ReviewOption = Annotated[
 
 
 def register(app: typer.Typer) -> None:
-    for command in (run, new, step, resume):
+    for command in (with_problem_flags(run), with_problem_flags(new), step, resume):
         app.command()(with_setting_flags(command))
     app.command("open")(open_session)
 
 
 def run(
+    options: ProblemOptions,
     flags: Flags,
     problem: ProblemArgument,
     session: SessionOption = None,
     seed_file: SeedFileOption = None,
     baseline: BaselineOption = None,
-    overrides: SetOption = None,
-    eval_mode: EvalOption = False,
-    ignore_nan: IgnoreNanOption = False,
-    dynamic: DynamicOption = None,
-    sizes: SizesOption = None,
     headless: HeadlessOption = False,
     detach: DetachOption = False,
     review: ReviewOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Start a search and open it. A folder of problems is searched as a suite."""
-    from kerneltui.engine.suite import is_suite
-
-    def read(name: str) -> ProblemSource:
-        return problem_from(name, overrides, eval_mode, dynamic, sizes, ignore_nan)
+    from kerneltui.app.suite import is_suite
+    from kerneltui.cli.headless import search_folder
 
     if is_suite(problem):
         if seed_file or baseline or detach or review:
             raise UserError("A suite does not take --seed-file, --baseline, --detach or --review.")
-        from kerneltui.cli.suites import run_suite
-
-        one_range(dynamic)  # refused now, and not once for each problem
-        run_suite(Path(problem), session, flags, read, as_json)
+        search_folder(Path(problem), session, flags, options, as_json)
     else:
-        folder = create(read(problem), session, flags, seed_file, baseline)
+        folder = _create(options.read(problem), session, flags, seed_file, baseline)
         _carry_on(folder, headless, detach, review, as_json)
 
 
 def new(
+    options: ProblemOptions,
     flags: Flags,
     problem: ProblemArgument,
     session: SessionOption = None,
     seed_file: SeedFileOption = None,
     baseline: BaselineOption = None,
-    overrides: SetOption = None,
-    eval_mode: EvalOption = False,
-    ignore_nan: IgnoreNanOption = False,
-    dynamic: DynamicOption = None,
-    sizes: SizesOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Create a session, and start nothing."""
     from kerneltui.cli.headless import announce
 
-    source = problem_from(problem, overrides, eval_mode, dynamic, sizes, ignore_nan)
-    folder = create(source, session, flags, seed_file, baseline)
+    folder = _create(options.read(problem), session, flags, seed_file, baseline)
     announce(folder, f"Created {folder}. Go on with `kerneltui step {folder}`.", as_json)
 
 
@@ -128,7 +111,7 @@ def resume(
     as_json: JsonOption = False,
 ) -> None:
     """Go on with a search, perhaps with other settings."""
-    from kerneltui.engine.control import send
+    from kerneltui.app.control import send
     from kerneltui.records.commands import Resume
 
     folder = _prepare(session, flags)
@@ -143,8 +126,9 @@ def open_session(
     readonly: Annotated[bool, typer.Option("--readonly", help="Watch; change nothing.")] = False,
 ) -> None:
     """Open a session in the workbench. Looking runs none of its code."""
+    from kerneltui.app.control import choose_device
+    from kerneltui.app.sessions import find_session
     from kerneltui.cli.tables import print_session
-    from kerneltui.engine.control import choose_device, find_session
 
     folder = find_session(session)
     if readonly and (device or ray):
@@ -158,41 +142,33 @@ def open_session(
         print_session(folder, as_json=False)
 
 
-def create(
+def _create(
     source: ProblemSource,
     folder: Path | None,
     flags: Flags,
-    seed_files: list[Path] | None,
-    baseline_file: Path | None,
-    quiet: bool = False,
+    seeds: list[Path] | None,
+    baseline: Path | None,
 ) -> Path:
-    from kerneltui.engine.control import create_session, load_settings, read_baseline
-    from kerneltui.plan.source import read_candidate
+    from kerneltui.app.create import new_search
 
-    seeds = [(path.name, read_candidate(path)) for path in seed_files or []]
-    baseline = read_baseline(baseline_file) if baseline_file else None
-    settings = load_settings(flags)
-    if has_terminal() and not quiet:
+    if has_terminal():
         print(f"Tracing {printable(source.name)}...", file=sys.stderr)
-    return create_session(source, settings, folder, seeds, baseline=baseline)
+    return new_search(source, flags, folder, seeds or (), baseline)
 
 
 def _prepare(session: str, flags: Flags) -> Path:
-    """The folder to go on in, with these flags applied to it."""
-    from kerneltui.engine.control import copy_example, find_session, is_example
-    from kerneltui.engine.remote import change_settings
+    from kerneltui.app.run import prepare
+    from kerneltui.app.sessions import find_session
 
-    folder = find_session(session)
-    if is_example(folder):
-        folder = copy_example(folder)
+    named = find_session(session)
+    if (folder := prepare(named, flags)) != named:
         print(f"Examples are never changed: going on in a copy, {folder}.", file=sys.stderr)
-    change_settings(folder, flags)
     return folder
 
 
 def _carry_on(folder: Path, headless: bool, detach: bool, review: bool, as_json: bool) -> None:
+    from kerneltui.app.control import send, start
     from kerneltui.cli.headless import announce, run_headless
-    from kerneltui.engine.control import send, start
     from kerneltui.records.commands import Resume, RunRounds
 
     if detach:

@@ -1,4 +1,4 @@
-"""The commands that look at sessions or end their engines: ls, show and stop."""
+"""The commands that list, show, stop and trust sessions."""
 
 import time
 from pathlib import Path
@@ -6,15 +6,17 @@ from typing import Annotated
 
 import typer
 
-from kerneltui.cli.options import JsonOption
-from kerneltui.cli.search_options import SessionArgument
+from kerneltui.cli import completion
+from kerneltui.cli.options import JsonOption, SessionArgument
+from kerneltui.cli.printing import print_json, print_table
 from kerneltui.present.figures import format_percent
+from kerneltui.present.status import judge_label
 from kerneltui.records.errors import UserError
-from kerneltui.records.text import printable
+from kerneltui.records.text import printable, redact
 
 
 def register(app: typer.Typer) -> None:
-    for command in (ls, show, stop):
+    for command in (ls, show, stop, trust):
         app.command()(command)
 
 
@@ -27,9 +29,7 @@ def ls(
     """List the sessions, newest first, and then the examples."""
     from dataclasses import asdict
 
-    from kerneltui.cli.printing import print_json, print_table
-    from kerneltui.engine.control import list_examples, list_sessions
-    from kerneltui.present.status import judge_label
+    from kerneltui.app.sessions import list_examples, list_sessions
 
     if folder and not folder.is_dir():
         raise UserError(f"There is no folder {folder}. Check the path.")
@@ -65,8 +65,8 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Print a session's ideas, candidates and state. Runs none of its code."""
+    from kerneltui.app.sessions import find_session
     from kerneltui.cli.tables import print_session
-    from kerneltui.engine.control import find_session
 
     if candidate is not None and call is not None:
         raise UserError("Give --candidate or --call, not both.")
@@ -81,15 +81,15 @@ def show(
 
 def stop(session: SessionArgument) -> None:
     """End a session's engine and its workers. Nothing is lost."""
-    from kerneltui.engine import control
+    from kerneltui.app import control
+    from kerneltui.app.sessions import find_session
 
-    folder = control.find_session(session)
+    folder = find_session(session)
     print(f"Stopped {folder}." if control.stop(folder) else f"{folder} has no engine running.")
 
 
 def _show_candidate(folder: Path, name: str, as_json: bool) -> None:
-    from kerneltui.cli.printing import print_json
-    from kerneltui.cli.session_json import candidate_fields
+    from kerneltui.cli.json_output import candidate_fields
     from kerneltui.plan.source import with_defaults
     from kerneltui.store.session import Session
 
@@ -106,7 +106,6 @@ def _show_candidate(folder: Path, name: str, as_json: bool) -> None:
 
 
 def _show_call(folder: Path, number: int, as_json: bool) -> None:
-    from kerneltui.cli.printing import print_json
     from kerneltui.store.session import Session
 
     with Session(folder) as session:
@@ -120,3 +119,23 @@ def _show_call(folder: Path, number: int, as_json: bool) -> None:
         print(
             printable(f"{prompt}\n===== {call.model}: {call.state} {call.error}\n\n{reply or ''}")
         )
+
+
+def trust(
+    session: Annotated[
+        str | None,
+        typer.Argument(
+            help="Default: the kerneltui.toml in this folder, until it is changed.",
+            autocompletion=completion.sessions,
+        ),
+    ] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Take your trust back.")] = False,
+) -> None:
+    """Let kerneltui.toml or a copied session choose an address, a command or a higher budget."""
+    from kerneltui.app.control import set_trust
+    from kerneltui.app.sessions import find_session
+
+    name = session or "kerneltui.toml"
+    wishes = set_trust(find_session(session) if session else None, not remove)
+    lines = [f"{name} is no longer trusted." if remove else f"{name} is trusted."]
+    print(printable(redact("\n".join([*lines, *(f"It may now {wish}." for wish in wishes)]))))

@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from kerneltui.cli.options import JsonOption
-from kerneltui.cli.search_options import Flags, SessionArgument, with_setting_flags
+from kerneltui.cli.options import Flags, JsonOption, SessionArgument, with_setting_flags
 from kerneltui.records import commands
 from kerneltui.records.commands import Command
 from kerneltui.records.errors import UserError
@@ -175,20 +174,15 @@ def seed(
     as_json: JsonOption = False,
 ) -> None:
     """Have a kernel of your own, or one from the bank, judged in this search."""
-    from kerneltui.engine.control import bank_entries, find_session
-    from kerneltui.plan.source import read_candidate
-    from kerneltui.store.session import Session
+    from kerneltui.app.bank import bank_entries, seed_command
+    from kerneltui.app.sessions import read_session
 
-    entries = {entry.name: entry for entry in bank_entries()}
-    if kernel in entries and not Path(kernel).is_file():
-        with Session(find_session(session)) as stored:
-            source = entries[kernel].source_for(stored.origin.info)
-        name, tuned = kernel, entries[kernel].tuned
-    elif not Path(kernel).exists():
+    file = Path(kernel)
+    entry = next((e for e in bank_entries() if e.name == kernel and not file.is_file()), None)
+    if not (entry or file.exists()):
         raise UserError(f"{kernel} is neither a file nor in the bank. `kerneltui bank` lists that.")
-    else:
-        source, name, tuned = read_candidate(Path(kernel)), Path(kernel).name, {}
-    command = commands.AddKernel(source=source, name=name, parent=parent, tuned=tuned)
+    with read_session(session) as stored:
+        command = seed_command(entry or file, stored.origin.info, parent)
     _send(session, command, as_json, start)
 
 
@@ -199,8 +193,8 @@ def baseline(
     start: StartOption = True,
     as_json: JsonOption = False,
 ) -> None:
-    """Make your present best the mark to beat. It is run, and shown to the models."""
-    from kerneltui.engine.control import read_baseline
+    """Make your present best the time to beat. It is run, and shown to the models."""
+    from kerneltui.app.problems import read_baseline
 
     if (file is None) != remove:
         raise UserError("Give either a Python file with a ModelNew, or --remove.")
@@ -239,7 +233,8 @@ def profile(
 
 
 def _send(session: str, command: Command, as_json: bool, start: bool = False) -> None:
-    from kerneltui.engine.control import find_session, send
+    from kerneltui.app.control import send
+    from kerneltui.app.sessions import find_session
 
     receipt = send(find_session(session), command, wake=start)
     if receipt.refused:

@@ -4,15 +4,22 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from kerneltui.app.sessions import current_status
+from kerneltui.cli.json_output import session_fields
 from kerneltui.cli.printing import print_json, print_table
-from kerneltui.cli.session_json import session_fields
-from kerneltui.engine.catalog import current_status
-from kerneltui.engine.notices import mark_notice, mode_notices, reserved_notice
 from kerneltui.present import figures
 from kerneltui.present.figures import format_error, format_percent, format_time
 from kerneltui.present.names import assignments, candidate_title
-from kerneltui.present.status import baseline_notice, judge_label
-from kerneltui.records.comparison import MARK, Times, compared, rivals, speedup_over, times_of
+from kerneltui.present.notices import comparison_notice, mode_notices, reserved_notice
+from kerneltui.present.status import baseline_notice, result_text, verdict_text
+from kerneltui.records.comparison import (
+    USER_BASELINE,
+    Times,
+    baselines,
+    compared,
+    speedup_over,
+    times_of,
+)
 from kerneltui.records.measurement import Measurement
 from kerneltui.records.search import TUNER, Candidate
 from kerneltui.records.text import one_line, printable
@@ -20,19 +27,6 @@ from kerneltui.store.session import Session
 
 _BRIEF_ROWS = 20
 _LEADERS = 5
-
-
-def describe_result(measurement: Measurement) -> str:
-    if measurement.timing is None:
-        first_line = measurement.reason.partition("\n")[0]
-        return f"{_verdict(measurement)}: {one_line(first_line, 160)}"
-    label = " (emulated)" if measurement.emulated else ""
-    doubt = ", under the floor: doubt this time" if measurement.under_floor else ""
-    return f"{_verdict(measurement)}: {figures.speed_text(measurement)}{label}{doubt}"
-
-
-def _verdict(measurement: Measurement) -> str:
-    return measurement.verdict + judge_label(measurement.is_outdated)
 
 
 def print_session(folder: Path, *, as_json: bool, brief: bool = False) -> None:
@@ -69,13 +63,16 @@ def _print_candidates(session: Session, brief: bool) -> None:
     shown = candidates[:_BRIEF_ROWS] if brief else candidates
     emulated = session.setup and session.setup.card.emulated
     time = "emulated " * bool(emulated) + (figures.MEAN if session.origin.info.dynamic else "time")
-    over_mark = ("% of baseline",) * bool(session.mark)
-    speed, memory = (time, "% of torch", *over_mark), _memory_columns(session)
+    over_baseline = ("% of baseline",) * bool(session.user_baseline)
+    speed, memory = (time, "% of torch", *over_baseline), _memory_columns(session)
     headings = ("#", "round", "idea", "verdict", *speed, "error", *memory, "what")
     rows = [_row(session, candidate) for candidate in shown]
     if session.baseline:
-        mark, timings = session.mark, [session.timing(candidate.id) for candidate in ranked]
-        limit = (mark and mark.time_us) or math.inf
+        timed, timings = (
+            session.user_baseline,
+            [session.timing(candidate.id) for candidate in ranked],
+        )
+        limit = (timed and timed.time_us) or math.inf
         place = sum(timing.median_us < limit for timing in timings if timing)
         rows.insert(place, _baseline_row(session, session.baseline.main))
     print_table(headings, rows)
@@ -99,7 +96,7 @@ def _print_times(session: Session, *, graph: bool) -> None:
         for candidate in session.ranking()[:_LEADERS]
         if (measurement := session.measurement(candidate.id))
     }
-    rows |= rivals(setup, session.mark, graph=graph)
+    rows |= baselines(setup, session.user_baseline, graph=graph)
     corner = "as graphs" if graph else "emulated" if setup.card.emulated else "by size"
     if table := figures.times_table(corner, rows, setup.problem.dynamic):
         print(printable("\n".join(figures.aligned(table))), end="\n\n")
@@ -124,9 +121,9 @@ def _row(session: Session, candidate: Candidate) -> Sequence[object]:
 
 
 def _baseline_row(session: Session, name: str) -> Sequence[object]:
-    measurement, mark = session.baseline_measurement, session.mark
-    measurement = measurement and compared(measurement, session.setup, mark)
-    return ("–", "", "", *_cells(session, measurement, bool(mark), f"your baseline, {name}"))
+    measurement, timed = session.baseline_measurement, session.user_baseline
+    measurement = measurement and compared(measurement, session.setup, timed)
+    return ("–", "", "", *_cells(session, measurement, bool(timed), f"your baseline, {name}"))
 
 
 def _cells(
@@ -134,13 +131,13 @@ def _cells(
 ) -> Sequence[object]:
     speed = ["", "", ""]
     if measurement and is_ranked:
-        ratios = (measurement.speedup, speedup_over(measurement, MARK))
+        ratios = (measurement.speedup, speedup_over(measurement, USER_BASELINE))
         speed = [format_time(measurement.time_us), *map(format_percent, ratios)]
     fault = measurement.reason if measurement and measurement.verdict.blames_kernel else ""
     memory = figures.memory_cells(measurement or Measurement.awaited())
     return (
-        _verdict(measurement) if measurement else "queued",
-        *speed[: 3 if session.mark else 2],
+        verdict_text(measurement) if measurement else "queued",
+        *speed[: 3 if session.user_baseline else 2],
         format_error(measurement.error if measurement else None),
         *memory[: len(_memory_columns(session))],
         ": ".join(filter(None, (one_line(what, 80), one_line(fault.partition("\n")[0], 120)))),
@@ -156,9 +153,9 @@ def _closing_lines(session: Session) -> list[str]:
     if session.baseline:
         lines.append(baseline_notice(session.baseline.main, session.baseline_measurement))
     if session.best and (measurement := session.result(session.best.id)):
-        lines.append(f"Best: #{session.best.id}, {describe_result(measurement)}")
+        lines.append(f"Best: #{session.best.id}, {result_text(measurement)}")
         lines += [f"  {line}" for line in figures.launch_lines(measurement)]
-        lines += filter(None, [mark_notice(session)])
+        lines += filter(None, [comparison_notice(session)])
         if ties := [f"#{c.id}" for c in session.ranking()[1:] if session.ties_with_best(c.id)]:
             lines.append(f"Within the noise of it: {', '.join(ties[:_BRIEF_ROWS])}")
     if usage.tokens:

@@ -8,14 +8,22 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from kerneltui.present.figures import format_percent
 from kerneltui.records.base import Record, digest
 from kerneltui.records.card import ASSUMED_GPU
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import write_whole
-from kerneltui.records.measurement import JUDGE_VERSION, UNSTAMPED, TunedValues
+from kerneltui.records.measurement import (
+    JUDGE_VERSION,
+    UNSTAMPED,
+    Measurement,
+    TunedValues,
+    Verdict,
+)
 from kerneltui.records.paths import bundled_kernels, data_dir
 from kerneltui.records.problem import ProblemInfo
 from kerneltui.records.search import BANK
+from kerneltui.store.session import Session
 
 BUNDLED_SIGNATURES = Path(__file__).with_name("bundled_signatures.json")
 _PLAN = re.compile(r"/\*\s*plan\b.*?\*/", re.S)
@@ -76,7 +84,7 @@ class BankEntry(Record):
 
     def seeds(self, info: ProblemInfo) -> bool:
         """Whether it is worth judging there. One that was written for fixed shapes may not be."""
-        from kerneltui.engine.space import serves_range  # it would delay the first paint
+        from kerneltui.engine.tuning import serves_range  # it would delay the first paint
 
         return self.computes(info) and serves_range(
             self.source_for(info), self.tuned, info, ASSUMED_GPU
@@ -222,3 +230,42 @@ def _owner(name: str) -> str:
 @functools.cache
 def _families(ops: tuple[str, ...]) -> frozenset[str]:
     return frozenset(family for family, names in _FAMILIES.items() if any(map(names.search, ops)))
+
+
+def keep_winner(session: Session) -> None:
+    """A session has one entry, which its later winners replace."""
+    best = session.best
+    measurement = session.measurement(best.id) if best else None
+    if not (session.settings.bank and best and measurement) or best.author == BANK:
+        return
+    if measurement.is_doubtful or measurement.is_outdated:
+        return
+    source, origin = session.text(best.source), session.origin
+    name = f"{origin.problem.name}/best-{origin.id[:6]}"
+    for entry in entries_from(name):
+        # Emulated times cannot show that other tuned values are better.
+        same_point = measurement.emulated or entry.tuned == best.tuned
+        is_renewed = entry.is_outdated and entry.session == origin.id
+        if same_point and not is_renewed and entry.source_for(origin.info) == source:
+            return
+    add_entry(
+        BankEntry(
+            name=name,
+            source=source,
+            tuned=best.tuned,
+            signature=Signature.of(origin.info),
+            author=best.author,
+            note=entry_note(measurement),
+            session=origin.id,
+            judge_version=JUDGE_VERSION,
+        ),
+        replace=True,
+    )
+
+
+def entry_note(measurement: Measurement) -> str:
+    if measurement.verdict is Verdict.NEEDS_GPU:
+        return "compiled, and not run"
+    speed = "right" if measurement.emulated else f"{format_percent(measurement.speedup)} of torch"
+    sizes = ", ".join(str(entry.size) for entry in measurement.sizes)
+    return f"{speed} on {measurement.device}" + (f", over sizes {sizes}" if sizes else "")

@@ -4,18 +4,15 @@ import asyncio
 import bisect
 import heapq
 import time
-from collections import Counter
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from kerneltui.engine.answers import take_failure, take_reply
-from kerneltui.engine.budget import Budget, Ledger, capped
-from kerneltui.engine.call_queues import CallQueues
-from kerneltui.engine.crew import Crew
-from kerneltui.engine.draft import Draft
-from kerneltui.engine.output_caps import OutputCaps
-from kerneltui.engine.session_trust import check_trusted
-from kerneltui.engine.setbacks import Setbacks
+from kerneltui.engine.answers import Setbacks, take_failure, take_reply
+from kerneltui.engine.budget import Budget, Ledger, OutputCaps, capped
+from kerneltui.engine.configuration import check_trusted
+from kerneltui.engine.task_set import TaskSet
+from kerneltui.engine.transaction import Transaction
 from kerneltui.llm.mailbox import Mailbox
 from kerneltui.llm.model import (
     NO_USAGE,
@@ -31,6 +28,7 @@ from kerneltui.llm.model import (
 from kerneltui.llm.remote import Limits
 from kerneltui.llm.specs import open_model
 from kerneltui.problem.sharing.sources import shown_prompt
+from kerneltui.records.base import Record
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import Call, Usage
 from kerneltui.records.settings import Settings
@@ -49,7 +47,7 @@ class Caller:
         self._live = Live(session.folder)
         self._ledger = Ledger(session)
         self._queues = CallQueues(session)
-        self._crew: Crew[tuple[int, str]] = Crew(on_change)  # by call and model
+        self._tasks: TaskSet[tuple[int, str]] = TaskSet(on_change)  # by call and model
         self._caps = OutputCaps(session)
         self._setbacks = Setbacks()
         self._replies: Counter[str] = Counter()  # by model, since this engine began
@@ -61,7 +59,7 @@ class Caller:
     @property
     def writing(self) -> list[int]:
         """The calls in flight, less those that wait for a file."""
-        return [number for number, _ in self._crew.tasks if number not in self._awaited]
+        return [number for number, _ in self._tasks.running if number not in self._awaited]
 
     @property
     def awaited(self) -> list[str]:
@@ -69,34 +67,36 @@ class Caller:
         return [self._awaited[number] for number in sorted(self._awaited)]
 
     def reconcile(self, *, may_start: bool) -> None:
-        self._crew.reap()
+        self._tasks.reap()
         pending = self._session.pending_calls
-        for number, spec in self._crew.tasks:
+        for number, spec in self._tasks.running:
             if number not in pending or pending[number].model != spec:
-                self._crew.cancel((number, spec))
+                self._tasks.cancel((number, spec))
         self.over_budget = ""
         if not may_start:
             return
         if idle := [spec for spec in self._setbacks.failing if not self._is_calling(spec)]:
-            draft = Draft(self._session)
-            self._setbacks.pause(draft, min(idle))
-            draft.commit()
+            tx = Transaction(self._session)
+            self._setbacks.pause(tx, min(idle))
+            tx.commit()
         elif pending:
             self._start()
 
     async def aclose(self) -> None:
-        await self._crew.aclose()
+        await self._tasks.aclose()
         for model in (*self._replaced, *(model for _, model in self._models.values())):
             await model.aclose()
 
     def _is_calling(self, spec: str) -> bool:
-        return any(name[1] == spec and not task.done() for name, task in self._crew.tasks.items())
+        return any(
+            name[1] == spec and not task.done() for name, task in self._tasks.running.items()
+        )
 
     def _start(self) -> None:
         session = self._session
-        draft, failing = Draft(session), self._setbacks.failing
-        load = Counter(spec for _, spec in self._crew.tasks)
-        flying = {number for number, _ in self._crew.tasks}
+        tx, failing = Transaction(session), self._setbacks.failing
+        load = Counter(spec for _, spec in self._tasks.running)
+        flying = {number for number, _ in self._tasks.running}
         queues = {
             spec: queue
             for spec, queue in self._queues.by_model.items()
@@ -105,8 +105,8 @@ class Caller:
         try:
             models = {spec: self._model(spec) for spec in queues}
         except UserError as error:  # such as a key that this machine does not have
-            draft.revise(session.steering, paused=True, fault=str(error))
-            draft.commit()
+            tx.revise(session.steering, paused=True, fault=str(error))
+            tx.commit()
             return
         budget = Budget(session.settings, self._ledger)
 
@@ -127,11 +127,11 @@ class Caller:
                 continue
             if worst_case != NO_USAGE:
                 budget.commit(worst_case)
-                draft.revise(call, reserved=call.reserved + worst_case)
+                tx.revise(call, reserved=call.reserved + worst_case)
             load[call.model] += 1
             # The task first runs after the commit below, or never if that fails.
-            self._crew.start((call.id, call.model), self._call(model, request, call.reserved))
-        draft.commit()
+            self._tasks.start((call.id, call.model), self._call(model, request, call.reserved))
+        tx.commit()
 
     def _request(self, call: Call, model: Model, budget: Budget) -> Request:
         """The end of a budget shortens the cap, but leaves the room that a reply needs."""
@@ -179,7 +179,7 @@ class Caller:
         finally:
             self._awaited.pop(request.id, None)
             self._live.drop_partial_reply(request.id)
-        draft, call = Draft(self._session), self._session.calls[request.id]
+        tx, call = Transaction(self._session), self._session.calls[request.id]
         length = outcome.output_tokens if isinstance(outcome, Reply) else 0
         length = request.max_output_tokens if isinstance(outcome, ReplyCut) else length
         call = call.model_copy(
@@ -191,24 +191,24 @@ class Caller:
         )
         match outcome:
             case Reply() if isinstance(model, Mailbox):
-                take_reply(draft, call, outcome.text)
+                take_reply(tx, call, outcome.text)
             case Reply():
                 self._replies[spec] += 1
-                self._setbacks.take_reply(draft, call, outcome.text)
+                self._setbacks.take_reply(tx, call, outcome.text)
             case ReplyCut() if self._caps.full(spec, length) > length:
-                draft.revise(call, error=f"{spec}: the reply needs more than {length:,} tokens.")
+                tx.revise(call, error=f"{spec}: the reply needs more than {length:,} tokens.")
             case PromptRejected() if self._caps.step_back(spec, request.max_output_tokens):
-                draft.add(call)
+                tx.add(call)
             case ServerBusy() if self._replies[spec] > replies_before:
-                draft.add(call)  # other calls got through, so it only has to wait its turn
+                tx.add(call)  # other calls got through, so it only has to wait its turn
             case CallFailed() if isinstance(model, Mailbox):
-                take_failure(draft, call, str(outcome), outcome.partial)
+                take_failure(tx, call, str(outcome), outcome.partial)
             case CallFailed():
-                self._setbacks.take_failure(draft, call, outcome)
+                self._setbacks.take_failure(tx, call, outcome)
             case _:
-                draft.add(call)
-                draft.revise(self._session.steering, paused=True, fault=str(outcome))
-        draft.commit()
+                tx.add(call)
+                tx.revise(self._session.steering, paused=True, fault=str(outcome))
+        tx.commit()
 
     async def _collect(self, mailbox: Mailbox, request: Request) -> Reply:
         mailbox.post(request)
@@ -231,3 +231,20 @@ class Caller:
                 self._live.set_partial_reply(call, text)
 
         return show
+
+
+class CallQueues:
+    def __init__(self, session: Session) -> None:
+        # A plain dict would step over every entry that has left its front.
+        self.by_model: dict[str, OrderedDict[int, Call]] = defaultdict(OrderedDict)
+        for call in session.pending_calls.values():
+            self._take(call)
+        session.watch(self._take)
+
+    def _take(self, record: Record) -> None:
+        if isinstance(record, Call):
+            for spec, queue in self.by_model.items():
+                if record.state != "pending" or spec != record.model:
+                    queue.pop(record.id, None)
+            if record.state == "pending":
+                self.by_model[record.model][record.id] = record

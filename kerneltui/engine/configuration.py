@@ -1,4 +1,7 @@
-"""Where settings come from: flags, the environment, the folder's file and the user's own file."""
+"""Where settings come from, and the trust that those of a folder or a copied session need.
+
+Flags win over the environment, that over the folder's file, and that over the user's own file.
+"""
 
 import difflib
 import json
@@ -13,8 +16,7 @@ from pydantic import ValidationError
 
 from kerneltui.device.select import check_spelling
 from kerneltui.engine.budget import capped, with_default_cap
-from kerneltui.engine.consent import CPU
-from kerneltui.engine.grants import Grants
+from kerneltui.engine.consent import CPU, Consent, Grants
 from kerneltui.judge.cluster.address import check_address, cluster_of
 from kerneltui.llm.endpoint import HOSTED, LOCAL, check_servers
 from kerneltui.llm.specs import NONE, check_spec, default_specs
@@ -23,6 +25,7 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.files import decode, write_whole
 from kerneltui.records.paths import config_dir, data_dir
 from kerneltui.records.settings import Settings
+from kerneltui.store.session import Session
 
 FILE_NAME = "kerneltui.toml"
 _FLAGS = {"models": "--model", "prices": "--price", "servers": "--server"}
@@ -198,3 +201,32 @@ def _read_file(path: Path) -> dict[str, Any]:
         return {}
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot read the settings in {path}: {error}") from None
+
+
+def check_trusted(session: Session, spec: str) -> None:
+    """The message lists all that `trust_session` would grant, so that nothing is granted unseen."""
+    if Grants.to_call(spec, session.settings).beyond(_granted(session)):
+        wishes = "; ".join(_asked(session).beyond(_granted(session)))
+        raise UserError(
+            f"This session would {wishes}. You have not agreed to that for this folder on this "
+            "machine. If you do, run `kerneltui trust SESSION`, and resume."
+        )
+
+
+def trust_session(session: Session) -> list[str]:
+    """Returns what it may now do that it could not before."""
+    wishes = _asked(session).beyond(_granted(session))
+    _consent(session).grant(_asked(session))
+    return wishes
+
+
+def _asked(session: Session) -> Grants:
+    return Grants.of(session.settings, *(call.model for call in session.pending_calls.values()))
+
+
+def _granted(session: Session) -> Grants:
+    return _consent(session).grants | Grants.of(own_settings())
+
+
+def _consent(session: Session) -> Consent:
+    return Consent(session.origin.id, session.folder)

@@ -6,10 +6,10 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from kerneltui.engine.catalog import LOG_NAME
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import State, Status
 from kerneltui.records.text import redact
+from kerneltui.store.folder import LOG_NAME
 from kerneltui.store.lease import Lease, LeaseHeld
 from kerneltui.store.session import Session
 

@@ -11,16 +11,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from kerneltui.engine.bench import Bench
+from kerneltui.engine.bank import keep_winner
 from kerneltui.engine.branching import repair_if_due
 from kerneltui.engine.caller import Caller
-from kerneltui.engine.draft import Draft
-from kerneltui.engine.notices import GO_TO_A_GPU
+from kerneltui.engine.judge_queue import JudgeQueue
 from kerneltui.engine.placement import JudgeFactory
 from kerneltui.engine.rounds import advance
 from kerneltui.engine.steering import take_commands
-from kerneltui.engine.winners import keep_winner
+from kerneltui.engine.transaction import Transaction
 from kerneltui.judge.opening import open_judge
+from kerneltui.present.notices import GO_TO_A_GPU
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Verdict
@@ -55,7 +55,7 @@ class Engine:
         self._live = Live(session.folder)
         self._changed = asyncio.Event()
         self._caller = Caller(session, self._changed.set)
-        self._bench = Bench(session, make_judge, self._changed.set)
+        self._queue = JudgeQueue(session, make_judge, self._changed.set)
         self._activity, self._shown_at = Activity(), 0.0
         self._stopping = False
 
@@ -74,7 +74,7 @@ class Engine:
             raise
         finally:
             await self._caller.aclose()
-            await self._bench.release()
+            await self._queue.release()
             self._live.clear()
         if self._stopping and self._session.status.state not in (State.DONE, State.FAILED):
             self._report(Status(state=State.STOPPED, reason="Stopped by the user."))
@@ -92,14 +92,14 @@ class Engine:
             if self._stopping:
                 return
             self._show_activity()
-            at_rest = self._session.status.state is not State.RUNNING and self._bench.is_idle
+            at_rest = self._session.status.state is not State.RUNNING and self._queue.is_idle
             if at_rest and not self._changed.is_set():
                 idle_s = time.monotonic() - last_busy
                 expects_mail = self._mode.waits_for_mail and self._caller.awaited
                 if not (expects_mail or self._caller.writing) and idle_s >= self._mode.linger_s:
                     return
                 if idle_s >= FREE_DEVICE_AFTER_S:
-                    await self._bench.release()
+                    await self._queue.release()
             # A task that stores something then ends the wait, so nothing is held back for long.
             # Tasks that are started in here first run after the commit.
             with self._session.grouped_writes():
@@ -124,7 +124,7 @@ class Engine:
                 self.stop()
             elif isinstance(command, commands.Cancel):
                 self._caller.reconcile(may_start=False)
-                self._bench.abandon()
+                self._queue.abandon()
 
     def _reconcile(self) -> None:
         """Steps until nothing more is due, or until the cards and the calls need the thread."""
@@ -143,24 +143,24 @@ class Engine:
     def _show_activity(self) -> None:
         if time.monotonic() < self._shown_at + _SHOW_EVERY_S:
             return
-        activity = self._bench.activity().model_copy(update={"calls": tuple(self._caller.writing)})
+        activity = self._queue.activity().model_copy(update={"calls": tuple(self._caller.writing)})
         if activity != self._activity:
             self._activity, self._shown_at = activity, time.monotonic()
             self._live.set_activity(activity)
 
     def _step(self) -> Status:
-        session, bench, caller = self._session, self._bench, self._caller
-        bench.reconcile()
+        session, queue, caller = self._session, self._queue, self._caller
+        queue.reconcile()
         hindrance = self._hindrance()
         if not hindrance:
-            draft = Draft(session)
-            while bench.backlog.failed:
-                repair_if_due(draft, bench.backlog.failed.pop(0))
-            draft.commit()
+            tx = Transaction(session)
+            while queue.backlog.failed:
+                repair_if_due(tx, queue.backlog.failed.pop(0))
+            tx.commit()
         caller.reconcile(may_start=not hindrance)
         if hindrance := hindrance or self._hindrance():  # the caller may just have paused it
             return hindrance
-        busy = bool(session.pending_calls or bench.is_working or bench.waiting_for_gpu)
+        busy = bool(session.pending_calls or queue.is_working or queue.waiting_for_gpu)
         return advance(session, unattended=self._mode.unattended, busy=busy) or self._outlook()
 
     def _hindrance(self) -> Status | None:
@@ -168,7 +168,7 @@ class Engine:
         steering, setup = self._session.steering, self._session.setup
         if steering.paused:
             return Status(state=State.PAUSED, reason=steering.fault or "Paused by the user.")
-        if self._bench.is_placing:
+        if self._queue.is_placing:
             return _RUNNING
         if setup and setup.fault is Verdict.BAD_PROBLEM:
             return Status(state=State.FAILED, reason=f"bad_problem: {setup.reason}")
@@ -178,13 +178,13 @@ class Engine:
         return None
 
     def _outlook(self) -> Status:
-        caller, bench = self._caller, self._bench
-        if caller.writing or bench.is_working:
+        caller, queue = self._caller, self._queue
+        if caller.writing or queue.is_working:
             return _RUNNING
         waits = []
         if caller.awaited:
             waits.append(f"Waiting for {_listed(caller.awaited)}.")
-        if waiting := bench.waiting_for_gpu:
+        if waiting := queue.waiting_for_gpu:
             waits.append(self._gpu_wait(waiting))
         if waits:
             return Status(state=State.WAITING, reason=" ".join(waits))

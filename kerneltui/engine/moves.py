@@ -3,36 +3,36 @@
 from collections.abc import Sequence
 from itertools import chain, cycle
 
-from kerneltui.engine.draft import Draft
 from kerneltui.engine.prompting import target_card
-from kerneltui.engine.space import Space, parse_assignments
+from kerneltui.engine.transaction import Transaction
+from kerneltui.engine.tuning import Space, parse_assignments
 from kerneltui.present.names import assignments
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import TUNER, Candidate, Idea
 from kerneltui.store.session import Session
 
 
-def propose_moves(draft: Draft, round: int, seeds: Sequence[Candidate], count: int) -> None:
+def propose_moves(tx: Transaction, round: int, seeds: Sequence[Candidate], count: int) -> None:
     """The seeds take turns. When their spaces run out, other right kernels stand in."""
-    session = draft.session
+    session = tx.session
     spaces: dict[str, Space] = {}
-    wanted = len(draft.ideas) + count
+    wanted = len(tx.ideas) + count
     for group in chain([list(seeds)], ([candidate] for candidate in session.ranking())):
         spent: set[int] = set()
         for seed in cycle(group):
-            if len(draft.ideas) == wanted:
+            if len(tx.ideas) == wanted:
                 return
             if seed.source not in spaces:
-                spaces[seed.source] = explored_space(draft, seed, proposed_in=round)
-            if not _propose(draft, round, seed, spaces[seed.source]):
+                spaces[seed.source] = explored_space(tx, seed, proposed_in=round)
+            if not _propose(tx, round, seed, spaces[seed.source]):
                 spent.add(seed.id)
             if len(spent) == len(group):
                 break
 
 
-def branch_move(draft: Draft, idea: Idea, count: int) -> None:
+def branch_move(tx: Transaction, idea: Idea, count: int) -> None:
     """The first branch is the move as the idea's text now has it. The others add one more."""
-    session = draft.session
+    session = tx.session
     move = parse_assignments(f"{idea.title}\n{idea.hypothesis}")
     if idea.parent is None or not move:
         raise UserError(
@@ -40,7 +40,7 @@ def branch_move(draft: Draft, idea: Idea, count: int) -> None:
             "THREADS=512. Edit it, or branch it with a model."
         )
     seed = session.candidates[idea.parent]
-    space = explored_space(draft, seed, proposed_in=idea.round)
+    space = explored_space(tx, seed, proposed_in=idea.round)
     if unknown := [name for name in move if name not in space.values]:
         raise UserError(
             f"Candidate {seed.id} has no tunable {unknown[0]}. "
@@ -57,7 +57,7 @@ def branch_move(draft: Draft, idea: Idea, count: int) -> None:
     source = session.text(seed.source)
     for point in points:
         tuned = space.without_defaults(point)
-        draft.candidate(source, TUNER, idea.round, idea=idea.id, parent=seed.id, tuned=tuned)
+        tx.candidate(source, TUNER, idea.round, idea=idea.id, parent=seed.id, tuned=tuned)
 
 
 def space_of(session: Session, candidate: Candidate) -> Space:
@@ -68,11 +68,11 @@ def space_of(session: Session, candidate: Candidate) -> Space:
     )
 
 
-def explored_space(draft: Draft, seed: Candidate, proposed_in: int) -> Space:
+def explored_space(tx: Transaction, seed: Candidate, proposed_in: int) -> Space:
     """The seed's space, with every point that was tried, was rejected or is proposed this round."""
-    session = draft.session
+    session = tx.session
     space = space_of(session, seed)
-    for candidate in chain(session.candidates.values(), draft.candidates):
+    for candidate in chain(session.candidates.values(), tx.candidates):
         if candidate.source == seed.source:
             space.take(candidate.tuned)
             measurement, timing = session.measurement(candidate.id), session.timing(candidate.id)
@@ -86,7 +86,7 @@ def explored_space(draft: Draft, seed: Candidate, proposed_in: int) -> Space:
     return space
 
 
-def _propose(draft: Draft, round: int, seed: Candidate, space: Space) -> bool:
+def _propose(tx: Transaction, round: int, seed: Candidate, space: Space) -> bool:
     move = space.next_move(seed.tuned)
     if move is None:
         return False
@@ -97,5 +97,5 @@ def _propose(draft: Draft, round: int, seed: Candidate, space: Space) -> bool:
         f"In #{seed.id}, {before}. Going by the timings so far, this is the most promising of "
         "the nearest untried points. Further branches change one more value."
     )
-    draft.idea(round, seed.id, TUNER, f"{assignments(move)} in #{seed.id}", hypothesis)
+    tx.idea(round, seed.id, TUNER, f"{assignments(move)} in #{seed.id}", hypothesis)
     return True

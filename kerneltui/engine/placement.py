@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 from kerneltui.engine.consent import AUTO, CPU, Consent
-from kerneltui.engine.draft import Draft
+from kerneltui.engine.transaction import Transaction
 from kerneltui.judge.opening import AnyJudge
 from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError
@@ -15,12 +15,6 @@ from kerneltui.store.session import Session
 
 # As `open_judge`: the problem, the device, the precision, the timeout and the cluster.
 JudgeFactory = Callable[[ProblemSource, str, Precision | None, float | None, str | None], AnyJudge]
-
-
-def chosen_gpu(session: Session) -> tuple[str, str | None]:
-    """The session's --device and --ray on this machine, for work that only a GPU can do."""
-    consent = Consent(session.origin.id, session.folder)
-    return AUTO if consent.device == CPU else consent.device, consent.ray
 
 
 class Placement:
@@ -64,17 +58,17 @@ class Placement:
 
     async def vet(self) -> None:
         setup = await (await self.judge()).prepare()
-        session, draft = self._session, Draft(self._session)
+        session, tx = self._session, Transaction(self._session)
         earlier = session.setups.get(setup.key)
         if earlier and not earlier.fault and not setup.fault:
             pooled = {"by_card": setup.by_card | earlier.by_card, "notes": setup.notes}
             # It may hold torch.compile's times. Which cards take part can have changed.
             setup = earlier.model_copy(update=pooled) if pooled["by_card"] else earlier
         if setup != session.setup:
-            draft.add(setup)
+            tx.add(setup)
         if not (setup.card.emulated or setup.fault or session.settings.precision):
-            draft.revise(session.settings, precision=setup.precision)
-        draft.commit()
+            tx.revise(session.settings, precision=setup.precision)
+        tx.commit()
         self.vetted = True
 
     @property

@@ -1,23 +1,25 @@
-"""Filling the templates in `prompts/` from a session."""
+"""Filling the templates in `prompts/` from a session, with a bounded history of what was tried."""
 
 import functools
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 import jinja2
 
 from kerneltui.engine.bank import related_entry
 from kerneltui.engine.consent import CPU, Consent
-from kerneltui.engine.history import failure_line, recent_history
 from kerneltui.plan.names import name_lines
 from kerneltui.plan.source import with_defaults
-from kerneltui.present import figures
+from kerneltui.present import figures, status
+from kerneltui.present.figures import format_percent
 from kerneltui.present.names import assignments
 from kerneltui.present.templates import templates_in
 from kerneltui.problem.sharing.sources import MAX_BLOCK_CHARS, shown_part
 from kerneltui.records.card import ASSUMED_GPU, Card
-from kerneltui.records.comparison import MARK, rivals, speedup_over
+from kerneltui.records.comparison import USER_BASELINE, baselines, speedup_over
 from kerneltui.records.measurement import Measurement, Precision, Profile
 from kerneltui.records.problem import PythonSource
 from kerneltui.records.search import Candidate, Category, Idea
@@ -27,6 +29,8 @@ from kerneltui.store.session import Session
 _MAX_IMPORT_CHARS = 50_000
 _CAPTURED_TABLES = "_tables.py"  # tensors in base64
 _MAX_FAILURES = 4
+RECENT_IDEAS = 24
+ANCESTORS = 8
 
 
 @dataclass(frozen=True)
@@ -104,11 +108,11 @@ def _render(kind: str, session: Session, seed: Candidate | None, **task: object)
             needs_wide_indices=any(tensor.nbytes >= 2**31 for tensor in info.tensors.values()),
             emulated_info=setup.problem if setup and emulating else None,
             setup=setup,
-            rivals=_rivals(session),
-            graph_rivals=_rivals(session, graph=True),
+            baselines=_baseline_times(session),
+            graph_baselines=_baseline_times(session, graph=True),
             launch_bound=figures.launch_bound_notice(setup),
             baseline=shown_part(baseline) if baseline else None,
-            mark=session.mark,
+            user_baseline=session.user_baseline,
             card=card,
             assumed=card is ASSUMED_GPU,
             precision=session.settings.precision or (setup.precision if setup else Precision.FP32),
@@ -119,11 +123,13 @@ def _render(kind: str, session: Session, seed: Candidate | None, **task: object)
     )
 
 
-def _rivals(session: Session, *, graph: bool = False) -> figures.Table:
+def _baseline_times(session: Session, *, graph: bool = False) -> figures.Table:
     setup = session.setup
     if not setup or setup.card.emulated:
         return []
-    return figures.times_table("", rivals(setup, session.mark, graph=graph), setup.problem.dynamic)
+    return figures.times_table(
+        "", baselines(setup, session.user_baseline, graph=graph), setup.problem.dynamic
+    )
 
 
 def _is_faulty(measurement: Measurement | None) -> bool:
@@ -166,7 +172,9 @@ def _fenced(text: str, language: str) -> str:
 @functools.cache
 def _templates() -> jinja2.Environment:
     environment = templates_in(Path(__file__).with_name("prompts"))
-    environment.globals.update(figures=figures, speedup_over=speedup_over, MARK=MARK)
+    environment.globals.update(
+        figures=figures, status=status, speedup_over=speedup_over, USER_BASELINE=USER_BASELINE
+    )
     environment.filters.update(
         table=lambda table: fenced("\n".join(figures.aligned(table)), "text"),
         assignments=assignments,
@@ -175,3 +183,51 @@ def _templates() -> jinja2.Environment:
         python_files=_python_files,
     )
     return environment
+
+
+@dataclass(frozen=True)
+class History:
+    lines: list[str]
+    omitted: int
+
+
+def recent_history(session: Session, seed: Candidate | None) -> History:
+    """The latest ideas, and those that led to the seed."""
+    ideas = [idea for idea in session.ideas.values() if idea.parent]
+    ancestors = [candidate.idea for candidate in session.lineage(seed.id)] if seed else []
+    kept = {idea.id for idea in ideas[-RECENT_IDEAS:]} | set(ancestors[-ANCESTORS:])
+    branches: dict[int | None, list[Candidate]] = defaultdict(list)
+    for candidate in session.candidates.values():
+        branches[candidate.idea].append(candidate)
+    lines = [_line(session, idea, branches[idea.id]) for idea in ideas if idea.id in kept]
+    return History(lines, omitted=len(ideas) - len(lines))
+
+
+def least_explored(session: Session) -> list[Category]:
+    tried = Counter(idea.category for idea in session.ideas.values())
+    return sorted(get_args(Category), key=lambda category: tried[category])
+
+
+def failure_line(measurement: Measurement) -> str:
+    return f"{measurement.verdict}: {one_line(measurement.reason, 200)}"
+
+
+def _line(session: Session, idea: Idea, branches: Sequence[Candidate]) -> str:
+    start = session.measurement(idea.parent) if idea.parent else None
+    speed = f" ({format_percent(start.speedup)})" if start and start.speedup else ""
+    category = f" [{idea.category}]" if idea.category else ""
+    return (
+        f"Round {idea.round}, on #{idea.parent}{speed}: {one_line(idea.title, 100)}{category}. "
+        f"{one_line(idea.hypothesis, 200)} → {_outcome(session, idea, branches)}"
+    )
+
+
+def _outcome(session: Session, idea: Idea, branches: Sequence[Candidate]) -> str:
+    if idea.state == "dropped":
+        return "rejected by the engineer"
+    measured = [(c.id, m) for c in branches if (m := session.measurement(c.id))]
+    if speeds := [(m.speedup, number) for number, m in measured if m.speedup]:
+        speedup, number = max(speeds)
+        return f"#{number}, {format_percent(speedup)}"
+    failures = [m for _, m in measured if m.verdict.blames_kernel]
+    return f"no right kernel ({failure_line(failures[-1])})" if failures else "not measured yet"

@@ -1,11 +1,12 @@
 """The round loop, as one step at a time from what is stored to what comes next."""
 
 from kerneltui.engine.branching import ask_for_ideas, branch, has_model
-from kerneltui.engine.draft import Draft
 from kerneltui.engine.moves import space_of
-from kerneltui.engine.notices import GO_TO_A_GPU
 from kerneltui.engine.seeds import choose_seeds, slowdown
-from kerneltui.engine.stopping import stop_reason
+from kerneltui.engine.transaction import Transaction
+from kerneltui.present.figures import format_percent
+from kerneltui.present.notices import GO_TO_A_GPU
+from kerneltui.records.comparison import EAGER, USER_BASELINE, speedup_over
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Verdict
 from kerneltui.records.search import BANK, Candidate, Idea, Round, State, Status
@@ -13,6 +14,8 @@ from kerneltui.store.session import Session
 
 FIRST_KERNEL_TRIES = 3
 _TUNABLE_SLOWDOWN = 4.0  # no tile size saves a kernel that is further behind the best
+# A kernel this far under the floor has saved work, so the floor says nothing of what is left.
+_FLOOR_DISPROVED = 1.1
 
 
 def advance(session: Session, *, unattended: bool, busy: bool) -> Status | None:
@@ -20,48 +23,48 @@ def advance(session: Session, *, unattended: bool, busy: bool) -> Status | None:
 
     `busy` says that a call, a verdict or a job is still to come.
     """
-    draft = Draft(session)
-    rest = _next_step(draft, unattended, busy)
-    draft.commit()
+    tx = Transaction(session)
+    rest = _next_step(tx, unattended, busy)
+    tx.commit()
     return rest
 
 
-def _next_step(draft: Draft, unattended: bool, busy: bool) -> Status | None:
-    session, number = draft.session, draft.session.current_round
+def _next_step(tx: Transaction, unattended: bool, busy: bool) -> Status | None:
+    session, number = tx.session, tx.session.current_round
     if not session.rounds:
-        draft.add(Round(number=0))
+        tx.add(Round(number=0))
         if has_model(session):
-            _translate(draft, "Translate the torch code to CUDA")
+            _translate(tx, "Translate the torch code to CUDA")
         return None
     round = session.rounds[number]
     is_open = number > session.steering.reviewed_through
     unattended = unattended or number <= session.steering.unattended_through
     proposed = session.proposed_ideas if is_open else []
     if proposed and unattended:
-        _branch(draft, proposed[0])  # one a step, so that its calls start before the next's prompts
+        _branch(tx, proposed[0])  # one a step, so that its calls start before the next's prompts
         return None
     if busy:
         return None
     if is_open and not unattended and (review := _review(session, round, proposed)):
         return review
     if round.finished:
-        return _start_round(draft, number + 1)
+        return _start_round(tx, number + 1)
     if number == 0 and not session.best:
-        return _try_again(draft)
-    _queue_tuning(draft, number)
-    if not draft.jobs:
-        draft.revise(round, finished=True)
+        return _try_again(tx)
+    _queue_tuning(tx, number)
+    if not tx.jobs:
+        tx.revise(round, finished=True)
     return None
 
 
-def _translate(draft: Draft, title: str, hypothesis: str = "") -> None:
-    settings = draft.session.settings
-    idea = draft.idea(0, None, settings.models[0], title, hypothesis)
-    branch(draft, idea, 1 if settings.strategy == "sequential" else settings.branches)
+def _translate(tx: Transaction, title: str, hypothesis: str = "") -> None:
+    settings = tx.session.settings
+    idea = tx.idea(0, None, settings.models[0], title, hypothesis)
+    branch(tx, idea, 1 if settings.strategy == "sequential" else settings.branches)
 
 
-def _try_again(draft: Draft) -> Status | None:
-    session = draft.session
+def _try_again(tx: Transaction) -> Status | None:
+    session = tx.session
     if not has_model(session):
         measurements = map(session.measurement, session.candidates)
         if any(m and m.verdict is Verdict.NEEDS_GPU for m in measurements):
@@ -85,29 +88,29 @@ def _try_again(draft: Draft) -> Status | None:
             f"for more tries, or with another --model.{cause}",
         )
     if session.settings.strategy == "sequential" and session.candidates:
-        _revise(draft, 0)
+        _revise(tx, 0)
     else:
         plainly = "Write the simplest kernels that are surely right, one for each step if need be."
-        _translate(draft, "Translate the torch code again, plainly", plainly)
+        _translate(tx, "Translate the torch code again, plainly", plainly)
     return None
 
 
-def _revise(draft: Draft, number: int) -> int:
+def _revise(tx: Transaction, number: int) -> int:
     """The plain loop: the model sees its last kernel with the verdict, and writes the next."""
-    session = draft.session
+    session = tx.session
     written = (c for c in reversed(session.candidates.values()) if c.author != BANK)
     last = next(written, None) or session.best or session.candidates[len(session.candidates)]
     task = "If it is not right, mend it. If it is, make it faster in whatever way you think best."
-    idea = draft.idea(number, last.id, session.settings.models[0], "Revise the kernel", task)
-    branch(draft, idea, 1)
+    idea = tx.idea(number, last.id, session.settings.models[0], "Revise the kernel", task)
+    branch(tx, idea, 1)
     return last.id
 
 
-def _branch(draft: Draft, idea: Idea) -> None:
+def _branch(tx: Transaction, idea: Idea) -> None:
     try:
-        branch(draft, idea, draft.session.settings.branches)
+        branch(tx, idea, tx.session.settings.branches)
     except UserError:  # with no model, an idea that names no tunable cannot be written
-        draft.revise(idea, state="dropped")
+        tx.revise(idea, state="dropped")
 
 
 def _review(session: Session, round: Round, proposed: list[Idea]) -> Status | None:
@@ -125,31 +128,31 @@ def _review(session: Session, round: Round, proposed: list[Idea]) -> Status | No
     return Status(state=State.REVIEW, reason=reason)
 
 
-def _start_round(draft: Draft, number: int) -> Status | None:
-    session = draft.session
+def _start_round(tx: Transaction, number: int) -> Status | None:
+    session = tx.session
     if reason := stop_reason(session, number - 1):
         return Status(state=State.DONE, reason=reason)
     if session.settings.strategy == "sequential":
-        draft.add(Round(number=number, seeds=(_revise(draft, number),)))
+        tx.add(Round(number=number, seeds=(_revise(tx, number),)))
         return None
     seeds = choose_seeds(session)
-    _queue_profiles(draft, seeds)
-    if draft.jobs:
+    _queue_profiles(tx, seeds)
+    if tx.jobs:
         return None
     # Every pinned kernel gets an idea, even when that makes more than were asked for.
     count = max(session.settings.ideas, len(seeds) if session.steering.pinned else 0)
-    ask_for_ideas(draft, number, seeds, count)
-    if not draft.ideas and not draft.calls:
+    ask_for_ideas(tx, number, seeds, count)
+    if not tx.ideas and not tx.calls:
         reason = "Every point of the kernels' [tune] spaces has been tried. Add a --model to go on."
         return Status(state=State.DONE, reason=reason)
-    parents = [idea.parent for idea in draft.ideas] + [call.parent for call in draft.calls]
-    draft.add(Round(number=number, seeds=tuple(dict.fromkeys(filter(None, parents)))))
+    parents = [idea.parent for idea in tx.ideas] + [call.parent for call in tx.calls]
+    tx.add(Round(number=number, seeds=tuple(dict.fromkeys(filter(None, parents)))))
     return None
 
 
-def _queue_tuning(draft: Draft, number: int) -> None:
+def _queue_tuning(tx: Transaction, number: int) -> None:
     """The best of each idea is tuned, so that no idea is judged by a bad tile size."""
-    session = draft.session
+    session = tx.session
     if not (_model_on_gpu(session) and session.settings.tune_seconds):
         return
     tuned = {
@@ -160,20 +163,45 @@ def _queue_tuning(draft: Draft, number: int) -> None:
         worthwhile = leader.source not in tuned and slowdown(session, leader) <= _TUNABLE_SLOWDOWN
         if worthwhile and space_of(session, leader).next_move(leader.tuned):
             tuned.add(leader.source)
-            draft.job("tune", leader.id)
+            tx.job("tune", leader.id)
 
 
-def _queue_profiles(draft: Draft, seeds: list[Candidate]) -> None:
-    session = draft.session
+def _queue_profiles(tx: Transaction, seeds: list[Candidate]) -> None:
+    session = tx.session
     latest = next(reversed(session.profiles.values()), None)
     if not (_model_on_gpu(session) and session.settings.profile) or (latest and latest.unavailable):
         return
     tried = {job.candidate for job in session.jobs.values() if job.kind == "profile"}
     for seed in seeds:
         if seed.id not in tried and session.timing(seed.id):
-            draft.job("profile", seed.id)
+            tx.job("profile", seed.id)
             return  # one at a time: the first shows whether profiling is permitted
 
 
 def _model_on_gpu(session: Session) -> bool:
     return has_model(session) and session.setup is not None and not session.setup.card.emulated
+
+
+def stop_reason(session: Session, finished: int) -> str:
+    """Why no round follows round `finished`; empty if one does."""
+    if finished >= session.steering.insist_through and (reason := _good_enough(session, finished)):
+        return reason
+    if finished >= session.settings.rounds:
+        return f"It finished round {finished}, the last that was asked for (--rounds)."
+    return ""
+
+
+def _good_enough(session: Session, finished: int) -> str:
+    settings, best = session.settings, session.best
+    measurement = session.result(best.id) if best else None
+    if not (best and measurement):
+        return ""
+    against, name = (USER_BASELINE, "your baseline") if session.user_baseline else (EAGER, "torch")
+    if settings.target and (speedup_over(measurement, against) or 0) >= settings.target:
+        return f"It reached the target of {format_percent(settings.target)} of {name} (--target)."
+    share = None if measurement.emulated else measurement.floor_share
+    if settings.near_floor and share and settings.near_floor <= share <= _FLOOR_DISPROVED:
+        return f"The best runs at {format_percent(share)} of the floor's speed (--near-floor)."
+    if settings.patience and settings.patience <= finished - best.round:
+        return f"It reached a plateau: no new best since round {best.round} (--patience)."
+    return ""

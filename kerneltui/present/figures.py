@@ -6,7 +6,7 @@ from itertools import zip_longest
 from kerneltui.records.comparison import (
     COMPILED,
     EAGER,
-    MARK,
+    USER_BASELINE,
     Timed,
     Times,
     by_size,
@@ -57,11 +57,11 @@ def launch_bound_notice(setup: Setup | None) -> str:
 
 def speed_text(measurement: Measurement) -> str:
     """Such as `41.2 µs (geomean), 185% of torch, 104% of your baseline`."""
-    over_mark = speedup_over(measurement, MARK)
+    over_baseline = speedup_over(measurement, USER_BASELINE)
     return (
         f"{format_time(measurement.time_us)}{f' ({MEAN})' if measurement.sizes else ''}, "
         f"{format_percent(measurement.speedup)} of torch"
-        + (f", {format_percent(over_mark)} of your baseline" if over_mark else "")
+        + (f", {format_percent(over_baseline)} of your baseline" if over_baseline else "")
     )
 
 
@@ -84,8 +84,8 @@ def problem_notices(setup: Setup) -> list[str]:
     return list(filter(None, (mean_notice(setup.problem.dynamic), launch_bound_notice(setup))))
 
 
-def rival_name(name: str) -> str:
-    return "your baseline" if name == MARK else f"torch {name}"
+def baseline_name(name: str) -> str:
+    return "your baseline" if name == USER_BASELINE else f"torch {name}"
 
 
 def checked_sizes(measurement: Measurement) -> str:
@@ -189,7 +189,7 @@ def _figures(timed: Timed, graph: bool) -> dict[str, str]:
     ratios = {
         "of eager": speedup_over(timed, EAGER, graph=graph),
         "of compiled": speedup_over(timed, *COMPILED, graph=graph),
-        "of baseline": speedup_over(timed, MARK, graph=graph),
+        "of baseline": speedup_over(timed, USER_BASELINE, graph=graph),
         "of floor": None if graph else timed.floor_share,
     }
     return {

@@ -1,12 +1,15 @@
 """What candidates and their tuned values are called in lists."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from kerneltui.records.search import USER, Candidate
-from kerneltui.store.session import Session
+
+if TYPE_CHECKING:
+    from kerneltui.store.session import Session
 
 
-def candidate_title(session: Session, candidate: Candidate) -> str:
+def candidate_title(session: "Session", candidate: Candidate) -> str:
     """Where its source came from, for lists."""
     if candidate.name:
         return candidate.name
@@ -22,5 +25,5 @@ def candidate_title(session: Session, candidate: Candidate) -> str:
     return title or "from the torch code"
 
 
-def assignments(values: Mapping[str, object]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in values.items())
+def assignments(values: Mapping[str, object], separator: str = ", ") -> str:
+    return separator.join(f"{name}={value}" for name, value in values.items())

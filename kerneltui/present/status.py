@@ -1,10 +1,12 @@
 """The words for a verdict, and for the reasons to doubt one."""
 
+from kerneltui.present import figures
 from kerneltui.present.figures import speed_text
 from kerneltui.records.measurement import (
     Measurement,
     Verdict,
 )
+from kerneltui.records.text import first_line
 
 OLDER_JUDGE = "older judge"
 OLDER_JUDGE_NOTICE = "This is the word of an older judge, which passed some wrong kernels."
@@ -18,10 +20,26 @@ def judge_label(is_outdated: bool) -> str:
     return f" ({OLDER_JUDGE})" if is_outdated else ""
 
 
+def baseline_role(measurement: Measurement) -> str:
+    return "the time to beat" if measurement.verdict is Verdict.OK else "not the time to beat"
+
+
 def baseline_notice(name: str, measurement: Measurement | None) -> str:
     if measurement is None:
         return f"Your baseline {name} has not been measured yet."
+    opening = f"Your baseline {name} is {baseline_role(measurement)}"
     if measurement.verdict is not Verdict.OK:
-        cause = measurement.reason.strip().partition("\n")[0][:300]
-        return f"Your baseline {name} is no mark to beat. {measurement.verdict}: {cause}"
-    return f"Your baseline {name} is the mark to beat: {speed_text(measurement)}."
+        return f"{opening}. {measurement.verdict}: {first_line(measurement.reason)}"
+    return f"{opening}: {speed_text(measurement)}."
+
+
+def result_text(measurement: Measurement) -> str:
+    if measurement.timing is None:
+        return f"{verdict_text(measurement)}: {first_line(measurement.reason, 160)}"
+    label = " (emulated)" if measurement.emulated else ""
+    doubt = ", under the floor: doubt this time" if measurement.under_floor else ""
+    return f"{verdict_text(measurement)}: {figures.speed_text(measurement)}{label}{doubt}"
+
+
+def verdict_text(measurement: Measurement) -> str:
+    return measurement.verdict + judge_label(measurement.is_outdated)

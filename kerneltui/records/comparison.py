@@ -9,7 +9,7 @@ from kerneltui.records.measurement import Measurement, Setup, SizeResult, SizeSe
 EAGER = "eager"
 COMPILED = ("compile", "max-autotune")
 FLOOR = "floor"
-MARK = "baseline"  # the user's own, beside torch's in `baselines_us`
+USER_BASELINE = "baseline"  # the user's own, beside torch's in `baselines_us`
 
 Timed = Measurement | SizeResult
 Times = dict[int | None, float]  # at each size, and under None overall
@@ -24,10 +24,10 @@ def time_of(timed: Timed, *, graph: bool = False) -> float | None:
     return timed.timing.median_us if timed.timing else None
 
 
-def speedup_over(timed: Timed, *baselines: str, graph: bool = False) -> float | None:
+def speedup_over(timed: Timed, *names: str, graph: bool = False) -> float | None:
     """Against the fastest of these that was timed."""
-    own, known = time_of(timed, graph=graph), _baselines(timed, graph)
-    times = [known[name] for name in baselines if name in known]
+    own, known = time_of(timed, graph=graph), _times_in(timed, graph)
+    times = [known[name] for name in names if name in known]
     return min(times) / own if times and own else None
 
 
@@ -42,32 +42,34 @@ def times_of(measurement: Measurement, *, graph: bool = False) -> Times:
     return {size: time for size, timed in found if (time := time_of(timed, graph=graph))}
 
 
-def rivals(setup: Setup, mark: Measurement | None, *, graph: bool = False) -> dict[str, Times]:
+def baselines(
+    setup: Setup, user_baseline: Measurement | None, *, graph: bool = False
+) -> dict[str, Times]:
     """All that candidates are set beside: torch's baselines, the user's, and the floor."""
     found: dict[str, Times] = defaultdict(dict)
     setups: dict[int | None, Setup | SizeSetup] = {entry.size: entry for entry in setup.sizes}
     setups[None] = setup
     for size, entry in setups.items():
-        for name, time_us in _baselines(entry, graph).items():
+        for name, time_us in _times_in(entry, graph).items():
             found[name][size] = time_us
-    if mark:
-        found[MARK] = times_of(mark, graph=graph)
+    if user_baseline:
+        found[USER_BASELINE] = times_of(user_baseline, graph=graph)
     if not graph:
         found[FLOOR] = {size: entry.floor_us for size, entry in setups.items() if entry.floor_us}
     return {name: times for name, times in found.items() if times}
 
 
 def compared(
-    measurement: Measurement, setup: Setup | None, mark: Measurement | None = None
+    measurement: Measurement, setup: Setup | None, user_baseline: Measurement | None = None
 ) -> Measurement:
     """With the baselines that were timed apart from it, if they are of the same setup."""
     if not (measurement.timing and setup and measurement.setup == setup.key):
         return measurement
     card = measurement.card_id  # in a pool, times are compared within one card
     measurement = with_times_of(setup.by_card.get(card, setup), measurement)
-    if mark is None:
+    if user_baseline is None:
         return measurement
-    return with_times_of(_as_baseline(mark.by_card.get(card, mark)), measurement)
+    return with_times_of(_as_baseline(user_baseline.by_card.get(card, user_baseline)), measurement)
 
 
 def with_times_of(other: Setup | Measurement, own: _Whole) -> _Whole:
@@ -78,7 +80,7 @@ def with_times_of(other: Setup | Measurement, own: _Whole) -> _Whole:
     return _filled(own, other).model_copy(update={"sizes": sizes})
 
 
-def _baselines(holder: Timed | Setup | SizeSetup, graph: bool) -> dict[str, float]:
+def _times_in(holder: Timed | Setup | SizeSetup, graph: bool) -> dict[str, float]:
     return holder.graph_baselines_us if graph else holder.baselines_us
 
 
@@ -90,12 +92,12 @@ def _filled(own: _Holder, other: Timed | Setup | SizeSetup) -> _Holder:
     return own.model_copy(update=changes)
 
 
-def _as_baseline(mark: Measurement) -> Measurement:
+def _as_baseline(user_baseline: Measurement) -> Measurement:
     def own_times(timed: Timed) -> dict[str, object]:
         return {
-            "baselines_us": {MARK: timed.timing.median_us} if timed.timing else {},
-            "graph_baselines_us": {MARK: timed.graph_us} if timed.graph_us else {},
+            "baselines_us": {USER_BASELINE: timed.timing.median_us} if timed.timing else {},
+            "graph_baselines_us": {USER_BASELINE: timed.graph_us} if timed.graph_us else {},
         }
 
-    sizes = tuple(entry.model_copy(update=own_times(entry)) for entry in mark.sizes)
-    return mark.model_copy(update={**own_times(mark), "sizes": sizes})
+    sizes = tuple(entry.model_copy(update=own_times(entry)) for entry in user_baseline.sizes)
+    return user_baseline.model_copy(update={**own_times(user_baseline), "sizes": sizes})

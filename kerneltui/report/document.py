@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from kerneltui.records.choices import CodeShown
 from kerneltui.report import comparison, outcome, payoff, progress
 from kerneltui.report.accuracy import accuracy
 from kerneltui.report.blocks import Block, Section
-from kerneltui.report.choices import CodeShown
 from kerneltui.report.listings import listings
 from kerneltui.report.search import Search
 from kerneltui.report.speed import speed

@@ -4,11 +4,11 @@ import difflib
 
 from kerneltui.present.figures import format_count
 from kerneltui.problem.sharing.sources import shown_part
+from kerneltui.records.choices import CodeShown
 from kerneltui.records.search import Candidate
 from kerneltui.records.text import one_line
 from kerneltui.report import words
 from kerneltui.report.blocks import Block, Code, Fold, section
-from kerneltui.report.choices import CodeShown
 from kerneltui.report.search import Search
 
 

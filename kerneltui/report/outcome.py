@@ -7,7 +7,7 @@ from kerneltui.present import figures
 from kerneltui.present.figures import format_error, format_percent, format_time
 from kerneltui.present.names import assignments
 from kerneltui.present.status import IGNORE_NAN_NOTICE, OLDER_JUDGE_NOTICE
-from kerneltui.records.comparison import COMPILED, EAGER, MARK, speedup_over
+from kerneltui.records.comparison import COMPILED, EAGER, USER_BASELINE, speedup_over
 from kerneltui.records.measurement import Measurement, Precision
 from kerneltui.records.search import BANK, State
 from kerneltui.report import words
@@ -66,7 +66,7 @@ def _headline(search: Search, best: Measurement | None) -> str:
         origin = "from the bank" + ", tuned" * (search.best.author != BANK)
     speedups = {
         "eager torch": best.speedup,
-        "your baseline": speedup_over(best, MARK),
+        "your baseline": speedup_over(best, USER_BASELINE),
         "torch when both are CUDA graph replays": speedup_over(best, EAGER, graph=True),
     }
     against = [f"{words.factor(n)} as fast as {name}" for name, n in speedups.items() if n]
@@ -112,7 +112,7 @@ def _tiles(search: Search, best: Measurement | None) -> list[Tile]:
         shares = {
             "of eager torch": best.speedup,
             "of torch.compile": speedup_over(best, *COMPILED),
-            "of your baseline": speedup_over(best, MARK),
+            "of your baseline": speedup_over(best, USER_BASELINE),
         }
         tiles += [Tile(format_percent(share), label) for label, share in shares.items() if share]
         if best.error is not None:

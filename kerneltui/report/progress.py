@@ -1,7 +1,7 @@
 """How a search went: its trajectory, the way to its best kernel, and each round's ideas."""
 
 from kerneltui.present.figures import format_error
-from kerneltui.records.comparison import COMPILED, EAGER, FLOOR, MARK, rivals
+from kerneltui.records.comparison import COMPILED, EAGER, FLOOR, USER_BASELINE, baselines
 from kerneltui.records.search import TUNER, Candidate, Idea
 from kerneltui.records.text import one_line
 from kerneltui.report import words
@@ -41,10 +41,10 @@ def trajectory(search: Search) -> list[Block]:
 def levels(search: Search) -> list[tuple[str, float]]:
     """The speed of each rival, over eager torch's."""
     setup = search.session.setup
-    found = rivals(setup, search.session.mark) if setup else {}
+    found = baselines(setup, search.session.user_baseline) if setup else {}
     times = {name: sizes[None] for name, sizes in found.items() if None in sizes}
     compiled = sorted((name for name in COMPILED if name in times), key=lambda name: times[name])
-    shown = [name for name in (EAGER, *compiled[:1], MARK, FLOOR) if name in times]
+    shown = [name for name in (EAGER, *compiled[:1], USER_BASELINE, FLOOR) if name in times]
     return [(words.rival(name), times[EAGER] / times[name]) for name in shown if EAGER in times]
 
 

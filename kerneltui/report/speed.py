@@ -3,7 +3,7 @@
 from kerneltui.present import figures
 from kerneltui.present.figures import format_percent, format_time
 from kerneltui.present.status import baseline_notice
-from kerneltui.records.comparison import FLOOR, rivals
+from kerneltui.records.comparison import FLOOR, baselines
 from kerneltui.records.measurement import Measurement, Precision, Setup
 from kerneltui.report import words
 from kerneltui.report.blocks import (
@@ -26,7 +26,10 @@ def speed(search: Search) -> list[Block]:
     dynamic = setup.problem.dynamic
     blocks = [*_race(search, setup, best), *_timing_notes(search, best)]
     if best and (sizes := figures.size_table(best, dynamic)):
-        others = {words.rival(name): times for name, times in rivals(setup, session.mark).items()}
+        others = {
+            words.rival(name): times
+            for name, times in baselines(setup, session.user_baseline).items()
+        }
         against = figures.times_table("its rivals", others, dynamic)
         tables = [block for rows in (sizes, against) if rows for block in table(rows[0], rows[1:])]
         blocks += section("At each size", tables)
@@ -34,14 +37,14 @@ def speed(search: Search) -> list[Block]:
         times = {words.rival(name): time for name, time in best.graph_baselines_us.items()}
         blocks += section("As CUDA graph replays", _bars(search, best.graph_us, times))
     notes = [*figures.problem_notices(setup), *setup.notes]
-    if session.baseline and not session.mark:
+    if session.baseline and not session.user_baseline:
         notes.append(baseline_notice(session.baseline.main, session.baseline_measurement))
     launches = section("Launches", _launches(best)) if best else []
     return section("Speed", [*asides(*notes), *blocks, *launches])
 
 
 def _race(search: Search, setup: Setup, best: Measurement | None) -> list[Block]:
-    found = rivals(setup, search.session.mark)
+    found = baselines(setup, search.session.user_baseline)
     times = {name: sizes[None] for name, sizes in found.items() if None in sizes}
     times |= best.baselines_us if best else {}  # timed turn about with it, so fairer
     named = {words.rival(name): time for name, time in times.items()}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from kerneltui.present.figures import format_percent, format_time, rival_name
+from kerneltui.present.figures import baseline_name, format_percent, format_time
 from kerneltui.present.names import assignments, candidate_title
 from kerneltui.present.status import judge_label
 from kerneltui.records.comparison import EAGER, FLOOR
@@ -19,7 +19,7 @@ _RIVALS = {
 
 
 def rival(name: str) -> str:
-    return _RIVALS.get(name) or rival_name(name)
+    return _RIVALS.get(name) or baseline_name(name)
 
 
 def factor(ratio: float) -> str:

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import DRAFT_PREFIX, draft_in, make_folder, unwritable
+from kerneltui.records.paths import bundled_examples
 
 SESSIONS = Path("sessions")
 FILE_NAME = "session.db"
+LOG_NAME = "engine.log"
 
 
 def is_session(folder: Path) -> bool:
@@ -64,3 +66,8 @@ def _publish(draft: Path, folder: Path) -> None:
     except OSError:  # or this file system has no links
         check_free(folder)
         draft.rename(folder / FILE_NAME)
+
+
+def is_example(folder: Path) -> bool:
+    """Examples can be viewed, and are never changed."""
+    return folder.resolve().parent == bundled_examples().resolve()

@@ -127,9 +127,9 @@ class Session:
         return next(current, history[-1] if history else None)
 
     def result(self, candidate: int) -> Measurement | None:
-        """Its measurement, with the times of torch.compile and the mark among its baselines."""
+        """Its measurement, with the times of torch.compile and the user's among its baselines."""
         measurement = self.measurement(candidate)
-        return measurement and compared(measurement, self.setup, self.mark)
+        return measurement and compared(measurement, self.setup, self.user_baseline)
 
     @property
     def info(self) -> ProblemInfo:
@@ -142,13 +142,22 @@ class Session:
         return info.model_copy(update={"checked_buffers": info.checked_buffers or state})
 
     @property
+    def emulated(self) -> bool:
+        return bool(self.setup and self.setup.card.emulated)
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether an older judge gave its verdicts."""
+        return bool(self.setup and self.setup.is_outdated)
+
+    @property
     def baseline_measurement(self) -> Measurement | None:
         """Under the current setup."""
         key = self.setup.key if self.setup else ""
         return self._baseline_measurements.get((self.baseline_id, key))
 
     @property
-    def mark(self) -> Measurement | None:
+    def user_baseline(self) -> Measurement | None:
         """The time to beat: the user's baseline, if it is right here."""
         measurement = self.baseline_measurement
         return measurement if measurement and measurement.verdict is Verdict.OK else None

@@ -121,7 +121,7 @@ KERNELS = (
         Key("P", "kernels.pin", "Pin or unpin this candidate as a seed", "pin", "right"),
         Key("o", "kernels.profile", "Profile this kernel"),
         Key("+", "kernels.seed", "Seed from the bank or a file"),
-        Key("=", "kernels.baseline", "Set your own baseline as the mark to beat"),
+        Key("=", "kernels.baseline", "Set your own baseline as the time to beat"),
     ),
     Key("y", "files.copy", "Copy this tab's text", "copy", "source"),
     Key("w", "files.save", "Save this kernel to a file"),
@@ -136,7 +136,9 @@ SEARCH = _steering(
     Key("Q", "search.stop", "Stop the engine and free the GPU"),
 )
 GENERAL = (
-    Key("C", "general.copy_example", "Go on from a copy of this example", "continue", "example"),
+    Key(
+        "C", "general.continue_example", "Go on from a copy of this example", "continue", "example"
+    ),
     Key("O", "general.sessions", "Open another session"),
     Key("T", "general.theme", "Dark, light or the terminal's own colours"),
     Key(": ctrl+p", "general.palette", "Command palette", "commands", "any"),

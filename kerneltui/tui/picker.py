@@ -12,7 +12,9 @@ from textual.containers import Container, Horizontal
 from textual.widgets import OptionList, Static
 from textual.widgets.option_list import Option
 
-from kerneltui.engine import control
+from kerneltui.app import control
+from kerneltui.app.create import new_search
+from kerneltui.app.sessions import Summary, list_examples, list_sessions
 from kerneltui.present.figures import format_count, format_percent
 from kerneltui.present.status import judge_label
 from kerneltui.problem.source import bundled_names, read_problem
@@ -93,8 +95,8 @@ class Picker(BaseScreen):
 
     def _sections(self) -> dict[str, list[_Entry]]:
         sections = {
-            "Your sessions": [self._session(summary) for summary in control.list_sessions()],
-            "Examples: no GPU or key needed": [self._session(s) for s in control.list_examples()],
+            "Your sessions": [self._session(summary) for summary in list_sessions()],
+            "Examples: no GPU or key needed": [self._session(s) for s in list_examples()],
             _START: [] if self._readonly else self._problems(),
         }
         return {title: entries for title, entries in sections.items() if entries}
@@ -113,7 +115,7 @@ class Picker(BaseScreen):
         self._options.set_options(options)
         self._options.action_first()
 
-    def _session(self, summary: control.Summary) -> _Entry:
+    def _session(self, summary: Summary) -> _Entry:
         emulated = " emulated" if "emulated" in summary.device else ""
         best = f"{format_percent(summary.speedup)}{emulated}" if summary.speedup else ""
         best += judge_label(summary.older_judge)
@@ -150,11 +152,11 @@ class Picker(BaseScreen):
     def _start(self, name_or_path: str) -> None:
         if self._readonly:
             raise UserError("This terminal only watches. Leave out --readonly to start a search.")
-        problem, settings = read_problem(name_or_path), control.load_settings()
+        problem = read_problem(name_or_path)
         before = self._headline.content
 
         def create() -> Path:
-            folder = control.create_session(problem, settings)
+            folder = new_search(problem, {})
             control.start(folder)
             return folder
 

@@ -13,16 +13,16 @@ class Progress(NamedTuple):
     of_round: dict[int, float]  # each round's own fastest, which may be a step back
     best_so_far: dict[int, float]
     floor: float | None
-    mark: float | None
+    baseline: float | None
 
     @property
     def legend(self) -> Text:
         """With a baseline there is less room, and the floor's tick gives its figure."""
-        figure = f" {format_percent(self.floor / 100)}" if self.floor and not self.mark else ""
+        figure = f" {format_percent(self.floor / 100)}" if self.floor and not self.baseline else ""
         return Text.assemble(
-            ("● best  ○ round" if self.mark else "● best  ○ each round", "green"),
+            ("● best  ○ round" if self.baseline else "● best  ○ each round", "green"),
             ("  ⠒ torch", "cyan"),
-            ("  ⠒ baseline" if self.mark else "", "blue"),
+            ("  ⠒ baseline" if self.baseline else "", "blue"),
             (f"  ⠒ floor{figure}" if self.floor else "", "magenta"),
         )
 
@@ -41,5 +41,5 @@ def progress(view: View) -> Progress:
     setup = view.session.setup
     eager = setup.baselines_us.get(EAGER) if setup else None
     floor = eager / setup.floor_us * 100 if eager and setup and setup.floor_us else None
-    mark = view.session.mark.speedup if view.session.mark else None
-    return Progress(of_round, best_so_far, floor, mark and mark * 100)
+    baseline = view.session.user_baseline.speedup if view.session.user_baseline else None
+    return Progress(of_round, best_so_far, floor, baseline and baseline * 100)

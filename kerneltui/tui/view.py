@@ -7,10 +7,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from kerneltui.engine import control
+from kerneltui.app.sessions import current_status, is_running
 from kerneltui.records.base import Record
 from kerneltui.records.problem import Dynamic
 from kerneltui.records.search import Call, Candidate, Idea, Judgement, State, Usage
+from kerneltui.store.folder import is_example
 from kerneltui.store.live import Activity, Live
 from kerneltui.store.session import Session
 from kerneltui.tui.ranking import Ranking
@@ -26,7 +27,7 @@ class Item(NamedTuple):
 class View:
     def __init__(self, folder: Path, *, readonly: bool = False) -> None:
         self.session = _load(folder)
-        self.is_example = control.is_example(folder)
+        self.is_example = is_example(folder)
         self.readonly = readonly or self.is_example
         self.live = Live(folder)
         self.text = lru_cache(maxsize=64)(self.session.text)
@@ -54,8 +55,8 @@ class View:
         if fresh:
             self._take(fresh)
         before = (self.engine_running, self.activity, self.status)
-        self.status = control.current_status(self.session)
-        self.engine_running = control.is_running(self.session.folder)
+        self.status = current_status(self.session)
+        self.engine_running = is_running(self.session.folder)
         # A killed engine leaves its last activity behind.
         self.activity = self.live.activity() if self.engine_running else Activity()
         return bool(fresh) or before != (self.engine_running, self.activity, self.status)

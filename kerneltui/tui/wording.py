@@ -8,7 +8,7 @@ from kerneltui.llm.specs import MAILBOX
 from kerneltui.present.figures import format_percent, format_time
 from kerneltui.present.names import candidate_title
 from kerneltui.present.status import OLDER_JUDGE
-from kerneltui.records.comparison import MARK, speedup_over
+from kerneltui.records.comparison import USER_BASELINE, speedup_over
 from kerneltui.records.measurement import Measurement, TunedValues, Verdict
 from kerneltui.records.search import TUNER, Call, Candidate
 from kerneltui.tui.safe import one_line
@@ -16,7 +16,7 @@ from kerneltui.tui.view import View
 
 BEST, LINEAGE, PINNED, MARKED, DRAFT, TIE, SUSPECT = "★", "┃", "⚑", "◆", "✎", "≈", "!"
 RIGHT, FAULTY, BUSY, WAITING, PROPOSED, SET_ASIDE = "✓", "✗", "◐", "·", "○", "–"
-MARK_STYLE = "bold blue"  # the user's baseline
+BASELINE_STYLE = "bold blue"  # the user's baseline
 
 LEGEND = (
     (BEST, "the best"),
@@ -100,16 +100,16 @@ def percent(view: View, candidate: int | None) -> Text:
     return Text(sign + format_percent(speedup), "green" if speedup >= 1 else "")
 
 
-def percent_of_mark(view: View, candidate: int) -> Text:
+def percent_of_baseline(view: View, candidate: int) -> Text:
     """Percent of the user's baseline. Empty if there is none, or the candidate cannot be ranked."""
-    mark, timing = view.session.mark, view.session.timing(candidate)
-    measurement = view.session.result(candidate) if mark and timing else None
-    if not (mark and mark.timing and timing and measurement):
+    theirs, timing = view.session.user_baseline, view.session.timing(candidate)
+    measurement = view.session.result(candidate) if theirs and timing else None
+    if not (theirs and theirs.timing and timing and measurement):
         return Text()
-    share = format_percent(speedup_over(measurement, MARK))
-    if timing.beats(mark.timing):
+    share = format_percent(speedup_over(measurement, USER_BASELINE))
+    if timing.beats(theirs.timing):
         return Text(share, "green")
-    return Text(share if mark.timing.beats(timing) else TIE + share)
+    return Text(share if theirs.timing.beats(timing) else TIE + share)
 
 
 def baseline_standing(view: View) -> Standing:
@@ -117,7 +117,7 @@ def baseline_standing(view: View) -> Standing:
     if measurement is None:
         return Standing(WAITING, "queued", "dim")
     if measurement.verdict is Verdict.OK:
-        return Standing(RIGHT, "to beat", MARK_STYLE)
+        return Standing(RIGHT, "to beat", BASELINE_STYLE)
     return _standing_when_not_right(measurement.verdict)
 
 

@@ -10,7 +10,7 @@ from textual.app import ComposeResult
 from textual.containers import Container
 from textual.widget import Widget
 
-from kerneltui.engine import control
+from kerneltui.app import control
 from kerneltui.records.base import Record
 from kerneltui.records.commands import Command
 from kerneltui.records.errors import UserError
@@ -209,7 +209,7 @@ class Workbench(BaseScreen):
 
     def _why_readonly(self) -> str:
         if self.view.is_example and not self.shell.readonly:
-            key = keymap.key_for("general.copy_example")
+            key = keymap.key_for("general.continue_example")
             return f"An example is never changed. {key} goes on from a copy of it."
         return "This terminal only watches. Open the session without --readonly to steer it."
 

@@ -19,7 +19,7 @@ def test_importing_loads_nothing_and_no_submodule_hides_a_function():
     code = """
 import sys, kerneltui
 assert not {"torch", "pydantic", "typer"} & set(sys.modules)
-import kerneltui.engine.control, kerneltui.capturing.destination
+import kerneltui.app.check, kerneltui.app.capture
 from kerneltui import *
 assert all(callable(getattr(kerneltui, name)) for name in kerneltui.__all__)
 assert not {"torch", "cupy", "openai", "textual"} & set(sys.modules)

@@ -5,7 +5,9 @@ import json
 import pytest
 
 import kerneltui
-from kerneltui.cli import bench, check_lines
+from kerneltui.app.bench import BenchResult
+from kerneltui.app.check import CheckedFile
+from kerneltui.cli import bench, check
 from kerneltui.engine import prompting
 from tests.engine.test_older_judge import command
 from tests.report.searches import Invented
@@ -33,8 +35,8 @@ def test_a_session_states_it(search):
 
 def test_check_and_bench_state_it():
     measurement = timed(500, **MEMORY)
-    assert TEXT in "\n".join(check_lines.verdict("k.cu", measurement, GPU))
-    assert "memory: not measured" in "\n".join(check_lines.verdict("k.cu", timed(500), GPU))
-    result = bench._Result("softmax", GPU, {"k.cu": measurement})
+    assert TEXT in "\n".join(check._verdict(CheckedFile("k.cu", measurement), GPU))
+    assert "memory: not measured" in "\n".join(check._verdict(CheckedFile("k.cu", timed(500)), GPU))
+    result = BenchResult("softmax", GPU, {"k.cu": measurement})
     assert list(bench._rows(result))[1][-2:] == ["4.1 kB", "33.6 MB"]
     assert MEMORY.items() <= bench._fields(result)["kernels"][0].items()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from kerneltui.cli import bench
+from kerneltui.app import bench
 from kerneltui.cli.main import app
 from kerneltui.engine.consent import Consent
 from kerneltui.records.comparison import compared
@@ -57,14 +57,14 @@ def test_show_gives_them_as_json(tmp_path):
 
 def test_a_wrong_baseline_says_so_and_is_compared_with_nothing(tmp_path):
     folder = ranged(tmp_path / "s", WRONG)
-    assert "mine.py is no mark to beat. wrong: On input +1000" in cli("show", folder)
+    assert "mine.py is not the time to beat. wrong: On input +1000" in cli("show", folder)
     assert json.loads(cli("show", folder, "--json"))["candidates"][1]["speedup_baseline"] is None
 
 
 def test_bench_gives_each_size_its_share_of_the_copy_rate(monkeypatch):
     async def measured(name, *_):
         measurement = compared(at_sizes(10, 25, 640, graph_us=4), SETUP)
-        return bench._Result(name, SETUP, {"rows.cu": measurement})
+        return bench.BenchResult(name, SETUP, {"rows.cu": measurement})
 
     monkeypatch.setattr(bench, "_measure", measured)
     shown = rows(cli("bench", "softmax"))

@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from kerneltui.cli.main import app
-from kerneltui.engine.draft import Draft
+from kerneltui.engine.transaction import Transaction
 from kerneltui.export.package import export
 from kerneltui.problem.source import read_problem, read_python
 from kerneltui.records.errors import UserError
@@ -86,19 +86,19 @@ def test_a_session_that_holds_whole_files_and_prompts(machine):
     marks = Baseline(id=1, source=baseline), Baseline(id=2, source=None)
     Session.create(Path("s"), origin, Settings(models=("mailbox",), rounds=0, bank=False), *marks)
     with Session(Path("s"), writable=True) as session:
-        draft = Draft(session)
-        idea = draft.idea(0, None, "mailbox", "Translate", "", None)
-        draft.revise(idea, state="branched")
-        draft.add(Round(number=0))
+        tx = Transaction(session)
+        idea = tx.idea(0, None, "mailbox", "Translate", "", None)
+        tx.revise(idea, state="branched")
+        tx.add(Round(number=0))
         files = (problem.files | baseline.files).values()
-        draft.call(
+        tx.call(
             "code",
             0,
             "\n".join(fenced(text, "python") for text in files),
             idea=idea.id,
             parent=None,
         )
-        draft.commit()
+        tx.commit()
     cli("step s")
     [prompt] = prompts(Path("s"))
     assert ("SIZE = 4096" in prompt.read_text(), "LEAK" in prompt.read_text()) == (True, False)

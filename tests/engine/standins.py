@@ -7,7 +7,7 @@ import re
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from kerneltui.engine.creation import create_session
+from kerneltui.app.create import create_session
 from kerneltui.engine.engine import Engine, Mode
 from kerneltui.records.base import digest
 from kerneltui.records.card import EMULATOR, Card

@@ -1,7 +1,7 @@
 import pytest
 
-from kerneltui.engine.baseline import read_baseline
-from kerneltui.engine.remote import send
+from kerneltui.app.control import send
+from kerneltui.app.problems import read_baseline
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
 from tests.engine.standins import A100, PROBLEM, Machine, baseline, kernel, new_session, prompts
@@ -10,7 +10,7 @@ from tests.engine.standins import A100, PROBLEM, Machine, baseline, kernel, new_
 async def test_it_is_measured_once_on_each_card_and_before_the_first_prompt(folder, gpu_box):
     new_session(folder, baseline=baseline(400))
     session = await gpu_box.step(folder)
-    assert session.mark.time_us == 400
+    assert session.user_baseline.time_us == 400
     prompt = prompts(folder)[0].read_text()
     assert "`baseline`, which takes 400 µs" in prompt
     assert "class ModelNew" in prompt
@@ -21,7 +21,7 @@ async def test_it_is_measured_once_on_each_card_and_before_the_first_prompt(fold
     other = Machine(gpu=A100)
     send(folder, commands.AddKernel(source=kernel(200)), wake=False)
     session = await other.step(folder)
-    assert (other.asked.count("baseline"), session.mark.device) == (1, A100.label)
+    assert (other.asked.count("baseline"), session.user_baseline.device) == (1, A100.label)
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ async def test_the_target_is_taken_against_the_mark(folder, gpu_box, own, reason
 async def test_a_wrong_one_is_no_mark_and_stays_out_of_the_prompts(folder, gpu_box):
     new_session(folder, [kernel(500)], baseline(100, "wrong"))
     session = await gpu_box.step(folder)
-    assert (session.mark, session.baseline_measurement.verdict) == (None, "wrong")
+    assert (session.user_baseline, session.baseline_measurement.verdict) == (None, "wrong")
     assert "baseline" not in session.result(1).baselines_us
     assert "ModelNew" not in prompts(folder)[0].read_text()
 

@@ -4,11 +4,11 @@ import threading
 
 import pytest
 
+from kerneltui.app.control import send
 from kerneltui.engine.budget import DEFAULT_CAP_TOKENS, DEFAULT_CAP_USD
-from kerneltui.engine.call_queues import CallQueues
+from kerneltui.engine.caller import CallQueues
 from kerneltui.engine.configuration import load_settings
-from kerneltui.engine.control import send
-from kerneltui.engine.draft import Draft
+from kerneltui.engine.transaction import Transaction
 from kerneltui.records import commands
 from kerneltui.records.search import State, Usage
 from kerneltui.store.inbox import Inbox
@@ -159,14 +159,14 @@ async def test_each_model_takes_its_oldest_calls_up_to_its_own_limit(folder, gpu
 
 def test_a_call_waits_in_one_queue_and_only_while_it_is_pending(folder):
     with Session(new_session(folder), writable=True) as session:
-        draft = Draft(session)
-        calls = [draft.call("code", 0, "prompt", parent=None, model=OPENAI) for _ in range(4)]
-        draft.commit()
-        queues, draft = CallQueues(session), Draft(session)
-        draft.revise(calls[0], reserved=Usage(input_tokens=1))
-        draft.revise(calls[1], state="cancelled")
-        draft.revise(calls[2], model=GEMINI)
-        draft.commit()
+        tx = Transaction(session)
+        calls = [tx.call("code", 0, "prompt", parent=None, model=OPENAI) for _ in range(4)]
+        tx.commit()
+        queues, tx = CallQueues(session), Transaction(session)
+        tx.revise(calls[0], reserved=Usage(input_tokens=1))
+        tx.revise(calls[1], state="cancelled")
+        tx.revise(calls[2], model=GEMINI)
+        tx.commit()
     waiting = {spec: list(queue) for spec, queue in queues.by_model.items()}
     assert waiting == {OPENAI: [1, 4], GEMINI: [3]}
 

@@ -3,9 +3,9 @@
 import re
 import shutil
 
+from kerneltui.app.control import choose_device, send
 from kerneltui.engine import engine
-from kerneltui.engine.bench import COMPILE_TRIES
-from kerneltui.engine.control import choose_device, send
+from kerneltui.engine.judge_queue import COMPILE_TRIES
 from kerneltui.judge.judge import Judge
 from kerneltui.records import commands
 from kerneltui.records.measurement import Precision, Verdict

@@ -6,13 +6,12 @@ import re
 import pytest
 import typer
 
+from kerneltui.app.control import change_settings, send
 from kerneltui.cli.headless import run_headless
 from kerneltui.engine import caller, engine
 from kerneltui.engine.configuration import load_settings
-from kerneltui.engine.control import mode_notices, send
-from kerneltui.engine.forecast import forecast_notice
-from kerneltui.engine.remote import change_settings
 from kerneltui.llm.remote import Limits
+from kerneltui.present.notices import forecast_notice, mode_notices
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import State

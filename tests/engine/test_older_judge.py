@@ -8,11 +8,11 @@ import pytest
 from typer.testing import CliRunner
 
 import kerneltui
+from kerneltui.app.control import change_settings, choose_device
+from kerneltui.app.suite import ProblemOutcome, scores
 from kerneltui.cli.main import app
 from kerneltui.engine import bank, prompting
 from kerneltui.engine.engine import Engine
-from kerneltui.engine.remote import change_settings, choose_device
-from kerneltui.engine.suite import Outcome, scores
 from kerneltui.records.measurement import JUDGE_VERSION, Verdict
 from kerneltui.records.paths import bundled_examples, data_dir
 from kerneltui.records.search import State
@@ -128,7 +128,9 @@ def test_the_bank_labels_an_older_entry_and_still_offers_it_to_be_judged():
 
 def test_a_suite_does_not_score_both_judges_together():
     old, new = (
-        Outcome(name, State.DONE, device="H100", best=1, speedups={"eager": n}, older_judge=older)
+        ProblemOutcome(
+            name, State.DONE, device="H100", best=1, speedups={"eager": n}, older_judge=older
+        )
         for name, n, older in (("a", 8.0, True), ("b", 2.0, False))
     )
     assert scores([old], "eager")["geometric_mean"] == pytest.approx(8)

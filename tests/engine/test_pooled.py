@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from kerneltui.engine.bench import COMPILE_TRIES
-from kerneltui.engine.control import send
+from kerneltui.app.control import send
 from kerneltui.engine.engine import Engine
+from kerneltui.engine.judge_queue import COMPILE_TRIES
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Verdict

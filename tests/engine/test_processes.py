@@ -4,8 +4,9 @@ import os
 
 import pytest
 
-from kerneltui.engine import catalog, control
-from kerneltui.engine.remote import take_over
+from kerneltui.app import control
+from kerneltui.app.control import take_over
+from kerneltui.app.sessions import copy_example, find_session, is_running, list_sessions
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import State
@@ -57,9 +58,9 @@ async def test_a_detached_engine_reads_mail_obeys_and_stops_clean(folder, awaiti
 
 async def test_only_a_command_that_makes_work_starts_an_engine(folder, awaiting_ideas):
     control.send(folder, commands.SetNote(note="Quietly"))
-    assert not control.is_running(folder)
+    assert not is_running(folder)
     control.send(folder, commands.MoreIdeas())
-    assert control.is_running(folder)
+    assert is_running(folder)
     with take_over(folder, on_wait=lambda: None):
         assert len(prompts(folder, "ideas")) == 2  # it finished its work before it made way
 
@@ -71,10 +72,11 @@ def test_an_engine_in_the_foreground_is_not_displaced(folder):
 
 def test_an_example_is_never_changed_but_its_copy_goes_on(tmp_path, monkeypatch):
     example = new_session(tmp_path / "examples" / "demo")
-    monkeypatch.setattr(catalog, "bundled_examples", lambda: example.parent)
+    for module in ("app.sessions", "store.folder"):
+        monkeypatch.setattr(f"kerneltui.{module}.bundled_examples", lambda: example.parent)
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UserError, match="never changed"):
-        control.send(control.find_session("demo"), commands.Pause())
-    assert not control.send(control.copy_example(example), commands.Pause()).refused
+        control.send(find_session("demo"), commands.Pause())
+    assert not control.send(copy_example(example), commands.Pause()).refused
     assert [file.name for file in example.iterdir()] == ["session.db"]
-    assert [(s.folder.name, s.state) for s in control.list_sessions()] == [("demo-1", "paused")]
+    assert [(s.folder.name, s.state) for s in list_sessions()] == [("demo-1", "paused")]

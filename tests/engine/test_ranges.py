@@ -2,10 +2,10 @@
 
 import pytest
 
+from kerneltui.app.create import create_session
 from kerneltui.engine import bank
-from kerneltui.engine.creation import create_session
 from kerneltui.engine.prompting import ideas_prompt
-from kerneltui.engine.space import Space
+from kerneltui.engine.tuning import Space
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import USER
 from kerneltui.records.settings import Settings

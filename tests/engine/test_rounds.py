@@ -1,7 +1,7 @@
 import pytest
 
+from kerneltui.app.control import send
 from kerneltui.engine.bank import bank_entries
-from kerneltui.engine.control import send
 from kerneltui.records import commands
 from kerneltui.records.measurement import Verdict
 from kerneltui.records.search import State

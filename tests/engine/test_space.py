@@ -1,5 +1,4 @@
-from kerneltui.engine.space import Space, parse_assignments
-from kerneltui.engine.tuner import tune
+from kerneltui.engine.tuning import Space, parse_assignments, tune
 from kerneltui.plan.parse import parse_plan
 from kerneltui.plan.source import with_defaults
 from tests.engine.standins import H100, INFO, PROBLEM, TUNABLE, kernel

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from kerneltui.engine.control import send
+from kerneltui.app.control import send
 from kerneltui.engine.engine import WORKBENCH
 from kerneltui.engine.steering import take_commands
 from kerneltui.records import commands

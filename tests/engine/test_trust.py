@@ -5,10 +5,9 @@ import shutil
 import pytest
 from typer.testing import CliRunner
 
+from kerneltui.app.control import change_settings, send
 from kerneltui.cli.main import app
 from kerneltui.engine.configuration import load_settings
-from kerneltui.engine.control import send
-from kerneltui.engine.remote import change_settings
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import State, Usage

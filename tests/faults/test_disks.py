@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from kerneltui.engine import setbacks
-from kerneltui.engine.catalog import copy_example
+from kerneltui.app.sessions import copy_example
+from kerneltui.engine import answers
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import write_whole
 from kerneltui.records.paths import bundled_examples
@@ -85,7 +85,7 @@ def on_a_disk_that_fills(disk, replies, copy):
     Path("/proc/self/uid_map").write_text(f"0 {user} 1")
     Path("/proc/self/gid_map").write_text(f"0 {group} 1")
     assert not libc.mount(b"tmpfs", bytes(disk), b"tmpfs", 0, b"size=2m")
-    take_reply, arrived, leave = setbacks.take_reply, [], os._exit
+    take_reply, arrived, leave = answers.take_reply, [], os._exit
 
     def fill_and_take(draft, call, text):
         arrived.append(call.id)
@@ -99,7 +99,7 @@ def on_a_disk_that_fills(disk, replies, copy):
         copy.with_name("arrived.json").write_text(json.dumps(arrived))
         leave(code)
 
-    setbacks.take_reply, os._exit = fill_and_take, copy_and_leave
+    answers.take_reply, os._exit = fill_and_take, copy_and_leave
 
 
 def may_mount():

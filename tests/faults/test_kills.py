@@ -15,7 +15,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kerneltui.engine.catalog import current_status
+from kerneltui.app.sessions import current_status
 from kerneltui.records.search import USER, State
 from kerneltui.store.database import Database
 from kerneltui.store.folder import is_session

@@ -6,7 +6,7 @@ import pytest
 
 from kerneltui.judge.pool import roster
 from kerneltui.judge.pool.pool import FAULTS_IN_A_ROW, TRIES
-from kerneltui.records.comparison import MARK, compared
+from kerneltui.records.comparison import USER_BASELINE, compared
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import CompileMode, Verdict
 from tests.engine.standins import A100, PROBLEM, kernel, until
@@ -52,8 +52,8 @@ async def test_a_candidate_is_compared_only_with_times_from_its_own_card():
         setup = await pool.baselines(CompileMode.DEFAULT)
         mark = await pool.measure_baseline(PROBLEM)
     assert {m.card_id: compared(m, setup, mark).baselines_us for m in measurements} == {
-        "cuda:0": {"eager": 1000, "compile": 400, MARK: 300},
-        "cuda:1": {"eager": 2000, "compile": 800, MARK: 600},
+        "cuda:0": {"eager": 1000, "compile": 400, USER_BASELINE: 300},
+        "cuda:1": {"eager": 2000, "compile": 800, USER_BASELINE: 600},
     }
     assert "eager torch takes 100% longer on cuda:1 than on cuda:0" in setup.notes[-1]
 

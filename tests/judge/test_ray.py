@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 import kerneltui
-from kerneltui.engine.creation import create_session
+from kerneltui.app.create import create_session
 from kerneltui.engine.engine import Engine
 from kerneltui.judge.cluster import seats
 from kerneltui.judge.cluster.link import gateway_environment

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from kerneltui.cli.bench import _unfit
+from kerneltui.app.bench import _unfit
 from kerneltui.compile.launches import make_launches
 from kerneltui.compile.nvrtc import architectures, compile_source, version
 from kerneltui.judge.compiler import _architecture

@@ -6,7 +6,7 @@ import typer
 from typer.testing import CliRunner
 
 from kerneltui.cli import reporting
-from kerneltui.engine.draft import Draft
+from kerneltui.engine.transaction import Transaction
 from kerneltui.problem.source import read_problem
 from kerneltui.records.card import EMULATOR
 from kerneltui.records.search import TUNER, Judgement, Origin, Round, State, Status, Usage
@@ -62,29 +62,29 @@ class Invented:
         return self
 
     def idea(self, parent=None, title="Translate", category=None, hypothesis="", author=MODEL):
-        draft, number = Draft(self.session), parent.round + 1 if parent else 0
-        idea = draft.idea(number, parent and parent.id, author, title, hypothesis, category)
-        draft.revise(idea, state="branched")
-        draft.add(Round(number=number))
-        draft.commit()
+        tx, number = Transaction(self.session), parent.round + 1 if parent else 0
+        idea = tx.idea(number, parent and parent.id, author, title, hypothesis, category)
+        tx.revise(idea, state="branched")
+        tx.add(Round(number=number))
+        tx.commit()
         return idea
 
     def branch(self, idea, result, code=None, model=MODEL, bill=BILL, repairs=None):
-        draft = Draft(self.session)
+        tx = Transaction(self.session)
         code = code or source(f"kernel {len(self.session.candidates) + 1}")
         place = {"idea": idea.id, "parent": repairs.id if repairs else idea.parent}
         kind = "repair" if repairs else "code"
-        call = draft.call(kind, idea.round, "word " * 800, model=model, **place)
-        draft.revise(call, state="answered", reply=draft.text("code" * 500), usage=bill)
-        kernel = draft.candidate(code, model, idea.round, call=call.id, **place)
-        draft.commit()
+        call = tx.call(kind, idea.round, "word " * 800, model=model, **place)
+        tx.revise(call, state="answered", reply=tx.text("code" * 500), usage=bill)
+        kernel = tx.candidate(code, model, idea.round, call=call.id, **place)
+        tx.commit()
         return self.judge(kernel, result)
 
     def derive(self, parent, result, author=TUNER, code=None, tuned=None):
-        draft, code = Draft(self.session), code or self.session.text(parent.source)
+        tx, code = Transaction(self.session), code or self.session.text(parent.source)
         place = {"idea": parent.idea, "parent": parent.id}
-        kernel = draft.candidate(code, author, parent.round, tuned=tuned, **place)
-        draft.commit()
+        kernel = tx.candidate(code, author, parent.round, tuned=tuned, **place)
+        tx.commit()
         return self.judge(kernel, result)
 
     def tune(self, parent, result):

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from kerneltui.engine.catalog import list_sessions
+from kerneltui.app.sessions import list_sessions
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import Candidate

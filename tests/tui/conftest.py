@@ -2,7 +2,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from kerneltui.engine import control, remote
+from kerneltui.app import control
 from kerneltui.tui.app import WorkbenchApp
 from tests.tui import sample
 from tests.tui.user import User
@@ -24,7 +24,6 @@ def small(tmp_path):
 def engine_starts(monkeypatch):
     """Commands are really carried out, but no engine then starts on the work that they make."""
     started = []
-    monkeypatch.setattr(remote, "start", started.append)
     monkeypatch.setattr(control, "start", started.append)
     return started
 

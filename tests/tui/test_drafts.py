@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from kerneltui.engine import control
+from kerneltui.app import control
 from kerneltui.records.errors import UserError
 from kerneltui.tui import idea_text
 

@@ -4,14 +4,15 @@ from pathlib import Path
 
 import pytest
 
-from kerneltui.engine import catalog, creation
+from kerneltui.app import create
 from kerneltui.tui.workbench import Workbench
 from tests.tui import sample
 
 
 @pytest.fixture(autouse=True)
 def example(tmp_path, monkeypatch):
-    monkeypatch.setattr(catalog, "bundled_examples", lambda: tmp_path / "examples")
+    for module in ("app.sessions", "store.folder"):
+        monkeypatch.setattr(f"kerneltui.{module}.bundled_examples", lambda: tmp_path / "examples")
     return sample.small(tmp_path / "examples" / "tour").folder
 
 
@@ -51,7 +52,7 @@ async def test_start_a_search_from_a_file(opened, engine_starts, monkeypatch):
     async def traced(problem):
         return sample.INFO
 
-    monkeypatch.setattr(creation, "describe", traced)
+    monkeypatch.setattr(create, "describe", traced)
     Path("broken.py").write_text("def (")
     Path("my_op.py").write_text("class Model: ...\n")
     async with opened(None) as user:

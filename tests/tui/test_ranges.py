@@ -32,7 +32,7 @@ async def test_a_small_screen_shows_the_mark_each_size_and_replays(opened, tmp_p
 async def test_a_wrong_baseline_says_why_and_another_can_be_chosen(opened, tmp_path):
     (tmp_path / "better.py").write_text("class ModelNew: ...\nraise SystemExit\n")
     async with opened(ranged(tmp_path / "s", WRONG)) as user:
-        assert "mine.py is no mark to beat. wrong: On input +1000" in user.reads()
+        assert "mine.py is not the time to beat. wrong: On input +1000" in user.reads()
         assert "of baseline" not in user.reads()
         await user.type("=better")
         await user.press("enter")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from kerneltui.engine import control
+from kerneltui.app import control
 from kerneltui.store.session import Session
 from tests.tui.sample import KERNEL
 

@@ -78,9 +78,9 @@ def _time_to_beat(findings: Findings, start: Candidate | None, new: Candidate) -
 def _is_preferred(
     findings: Findings, written: Candidate, tuned: Candidate, other: Candidate
 ) -> bool:
-    if rival := findings.fastest(findings.variants(other)):
+    if against := findings.fastest(findings.variants(other)):
         # Only some branches get tuned, so a lead that comes from tuning alone proves nothing.
-        return findings.beats(written, other) and findings.beats(tuned, rival)
+        return findings.beats(written, other) and findings.beats(tuned, against)
     failure = findings.session.measurement(other.id)
     failed = failure and failure.verdict.blames_kernel and not failure.emulated
     return bool(failed) and other.source != written.source

@@ -4,20 +4,20 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kerneltui.records.choices import DatasetForm
 from kerneltui.records.errors import UserError
 from kerneltui.report.dataset.columns import Row
-from kerneltui.report.dataset.forms import Form
 from kerneltui.report.dataset.labelled import chat_rows, pair_rows
 from kerneltui.report.dataset.raw import raw_rows
 from kerneltui.report.findings import Findings
 from kerneltui.store.session import Session
 
-_ROWS = {Form.RAW: raw_rows, Form.CHAT: chat_rows, Form.PAIRS: pair_rows}
+_ROWS = {DatasetForm.RAW: raw_rows, DatasetForm.CHAT: chat_rows, DatasetForm.PAIRS: pair_rows}
 _NEEDS = {
-    Form.RAW: "no kernel has been written yet",
-    Form.CHAT: "no written kernel has beaten its parent, or torch, by more than the noise",
-    Form.PAIRS: "no idea has a branch that beat another by more than the noise, or was right "
-    "where another failed",
+    DatasetForm.RAW: "no kernel has been written yet",
+    DatasetForm.CHAT: "no written kernel has beaten its parent, or torch, by more than the noise",
+    DatasetForm.PAIRS: "no idea has a branch that beat another by more than the noise, or was "
+    "right where another failed",
 }
 
 
@@ -28,11 +28,13 @@ class Dataset:
     duplicates: int  # left out
 
 
-def dataset(sessions: Sequence[Session], form: Form) -> Dataset:
+def dataset(sessions: Sequence[Session], form: DatasetForm) -> Dataset:
     # Of the copies of one session, the one that went furthest has the last word on a kernel.
     ordered = sorted(sessions, key=lambda s: (s.origin.created, s.origin.id, -s.revision))
     searches = [Findings(session) for session in ordered]
-    if form is not Form.RAW:  # what a later judge failed must not teach through an earlier copy
+    if (
+        form is not DatasetForm.RAW
+    ):  # what a later judge failed must not teach through an earlier copy
         judged_again = {s.session.origin.id for s in searches if s.is_judged_today}
         searches = [
             s for s in searches if s.is_judged_today or s.session.origin.id not in judged_again
@@ -44,7 +46,7 @@ def dataset(sessions: Sequence[Session], form: Form) -> Dataset:
             unique[row["id"]] = row
     if not unique:  # `datasets` cannot load an empty file
         only = " Only times from a GPU count, and not at --precision paper. Try --form raw."
-        raise UserError(f"Nothing to write: {_NEEDS[form]}.{only * (form is not Form.RAW)}")
+        raise UserError(f"Nothing to write: {_NEEDS[form]}.{only * (form is not DatasetForm.RAW)}")
     lines = (json.dumps(row, allow_nan=False) + "\n" for row in _typed_first([*unique.values()]))
     return Dataset("".join(lines), len(unique), duplicates=len(rows) - len(unique))
 

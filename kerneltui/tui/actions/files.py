@@ -4,10 +4,9 @@ import os
 import re
 from pathlib import Path
 
-from kerneltui.export.destination import check_destination
-from kerneltui.export.verified import from_session
 from kerneltui.plan.source import with_defaults
 from kerneltui.present.figures import format_count
+from kerneltui.records.choices import ExportFormat
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import unwritable
 from kerneltui.records.search import Candidate
@@ -49,26 +48,23 @@ async def save(bench: Workbench) -> None:
 
 
 async def export(bench: Workbench) -> None:
+    from kerneltui.app.export import StoredKernel, check_destination, write_export
+
     candidate = bench.candidate()
-    verified = from_session(bench.view.session, candidate.id)
+    kernel = StoredKernel(bench.view.session, candidate.id)
 
     def submit(values: dict[str, str]) -> None:
         folder = _path_from(values["folder"])
 
         def work() -> list[str]:
-            from kerneltui.engine.placement import chosen_gpu
-            from kerneltui.export import package
-            from kerneltui.export.rejudging import first_to_pass
-
-            passed = first_to_pass([verified], *chosen_gpu(bench.view.session))
-            return [*passed.notes, *package.export(passed, folder)]
+            return write_export(kernel.verified(), ExportFormat.TORCH, folder)[0]
 
         def report(caveats: list[str]) -> None:
             done = f"Exported to {folder}. Its README says how to use and test it."
             bench.shell.tell("\n".join([done, *caveats]), "warning" if caveats else "information")
 
         check_destination(folder, force=False)
-        again = ", which a GPU judges again first" if verified.measurement.is_outdated else ""
+        again = ", which a GPU judges again first" if kernel.is_outdated else ""
         bench.shell.tell(f"Exporting #{candidate.id}{again}…")
         bench.in_background(work, report)
 

@@ -1,6 +1,7 @@
 """Help, colours and leaving."""
 
-from kerneltui.engine import control
+from kerneltui.app.sessions import copy_example
+from kerneltui.present.notices import mode_notices
 from kerneltui.records.errors import UserError
 from kerneltui.tui.workbench import Workbench
 
@@ -8,7 +9,7 @@ from kerneltui.tui.workbench import Workbench
 async def help(bench: Workbench) -> None:
     from kerneltui.tui.dialogs.help import Help
 
-    await bench.app.push_screen(Help(control.mode_notices(bench.view.session)))
+    await bench.app.push_screen(Help(mode_notices(bench.view.session)))
 
 
 async def palette(bench: Workbench) -> None:
@@ -25,10 +26,10 @@ def sessions(bench: Workbench) -> None:
     bench.shell.open(None)
 
 
-def copy_example(bench: Workbench) -> None:
+def continue_example(bench: Workbench) -> None:
     if not bench.view.is_example or bench.shell.readonly:
         raise UserError("Only an example is copied, and not under --readonly.")
-    copy = control.copy_example(bench.view.session.folder)
+    copy = copy_example(bench.view.session.folder)
     bench.shell.open(copy)
     bench.shell.tell(f"This is your own copy, in {copy}.")
 

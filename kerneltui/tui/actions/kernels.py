@@ -1,9 +1,11 @@
 """Steering kernels: edit, tune, repair, profile, pin and seed."""
 
+from functools import partial
 from pathlib import Path
 
-from kerneltui.engine import control
-from kerneltui.plan.source import read_candidate, with_defaults
+from kerneltui.app.bank import BankEntry, bank_entries, seed_command
+from kerneltui.app.problems import read_baseline
+from kerneltui.plan.source import with_defaults
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
 from kerneltui.tui.dialogs.chooser import Choice, FileChooser
@@ -59,26 +61,19 @@ def pin(bench: Workbench) -> None:
 async def seed(bench: Workbench) -> None:
     info = bench.view.session.origin.info
 
-    def from_file(path: Path) -> None:
-        kernel = commands.AddKernel(source=read_candidate(path), name=path.name)
-        bench.send(kernel, then=bench.go_to_new)
+    def add(kernel: BankEntry | Path) -> None:
+        bench.send(seed_command(kernel, info), then=bench.go_to_new)
 
-    def from_bank(entry: control.BankEntry) -> Choice:
-        def choose() -> None:
-            source = entry.source_for(info)
-            kernel = commands.AddKernel(source=source, name=entry.name, tuned=entry.tuned)
-            bench.send(kernel, then=bench.go_to_new)
-
-        return Choice(entry.name, "bank, this problem" if entry.seeds(info) else "bank", choose)
-
-    entries = sorted(control.bank_entries(), key=lambda entry: not entry.seeds(info))
-    bank = [from_bank(entry) for entry in entries]
-    await bench.app.push_screen(FileChooser("Seed from the bank or a file", ".cu", from_file, bank))
+    bank = [
+        Choice(e.name, "bank, this problem" if e.seeds(info) else "bank", partial(add, e))
+        for e in sorted(bank_entries(), key=lambda entry: not entry.seeds(info))
+    ]
+    await bench.app.push_screen(FileChooser("Seed from the bank or a file", ".cu", add, bank))
 
 
 async def baseline(bench: Workbench) -> None:
     def from_file(path: Path) -> None:
-        bench.send(commands.SetBaseline(source=control.read_baseline(path)))
+        bench.send(commands.SetBaseline(source=read_baseline(path)))
 
     title = "Your present best, a ModelNew: it is run, and shown to the models"
     await bench.app.push_screen(FileChooser(title, ".py", from_file, ()))

@@ -2,9 +2,9 @@
 
 import math
 
-from kerneltui.engine import control
-from kerneltui.engine.notices import reserved_notice
+from kerneltui.app import control
 from kerneltui.present.figures import format_count
+from kerneltui.present.notices import reserved_notice
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
 from kerneltui.tui.dialogs.form import Field, Form, count_from

@@ -19,14 +19,14 @@ def baseline_page(view: View, tab: str) -> Page:
         return remark("It has not been measured yet.")
     *_, style = wording.baseline_standing(view)
     lines = verdict_lines(view, compared(measurement, session.setup), style, rank="")
-    return prose(lines, "the mark to beat" if session.mark else "no mark to beat")
+    return prose(lines, "the time to beat" if session.user_baseline else "not the time to beat")
 
 
 def heading(view: View) -> Text:
-    baseline, mark = view.session.baseline, view.session.mark
+    baseline, timed = view.session.baseline, view.session.user_baseline
     glyph, word, style = wording.baseline_standing(view)
     line = Text.assemble(("Baseline ", "bold"), (f"{glyph} {word}", style))
-    if mark:
-        time = "emulated " * mark.emulated + format_time(mark.time_us)
-        line.append(f"  {time}  {format_percent(mark.speedup)} of torch")
+    if timed:
+        time = "emulated " * timed.emulated + format_time(timed.time_us)
+        line.append(f"  {time}  {format_percent(timed.speedup)} of torch")
     return Text.assemble(line, "  ", safe.label(baseline.main if baseline else "", "dim"))

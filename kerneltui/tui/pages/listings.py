@@ -1,8 +1,6 @@
 """The PTX tab and the SASS tab. They are compiled when asked for; nothing is run."""
 
-import asyncio
-from importlib import import_module
-
+from kerneltui.app.problems import assembly_of
 from kerneltui.records.card import ASSUMED_GPU
 from kerneltui.records.errors import UserError
 from kerneltui.tui.pages import syntax
@@ -34,13 +32,9 @@ class Listings:
         session, key = self._view.session, self._key(number)
         candidate, setup = session.candidates[number], session.setup
         info, card = (setup.problem, setup.card) if setup else (session.origin.info, ASSUMED_GPU)
-        await asyncio.to_thread(import_module, "kerneltui.judge.judge")  # keys stay quick
-        from kerneltui.judge.judge import Judge
-
         try:
-            async with Judge(session.origin.problem) as judge:
-                source = self._view.text(candidate.source)
-                self._made[key] = await judge.listing(source, candidate.tuned, info, card)
+            problem, source = session.origin.problem, self._view.text(candidate.source)
+            self._made[key] = await assembly_of(problem, source, candidate.tuned, info, card)
         except UserError as error:
             self._made[key] = (str(error), str(error))
         if len(self._made) > _MOST_KEPT:

@@ -50,7 +50,7 @@ def _replays(view: View, measurement: Measurement) -> list[Text]:
 
 def _against(baselines_us: dict[str, float], own_us: float) -> list[tuple[str, str]]:
     return [
-        (figures.rival_name(name), f"{format_time(time)}  ({format_percent(time / own_us)})")
+        (figures.baseline_name(name), f"{format_time(time)}  ({format_percent(time / own_us)})")
         for name, time in baselines_us.items()
     ]
 

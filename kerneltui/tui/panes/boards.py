@@ -13,7 +13,7 @@ from kerneltui.tui.panes.table import CandidateTable, Column, Entry
 _ID = Column("id", 10)
 _TIME = Column("time", 8, numeric=True)
 _PERCENT = Column("% torch", 8, numeric=True)
-_OF_MARK = Column("% base", 7, numeric=True)
+_OF_BASELINE = Column("% base", 7, numeric=True)
 _IDEA = Column("idea", 0)  # takes the width that is left
 
 
@@ -23,8 +23,8 @@ class Leaderboard(CandidateTable):
     descending = False
 
     def columns(self) -> Sequence[Column]:
-        of_mark = [_OF_MARK] if self.view.session.mark else []
-        more = _width(of_mark)
+        of_baseline = [_OF_BASELINE] if self.view.session.user_baseline else []
+        more = _width(of_baseline)
         sizes_width = _width(self._size_columns())
         return (
             _ID,
@@ -32,8 +32,8 @@ class Leaderboard(CandidateTable):
             *self._size_columns(needs=70 + more + sizes_width),
             _TIME._replace(width=9) if self.view.dynamic else _TIME,
             _PERCENT,
-            *of_mark,
-            Column("error", 8, needs=76 if of_mark else 0, numeric=True),
+            *of_baseline,
+            Column("error", 8, needs=76 if of_baseline else 0, numeric=True),
             Column("verdict", 9),
             Column("author", 14, needs=96 + more + sizes_width),
             _IDEA._replace(needs=58),
@@ -116,7 +116,7 @@ class Graphs(Sizes):
         """There is a mean only if every size is launch-bound."""
         if self.view.dynamic is None:
             return (_ID, _TIME, _PERCENT, _IDEA)
-        has_mean = None in self._rivals.get(EAGER, {})
+        has_mean = None in self._baseline_times.get(EAGER, {})
         return [column for column in super().columns() if has_mean or column.name != "time"]
 
     def redraw(self) -> None:
@@ -132,7 +132,7 @@ class Lineage(CandidateTable):
             Column("author", 14, needs=96),
             _TIME,
             _PERCENT,
-            *([_OF_MARK._replace(needs=64)] if self.view.session.mark else []),
+            *([_OF_BASELINE._replace(needs=64)] if self.view.session.user_baseline else []),
         )
 
     def redraw(self) -> None:

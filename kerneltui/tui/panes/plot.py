@@ -25,7 +25,7 @@ class ProgressPlot(PlotWidget, can_focus=False, inherit_bindings=False):
         self.clear()
         rounds = list(progress.best_so_far)
         ends = [0, max([*rounds, 1])]
-        lines = ((100.0, "cyan"), (progress.floor, "magenta"), (progress.mark, "blue"))
+        lines = ((100.0, "cyan"), (progress.floor, "magenta"), (progress.baseline, "blue"))
         levels = [(level, colour) for level, colour in lines if level]
         for level, colour in levels:
             self.plot(ends, [level, level], colour, HiResMode.BRAILLE)

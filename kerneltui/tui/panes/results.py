@@ -10,7 +10,7 @@ from textual.containers import Vertical
 from textual.widgets import Static
 
 from kerneltui.present.figures import format_count
-from kerneltui.records.comparison import MARK
+from kerneltui.records.comparison import USER_BASELINE
 from kerneltui.tui.panes.boards import Graphs, Leaderboard, Lineage, Sizes
 from kerneltui.tui.panes.tabbed import TabbedPane
 from kerneltui.tui.panes.table import Baseline, CandidateTable, Entry
@@ -140,5 +140,5 @@ class ResultsPane(TabbedPane):
     def _picked(self, entry: Entry) -> None:
         if isinstance(entry, int):
             self._on_pick(Item("candidate", entry))
-        elif entry.name == MARK:
+        elif entry.name == USER_BASELINE:
             self._on_baseline()

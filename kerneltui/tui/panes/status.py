@@ -5,10 +5,9 @@ from collections.abc import Callable
 from rich.text import Text
 from textual.widget import Widget
 
-from kerneltui.engine import control
-from kerneltui.engine.notices import device_notice, judge_notice
 from kerneltui.llm.specs import NONE
 from kerneltui.present.figures import MEAN, format_count, format_time, range_text
+from kerneltui.present.notices import device_notice, judge_notice, mode_notices
 from kerneltui.present.status import OLDER_JUDGE, baseline_notice
 from kerneltui.records.search import State
 from kerneltui.tui import safe, wording
@@ -74,13 +73,13 @@ def _best(view: View, width: int) -> Text:
     """Where there is no room for both, it is set beside the user's baseline and not torch."""
     if (best := view.session.best) is None:
         return Text()
-    of_mark, is_roomy = wording.percent_of_mark(view, best.id), width >= _ROOMY
+    of_baseline, is_roomy = wording.percent_of_baseline(view, best.id), width >= _ROOMY
     mean = f" {MEAN}" if view.dynamic else ""
     parts = [Text(wording.ranked_time(view, best.id) + mean)] if is_roomy else []
-    if is_roomy or not of_mark:
+    if is_roomy or not of_baseline:
         parts.append(wording.percent(view, best.id) + (" of torch" if is_roomy else ""))
-    if of_mark:
-        parts.append(of_mark + " of baseline")
+    if of_baseline:
+        parts.append(of_baseline + " of baseline")
     label = (f"{wording.BEST} {'emulated ' if view.emulated else ''}", "yellow")
     return Text.assemble(label, Text(" · ").join(parts), " ")
 
@@ -95,7 +94,7 @@ class Notices(Bar):
         if _overflows(self.view, width):
             faulty = self.view.status.state is State.FAILED or self.view.session.steering.fault
             lines.append(Text(_doing(self.view), "red" if faulty else ""))
-        if notice := not self.dismissed and self._no_mark():
+        if notice := not self.dismissed and self._baseline_fault():
             lines.append(Text(safe.one_line(notice), "red"))
         if notices := not self.dismissed and self._notices():
             hide = (f"  {key_for('look.back')} hides this", "dim")
@@ -103,10 +102,10 @@ class Notices(Bar):
         self.display = bool(lines)
         return Text("\n").join(lines)
 
-    def _no_mark(self) -> str:
+    def _baseline_fault(self) -> str:
         session = self.view.session
         baseline, measurement = session.baseline, session.baseline_measurement
-        has_failed = measurement and not session.mark
+        has_failed = measurement and not session.user_baseline
         return baseline_notice(baseline.main, measurement) if baseline and has_failed else ""
 
     def _notices(self) -> list[str]:
@@ -115,7 +114,7 @@ class Notices(Bar):
         if self.view.is_example:
             return list(filter(None, (judge_notice(session), device_notice(session))))
         plain = not (self.view.emulated or NONE in session.settings.models or judge_notice(session))
-        return [] if plain and len(session.rounds) > 1 else control.mode_notices(session)
+        return [] if plain and len(session.rounds) > 1 else mode_notices(session)
 
 
 def _doing(view: View) -> str:
@@ -148,7 +147,7 @@ class StatusLine(Bar):
 
     def draw(self, width: int) -> Text:
         for brief, shed in _FORMS:
-            about = (*self._problem(), self._mark(brief))[shed:]
+            about = (*self._problem(), self._baseline(brief))[shed:]
             parts = (
                 self._card(brief),
                 self._judge(),
@@ -184,11 +183,11 @@ class StatusLine(Bar):
         setup = self.view.session.setup
         return Text(OLDER_JUDGE if setup and setup.is_outdated else "", "yellow")
 
-    def _mark(self, brief: bool) -> Text:
+    def _baseline(self, brief: bool) -> Text:
         session = self.view.session
-        if session.mark:
-            time = format_time(session.mark.time_us)
-            return Text(f"beat {time}" if brief else f"to beat: {time}", wording.MARK_STYLE)
+        if session.user_baseline:
+            time = format_time(session.user_baseline.time_us)
+            return Text(f"beat {time}" if brief else f"to beat: {time}", wording.BASELINE_STYLE)
         if session.baseline is None:
             return Text()
         _, word, style = wording.baseline_standing(self.view)

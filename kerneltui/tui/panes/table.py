@@ -8,7 +8,15 @@ from typing import NamedTuple
 from rich.text import Text
 
 from kerneltui.present.figures import MEAN, format_error, format_percent, format_time
-from kerneltui.records.comparison import EAGER, FLOOR, MARK, Times, rivals, speedup_over, times_of
+from kerneltui.records.comparison import (
+    EAGER,
+    FLOOR,
+    USER_BASELINE,
+    Times,
+    baselines,
+    speedup_over,
+    times_of,
+)
 from kerneltui.records.measurement import Measurement
 from kerneltui.records.search import USER
 from kerneltui.tui import wording
@@ -19,7 +27,7 @@ from kerneltui.tui.view import View
 
 class Baseline(NamedTuple):
     name: str
-    time_us: float  # infinite for the user's, while it is no mark
+    time_us: float  # infinite for the user's, while it has no time
 
 
 Entry = int | Baseline  # a candidate's id, or what it is measured against
@@ -50,7 +58,7 @@ class CandidateTable(Rows[Entry]):
     def __init__(self, view: View, on_pick: Callable[[Entry], None]) -> None:
         super().__init__(on_pick)
         self.view = view
-        self._rivals: dict[str, Times] = {}
+        self._baseline_times: dict[str, Times] = {}
 
     def redraw(self) -> None:
         raise NotImplementedError
@@ -83,7 +91,7 @@ class CandidateTable(Rows[Entry]):
                 "% torch": self._over_eager(measurement)
                 if self.GRAPH
                 else wording.percent(view, row),
-                "% base": wording.percent_of_mark(view, row),
+                "% base": wording.percent_of_baseline(view, row),
                 "error": Text(format_error(measurement.error if measurement else None), "dim"),
                 "verdict": Text(word.removesuffix(" error"), style),
                 "author": Text(wording.author(candidate.author), "dim"),
@@ -94,11 +102,18 @@ class CandidateTable(Rows[Entry]):
     def _baselines(self) -> list[Baseline]:
         """Fastest first. The rows that are drawn next take their figures from this look."""
         session = self.view.session
-        self._rivals = (
-            rivals(session.setup, session.mark, graph=self.GRAPH) if session.setup else {}
+        self._baseline_times = (
+            baselines(session.setup, session.user_baseline, graph=self.GRAPH)
+            if session.setup
+            else {}
         )
-        names = [*self._rivals, *[MARK] * bool(session.baseline and MARK not in self._rivals)]
-        found = (Baseline(name, self._rivals.get(name, {}).get(None, math.inf)) for name in names)
+        names = [
+            *self._baseline_times,
+            *[USER_BASELINE] * bool(session.baseline and USER_BASELINE not in self._baseline_times),
+        ]
+        found = (
+            Baseline(name, self._baseline_times.get(name, {}).get(None, math.inf)) for name in names
+        )
         return sorted(found, key=lambda baseline: baseline.time_us)
 
     def _ranked(self) -> list[Entry]:
@@ -112,15 +127,15 @@ class CandidateTable(Rows[Entry]):
         name, session = one_line(row.name), self.view.session
         cells = {
             "id": Text(name.removeprefix("max-")),
-            **_time_cells(self._rivals.get(row.name, {})),
+            **_time_cells(self._baseline_times.get(row.name, {})),
             "verdict": Text("limit" if name == FLOOR else "torch"),
             "idea": Text(_BASELINES.get(name, name)),
         }
-        for column, rival in (("% torch", EAGER), ("% base", MARK)):
-            if row.time_us < math.inf and (its := self._rivals.get(rival, {}).get(None)):
+        for column, against in (("% torch", EAGER), ("% base", USER_BASELINE)):
+            if row.time_us < math.inf and (its := self._baseline_times.get(against, {}).get(None)):
                 cells[column] = Text(format_percent(its / row.time_us))
         style = "cyan"
-        if name == MARK and session.baseline:
+        if name == USER_BASELINE and session.baseline:
             _, word, style = wording.baseline_standing(self.view)
             own = session.baseline_measurement
             cells |= {
@@ -129,8 +144,8 @@ class CandidateTable(Rows[Entry]):
                 "author": Text(USER),
                 "idea": Text(one_line(session.baseline.main)),
             }
-            if session.mark:  # beside the eager run that it was interleaved with
-                cells["% torch"] = self._over_eager(session.mark)
+            if session.user_baseline:  # beside the eager run that it was interleaved with
+                cells["% torch"] = self._over_eager(session.user_baseline)
         line = self._lay_out(cells)
         line.stylize(style)
         return line

@@ -11,11 +11,10 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.paths import bundled_examples
 from kerneltui.records.search import State, Status
 from kerneltui.records.text import one_line, printable
-from kerneltui.store.folder import FILE_NAME, SESSIONS, is_session, new_store
+from kerneltui.store.folder import FILE_NAME, LOG_NAME, SESSIONS, is_example, is_session, new_store
 from kerneltui.store.lease import is_held
 from kerneltui.store.session import Session
 
-LOG_NAME = "engine.log"
 _NEARLY_FULL = 2 << 20  # bytes
 
 
@@ -56,6 +55,11 @@ def find_session(name: str | Path) -> Path:
     raise UserError(f"There is no session at {name}. `kerneltui ls` lists the sessions.")
 
 
+def read_session(name: str | Path) -> Session:
+    """Runs none of its code. Close it, or use it in a `with`."""
+    return Session(find_session(name))
+
+
 def list_sessions(root: Path = SESSIONS) -> list[Summary]:
     """Newest first, with the sessions of suites and without the examples."""
     folders = filter(is_session, (root, *root.glob("*"), *root.glob("*/*")))
@@ -65,11 +69,6 @@ def list_sessions(root: Path = SESSIONS) -> list[Summary]:
 
 def list_examples() -> list[Summary]:
     return [summarize(path.parent) for path in sorted(bundled_examples().glob(f"*/{FILE_NAME}"))]
-
-
-def is_example(folder: Path) -> bool:
-    """Examples can be viewed, and are never changed."""
-    return folder.resolve().parent == bundled_examples().resolve()
 
 
 def copy_example(folder: Path) -> Path:

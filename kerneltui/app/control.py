@@ -12,8 +12,9 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from kerneltui.app.sessions import is_running, last_words
 from kerneltui.device.select import check_spelling
-from kerneltui.engine.catalog import LOG_NAME, is_example, is_running, last_words
+from kerneltui.engine import configuration
 from kerneltui.engine.configuration import grants_in
 from kerneltui.engine.consent import Consent
 from kerneltui.judge.cluster.address import cluster_of
@@ -23,7 +24,7 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.files import draft_in
 from kerneltui.records.search import Receipt
 from kerneltui.store.database import Database
-from kerneltui.store.folder import FILE_NAME
+from kerneltui.store.folder import FILE_NAME, LOG_NAME, is_example
 from kerneltui.store.inbox import Inbox
 from kerneltui.store.lease import Holder, Lease, LeaseHeld, holder
 from kerneltui.store.session import Session
@@ -153,6 +154,20 @@ def choose_device(folder: Path, device: str | None, ray: str | None = None) -> N
     consent.choose_device(device)
     consent.choose_ray(cluster)
     stop(folder)
+
+
+def set_trust(folder: Path | None, trusted: bool) -> list[str]:
+    """Of a session, or with None of this folder's settings file. Returns what it may now do."""
+    if folder is None:
+        if trusted:
+            return configuration.trust_file()
+        configuration.distrust_file()
+    elif trusted:
+        with Session(folder) as session:
+            return configuration.trust_session(session)
+    else:
+        _consent(folder).withdraw_grants()
+    return []
 
 
 def check_changeable(folder: Path) -> None:

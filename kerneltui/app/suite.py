@@ -4,13 +4,18 @@ import ast
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any
 
+from kerneltui.app.control import change_settings
+from kerneltui.app.create import create_session
+from kerneltui.app.run import work_on
 from kerneltui.engine.budget import Ledger
+from kerneltui.engine.configuration import load_settings
 from kerneltui.problem.sharing.pieces import STAR, Program
 from kerneltui.problem.sharing.sources import fingerprint
 from kerneltui.problem.source import bundled_names, read_text
@@ -28,7 +33,7 @@ THRESHOLDS = (0, 1, 2)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ProblemOutcome:
     problem: str
     state: State
     reason: str = ""
@@ -47,7 +52,7 @@ def is_suite(name: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Member:
+class SuiteFile:
     """A file of the suite, with its problem and its session, or else why it has none."""
 
     name: str
@@ -61,7 +66,7 @@ class Suite:
 
     def __init__(self, folder: Path, root: Path, read: Callable[[str], ProblemSource]) -> None:
         self._root, self._taken = root, set[Path]()
-        self.members: list[Member] = []
+        self.members: list[SuiteFile] = []
         self.skipped: list[str] = []  # what was read, and is no problem
         found: dict[Path, str] = {}  # -> why it cannot be read
         for path, fault in sorted(_python_files(folder), key=lambda item: _natural(item[0])):
@@ -80,9 +85,9 @@ class Suite:
             try:
                 problem = None if fault else read(str(folder / path))
                 session = self._session(path, problem) if problem else None
-                self.members.append(Member(name, problem, session, fault))
+                self.members.append(SuiteFile(name, problem, session, fault))
             except UserError as error:
-                self.members.append(Member(name, fault=str(error)))
+                self.members.append(SuiteFile(name, fault=str(error)))
 
     def _session(self, path: Path, problem: ProblemSource) -> Path:
         """Named after its file, unless that session is another problem's."""
@@ -127,13 +132,50 @@ class SharedBudget:
         }
 
 
-def outcome_of(name: str, folder: Path) -> Outcome:
+def run_suite(
+    suite: Suite, changes: Mapping[str, Any], say: Callable[[str], None]
+) -> tuple[list[ProblemOutcome], State | None]:
+    """Each problem's outcome, and the state of the search that stopped the suite, if one did.
+
+    Sessions that are there already are carried on, so the same call resumes a suite.
+    """
+    settings = load_settings(changes)
+    budget = SharedBudget(settings, (member.session for member in suite.members if member.session))
+    outcomes, halt = [], None
+    for place, member in enumerate(suite.members, start=1):
+        name, problem, session = member.name, member.problem, member.session
+        if not halt:
+            say(f"[{place}/{len(suite.members)}] {name}")
+        if not (problem and session):
+            outcomes.append(ProblemOutcome(name, State.FAILED, member.fault))
+            continue
+        try:
+            if not halt:
+                caps = budget.left_for(session)
+                if is_session(session):
+                    change_settings(session, {**changes, **caps})
+                else:
+                    create_session(problem, settings.model_copy(update=caps), session)
+                status, faulted = work_on(session, review=False, waits_for_mail=False, say=say)
+                halt = status.state if faulted or status.state is State.STOPPED else None
+            outcomes.append(
+                outcome_of(name, session)
+                if is_session(session)
+                else ProblemOutcome(name, State.NEW)
+            )
+        except UserError as error:  # one bad problem must not end the suite
+            outcomes.append(ProblemOutcome(name, State.FAILED, str(error)))
+        budget.count(session)
+    return outcomes, halt
+
+
+def outcome_of(name: str, folder: Path) -> ProblemOutcome:
     with Session(folder) as session:
         setup, best = session.setup, session.best
         measurement = session.measurement(best.id) if best else None
         time_us = measurement.time_us if measurement else None
         baselines = compared(measurement, setup).baselines_us if measurement else {}
-        return Outcome(
+        return ProblemOutcome(
             name,
             session.status.state,
             session.status.reason,
@@ -147,14 +189,14 @@ def outcome_of(name: str, folder: Path) -> Outcome:
         )
 
 
-def scores(outcomes: Sequence[Outcome], baseline: str) -> dict[str, float | None] | None:
+def scores(outcomes: Sequence[ProblemOutcome], baseline: str) -> dict[str, float | None] | None:
     """fast_p is the share of all problems with a right kernel more than p times as fast.
 
     The geometric mean is over those with a right kernel. None if the baseline was never timed.
     Beside today's verdicts, an older judge's count as unsolved.
     """
     if any(outcome.device and not outcome.older_judge for outcome in outcomes):
-        outcomes = [Outcome(o.problem, o.state) if o.older_judge else o for o in outcomes]
+        outcomes = [ProblemOutcome(o.problem, o.state) if o.older_judge else o for o in outcomes]
     solved = [outcome for outcome in outcomes if outcome.best is not None]
     speedups = [outcome.speedups[baseline] for outcome in solved if baseline in outcome.speedups]
     if not speedups and (solved or baseline != "eager"):

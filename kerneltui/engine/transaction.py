@@ -6,7 +6,7 @@ from kerneltui.records.search import Call, CallKind, Candidate, Category, Idea, 
 from kerneltui.store.session import Session
 
 
-class Draft:
+class Transaction:
     """Never hold one across an `await`: another task could take the same ids."""
 
     def __init__(self, session: Session) -> None:

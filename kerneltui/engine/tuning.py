@@ -1,19 +1,26 @@
-"""A kernel's [tune] space, and which point of it to try next given the timings so far."""
+"""A kernel's [tune] space, and searching it by the timings so far, for no tokens."""
 
+import asyncio
 import math
+import os
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import combinations, islice, product
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from kerneltui.plan.errors import PlanError
 from kerneltui.plan.parse import Plan, parse_plan
 from kerneltui.plan.resolve import allowed
 from kerneltui.plan.sizes import usual_sizes
 from kerneltui.records.card import Card
-from kerneltui.records.measurement import TunedValues
+from kerneltui.records.measurement import Timing, TunedValues, Verdict
 from kerneltui.records.problem import ProblemInfo, Scalar
+
+if TYPE_CHECKING:
+    from kerneltui.judge.opening import AnyJudge
 
 Point = tuple[Scalar, ...]
 
@@ -25,6 +32,8 @@ _MOST_CONSIDERED = 4096  # points looked at for one move; a space may be astrono
 _HOPE = -0.05
 _PER_STEP = 0.01  # near values first
 _FAILURE = 0.5
+_MOST_AT_ONCE = 8  # probes compile in parallel, but each is chosen on fewer timings
+_MOST_CARDS = 16
 
 
 class Space:
@@ -131,3 +140,40 @@ def _scalar(text: str) -> Scalar:
     if text in ("true", "false"):
         return text == "true"
     return int(text) if text.lstrip("-").isdigit() else float(text)
+
+
+async def tune(
+    judge: "AnyJudge",
+    source: str,
+    info: ProblemInfo,
+    card: Card,
+    budget_s: float,
+    start: TunedValues | None = None,
+    fixed: TunedValues | None = None,
+) -> TunedValues:
+    """The fastest point found, as its differences from the plan's defaults.
+
+    No probe begins after `budget_s`. A probe only samples the result, so the caller must give
+    the winner the full check.
+    """
+    space = Space(source, info, card)
+    best = space.complete({**(start or {}), **(fixed or {})})
+    best_timing: Timing | None = None
+    deadline = time.monotonic() + budget_s
+    width = max(min(_MOST_AT_ONCE, os.cpu_count() or 1), min(judge.card_count, _MOST_CARDS))
+    points = [best] if space.values else []
+    space.take(best)
+    while time.monotonic() < deadline:
+        while len(points) < width and (move := space.next_move(best, fixed)):
+            points.append(best | move)
+            space.take(points[-1])
+        if not points:
+            break
+        probes = await asyncio.gather(*(judge.probe(source, point) for point in points))
+        for point, probe in zip(points, probes, strict=True):
+            timing = probe.timing if probe.verdict is Verdict.OK else None
+            space.record(point, timing.median_us if timing else None)
+            if timing and (best_timing is None or timing.beats(best_timing)):
+                best, best_timing = point, timing
+        points = []
+    return space.without_defaults(best)

@@ -3,17 +3,20 @@
 import asyncio
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from kerneltui.app.problems import describe, read_baseline, shareable
+from kerneltui.app.sessions import fresh_folder
 from kerneltui.engine.bank import BankEntry, bank_entries
 from kerneltui.engine.budget import capped
-from kerneltui.engine.catalog import fresh_folder
-from kerneltui.engine.consent import Consent
-from kerneltui.engine.grants import Grants
+from kerneltui.engine.configuration import load_settings
+from kerneltui.engine.consent import Consent, Grants
 from kerneltui.llm.specs import HOW_TO_GET_A_MODEL, NONE
+from kerneltui.plan.source import read_candidate
 from kerneltui.present.figures import range_text
-from kerneltui.problem.sharing.sources import is_same_code, used_beside, used_part
+from kerneltui.problem.sharing.sources import used_beside
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import TunedValues
@@ -24,6 +27,19 @@ from kerneltui.store.folder import check_free
 from kerneltui.store.session import Session
 
 MAX_PAST_WINNERS = 4  # the newest; each costs a measurement in round 0
+
+
+def new_search(
+    problem: ProblemSource,
+    changes: Mapping[str, Any],
+    folder: Path | None = None,
+    seed_files: Sequence[Path] = (),
+    baseline_file: Path | None = None,
+) -> Path:
+    """`changes` are the settings that win over the user's files and environment."""
+    seeds = [(path.name, read_candidate(path)) for path in seed_files]
+    baseline = read_baseline(baseline_file) if baseline_file else None
+    return create_session(problem, load_settings(changes), folder, seeds, baseline=baseline)
 
 
 def create_session(
@@ -70,7 +86,7 @@ def create_session(
     folder = folder or fresh_folder(problem.name)
     origin = Origin(id=uuid.uuid4().hex, created=time.time(), problem=problem, info=info)
     texts = [source for _, _, source, _ in seeds]
-    marks = [Baseline(id=1, source=baseline)] if baseline else []
+    baselines = [Baseline(id=1, source=baseline)] if baseline else []
     # First, so that no session is ever there without the choices that it was made with.
     consent = Consent(origin.id, folder)
     consent.choose_device(settings.device)
@@ -78,35 +94,8 @@ def create_session(
     consent.grant(Grants.of(settings))
     named = [entry.source_for(info) for entry in entries if not entry.session]
     consent.trust(*(source for _, source in seed_files), *named)
-    Session.create(folder, origin, settings, *marks, *candidates, texts=texts)
+    Session.create(folder, origin, settings, *baselines, *candidates, texts=texts)
     return folder
-
-
-async def describe(problem: ProblemSource) -> ProblemInfo:
-    from kerneltui.judge.judge import Judge
-
-    async with Judge(problem) as judge:
-        return await judge.describe()
-
-
-def shareable(
-    problem: ProblemSource, info: ProblemInfo | None = None, baseline: PythonSource | None = None
-) -> ProblemSource:
-    """Only the definitions that it uses, once a trace shows that they are the same problem."""
-    used = used_part(problem, baseline)
-    if is_same_code(used, problem):
-        return used
-    info = info or asyncio.run(describe(problem))
-    try:
-        if repr(asyncio.run(describe(used))) == repr(info):
-            return used
-        cause = "it has other shapes, numbers or operators"
-    except UserError as error:
-        cause = str(error).removesuffix(". Mend the file.")
-    raise UserError(
-        f"Only the definitions that {problem.main} uses are shared, and with those alone {cause}. "
-        "If it looks a name up at run time, list that name in its __all__."
-    )
 
 
 def _bank_seeds(info: ProblemInfo) -> list[BankEntry]:

@@ -1,27 +1,39 @@
 """Giving the judge its work: verdicts, tuning, profiles and torch.compile's baselines."""
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Literal
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING, Literal
 
-from kerneltui.engine.backlog import UNJUDGED_TRIES, Backlog
-from kerneltui.engine.baseline import BaselineDuty
-from kerneltui.engine.crew import Crew
-from kerneltui.engine.draft import Draft
 from kerneltui.engine.placement import JudgeFactory, Placement
 from kerneltui.engine.prompting import target_card
-from kerneltui.engine.space import Space
-from kerneltui.engine.tuner import tune
+from kerneltui.engine.task_set import TaskSet
+from kerneltui.engine.transaction import Transaction
+from kerneltui.engine.tuning import Space, tune
 from kerneltui.present.names import assignments
+from kerneltui.records.base import Record
 from kerneltui.records.comparison import with_times_of
-from kerneltui.records.measurement import CompileMode, Setup, Verdict
-from kerneltui.records.search import BANK, TUNER, Candidate, Compared, Job, Judgement, Profiled
+from kerneltui.records.measurement import CompileMode, Measurement, Setup, Verdict
+from kerneltui.records.search import (
+    BANK,
+    TUNER,
+    BaselineJudgement,
+    Candidate,
+    Compared,
+    Job,
+    Judgement,
+    Profiled,
+)
 from kerneltui.records.settings import TUNE_SECONDS
 from kerneltui.store.live import Activity
 from kerneltui.store.session import Session
 
+if TYPE_CHECKING:
+    from kerneltui.judge.opening import AnyJudge
+
 Work = Literal["place", "verdict", "job", "baselines"]
 
+UNJUDGED_TRIES = 2  # each time that an engine starts
 # So many failures of the machine in a row pause the search, before more tokens are spent on it.
 _UNJUDGED_IN_A_ROW = 3 * UNJUDGED_TRIES
 # torch.compile may fail for a cause that passes, so later engines try again, each of them once.
@@ -32,34 +44,34 @@ _CARDS_PER_JOB = 4  # a tuner's probes keep about so many busy
 _LAST_BASELINE = {CompileMode.DEFAULT: "compile", CompileMode.MAX_AUTOTUNE: "max-autotune"}
 
 
-class Bench:
+class JudgeQueue:
     def __init__(
         self, session: Session, make_judge: JudgeFactory, on_change: Callable[[], None]
     ) -> None:
         self._session = session
         self._on_change = on_change
         self._place = Placement(session, make_judge)
-        self._crew: Crew[tuple[Work, int]] = Crew(on_change)
+        self._tasks: TaskSet[tuple[Work, int]] = TaskSet(on_change)
         self._stages: dict[int, str] = {}
         self._parked: set[int] = set()  # compiled, and cannot be run here
         self._abandoned: set[int] = set()  # by the user, until the search is resumed
         self._unjudged_in_a_row = 0
         self._compared: set[Compared] = set()  # begun by this engine
-        self._baseline = BaselineDuty(session)
+        self._baseline = BaselineTracker(session)
         self.backlog = Backlog(session)
 
     @property
     def is_placing(self) -> bool:
         """Until this is over, a prompt could name the wrong card, or be for a bad problem."""
-        return ("place", 0) in self._crew.tasks
+        return ("place", 0) in self._tasks.running
 
     @property
     def is_working(self) -> bool:
-        return any(work != "baselines" for work, _ in self._crew.tasks)
+        return any(work != "baselines" for work, _ in self._tasks.running)
 
     @property
     def is_idle(self) -> bool:
-        return not self._crew.tasks
+        return not self._tasks.running
 
     @property
     def waiting_for_gpu(self) -> list[int]:
@@ -70,7 +82,7 @@ class Bench:
         return sorted(held | {job.candidate for job in session.open_jobs.values()})
 
     def activity(self) -> Activity:
-        jobs = [self._session.jobs[number] for work, number in self._crew.tasks if work == "job"]
+        jobs = [self._session.jobs[number] for work, number in self._tasks.running if work == "job"]
         phases = {
             "measuring your baseline": self._baseline.under_way,
             "vetting the problem": self.is_placing,
@@ -85,51 +97,51 @@ class Bench:
         )
 
     def reconcile(self) -> None:
-        self._crew.reap()
+        self._tasks.reap()
         if not self._session.steering.paused:
             self._abandoned.clear()
         if self.is_placing or self._start_placing():
             return
         cards = self._place.card_count
         for candidate in self._due():
-            if len(self._crew.tasks) >= _AHEAD + _AHEAD_PER_CARD * cards:
+            if len(self._tasks.running) >= _AHEAD + _AHEAD_PER_CARD * cards:
                 break
             if self._place.can_run(candidate):
-                self._crew.start(("verdict", candidate.id), self._measure(candidate))
+                self._tasks.start(("verdict", candidate.id), self._measure(candidate))
             elif self._session.measurement(candidate.id):
                 self._parked.add(candidate.id)
             else:
-                self._crew.start(("verdict", candidate.id), self._compile(candidate))
+                self._tasks.start(("verdict", candidate.id), self._compile(candidate))
         for job in self._due_jobs():
-            if sum(work == "job" for work, _ in self._crew.tasks) >= math.ceil(
+            if sum(work == "job" for work, _ in self._tasks.running) >= math.ceil(
                 cards / _CARDS_PER_JOB
             ):
                 break
-            self._crew.start(("job", job.id), self._do(job))
+            self._tasks.start(("job", job.id), self._do(job))
         if (due := self._comparison_due()) and self._place.vetted:
             self._compared.add(due)
-            self._crew.start(("baselines", 0), self._compare(due))
+            self._tasks.start(("baselines", 0), self._compare(due))
 
     def abandon(self) -> None:
         self._abandoned = set(self.backlog.open)
-        for work, number in self._crew.tasks:
+        for work, number in self._tasks.running:
             if work in ("verdict", "job"):
-                self._crew.cancel((work, number))
+                self._tasks.cancel((work, number))
 
     async def release(self) -> None:
-        await self._crew.aclose()
+        await self._tasks.aclose()
         await self._place.release()
 
     def _due(self) -> Iterator[Candidate]:
         for number, candidate in self.backlog.open.items():
             aside = number in self._parked or number in self._abandoned
-            if not aside and ("verdict", number) not in self._crew.tasks:
+            if not aside and ("verdict", number) not in self._tasks.running:
                 yield candidate
 
     def _due_jobs(self) -> Iterator[Job]:
         session = self._session
         for job in session.open_jobs.values():
-            begun = ("job", job.id) in self._crew.tasks
+            begun = ("job", job.id) in self._tasks.running
             if not begun and self._place.can_run(session.candidates[job.candidate]):
                 yield job
 
@@ -138,7 +150,7 @@ class Bench:
         if not setup or setup.card.emulated or setup.fault or mode is CompileMode.OFF:
             return None
         due = Compared(setup=setup.key, mode=mode)
-        if _has_baselines(setup, mode) or ("baselines", 0) in self._crew.tasks:
+        if _has_baselines(setup, mode) or ("baselines", 0) in self._tasks.running:
             return None
         return (
             None if due in self._compared or self._session.compared[due] >= COMPILE_TRIES else due
@@ -151,15 +163,15 @@ class Bench:
             could_do_better = not setup or setup.card.emulated or setup.fault or setup.is_outdated
             has_work = baseline_due or any(self._due()) or self._session.open_jobs
             if could_do_better or has_work or self._comparison_due():
-                self._crew.start(("place", 0), place.find_card())
+                self._tasks.start(("place", 0), place.find_card())
         elif place.is_usable and not place.vetted:
             can_measure = (
                 baseline_due or any(map(place.can_run, self._due())) or any(self._due_jobs())
             )
             if place.is_new or can_measure or (self._comparison_due() and not place.card.emulated):
-                self._crew.start(("place", 0), place.vet())
-        elif place.vetted and baseline_due:  # prompts and --target wait for the mark to beat
-            self._crew.start(("place", 0), self._baseline.measure(place.judge))
+                self._tasks.start(("place", 0), place.vet())
+        elif place.vetted and baseline_due:  # prompts and --target wait for the time to beat
+            self._tasks.start(("place", 0), self._baseline.measure(place.judge))
         return self.is_placing
 
     async def _measure(self, candidate: Candidate) -> None:
@@ -175,14 +187,14 @@ class Bench:
             )
         finally:
             self._stages.pop(candidate.id, None)
-        draft = Draft(session)
-        draft.add(Judgement(candidate=candidate.id, measurement=measurement))
+        tx = Transaction(session)
+        tx.add(Judgement(candidate=candidate.id, measurement=measurement))
         unjudged = measurement.verdict is Verdict.UNJUDGED
         self._unjudged_in_a_row = self._unjudged_in_a_row + 1 if unjudged else 0
         if self._unjudged_in_a_row >= _UNJUDGED_IN_A_ROW:
             fault = f"The judge keeps failing: {measurement.reason}"
-            draft.revise(session.steering, paused=True, fault=fault)
-        draft.commit()
+            tx.revise(session.steering, paused=True, fault=fault)
+        tx.commit()
 
     async def _compile(self, candidate: Candidate) -> None:
         session, judge = self._session, await self._place.judge()
@@ -206,11 +218,11 @@ class Bench:
             return
         budget_s = session.settings.tune_seconds or TUNE_SECONDS  # 0 only turns off the automatic
         tuned = await tune(judge, source, setup.problem, setup.card, budget_s, candidate.tuned)
-        space, draft = Space(source, setup.problem, setup.card), Draft(session)
+        space, tx = Space(source, setup.problem, setup.card), Transaction(session)
         outcome = "No point that was tried is faster."
         if space.complete(tuned) != space.complete(candidate.tuned):
             outcome = f"The fastest point is {assignments(space.complete(tuned))}."
-            draft.candidate(
+            tx.candidate(
                 source,
                 TUNER,
                 candidate.round,
@@ -218,8 +230,8 @@ class Bench:
                 parent=candidate.id,
                 tuned=tuned,
             )
-        draft.revise(job, done=True, outcome=outcome)
-        draft.commit()
+        tx.revise(job, done=True, outcome=outcome)
+        tx.commit()
 
     async def _compare(self, due: Compared) -> None:
         setup = await (await self._place.judge()).baselines(due.mode)
@@ -236,3 +248,98 @@ class Bench:
 
 def _has_baselines(setup: Setup, mode: CompileMode) -> bool:
     return all(_LAST_BASELINE[mode] in one.baselines_us for one in (setup, *setup.by_card.values()))
+
+
+class Backlog:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.open: dict[int, Candidate] = {}
+        self.known: dict[str, Measurement] = {}  # by fingerprint, under the current setup
+        self._key: str | None = None
+        self._unjudged: Counter[int] = Counter()
+        self._rebuild()
+        repaired = {call.parent for call in session.calls.values() if call.kind == "repair"}
+        latest = session.current_round
+        # An engine may have died between storing a verdict and asking for the repair.
+        self.failed = [
+            candidate
+            for candidate in session.candidates.values()
+            if candidate.round == latest
+            and candidate.id not in repaired
+            and (measurement := session.measurement(candidate.id))
+            and measurement.verdict.blames_kernel
+            and self._is_worth_repair(candidate)
+        ]
+        session.watch(self._take)
+
+    def _take(self, record: Record) -> None:
+        if isinstance(record, Candidate):
+            self._review(record)
+        elif isinstance(record, Judgement):
+            candidate = self._session.candidates[record.candidate]
+            self._unjudged[candidate.id] += record.measurement.verdict is Verdict.UNJUDGED
+            self._review(candidate)
+            if record.measurement.verdict.blames_kernel and self._is_worth_repair(candidate):
+                self.failed.append(candidate)
+        elif isinstance(record, Setup) and record.key != self._key:
+            self._rebuild()
+
+    def _is_worth_repair(self, candidate: Candidate) -> bool:
+        """A stricter judge may fail dozens of a session's kernels. Only the winner is mended."""
+        session = self._session
+        passed = [m for m in session.measurements(candidate.id) if m.is_outdated and m.timing]
+        winner = session.best_under(passed[-1].setup) if passed else None
+        return winner is None or winner.source == candidate.source  # it may be a tuning of this
+
+    def _rebuild(self) -> None:
+        self._key = self._session.setup.key if self._session.setup else None
+        self.known.clear()
+        for candidate in self._session.candidates.values():
+            self._review(candidate)
+
+    def _review(self, candidate: Candidate) -> None:
+        measurement = self._session.measurement(candidate.id)
+        if measurement is None:
+            settled = False
+        elif measurement.verdict is Verdict.UNJUDGED:
+            settled = self._unjudged[candidate.id] >= UNJUDGED_TRIES
+        else:
+            current = measurement.setup == self._key
+            settled = current or measurement.verdict.blames_kernel
+            if current and measurement.fingerprint:
+                self.known.setdefault(measurement.fingerprint, measurement)
+        if settled:
+            self.open.pop(candidate.id, None)
+        else:
+            self.open[candidate.id] = candidate
+
+
+class BaselineTracker:
+    """If the machine was at fault, the next engine tries again."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._tried: set[tuple[int, str]] = set()  # the baseline's id, and the setup's key
+        self.under_way = False
+
+    @property
+    def is_due(self) -> bool:
+        session = self._session
+        source, setup, measurement = session.baseline, session.setup, session.baseline_measurement
+        if not (source and setup) or setup.fault:
+            return False
+        settled = measurement and measurement.verdict is not Verdict.UNJUDGED
+        return not settled and (session.baseline_id, setup.key) not in self._tried
+
+    async def measure(self, judge: Callable[[], Awaitable["AnyJudge"]]) -> None:
+        source, setup = self._session.baseline, self._session.setup
+        if not (source and setup):  # it was removed in the meantime
+            return
+        number = self._session.baseline_id
+        self._tried.add((number, setup.key))
+        self.under_way = True
+        try:
+            measurement = await (await judge()).measure_baseline(source)
+        finally:
+            self.under_way = False
+        self._session.write(BaselineJudgement(baseline=number, measurement=measurement))

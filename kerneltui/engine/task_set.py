@@ -8,34 +8,34 @@ from typing import Any, Generic, TypeVar
 Name = TypeVar("Name", bound=Hashable)
 
 
-class Crew(Generic[Name]):
+class TaskSet(Generic[Name]):
     def __init__(self, on_change: Callable[[], None]) -> None:
-        self.tasks: dict[Name, asyncio.Task[None]] = {}
+        self.running: dict[Name, asyncio.Task[None]] = {}
         self._on_change = on_change
         self._ended: deque[Name] = deque()
 
     def start(self, name: Name, work: Coroutine[Any, Any, None]) -> None:
-        self.tasks[name] = asyncio.create_task(work)
-        self.tasks[name].add_done_callback(lambda _: self._note_end(name))
+        self.running[name] = asyncio.create_task(work)
+        self.running[name].add_done_callback(lambda _: self._note_end(name))
 
     def reap(self) -> None:
         """Forget the tasks that have ended. If one of them failed, raise its error here."""
         while self._ended:
-            if not (task := self.tasks.pop(self._ended.popleft())).cancelled():
+            if not (task := self.running.pop(self._ended.popleft())).cancelled():
                 task.result()
 
     def cancel(self, name: Name) -> None:
-        if not self.tasks[name].cancelling():
-            self.tasks[name].cancel()
+        if not self.running[name].cancelling():
+            self.running[name].cancel()
 
     async def aclose(self) -> None:
-        for name in self.tasks:
+        for name in self.running:
             self.cancel(name)
-        await asyncio.gather(*self.tasks.values(), return_exceptions=True)
-        self.tasks.clear()
+        await asyncio.gather(*self.running.values(), return_exceptions=True)
+        self.running.clear()
         self._ended.clear()
 
     def _note_end(self, name: Name) -> None:
-        if name in self.tasks:
+        if name in self.running:
             self._ended.append(name)
         self._on_change()

@@ -1,0 +1,160 @@
+"""The functions that `kerneltui` exports."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from enum import StrEnum
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, TypeVar
+
+from kerneltui.app.capture import capture_call
+from kerneltui.app.check import Check
+from kerneltui.app.create import new_search
+from kerneltui.app.problems import ProblemOptions
+from kerneltui.app.results import Result, Session, result_of, snapshot
+from kerneltui.app.run import wait_for, work_on
+from kerneltui.app.sessions import read_session
+from kerneltui.records.errors import UserError
+from kerneltui.records.measurement import CompileMode, Precision
+from kerneltui.records.problem import Scalar
+
+PathLike = str | os.PathLike[str]
+Choice = TypeVar("Choice", bound=StrEnum)
+
+
+def check(
+    problem: PathLike,
+    *files: PathLike,
+    baseline: PathLike | None = None,
+    precision: str | None = None,
+    overrides: Mapping[str, object] | None = None,
+    eval_mode: bool = False,
+    ignore_nan: bool = False,
+    dynamic: str | None = None,
+    sizes: Sequence[int] | None = None,
+    device: str = "auto",
+    ray: str | None = None,
+    compile: str = "default",
+    define: Mapping[str, bool | int | float] | None = None,
+    tune_seconds: float = 0,
+    sanitize: bool = False,
+    timeout: float | None = None,
+) -> list[Result]:
+    """Compile, check and time files, as `kerneltui check` does. Gives a result for each, in order.
+
+    A kernel that is wrong, or does not compile, is a result and not an error.
+    """
+    if not files or isinstance(files[0], list | tuple):
+        raise UserError("Name the files one by one after the problem: check(problem, *files).")
+    if tune_seconds < 0 or (timeout is not None and timeout <= 0):
+        raise UserError("tune_seconds cannot be negative, and timeout must be positive.")
+    options = ProblemOptions(overrides or {}, eval_mode, ignore_nan, _ranges(dynamic), sizes)
+    job = Check(
+        options.read(os.fspath(problem)),
+        [Path(file) for file in files],
+        baseline=Path(baseline) if baseline else None,
+        device=device,
+        ray=ray,
+        precision=_chosen(Precision, "precision", precision) if precision else None,
+        timeout_s=timeout,
+        compile_mode=_chosen(CompileMode, "compile", compile),
+        defined={name: _scalar(name, value) for name, value in (define or {}).items()},
+        tune_seconds=tune_seconds,
+        sanitize=sanitize,
+    )
+    return [result_of(f.name, f.measurement, f.tuned) for f in wait_for(job.run()).files]
+
+
+def search(
+    problem: PathLike,
+    *,
+    session: PathLike | None = None,
+    seed_files: Sequence[PathLike] = (),
+    baseline: PathLike | None = None,
+    overrides: Mapping[str, object] | None = None,
+    eval_mode: bool = False,
+    ignore_nan: bool = False,
+    dynamic: str | None = None,
+    sizes: Sequence[int] | None = None,
+    progress: Callable[[str], object] | None = None,
+    **settings: Any,
+) -> Session:
+    """Run a new search to its end, as `kerneltui run --headless` does.
+
+    `settings` are those of kerneltui.toml, such as `models`, `rounds`, `device` and `ray`.
+    `progress` is given each line that the command would print, from another thread. An interrupt
+    stops the search with nothing lost.
+    """
+    options = ProblemOptions(overrides or {}, eval_mode, ignore_nan, _ranges(dynamic), sizes)
+    source = options.read(os.fspath(problem))
+    files = [seed_files] if isinstance(seed_files, str | os.PathLike) else seed_files
+    place, own = (Path(path) if path else None for path in (session, baseline))
+    with ThreadPoolExecutor(1, "kerneltui") as thread:  # tracing the problem runs a loop
+        folder = thread.submit(
+            new_search, source, settings, place, [*map(Path, files)], own
+        ).result()
+    say = progress or (lambda line: None)
+    work_on(folder, review=False, waits_for_mail=True, say=say, in_thread=True)
+    return open_session(folder)
+
+
+def open_session(session: PathLike) -> Session:
+    """Read a session, by folder or by name, as `kerneltui show` does. Runs none of its code."""
+    with read_session(os.fspath(session)) as stored:
+        return snapshot(stored)
+
+
+def capture(
+    module_or_function: Callable[..., Any],
+    /,
+    *example_inputs: Any,
+    path: str | os.PathLike[str],
+    kwargs: Mapping[str, Any] | None = None,
+    force: bool = False,
+    save_inputs: bool | None = None,
+) -> Path:
+    """Write the call `module_or_function(*example_inputs, **kwargs)` as a problem file.
+
+    The file is loaded and compared with the original first. The module, the inputs and the random
+    state are left as they were. Raises `UserError` with the cause if the call cannot be captured,
+    or if `path` exists and `force` is not set.
+
+    The example tensors are saved in your data folder for the judge, if they take at most 1 GB.
+    `save_inputs=False` never saves them, and `True` always does.
+    """
+    file = Path(path).expanduser()
+    written = capture_call(
+        module_or_function, example_inputs, kwargs or {}, file, force, save_inputs
+    )
+    if written.saved_inputs:
+        print(written.saved_inputs.notice, file=sys.stderr)
+    for caveat in written.caveats:
+        warnings.warn(f"In {file}, {caveat}", stacklevel=2)
+    return file
+
+
+def _ranges(dynamic: str | None) -> list[str]:
+    return [dynamic] if dynamic else []
+
+
+def _scalar(name: str, value: object) -> Scalar:
+    """NumPy's numbers become Python's."""
+    if not isinstance(value, Real):
+        raise UserError(f"define: {name}={value!r} is not a number, True or False.")
+    return (
+        value
+        if isinstance(value, bool)
+        else int(value)
+        if isinstance(value, Integral)
+        else float(value)
+    )
+
+
+def _chosen(kind: type[Choice], name: str, value: str) -> Choice:
+    try:
+        return kind(value)
+    except ValueError:
+        raise UserError(f"{name}={value!r} is not one of: {', '.join(kind)}.") from None

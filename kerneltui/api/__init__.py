@@ -1,1 +1,0 @@
-"""The functions and types that `kerneltui` exports."""

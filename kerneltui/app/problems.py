@@ -1,0 +1,99 @@
+"""A problem and a baseline as the user names them, and what a worker finds out about them."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kerneltui.problem.sharing.sources import is_same_code, used_part
+from kerneltui.problem.source import read_problem, read_python
+from kerneltui.records.card import Card
+from kerneltui.records.errors import UserError
+from kerneltui.records.measurement import TunedValues
+from kerneltui.records.problem import ProblemInfo, ProblemSource, PythonSource
+
+if TYPE_CHECKING:
+    pass
+
+
+@dataclass(frozen=True)
+class ProblemOptions:
+    """How the user shapes a problem. A string in `overrides` is Python, as "torch.float16" is."""
+
+    overrides: Mapping[str, object] = field(default_factory=dict)
+    eval_mode: bool = False
+    ignore_nan: bool = False
+    dynamic: Sequence[str] = ()  # each as NAME=LOW..HIGH
+    sizes: Sequence[int] | str | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.dynamic) > 1:
+            raise UserError(
+                "Only one constant can be dynamic, and --dynamic names "
+                f"{' and '.join(self.dynamic)}. Fix the others with --set, or fold them into one, "
+                "as batch and length into tokens."
+            )
+
+    def read(self, name_or_path: str) -> ProblemSource:
+        overrides = [f"{name}={value}" for name, value in self.overrides.items()]
+        dynamic, sizes = next(iter(self.dynamic), None), self.sizes
+        timed = sizes if sizes is None or isinstance(sizes, str) else ",".join(map(str, sizes))
+        return read_problem(
+            name_or_path, overrides, self.eval_mode, dynamic, timed, self.ignore_nan
+        )
+
+
+def read_baseline(path: Path) -> PythonSource:
+    """With the files that it imports. Nothing is run."""
+    if path.suffix.lower() == ".cu":
+        raise UserError(
+            f"{path} is a kernel, and a baseline is a Python file with a ModelNew. A kernel is "
+            "judged as a candidate: give it to --seed-file, `kerneltui seed` or `kerneltui check`."
+        )
+    source = read_python(path)
+    if not any("ModelNew" in text for text in source.files.values()):
+        raise UserError(
+            f"{path} has no ModelNew. A baseline is a class of that name, built and called as the "
+            "problem's Model is."
+        )
+    return source
+
+
+async def describe(problem: ProblemSource) -> ProblemInfo:
+    from kerneltui.judge.judge import Judge
+
+    async with Judge(problem) as judge:
+        return await judge.describe()
+
+
+def shareable(
+    problem: ProblemSource, info: ProblemInfo | None = None, baseline: PythonSource | None = None
+) -> ProblemSource:
+    """Only the definitions that it uses, once a trace shows that they are the same problem."""
+    used = used_part(problem, baseline)
+    if is_same_code(used, problem):
+        return used
+    info = info or asyncio.run(describe(problem))
+    try:
+        if repr(asyncio.run(describe(used))) == repr(info):
+            return used
+        cause = "it has other shapes, numbers or operators"
+    except UserError as error:
+        cause = str(error).removesuffix(". Mend the file.")
+    raise UserError(
+        f"Only the definitions that {problem.main} uses are shared, and with those alone {cause}. "
+        "If it looks a name up at run time, list that name in its __all__."
+    )
+
+
+async def assembly_of(
+    problem: ProblemSource, source: str, tuned: TunedValues, info: ProblemInfo, card: Card
+) -> tuple[str, str]:
+    """A kernel's PTX and SASS. Nothing is run."""
+    await asyncio.to_thread(import_module, "kerneltui.judge.judge")  # a screen's keys stay quick
+    from kerneltui.judge.judge import Judge
+
+    async with Judge(problem) as judge:
+        return await judge.listing(source, tuned, info, card)
