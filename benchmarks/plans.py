@@ -16,6 +16,7 @@ from kerneltui.compile.nvrtc import Binary, compile_source
 from kerneltui.llm import replies
 from kerneltui.plan import limits
 from kerneltui.plan.errors import PlanError
+from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import parse_plan
 from kerneltui.plan.resolve import resolve
 from kerneltui.records.card import ASSUMED_GPU
@@ -80,11 +81,14 @@ def hostile_plans() -> Iterator[tuple[str, str]]:
         "named children": least("self['n'][1]"),
         "whole lists": least("0 in self.n"),
         "nested shapes": least(nested),
+        "picked items": least("self.n[self.n[t%9]]"),
+        "compared lists": least("self.n[t%9] in self.n"),
     }.items():
         yield name, at_the_limit(expression, "once = true")
     macros = "".join(f"M{number}=1\n" for number in range(12_000))
     unmet = "requires = [" + '"M",' * 32_000 + "]\n"
     yield "unknown names", f'{unmet}[define]\n{macros}Z="1/0"\n{launch("number", 1, "t")}'
+    yield "many lists", launch("number", 1, least("0 in self.n")) * 200
     yield "a long key", "a." * 16_000 + "b = 1\n"
     yield "many long keys", "".join(f"k{n}{'.a' * limits.DOTS_IN_A_LINE}=1\n" for n in range(1200))
     yield (
@@ -97,8 +101,8 @@ def hostile_plans() -> Iterator[tuple[str, str]]:
 
 
 def load(plan: str, binary: Binary) -> None:
-    resolved = resolve(parse_plan(f"/* plan\n{plan}*/"), {}, INFO, ASSUMED_GPU)
-    make_launches(resolved, binary, ASSUMED_GPU)
+    resolved = resolve(lower(parse_plan(f"/* plan\n{plan}*/"), {}, INFO, ASSUMED_GPU))
+    make_launches(resolved, binary)
 
 
 def read(reply: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from kerneltui.judge.opening import open_judge
 from kerneltui.plan.parse import parse_plan
-from kerneltui.plan.resolve import allowed
+from kerneltui.plan.sizes import allowed
 from kerneltui.plan.source import read_candidate
 from kerneltui.problem.source import bundled_names, read_problem
 from kerneltui.records.card import ASSUMED_GPU

@@ -7,18 +7,19 @@ import struct
 from dataclasses import dataclass
 
 from kerneltui.compile.signature import Parameter
-from kerneltui.plan.expressions import mentions
-from kerneltui.plan.names import CAPACITIES, Slice, TensorMap, Value
+from kerneltui.plan.expressions import Term
+from kerneltui.plan.formulas import Variable
 from kerneltui.plan.scope import Scope
-from kerneltui.plan.steps import Dim3, Step, running_turns
-from kerneltui.records.problem import Scalar, TensorInfo
+from kerneltui.plan.steps import Dim3, Step, needs_capacity, running_turns, varies
+from kerneltui.plan.symbols import Symbol, TensorMap, Value, View
+from kerneltui.records.problem import Scalar
 
 # A scalar's bytes, a tensor's name or a slice (for its address), or a descriptor to be encoded.
-Argument = bytes | str | Slice | TensorMap
+Argument = bytes | str | View[int] | TensorMap[int]
 
 _MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 _TENSOR_MAP_BYTES = 128
-_SCALARS = {
+SCALARS = {
     "bool": "bool",
     "char": "int8",
     "signed char": "int8",
@@ -42,10 +43,6 @@ _VECTOR = re.compile(r"(u?)(char|short|int|long|longlong|float|double)[1-4](?:_\
 _FLOAT_FORMATS = {"float16": "<e", "float32": "<f", "float64": "<d"}
 
 
-class _Mismatch(Exception):
-    pass
-
-
 @dataclass(frozen=True, slots=True)
 class Call:
     """One repeat of a launch."""
@@ -59,63 +56,65 @@ def bind(
     scope: Scope, step: Step, parameters: tuple[Parameter, ...], blocks: int, clusters: int
 ) -> tuple[Call, ...]:
     """`blocks` and `clusters` say how many of this launch fit on the card at once."""
-    launch, key = scope.plan.launch[step.index], ("launch", step.index)
+    launch, key = step.launch, ("launch", step.index)
     if len(launch.args) != len(parameters):
         takes = f"{len(parameters)}: ({', '.join(parameter.type for parameter in parameters)})"
-        complaint = f"has {len(launch.args)} arguments, but {launch.kernel} takes {takes}"
+        complaint = f"has {len(launch.args)} arguments, but {step.kernel} takes {takes}"
         raise scope.fault((*key, "args"), complaint)
-    scope = scope.with_names({"MAX_BLOCKS": blocks, "MAX_CLUSTERS": clusters})
-    varying = [place for place, each in enumerate(launch.args) if mentions(each, launch.variable)]
+    capacity = {Variable.MAX_BLOCKS: blocks, Variable.MAX_CLUSTERS: clusters}
+    scope = Scope(scope.plan, dict([*scope.point.items(), *capacity.items()]))
+    varying = [place for place, term in enumerate(launch.args) if varies(term)]
     calls: list[Call] = []
     arguments: dict[int, Argument] = {}
-    for turn, inner, grid in running_turns(scope, step.index, step.turns):
+    for turn, inner, grid in running_turns(scope, launch, step.turns):
         if any(size > most for size, most in zip(grid, _MOST_BLOCKS, strict=True)):
             complaint = f"is {list(grid)}, and the limit is {list(_MOST_BLOCKS)}"
             raise inner.fault((*key, "grid"), complaint)
         for place in varying if calls else range(len(parameters)):
-            arguments[place] = _argument(inner, step.index, place, parameters[place])
+            arguments[place] = _argument(inner, step, launch.args[place], parameters[place])
         calls.append(Call(grid, tuple(arguments.values()), turn))
     return tuple(calls)
 
 
-def tensor_of(argument: Argument) -> str | None:
-    """The name of the tensor that an argument points into."""
-    if isinstance(argument, bytes):
-        return None
-    return argument if isinstance(argument, str) else argument.tensor
-
-
-def _argument(scope: Scope, index: int, place: int, parameter: Parameter) -> Argument:
-    launch, key = scope.plan.launch[index], ("launch", index, "args", place)
-    expression = launch.args[place]
-    try:
-        argument = _convert(scope.value(key, expression), parameter)
-    except _Mismatch as mismatch:
-        complaint = f'= "{expression}" {mismatch}, but {launch.kernel} takes {parameter.type}'
-        raise scope.fault(key, complaint) from None
-    if launch.once and tensor_of(argument) and mentions(expression, *CAPACITIES):
-        raise scope.fault(key, "picks a tensor by MAX_BLOCKS, which a `once` launch cannot do")
-    return argument
-
-
-def _convert(value: Value, parameter: Parameter) -> Argument:
-    match value:
-        case None if parameter.is_pointer:
-            return bytes(8)
-        case TensorInfo() | Slice():
-            if not (parameter.is_pointer and _suits(parameter.base, value.dtype)):
-                raise _Mismatch(f"is a {value.dtype} tensor")
-            return value if isinstance(value, Slice) else value.name
+def mismatch(given: Symbol, parameter: Parameter) -> str | None:
+    """Why a parameter cannot take this kind of thing, if it cannot."""
+    match given:
+        case View():
+            suits = parameter.is_pointer and _suits(parameter.base, given.dtype)
+            return None if suits else f"is a {given.dtype} tensor"
         case TensorMap():
-            if parameter.is_pointer or parameter.size != _TENSOR_MAP_BYTES:
-                raise _Mismatch("is passed by value, as `const __grid_constant__ CUtensorMap`")
+            suits = not parameter.is_pointer and parameter.size == _TENSOR_MAP_BYTES
+            return None if suits else "is passed by value, as `const __grid_constant__ CUtensorMap`"
+        case tuple():
+            return "is a sequence"
+        case None:
+            return None if parameter.is_pointer else "is None"
+    takes_a_number = not SCALARS.get(parameter.type, "float8").startswith("float8")
+    return None if takes_a_number else f"is {given}"
+
+
+def _argument(scope: Scope, step: Step, term: Term, parameter: Parameter) -> Argument:
+    value = scope.value(term)
+    if step.once and isinstance(value, View | TensorMap) and needs_capacity(term):
+        raise scope.fault(term.key, "picks a tensor by MAX_BLOCKS, which a `once` launch cannot do")
+    if not (cause := mismatch(value, parameter)):
+        try:
+            return _converted(value, parameter)
+        except (OverflowError, ValueError):
+            cause = f"is {value}, which does not fit"
+    complaint = f'= "{term.written}" {cause}, but {step.kernel} takes {parameter.type}'
+    raise scope.fault(term.key, complaint)
+
+
+def _converted(value: Value, parameter: Parameter) -> Argument:
+    match value:
+        case View():
+            return value if value.is_slice else value.tensor
+        case TensorMap():
             return value
-        case int() | float() if parameter.type in _SCALARS:
-            try:
-                return _pack(value, _SCALARS[parameter.type], parameter.size)
-            except (OverflowError, ValueError):
-                raise _Mismatch(f"is {value}, which does not fit") from None
-    raise _Mismatch("is a sequence" if isinstance(value, tuple) else f"is {value}")
+        case int() | float():
+            return _pack(value, SCALARS[parameter.type], parameter.size)
+    return bytes(8)  # a null pointer
 
 
 @functools.lru_cache(maxsize=256)
@@ -131,7 +130,7 @@ def _element_dtype(pointee: str) -> str | None:
     if vector := _VECTOR.fullmatch(pointee):
         pointee = ("unsigned " if vector[1] else "") + vector[2].replace("longlong", "long")
     pointee = re.sub(r"^(__half|__nv_bfloat16)2?(_raw)?$", r"\1", pointee)
-    return _SCALARS.get(re.sub(r"fp8x[24]", "fp8", pointee))
+    return SCALARS.get(re.sub(r"fp8x[24]", "fp8", pointee))
 
 
 def _pack(value: Scalar, dtype: str, size: int) -> bytes:
@@ -143,10 +142,6 @@ def _pack(value: Scalar, dtype: str, size: int) -> bytes:
         if math.isfinite(value) and rounded & 0x7FFF == 0x7F80:
             raise OverflowError
         return rounded.to_bytes(2, "little")
-    if (
-        value != int(value)
-        or dtype.startswith("float")
-        or (dtype == "bool" and value not in (0, 1))
-    ):
+    if value != int(value) or (dtype == "bool" and value not in (0, 1)):
         raise ValueError
     return int(value).to_bytes(size, "little", signed=dtype.startswith("int"))

@@ -4,7 +4,7 @@ from typing import Any
 
 
 class CudaError(RuntimeError):
-    pass
+    """A call of the driver or of NVRTC has failed."""
 
 
 def call(function: Any, *arguments: object) -> Any:

@@ -24,6 +24,8 @@ _LONGEST_ERROR = 700
 
 @dataclass(frozen=True)
 class Resources:
+    """What one thread or block of a kernel uses, as ptxas reports it."""
+
     registers: int = 0
     spill_bytes: int = 0
     stack_bytes: int = 0

@@ -7,9 +7,9 @@ a stored format: its words are spelled out here, and must not follow a rename.
 from kerneltui.compile.arguments import Argument
 from kerneltui.compile.launches import Launch
 from kerneltui.compile.nvrtc import Kernel
-from kerneltui.plan.names import Slice, TensorMap
 from kerneltui.plan.parse import Plan
 from kerneltui.plan.resolve import Resolved
+from kerneltui.plan.symbols import TensorMap, View
 from kerneltui.records.base import digest
 
 
@@ -20,14 +20,15 @@ class _Text(str):
         return str(self)
 
 
-def fingerprint(cubin: bytes, resolved: Resolved, launches: list[Launch], is_dynamic: bool) -> str:
+def fingerprint(cubin: bytes, resolved: Resolved, launches: list[Launch]) -> str:
+    plan = resolved.plan
     # What depends on the size or the card's capacity has its text to stand in for it.
-    written = _written(resolved.scope.plan)
-    open_ended = (written, resolved.macros) if is_dynamic or "MAX_" in written else None
+    written = _written(plan.written)
+    open_ended = (written, plan.macros) if plan.info.dynamic or "MAX_" in written else None
     scratch = tuple(
         _record("TensorInfo", t, "name shape dtype", extents={}) for t in resolved.scratch
     )
-    return digest(cubin, repr(([*map(_launch, launches)], scratch, resolved.zero, open_ended)))
+    return digest(cubin, repr(([*map(_launch, launches)], scratch, plan.zero, open_ended)))
 
 
 def _record(title: str, owner: object = None, attributes: str = "", **more: object) -> _Text:
@@ -45,7 +46,9 @@ def _written(plan: Plan) -> str:
 
 
 def _launch(launch: Launch) -> _Text:
-    loop = launch.step.loop and _record("Loop", launch.step.loop, "first variable count")
+    lowered, loop = launch.step.launch, None
+    if variable := lowered.written.variable:
+        loop = _record("Loop", first=lowered.first, variable=variable, count=launch.step.turns)
     keys = "index kernel block shared cooperative once overlap"
     step = _record("Step", launch.step, keys, loop=loop)
     calls = tuple(
@@ -69,7 +72,7 @@ def _kernel(kernel: Kernel) -> _Text:
 
 
 def _argument(argument: Argument) -> object:
-    if isinstance(argument, Slice):
+    if isinstance(argument, View):
         return _record("Slice", argument, "tensor dtype shape offset")
     if isinstance(argument, TensorMap):
         return _record("TensorMap", argument, "tensor dtype shape strides offset box swizzle")

@@ -22,6 +22,8 @@ _REGISTERS_PER_BLOCK = 65536
 
 @dataclass(frozen=True)
 class Launch:
+    """A step with its compiled kernel, and its calls with their arguments."""
+
     step: Step
     kernel: Kernel
     calls: tuple[Call, ...]  # at least one
@@ -43,10 +45,10 @@ class Launch:
 
 
 def make_launches(
-    resolved: Resolved, binary: Binary, card: Card, capacity: Capacity | None = None
+    resolved: Resolved, binary: Binary, capacity: Capacity | None = None
 ) -> list[Launch]:
     """Those that run. Without `capacity`, the assumed one stands in for it."""
-    launches, fault = [], resolved.scope.fault
+    launches, fault, card = [], resolved.scope.fault, resolved.plan.card
     for step in resolved.steps:
         kernel, key = binary.kernels[step.kernel], ("launch", step.index)
         if complaint := _too_large(step, kernel, card):
@@ -76,16 +78,12 @@ def assumed_capacity(kernel: Kernel, card: Card) -> int:
 
 def stages(launches: Iterable[Launch]) -> list[list[tuple[Launch, Call]]]:
     """Every call in running order. A loop is one stage, and so is each other launch."""
-
-    def stage_of(launch: Launch) -> int:
-        return launch.step.loop.first if launch.step.loop else launch.step.index
-
     return [
         sorted(
             ((launch, call) for launch in body for call in launch.calls),
             key=lambda pair: pair[1].turn,
         )
-        for _, body in itertools.groupby(launches, stage_of)
+        for _, body in itertools.groupby(launches, lambda launch: launch.step.launch.first)
     ]
 
 

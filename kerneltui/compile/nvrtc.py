@@ -35,6 +35,8 @@ _LIBRARY_NAME = re.compile(r"^(\$|__)|^_Z.*(4cuda|3cub|6thrust|18cooperative_gro
 
 @dataclass(frozen=True)
 class Kernel:
+    """A compiled `__global__` function."""
+
     symbol: str
     parameters: tuple[Parameter, ...]
     resources: diagnostics.Resources
@@ -45,6 +47,8 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Binary:
+    """A candidate's compiled device code."""
+
     cubin: bytes
     ptx: str
     kernels: dict[str, Kernel]  # by their names in the plan

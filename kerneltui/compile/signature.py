@@ -17,6 +17,8 @@ _UNREADABLE = (
 
 @dataclass(frozen=True)
 class Parameter:
+    """A parameter of a compiled kernel."""
+
     type: str  # as the demangler spells it: "float const*"
     size: int
 

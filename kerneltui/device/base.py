@@ -18,6 +18,8 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Build:
+    """A candidate's compiled code, in the form that its device loads."""
+
     binary: Binary
     host_library: bytes | None = None  # for the emulator
     is_watched: bool = False  # whether the binary is the watched build for a GPU
@@ -51,6 +53,8 @@ class Program(Protocol):
 
 
 class Device(Protocol):
+    """A GPU or the emulator."""
+
     card: Card
     torch_device: "torch.device"
 

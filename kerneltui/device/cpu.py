@@ -12,9 +12,9 @@ from kerneltui.compile.arguments import Call
 from kerneltui.compile.launches import Launch, make_launches
 from kerneltui.device.base import Build, Result
 from kerneltui.device.emulator.runner import Request, Runner, check_confinement
-from kerneltui.device.schedule import Schedule, packed, tensors_of
-from kerneltui.plan.names import TensorMap
+from kerneltui.device.schedule import Schedule, packed
 from kerneltui.plan.resolve import Resolved
+from kerneltui.plan.symbols import TensorMap
 from kerneltui.records.card import EMULATOR
 
 # Races are looked for in every call that is not timed, until a launch has taken this long.
@@ -31,6 +31,8 @@ class _Clock:
 
 
 class Emulator:
+    """Runs kernels on the CPU, each candidate in a confined process of its own."""
+
     card = EMULATOR
     torch_device = torch.device("cpu")
 
@@ -76,8 +78,8 @@ class _Program(Schedule[Iterator[Request]]):
     ) -> None:
         assert build.host_library is not None
         self._binary, self._clock = build.binary, clock
-        count = len(tensors_of(resolved))
-        self._process = Runner(build.host_library, resolved.kernels, count, must_confine)
+        count = len(resolved.tensors)
+        self._process = Runner(build.host_library, resolved.plan.kernels, count, must_confine)
         try:
             self._arrange(resolved, addresses)
         except BaseException:
@@ -88,11 +90,11 @@ class _Program(Schedule[Iterator[Request]]):
         self._process.close()
 
     def _arrange(self, resolved: Resolved, addresses: Mapping[str, int]) -> None:
-        self._tensors, self._addresses = tensors_of(resolved), addresses
+        self._tensors, self._addresses = resolved.tensors, addresses
         super()._arrange(resolved, self._process.addresses(self._tensors))
 
     def _launches(self, resolved: Resolved) -> list[Launch]:
-        return make_launches(resolved, self._binary, EMULATOR)
+        return make_launches(resolved, self._binary)
 
     def _bind(
         self, launch: Launch, call: Call, addresses: Mapping[str, int], overlap: bool

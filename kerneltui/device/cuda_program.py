@@ -18,9 +18,9 @@ from kerneltui.compile.nvrtc import Binary, Kernel
 from kerneltui.device import driver
 from kerneltui.device.schedule import Schedule, packed
 from kerneltui.plan.errors import PlanError
-from kerneltui.plan.names import TensorMap
 from kerneltui.plan.resolve import Resolved
 from kerneltui.plan.steps import Step
+from kerneltui.plan.symbols import TensorMap
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import LaunchReport
 
@@ -30,6 +30,8 @@ _Bound = tuple[str, Callable[[Any], None]]  # a kernel's name, and its launch on
 
 
 class CudaProgram(Schedule[_Bound]):
+    """A candidate that is loaded on a GPU."""
+
     def __init__(
         self,
         resolved: Resolved,
@@ -56,7 +58,7 @@ class CudaProgram(Schedule[_Bound]):
         cupy.clear_memo()
 
     def _launches(self, resolved: Resolved) -> list[Launch]:
-        return make_launches(resolved, self._binary, self._card, self._capacity)
+        return make_launches(resolved, self._binary, self._capacity)
 
     def _capacity(self, step: Step, kernel: Kernel) -> int:
         function = self._handles[step.kernel]

@@ -11,8 +11,8 @@ from cuda.bindings import driver as cuda
 from kerneltui.compile.bindings import CudaError, call
 from kerneltui.compile.nvrtc import Kernel
 from kerneltui.plan.errors import PlanError
-from kerneltui.plan.names import TensorMap
 from kerneltui.plan.steps import Dim3, Step, dim3
+from kerneltui.plan.symbols import TensorMap
 from kerneltui.records.problem import DTYPE_BYTES
 
 _PORTABLE_CLUSTER = 8
@@ -88,7 +88,7 @@ def clusters_at_once(function: int, step: Step, kernel: Kernel) -> int:
 
 
 @functools.lru_cache(maxsize=256)  # a loop passes the same ones again and again
-def encode_tensor_map(view: TensorMap, address: int) -> bytes:
+def encode_tensor_map(view: TensorMap[int], address: int) -> bytes:
     size = DTYPE_BYTES[view.dtype]
     dtype = view.dtype.upper() if view.dtype in (*_TMA_FLOATS, "int32") else f"UINT{8 * size}"
     swizzle = f"{view.swizzle}B" if view.swizzle else "NONE"

@@ -10,15 +10,16 @@ from typing import Generic, Self, TypeVar
 from kerneltui.compile.arguments import Call
 from kerneltui.compile.launches import Launch, stages
 from kerneltui.device.base import Part
-from kerneltui.plan.names import Slice
 from kerneltui.plan.resolve import Resolved
+from kerneltui.plan.symbols import View
 from kerneltui.records.measurement import LaunchReport
-from kerneltui.records.problem import TensorInfo
 
 Bound = TypeVar("Bound")  # one call, as its device runs it
 
 
 class Schedule(ABC, Generic[Bound]):
+    """A program at one size. A device says how it binds and runs a call."""
+
     once: list[Callable[[], None]]  # a loop is one callable, here and in `launches`
     launches: list[Callable[[], None]]
     reports: list[LaunchReport]  # for each of the plan's launches that runs
@@ -67,16 +68,10 @@ class Schedule(ABC, Generic[Bound]):
     def _runner(self, calls: Sequence[Bound]) -> Callable[[], None]: ...
 
 
-def tensors_of(resolved: Resolved) -> list[TensorInfo]:
-    """All that a launch could be given, each once."""
-    values = resolved.scope.names.values()
-    return list({each.name: each for each in values if isinstance(each, TensorInfo)}.values())
-
-
-def packed(argument: bytes | str | Slice, addresses: Mapping[str, int]) -> bytes:
+def packed(argument: bytes | str | View[int], addresses: Mapping[str, int]) -> bytes:
     """As the kernel receives it."""
     if isinstance(argument, bytes):
         return argument
-    if isinstance(argument, Slice):
+    if isinstance(argument, View):
         return (addresses[argument.tensor] + argument.offset).to_bytes(8, "little")
     return addresses[argument].to_bytes(8, "little")

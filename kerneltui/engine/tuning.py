@@ -12,9 +12,8 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from kerneltui.plan.errors import PlanError
-from kerneltui.plan.parse import Plan, parse_plan
-from kerneltui.plan.resolve import allowed
-from kerneltui.plan.sizes import usual_sizes
+from kerneltui.plan.parse import parse_plan
+from kerneltui.plan.sizes import allowed
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import Timing, TunedValues, Verdict
 from kerneltui.records.problem import ProblemInfo, Scalar
@@ -81,7 +80,7 @@ class Space:
     def _is_open(self, tuned: TunedValues) -> bool:
         if self._point(tuned) in self._taken:
             return False
-        if _is_allowed(self._plan, tuned, self._info, self._card):
+        if allowed(self._plan, tuned, self._info, self._card):
             return True
         self.take(tuned)
         return False
@@ -121,14 +120,9 @@ class Space:
 def serves_range(source: str, tuned: TunedValues, info: ProblemInfo, card: Card) -> bool:
     """False if its plan bakes a dynamic size in, or rules some sizes of the range out."""
     try:
-        return info.dynamic is None or _is_allowed(parse_plan(source), tuned, info, card)
+        return info.dynamic is None or allowed(parse_plan(source), tuned, info, card)
     except PlanError:
         return False
-
-
-def _is_allowed(plan: Plan, tuned: TunedValues, info: ProblemInfo, card: Card) -> bool:
-    shapes = map(info.at, usual_sizes(info.dynamic)) if info.dynamic else [info]
-    return all(allowed(plan, tuned, shaped, card) for shaped in shapes)
 
 
 def parse_assignments(text: str) -> TunedValues:

@@ -1,46 +1,55 @@
-"""A compiled plan for every size of its problem, in terms that suit any language's launcher."""
+"""A lowered plan joined with its kernels' signatures, in the form that every export prints."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from kerneltui.export.formulas import Formula
+from kerneltui.compile.arguments import SCALARS, mismatch
+from kerneltui.compile.launches import FIRST_TO_OVERLAP
+from kerneltui.compile.nvrtc import Binary
+from kerneltui.compile.signature import Parameter
+from kerneltui.plan import symbols
+from kerneltui.plan.errors import PlanError
+from kerneltui.plan.expressions import Term
+from kerneltui.plan.formulas import FAIL, Formula, Size, is_known, operation
+from kerneltui.plan.lower import Lowered, check_requirement
+from kerneltui.plan.names import view_of
+from kerneltui.plan.scope import Scope
+from kerneltui.plan.steps import LoweredLaunch, dim3, needs_capacity, varies
+from kerneltui.plan.symbols import Symbol, TensorMap, View
+from kerneltui.records.errors import UserError
+from kerneltui.records.problem import ProblemInfo
 
 Sides = tuple[Formula, ...]
+
+_MOST_SIZES_TRIED = 1 << 14
 
 
 @dataclass(frozen=True)
 class Range:
+    """A dynamic size, and the axis of an input that tells it."""
+
     name: str
     low: int
     high: int
     tensor: str
     axis: int
-    size: Formula  # gives the size, if that axis's length is put for SIZE
+    size: Formula  # gives the size, if that axis's length is put in its place
 
 
 @dataclass(frozen=True)
 class Operand:
+    """A tensor of the problem, or scratch."""
+
     name: str  # as the plan spells it
     dtype: str
     shape: Sides
 
 
 @dataclass(frozen=True)
-class TensorMap:
-    """A TMA descriptor before it has an address. Lists are outermost first, in elements."""
-
-    name: str
-    tensor: str
-    dtype: str
-    shape: Sides
-    strides: Sides
-    offset: Formula
-    box: Sides
-    swizzle: Formula
-
-
-@dataclass(frozen=True)
 class Number:
+    """An argument that is a number."""
+
     dtype: str  # of the kernel's parameter
     value: Formula
 
@@ -79,17 +88,20 @@ class Launch:
     cooperative: bool
     overlap: bool  # to be ignored in the first launch that runs, which follows others' work
     arguments: tuple[Argument, ...]
-    types: tuple[str, ...]  # of the kernel's parameters, in C++
 
 
 @dataclass(frozen=True)
 class Loop:
+    """Launches that take turns, `count` times."""
+
     count: Formula
     launches: tuple[Launch, ...]
 
 
 @dataclass(frozen=True)
 class Blueprint:
+    """The tensors and launches of a call, at every size."""
+
     dynamic: Range | None
     inputs: tuple[Operand, ...]
     parameters: tuple[Operand, ...]
@@ -97,7 +109,7 @@ class Blueprint:
     scratch: tuple[Operand, ...]
     kept: tuple[Operand, ...]  # the scratch that `once` fills, and that lives across calls
     zero: tuple[str, ...]  # cleared before each call
-    tensor_maps: tuple[TensorMap, ...]
+    tensor_maps: tuple[TensorMap[Formula], ...]
     once: tuple[Launch | Loop, ...]
     steps: tuple[Launch | Loop, ...]
 
@@ -117,3 +129,136 @@ class Blueprint:
 def launches(steps: Iterable[Launch | Loop]) -> Iterator[Launch]:
     for step in steps:
         yield from step.launches if isinstance(step, Loop) else [step]
+
+
+def make_blueprint(plan: Lowered, binary: Binary) -> Blueprint:
+    _check_requirements(plan)
+    info = plan.info
+    inputs, parameters, outputs = (
+        _operands(view_of(tensor, info) for tensor in tensors)
+        for tensors in (info.inputs, info.parameters, info.outputs)
+    )
+    maps = (view for entry in plan.tensor_maps for view in symbols.leaves(entry.symbol))
+    return Blueprint(
+        dynamic=_range(info),
+        inputs=inputs,
+        parameters=parameters,
+        outputs=outputs,
+        scratch=_operands(view for view in plan.scratch if view.tensor not in plan.kept),
+        kept=_operands(view for view in plan.scratch if view.tensor in plan.kept),
+        zero=plan.zero,
+        tensor_maps=tuple(view for view in maps if isinstance(view, TensorMap)),
+        once=tuple(_steps(plan, binary, once=True)),
+        steps=tuple(_steps(plan, binary, once=False)),
+    )
+
+
+def _operands(views: Iterable[View[Formula]]) -> tuple[Operand, ...]:
+    return tuple(Operand(view.tensor, view.dtype, view.shape) for view in views)
+
+
+def _steps(plan: Lowered, binary: Binary, once: bool) -> Iterator[Launch | Loop]:
+    chosen = (launch for launch in plan.launches if launch.written.once == once)
+    for _, group in itertools.groupby(chosen, lambda launch: launch.first):
+        members = list(group)
+        if not (count := _count(members[0].count)):
+            continue
+        body = tuple(filter(None, (_launch(member, plan, binary) for member in members)))
+        if not (members[0].written.for_ and body):
+            yield from body
+            continue
+        if not (isinstance(count, int) or any(varies(member.when) for member in members)):
+            # Where no launch of the body runs, the count need not have a value.
+            whens = (symbols.number(member.when.symbol) for member in members)
+            count = operation("if", operation("or", *whens), count, 0)
+        yield Loop(count, body)
+
+
+def _count(term: Term, least: int = 0) -> Formula:
+    number = symbols.number(term.symbol)
+    if not isinstance(number, int | float):
+        return number
+    return int(number) if number >= least and number % 1 == 0 else FAIL
+
+
+def _launch(launch: LoweredLaunch, plan: Lowered, binary: Binary) -> Launch | None:
+    """None if it never runs."""
+    written, kernel = launch.written, binary.kernels[launch.written.kernel]
+    when, shared = symbols.number(launch.when.symbol), _count(launch.shared)
+    grid = (*map(_count, launch.grid), 1, 1)[:3]
+    block = (*(_count(side, least=1) for side in launch.block), 1, 1)[:3]
+    if not (when and all(grid)):
+        return None
+    if len(launch.args) != len(kernel.parameters):  # it ran at no size that the judge tried
+        raise UserError(
+            f"A launch gives {written.kernel} {len(launch.args)} arguments, and it takes "
+            f"{len(kernel.parameters)}. Mend or remove that launch."
+        )
+    if not all(map(is_known, (*block, shared))):
+        # These come first, for MAX_BLOCKS, and need not have a value where the grid is 0.
+        for side, term in zip(grid, launch.grid, strict=False):
+            if not (is_known(side) or needs_capacity(term)):
+                when = operation("and", when, operation("!=", side, 0))
+    return Launch(
+        kernel=written.kernel,
+        symbol=kernel.symbol,
+        when=when,
+        grid=grid,
+        block=block,
+        shared=shared,
+        cluster=dim3(kernel.cluster) if kernel.cluster else None,
+        cooperative=written.cooperative,
+        overlap=written.overlap and plan.card.capability >= FIRST_TO_OVERLAP,
+        arguments=tuple(map(_argument, (term.symbol for term in launch.args), kernel.parameters)),
+    )
+
+
+def _argument(given: Symbol, parameter: Parameter) -> Argument:
+    symbol = symbols.each(given, lambda leaf: FAIL if mismatch(leaf, parameter) else leaf)
+    options = symbols.leaves(symbol)
+    if parameter.is_pointer:
+        tensors = tuple(dict.fromkeys(map(_tensor, options)))
+        choice = symbols.measured(symbol, lambda leaf: tensors.index(_tensor(leaf)))
+        if not any(map(_offset, options)):
+            return Pointer(tensors, choice)
+        # With one tensor, the offset fails wherever the choice would.
+        return Pointer(tensors, choice if tensors[1:] else 0, symbols.measured(symbol, _offset))
+    if maps := [*dict.fromkeys(view for view in options if isinstance(view, TensorMap))]:
+        choice = symbols.measured(symbol, [*maps, None].index)  # type: ignore[arg-type]
+        return Descriptor(tuple(view.name for view in maps), choice)
+    return Number(SCALARS[parameter.type] if options else "int64", symbols.number(symbol))
+
+
+def _tensor(symbol: Symbol) -> str | None:
+    return symbol.tensor if isinstance(symbol, View) else None
+
+
+def _offset(symbol: Symbol) -> Formula:
+    return symbol.offset if isinstance(symbol, View) else 0
+
+
+def _range(info: ProblemInfo) -> Range | None:
+    if not (dynamic := info.dynamic):
+        return None
+    axes = ((t, axis, e) for t in info.inputs for axis, e in t.extents.items() if e.divisor == 1)
+    tensor, axis, extent = min(axes, key=lambda each: (abs(each[2].scale), abs(each[2].offset)))
+    size = operation("-", Size(dynamic.name), extent.offset)
+    size = size if extent.scale == 1 else operation("//", size, extent.scale)
+    return Range(dynamic.name, dynamic.low, dynamic.high, tensor.name, axis, size)
+
+
+def _check_requirements(plan: Lowered) -> None:
+    """The judge tries some sizes, and an export promises them all."""
+    if not ((dynamic := plan.info.dynamic) and plan.requires):
+        return
+    stride = (dynamic.high - dynamic.low) // _MOST_SIZES_TRIED | 1
+    for size, term in itertools.product(
+        range(dynamic.low, dynamic.high + 1, stride), plan.requires
+    ):
+        try:
+            check_requirement(Scope(plan.written, {Size(dynamic.name): size}), term)
+        except PlanError:
+            raise UserError(
+                f"The plan requires `{term.written}`, which does not hold with "
+                f"{dynamic.name}={size}. Serve that size too, or narrow --dynamic."
+            ) from None

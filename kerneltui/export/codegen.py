@@ -1,15 +1,25 @@
 """A blueprint's parts as the Python that plan.py states them in."""
 
+import ast
 import re
 
-from kerneltui.export.blueprint import Argument, Descriptor, Number, Operand, Range, Sides
-from kerneltui.export.formulas import Formula, is_known, python, variables
+from kerneltui.export.blueprint import Argument, Descriptor, Number, Operand, Sides
+from kerneltui.plan.expressions import OPERATORS
+from kerneltui.plan.formulas import FAIL, Formula, Operation, Size, Variable, is_known, variables
 
 _IMPORTABLE = {
     "math": "inf nan",
-    ".runtime.formulas": "cdiv fail pick",
+    ".runtime.formulas": "cdiv checked_index fail pick whole",
     ".runtime.records": "Card Descriptor Launch Loop Number Operand Plan Pointer Range TensorMap",
 }
+_NODES = {
+    operator: node for node, operator in OPERATORS.items()
+}  # `==` and not `is`, which is first
+
+
+def python(formula: Formula, size: str = "at.size") -> str:
+    """It needs runtime/formulas.py, `inf` and `nan`. `size` spells a size, with {} for its name."""
+    return ast.unparse(_syntax(formula, size))
 
 
 def formula(number: Formula) -> str:
@@ -17,19 +27,19 @@ def formula(number: Formula) -> str:
 
 
 def sides(numbers: Sides) -> str:
-    text = _tuple(numbers, "at.{}")
+    text = _tuple(numbers, "at.size")
     return text if all(map(is_known, numbers)) else f"lambda at: {text}"
 
 
-def spelled_shape(operand: Operand, dynamic: Range | None) -> str:
+def spelled_shape(operand: Operand) -> str:
     """For people: with the problem's own name for the dynamic size."""
-    return _tuple(operand.shape, dynamic.name if dynamic else "")
+    return _tuple(operand.shape, "{}")
 
 
-def operand(tensor: Operand, dynamic: Range | None) -> str:
+def operand(tensor: Operand) -> str:
     fields = [repr(tensor.name), f"torch.{tensor.dtype}", sides(tensor.shape)]
     if variables(*tensor.shape):
-        fields.append(repr(spelled_shape(tensor, dynamic)))
+        fields.append(repr(spelled_shape(tensor)))
     return f"Operand({', '.join(fields)})"
 
 
@@ -61,6 +71,39 @@ def imports(body: str) -> str:
     return "\n".join(filter(None, groups))
 
 
-def _tuple(numbers: Sides, spelling: str) -> str:
-    items = [python(number, spelling) for number in numbers]
-    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+def _tuple(numbers: Sides, size: str) -> str:
+    items = [python(number, size) for number in numbers]
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
+
+
+def _deferred(option: Formula, syntax: ast.expr) -> ast.expr:
+    """An option of `pick`, which is evaluated only if it is picked."""
+    if option == FAIL:
+        return ast.Name(FAIL.operator)
+    nothing = ast.arguments([], [], None, [], [], None, [])
+    return ast.Lambda(nothing, syntax) if isinstance(option, Operation) else syntax
+
+
+def _syntax(formula: Formula, size: str) -> ast.expr:
+    if isinstance(formula, Size):
+        return ast.Name(size.format(formula.name))
+    if isinstance(formula, Variable):
+        return ast.Name(f"at.{formula}")
+    if not isinstance(formula, Operation):
+        literal = ast.Name(repr(formula).removeprefix("-"))
+        return ast.UnaryOp(ast.USub(), literal) if repr(formula).startswith("-") else literal
+    operator, parts = formula.operator, [_syntax(part, size) for part in formula.operands]
+    match _NODES[operator]() if operator in _NODES else operator:
+        case ast.operator() as node:
+            return ast.BinOp(parts[0], node, parts[1])
+        case ast.unaryop() as node:
+            return ast.UnaryOp(node, parts[0])
+        case ast.cmpop() as node:
+            return ast.Compare(parts[0], [node], parts[1:])
+        case ast.boolop() as node:
+            return ast.BoolOp(node, parts)
+        case "if":
+            return ast.IfExp(*parts)
+        case "pick":
+            parts[1:] = map(_deferred, formula.operands[1:], parts[1:])
+    return ast.Call(ast.Name(operator), parts, [])

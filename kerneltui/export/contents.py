@@ -9,10 +9,8 @@ from functools import cached_property
 from pathlib import Path
 
 from kerneltui.export import codegen
-from kerneltui.export.blueprint import Blueprint
+from kerneltui.export.blueprint import Blueprint, make_blueprint
 from kerneltui.export.caveats import assumed_tables, built_in_text, verdict_caveats
-from kerneltui.export.drafting import draft_blueprint
-from kerneltui.export.formulas import python
 from kerneltui.export.reference import main_module, reference_files
 from kerneltui.export.rendering import encoded, environment, identifier
 from kerneltui.export.verified import Verified
@@ -31,13 +29,15 @@ _CAPTURED = '"""Captured by kerneltui'  # how `capture` opens a file
 
 @dataclass(frozen=True)
 class Contents:
+    """What a torch package is made from."""
+
     verified: Verified
     compiled: Compiled
     folder_name: str
 
     @cached_property
     def blueprint(self) -> Blueprint:
-        return draft_blueprint(self.compiled, self.verified.setup)
+        return make_blueprint(self.compiled.job.plan, self.compiled.job.build.binary)
 
     @property
     def is_importable(self) -> bool:
@@ -64,7 +64,7 @@ def package_files(contents: Contents) -> dict[str, bytes]:
     names = {
         **vars(verified),
         "info": verified.setup.problem,
-        "resolved": compiled.resolved,
+        "macros": compiled.job.plan.macros,
         "blueprint": blueprint,
         "dynamic": blueprint.dynamic,
         "packed": tuple(p.name for p in blueprint.parameters if p.name in read_once),
@@ -76,7 +76,6 @@ def package_files(contents: Contents) -> dict[str, bytes]:
         "checked_sizes": sorted({trial.size for trial in measurement.trials if trial.size}),
         "tested_sizes": _tested_sizes(verified),
         "codegen": codegen,
-        "python": python,
         "package": contents.package,
         "main_module": main_module(verified.problem),
         "op_name": f"{identifier(verified.problem.name)}_{identity[:8]}",

@@ -13,6 +13,8 @@ ONLY_OK_ON_A_GPU = "Only a kernel that was ok on a GPU can be exported."
 
 @dataclass(frozen=True)
 class Verified:
+    """A kernel that may be exported."""
+
     problem: ProblemSource
     source: str
     tuned: TunedValues

@@ -15,9 +15,10 @@ from kerneltui.judge.messages import KernelJob
 from kerneltui.judge.workers import ForkServer, Result, Worker, WorkerLost
 from kerneltui.plan import limits
 from kerneltui.plan.errors import CompileError, NeedsGpu
+from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import Plan, parse_plan
 from kerneltui.plan.resolve import Resolved, resolve
-from kerneltui.plan.sizes import at_size, usual_sizes
+from kerneltui.plan.sizes import at_size, resolve_at, usual_sizes
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import LaunchReport, TunedValues
 from kerneltui.records.problem import ProblemInfo
@@ -39,11 +40,14 @@ class Built:
 
 @dataclass(frozen=True)
 class Compiled(Built):
-    resolved: Resolved
+    """A build, even one that the card cannot run."""
+
     obstacle: str = ""  # why the card cannot run it
 
 
 class Compiler:
+    """Lowers plans, and compiles their sources on a pool of workers."""
+
     def __init__(self, sharers: int = 1) -> None:
         """`sharers` is the number of compilers on this machine, which divide its cores."""
         self._server: ForkServer[Handler] | None = None
@@ -64,9 +68,10 @@ class Compiler:
     ) -> Compiled:
         """Raises PlanError or CompileError."""
         plan = parse_plan(source)
-        resolved = resolve(plan, tuned, info, card)
+        lowered = lower(plan, tuned, info, card)
+        resolved = resolve(lowered)
         arch, obstacle = _architecture(plan, card)
-        arguments = (source, resolved.macros, resolved.kernels, arch, line_info)
+        arguments = (source, lowered.macros, lowered.kernels, arch, line_info)
         try:
             build = await self._call(lambda w: w.build(*arguments))
         except WorkerLost as lost:
@@ -77,25 +82,23 @@ class Compiler:
                 limit if lost.timed_out else f"the compiler failed: {lost}"
             ) from None
         # A long loop takes seconds to unroll at every size, and the engine must stay responsive.
-        launches = await asyncio.to_thread(_checked_launches, resolved, tuned, info, card, build)
+        launches = await asyncio.to_thread(_checked_launches, resolved, build)
         return Compiled(
-            job=KernelJob(source, tuned, build),
-            resolved=resolved,
+            job=KernelJob(source, tuned, lowered, build),
             reports=tuple(launch.report for launch in launches),
-            fingerprint=fingerprint(build.binary.cubin, resolved, launches, bool(info.dynamic)),
+            fingerprint=fingerprint(build.binary.cubin, resolved, launches),
             obstacle=obstacle,
         )
 
     async def for_emulator(self, compiled: Compiled) -> KernelJob:
         """Raises NeedsGpu."""
-        job, resolved = compiled.job, compiled.resolved
-        plan = resolved.scope.plan
+        job, plan = compiled.job, compiled.job.plan.written
         if plan.tensor_map or any(launch.cooperative for launch in plan.launch):
             raise NeedsGpu("the emulator has no tensor maps or cooperative launches")
         library = await self._call(
-            lambda w: w.build_for_host(job.source, resolved.macros, resolved.kernels)
+            lambda w: w.build_for_host(job.source, job.plan.macros, plan.kernels)
         )
-        return KernelJob(job.source, job.tuned, Build(job.build.binary, library))
+        return replace(job, build=Build(job.build.binary, library))
 
     async def watched(self, job: KernelJob) -> KernelJob:
         """Ahead of all that waits to be compiled, because a card waits for this."""
@@ -128,15 +131,13 @@ class Compiler:
             self._idle.append(worker)
 
 
-def _checked_launches(
-    resolved: Resolved, tuned: TunedValues, info: ProblemInfo, card: Card, build: Build
-) -> list[Launch]:
+def _checked_launches(resolved: Resolved, build: Build) -> list[Launch]:
     """Those at the largest size, if the plan suits the others too."""
-    for size in usual_sizes(info.dynamic) if info.dynamic else ():
-        with at_size(info.dynamic, size):
-            there = resolve(resolved.scope.plan, tuned, info.at(size), card)
-            make_launches(there, build.binary, card)
-    return make_launches(resolved, build.binary, card)
+    dynamic = resolved.plan.info.dynamic
+    for size in usual_sizes(dynamic) if dynamic else ():
+        with at_size(dynamic, size):
+            make_launches(resolve_at(resolved.plan, size), build.binary)
+    return make_launches(resolved, build.binary)
 
 
 def _architecture(plan: Plan, card: Card) -> tuple[str, str]:

@@ -13,8 +13,7 @@ from kerneltui.judge.arena import Arena
 from kerneltui.judge.buffers import POISONS, Buffer
 from kerneltui.judge.messages import KernelJob
 from kerneltui.plan.errors import PlanError
-from kerneltui.plan.parse import parse_plan
-from kerneltui.plan.resolve import resolve
+from kerneltui.plan.sizes import resolve_at
 from kerneltui.problem.rounding import EVERYWHERE, HALF_DTYPES
 from kerneltui.problem.state import Tensors
 from kerneltui.records.base import digest
@@ -52,8 +51,7 @@ class Kernels(Contender):
         """`loaded` is the same job at another size."""
         super().__init__(arena)
         self.name = digest(job.source, repr(job.tuned))
-        device, plan = arena.device, parse_plan(job.source)
-        resolved = resolve(plan, job.tuned, arena.info, device.card)
+        device, resolved = arena.device, resolve_at(job.plan, arena.size)
         scratch_bytes = sum(tensor.nbytes for tensor in resolved.scratch)
         if scratch_bytes > (device.card.memory_bytes or _EMULATOR_SCRATCH_BYTES):
             raise PlanError(f"scratch: {scratch_bytes:,} bytes are more than the device has")
@@ -66,13 +64,13 @@ class Kernels(Contender):
             if loaded
             else device.load(resolved, job.build, addresses)
         )
-        self.kept, self.running = resolved.kept, resolved.running
+        self.kept, self.running = job.plan.kept, resolved.running
         # Its own __device__ variables stay allocated too, and could hold a copy of the weights.
         packed_bytes = sum(self.written[name].info.nbytes for name in self.kept)
         self.scratch_bytes = scratch_bytes - packed_bytes
         self.packed_bytes = packed_bytes + job.build.binary.global_bytes
         self._packed_for: int | None = None
-        self._zeroed = [self.written[name].bytes for name in resolved.zero]
+        self._zeroed = [self.written[name].bytes for name in job.plan.zero]
         self._results = {name: buffers[name].tensor for name in arena.checked}
         self._poisons = itertools.cycle(POISONS)
 

@@ -35,7 +35,6 @@ from kerneltui.judge.messages import (
 from kerneltui.judge.offspring import children, kill_with_offspring
 from kerneltui.judge.station import STEPPED_ASIDE
 from kerneltui.judge.vetting import BadProblem, needed_bytes, vet, vet_other_sizes
-from kerneltui.plan.parse import parse_plan
 from kerneltui.plan.sizes import switching_sizes
 from kerneltui.problem.describe import describe
 from kerneltui.problem.kinds import GIVEN
@@ -128,7 +127,7 @@ class Handler:
 
     def watch(self, task: Task, findings: Findings, job: KernelJob) -> Caught | None:
         with self._turn(task, findings) as arenas:
-            return watching.watch(arenas, job, _telling_sizes(task, findings, job))
+            return watching.watch(arenas, job, _telling_sizes(task, job))
 
     def load_compiler(self, device: str) -> None:
         with self._exclusive(device):  # or the compiler would open the card out of turn
@@ -142,7 +141,7 @@ class Handler:
             return [baselines.time_compiled(arena, name) for arena in timed]
 
     def telling_sizes(self, task: Task, findings: Findings, job: KernelJob) -> list[int | None]:
-        return _telling_sizes(task, findings, job)
+        return _telling_sizes(task, job)
 
     def write_replay(
         self, task: Task, findings: Findings, job: KernelJob, size: int | None, folder: Path
@@ -153,8 +152,7 @@ class Handler:
             files = {name: folder / str(number) for number, name in enumerate(arena.buffers)}
             for name, path in files.items():
                 arena.buffers[name].bytes.cpu().numpy().tofile(path)
-            setup = findings.setup.model_copy(update={"problem": arena.info})
-            return Replay(setup, job, arena.device.torch_device.index, files)
+            return Replay(job, arena.size, arena.device.torch_device.index, files)
 
     def run_tool(self, device: str, tool: Callable[[Replay], Result], replay: Replay) -> Result:
         """For a worker that does nothing else, since the tool may need the card's only context."""
@@ -207,10 +205,10 @@ def _step_aside() -> None:
     os._exit(STEPPED_ASIDE)
 
 
-def _telling_sizes(task: Task, findings: Findings, job: KernelJob) -> list[int | None]:
+def _telling_sizes(task: Task, job: KernelJob) -> list[int | None]:
     """A dynamic problem's ends, an odd size, and wherever other launches begin."""
     if not (dynamic := task.problem.dynamic):
         return [None]
-    setup, odd = findings.setup, min((dynamic.low + 1) | 1, dynamic.high)
-    switches = switching_sizes(parse_plan(job.source), job.tuned, setup.problem, setup.card)
+    odd = min((dynamic.low + 1) | 1, dynamic.high)
+    switches = switching_sizes(job.plan)
     return [*sorted({dynamic.low, odd, *switches[1::2], dynamic.high})]

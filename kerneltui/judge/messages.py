@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from kerneltui.device.base import Build
+from kerneltui.plan.lower import Lowered
 from kerneltui.records.measurement import Measurement, Precision, Setup, Timing, TunedValues
 from kerneltui.records.problem import ProblemSource, PythonSource
 
@@ -101,6 +102,7 @@ class Baselines:
 class KernelJob:
     source: str
     tuned: TunedValues
+    plan: Lowered
     build: Build
 
 
@@ -128,8 +130,8 @@ class Goal:
 
 @dataclass(frozen=True)
 class Replay:
-    setup: Setup
     job: KernelJob
+    size: int | None  # of a dynamic problem
     card_index: int
     files: dict[str, Path]  # each input's and parameter's bytes
 

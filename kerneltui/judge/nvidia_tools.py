@@ -13,7 +13,6 @@ from kerneltui.compile.headers import toolkit_program
 from kerneltui.judge.messages import Replay
 from kerneltui.judge.offspring import kill_with_offspring
 from kerneltui.judge.workers import python_module
-from kerneltui.plan.parse import parse_plan
 from kerneltui.records.measurement import Profile
 
 _SECONDS = 240
@@ -77,7 +76,7 @@ def profile(replay: Replay) -> Profile:
     symbols = "|".join(kernel.symbol for kernel in replay.job.build.binary.kernels.values())
     command = [program, "--csv", "--clock-control=none", f"--metrics={','.join(_COUNTERS)}"]
     command += ["--kernel-name-base=mangled", f"--kernel-name=regex:^({symbols})$"]
-    if any(launch.for_ for launch in parse_plan(replay.job.source).launch):
+    if any(launch.for_ for launch in replay.job.plan.written.launch):
         command += ["--filter-mode=per-launch-config", "--launch-count=1"]  # not each repeat
     else:
         command += [f"--launch-count={_PROFILED_LAUNCHES}"]

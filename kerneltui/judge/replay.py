@@ -12,16 +12,14 @@ from cupy.cuda import runtime
 
 from kerneltui.device.cuda_program import CudaProgram
 from kerneltui.judge.messages import Replay
-from kerneltui.plan.parse import parse_plan
-from kerneltui.plan.resolve import resolve
+from kerneltui.plan.sizes import resolve_at
 
 
 def run(replay: Replay) -> None:
     runtime.setDevice(replay.card_index)
-    job, info, card = replay.job, replay.setup.problem, replay.setup.card
-    resolved = resolve(parse_plan(job.source), job.tuned, info, card)
+    job, resolved = replay.job, resolve_at(replay.job.plan, replay.size)
     addresses = {}
-    for tensor in (*info.tensors.values(), *resolved.scratch):
+    for tensor in resolved.tensors:
         # No pool and no guard bands: the sanitizer must see where each tensor really ends.
         address = addresses[tensor.name] = runtime.malloc(max(tensor.nbytes, 1))
         if tensor.name in replay.files:
@@ -29,7 +27,7 @@ def run(replay: Replay) -> None:
             runtime.memcpy(address, data.ctypes.data, data.nbytes, runtime.memcpyHostToDevice)
         else:
             runtime.memset(address, 0, tensor.nbytes)
-    program = CudaProgram(resolved, job.build.binary, addresses, card)
+    program = CudaProgram(resolved, job.build.binary, addresses, job.plan.card)
     for launch in (*program.once, *program.launches):
         launch()
     runtime.deviceSynchronize()

@@ -11,7 +11,6 @@ from kerneltui.judge.messages import Goal, Job, KernelJob, Outcome
 from kerneltui.judge.solution import Solution
 from kerneltui.plan import sizes
 from kerneltui.plan.errors import CandidateError, KernelFault
-from kerneltui.plan.parse import parse_plan
 from kerneltui.records.measurement import Measurement, Precision, Trial, Verdict
 
 _SHARED_CARD = "another process is using the card, so the times may be too long"
@@ -101,12 +100,11 @@ class _TrialRun:
         return kernels
 
     def _untimed_sizes(self) -> list[int]:
-        dynamic, job, top = self._arenas.dynamic, self._job, self._arenas.top
+        dynamic, job = self._arenas.dynamic, self._job
         if not dynamic:
             return []
         found = {*sizes.usual_sizes(dynamic), *sizes.random_sizes(dynamic)}
         found.update(self._arenas.captured_sizes)
         if isinstance(job, KernelJob):
-            plan = parse_plan(job.source)
-            found.update(sizes.switching_sizes(plan, job.tuned, top.info, top.device.card))
+            found.update(sizes.switching_sizes(job.plan))
         return sorted(found.difference(dynamic.timed))

@@ -6,6 +6,8 @@ from kerneltui.records.measurement import Verdict
 
 
 class CandidateError(Exception):
+    """A fault of the candidate, as opposed to one of the problem or the machine."""
+
     verdict: ClassVar[Verdict]
 
     def __init__(self, reason: str, line: int | None = None) -> None:
@@ -18,16 +20,24 @@ class CandidateError(Exception):
 
 
 class PlanError(CandidateError):
+    """The plan is malformed, or does not suit the problem, the card or the kernels."""
+
     verdict = Verdict.PLAN_ERROR
 
 
 class CompileError(CandidateError):
+    """The device code does not compile."""
+
     verdict = Verdict.COMPILE_ERROR
 
 
 class NeedsGpu(CandidateError):
+    """This device cannot run the kernel, which may yet be correct."""
+
     verdict = Verdict.NEEDS_GPU
 
 
 class KernelFault(CandidateError):
+    """The kernel crashed as it ran."""
+
     verdict = Verdict.CRASH

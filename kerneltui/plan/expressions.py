@@ -1,113 +1,91 @@
-"""A plan's expressions: interpreted from the syntax tree within limits, never given to `eval`."""
+"""From the text of an expression to a symbol, within limits and never through `eval`.
+
+Every branch is read. What is wrong in one becomes a failure, which is an error only if a size or
+a turn of a loop reaches it.
+"""
 
 import ast
 import difflib
 import functools
-import math
-import operator
+import re
 import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from functools import partial
 
-from kerneltui.plan import limits
-from kerneltui.plan.names import CAPACITIES, Slice, Value, as_slice
-from kerneltui.records.problem import DTYPE_BYTES, Scalar, TensorInfo
+from kerneltui.plan import limits, symbols
+from kerneltui.plan.formulas import (
+    CAPACITIES,
+    TOO_COMPLEX,
+    ExpressionError,
+    Formula,
+    Operation,
+    Variable,
+    bounded,
+    fail,
+    is_failure,
+    is_sized,
+    operation,
+    product,
+)
+from kerneltui.plan.parse import Expression, Key
+from kerneltui.plan.symbols import Prefix, Symbol, View, choose, formulas_in, truth
+from kerneltui.records.problem import DTYPE_BYTES
 
-_BINARY: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.Pow: operator.pow,
-    ast.LShift: operator.lshift,
-    ast.RShift: operator.rshift,
-    ast.BitAnd: operator.and_,
-    ast.BitOr: operator.or_,
-    ast.BitXor: operator.xor,
+OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.FloorDiv: "//",
+    ast.Mod: "%",
+    ast.Pow: "**",
+    ast.LShift: "<<",
+    ast.RShift: ">>",
+    ast.BitAnd: "&",
+    ast.BitOr: "|",
+    ast.BitXor: "^",
+    ast.USub: "neg",
+    ast.Invert: "~",
+    ast.Not: "not",
+    ast.And: "and",
+    ast.Or: "or",
+    ast.Is: "==",
+    ast.IsNot: "!=",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
 }
-_UNARY: dict[type[ast.unaryop], Callable[[Any], Any]] = {
-    ast.USub: operator.neg,
-    ast.UAdd: operator.pos,
-    ast.Invert: operator.invert,
-    ast.Not: operator.not_,
-}
-_COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], bool]] = {
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.Is: operator.eq,
-    ast.IsNot: operator.ne,
-    ast.In: lambda item, items: item in items,
-    ast.NotIn: lambda item, items: item not in items,
-}
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "cdiv": lambda dividend, divisor: -(-dividend // divisor),
-    "min": min,
-    "max": max,
-}
-_TENSORS = (TensorInfo, Slice)
 _ALLOWED = "arithmetic, comparisons, cdiv, min, max, .shape[i], .size(i), .numel() and .dim()"
 
 
 @dataclass(frozen=True)
-class Found:
-    """What searches through one problem's names gave, so that a loop does not repeat them."""
+class Term:
+    """A lowered expression, with its place in the plan for error messages."""
 
-    lists: dict[str, tuple[Value, ...]] = field(default_factory=dict)
-    children: dict[str, bool] = field(default_factory=dict)
+    key: Key
+    written: Expression
+    symbol: Symbol
+    mentions: frozenset[Variable]  # in any branch
+    size_read: str | None  # the part of it that reads a dynamic size, in any branch
+    cost: int  # of one evaluation
 
 
-class ExpressionError(Exception):
-    pass
-
-
-class UnknownName(ExpressionError):
-    """Looks for near names only when it is shown, since that is slow."""
-
-    def __init__(self, name: str, names: Mapping[str, Value]) -> None:
-        self.name, self._names = name, names
+@dataclass(frozen=True)
+class _UnknownName:
+    name: str
+    names: Collection[str]
 
     def __str__(self) -> str:
-        if self.name in CAPACITIES:
-            return f"{self.name} is known only in a launch's grid and args"
-        near = difflib.get_close_matches(self.name[:100], self._names, n=4, cutoff=0.5)
-        return f"there is no name {self.name}; there are {', '.join(near or [*self._names][:12])}"
-
-
-def evaluate(
-    expression: Scalar | str | ast.expr, names: Mapping[str, Value], found: Found | None = None
-) -> Value:
-    if isinstance(expression, int | float):
-        return _bounded(expression)
-    try:
-        tree = parse(expression) if isinstance(expression, str) else expression
-        return _Interpreter(names, found or Found()).value(tree)
-    except (ArithmeticError, TypeError, ValueError) as error:
-        raise ExpressionError(str(error).replace("<lambda>", "cdiv")) from None
-
-
-def mentions(expression: Scalar | str, *names: str) -> bool:
-    """False for text that is no expression: evaluating it says what is wrong."""
-    return isinstance(expression, str) and not _identifiers(expression).isdisjoint(names)
-
-
-@functools.lru_cache(maxsize=4096)
-def _identifiers(expression: str) -> frozenset[str]:
-    try:
-        parts = ast.walk(parse(expression))
-    except ExpressionError:
-        return frozenset()
-    return frozenset(part.id for part in parts if isinstance(part, ast.Name))
+        near = difflib.get_close_matches(self.name[:100], self.names, n=4, cutoff=0.5)
+        return f"there is no name {self.name}; there are {', '.join(near or [*self.names][:12])}"
 
 
 @functools.lru_cache(maxsize=512)
-def parse(expression: str) -> ast.expr:
+def _parse(expression: str) -> ast.expr:
     """The tree is shared, and must not be changed."""
     if len(expression) > limits.EXPRESSION_LENGTH:
         raise ExpressionError(f"longer than the limit of {limits.EXPRESSION_LENGTH} characters")
@@ -126,151 +104,271 @@ def parse(expression: str) -> ast.expr:
     return tree
 
 
-def _bounded(number: object) -> Scalar:
-    if not isinstance(number, int | float):
-        raise ExpressionError("the result is not a real number")
-    if isinstance(number, int) and number.bit_length() > limits.INTEGER_BITS:
-        raise ExpressionError(f"a value is larger than the limit of {limits.INTEGER_BITS} bits")
-    return number
+class Reader:
+    """Lowers the expressions of one plan, and limits the work that they take together."""
 
+    def __init__(self, names: dict[str, Symbol], loop_variables: Collection[str] = ()) -> None:
+        self.names, self._loop_variables = names, loop_variables
+        self._steps_left = limits.LOWERING_STEPS
 
-class _Interpreter:
-    def __init__(self, names: Mapping[str, Value], found: Found) -> None:
-        self._names, self._found = names, found
+    def term(
+        self, key: Key, written: Expression, variables: Mapping[str, Variable] | None = None
+    ) -> Term:
+        """`variables` are the names that only this expression knows."""
+        self._variables = variables or {}
+        self._mentions: set[Variable] = set()
+        self._size_read: str | None = None
+        try:
+            symbol = self._value(_parse(written)) if isinstance(written, str) else bounded(written)
+            self._spend(sum(f.nodes for f in formulas_in(symbol) if isinstance(f, Operation)))
+        except ExpressionError as error:
+            symbol = fail(*error.complaint)
+        mentions = frozenset(self._mentions)
+        return Term(key, written, symbol, mentions, self._size_read, symbols.cost(symbol))
 
-    def value(self, node: ast.expr) -> Value:
+    def _spend(self, steps: int) -> None:
+        self._steps_left -= steps
+        if self._steps_left < 0:
+            raise ExpressionError(*TOO_COMPLEX.complaint)
+
+    def _each(self, symbol: Symbol, function: Callable[[Symbol], Symbol]) -> Symbol:
+        def counted(leaf: Symbol) -> Symbol:
+            self._spend(1)
+            return function(leaf)
+
+        return symbols.each(symbol, counted)
+
+    def _value(self, node: ast.expr) -> Symbol:
+        symbol = self._node(node)
+        numbers = [*formulas_in(symbol, of_tensors=False)]
+        self._spend(len(numbers))
+        if self._size_read is None and is_sized(*numbers):
+            self._size_read = ast.unparse(node)
+        return symbol
+
+    def _node(self, node: ast.expr) -> Symbol:
         match node:
-            case ast.Constant(value=None):
-                return None
-            case ast.Constant(value=int() | float() as number):
-                return _bounded(number)
-            case ast.Tuple(elts=items) | ast.List(elts=items):
-                return tuple(self.value(item) for item in items)
+            case ast.Constant(value=None | int() | float() as constant):
+                return None if constant is None else bounded(constant)
+            case ast.Tuple(elts=parts) | ast.List(elts=parts):
+                items = tuple(map(self._value, parts))
+                return next(filter(is_failure, items), items)
             case ast.Name() | ast.Attribute() | ast.Subscript():
-                return self._named(self._place(node))
-            case ast.BinOp(op=op) if type(op) in _BINARY:
-                return self._arithmetic(op, self._number(node.left), self._number(node.right))
+                return self._each(self._place(node), self._named)
+            case ast.BinOp(op=op) if type(op) in OPERATORS:
+                return operation(OPERATORS[type(op)], *map(self._number, (node.left, node.right)))
+            case ast.UnaryOp(op=ast.UAdd()):
+                return self._number(node.operand)
             case ast.UnaryOp(op=op):
-                return _bounded(_UNARY[type(op)](self._number(node.operand)))
-            case ast.BoolOp():
-                return self._logic(node)
+                return operation(OPERATORS[type(op)], self._number(node.operand))
+            case ast.BoolOp(op=op):
+                return _logic(OPERATORS[type(op)], [*map(self._value, node.values)])
             case ast.Compare():
-                return self._comparison(node)
+                sides = [self._value(side) for side in (node.left, *node.comparators)]
+                return operation("and", *map(self._compared, node.ops, sides, sides[1:]))
             case ast.IfExp():
-                return self.value(node.body if self.value(node.test) else node.orelse)
+                test = truth(self._value(node.test))
+                return choose("if", test, self._value(node.body), self._value(node.orelse))
             case ast.Call(keywords=[]):
                 return self._call(node)
-        raise self._forbidden(node)
+        return _forbidden(node)
 
-    def _number(self, node: ast.expr) -> Scalar:
-        value = self.value(node)
-        if not isinstance(value, int | float):
-            hint = "; use .numel() or .shape[i]" if isinstance(value, _TENSORS) else ""
-            raise ExpressionError(f"{ast.unparse(node)} is not a number{hint}")
-        return value
-
-    def _arithmetic(self, op: ast.operator, left: Scalar, right: Scalar) -> Scalar:
-        if isinstance(op, ast.Pow | ast.LShift) and right > limits.INTEGER_BITS:
-            raise ExpressionError(f"an exponent is above the limit of {limits.INTEGER_BITS}")
-        return _bounded(_BINARY[type(op)](left, right))
-
-    def _logic(self, node: ast.BoolOp) -> Value:
-        for operand in node.values[:-1]:
-            if bool(value := self.value(operand)) == isinstance(node.op, ast.Or):
-                return value
-        return self.value(node.values[-1])
-
-    def _comparison(self, node: ast.Compare) -> bool:
-        left = self.value(node.left)
-        for op, operand in zip(node.ops, node.comparators, strict=True):
-            right = self.value(operand)
-            if not _COMPARISONS[type(op)](left, right):
-                return False
-            left = right
-        return True
-
-    def _call(self, node: ast.Call) -> Value:
+    def _call(self, node: ast.Call) -> Symbol:
+        numbers = [*map(self._number, node.args)]
         match node.func:
-            case ast.Name(id=name) if name in _FUNCTIONS:
-                return _bounded(_FUNCTIONS[name](*map(self._number, node.args)))
-            case ast.Attribute(value=owner, attr="size" | "numel" | "dim" as method):
-                match self.value(owner), method, node.args:
-                    case TensorInfo() | Slice() as tensor, "size", [axis]:
-                        return self._item(tensor.shape, self.value(axis), owner)
-                    case TensorInfo() | Slice() as tensor, _, []:
-                        size, rank = tensor.shape, len(tensor.shape)
-                        return {"size": size, "numel": tensor.numel, "dim": rank}[method]  # type: ignore[return-value]
-        raise self._forbidden(node)
+            case ast.Name(id="cdiv") if len(numbers) != 2:
+                return fail("cdiv takes two numbers")
+            case ast.Name(id="min" | "max" as name) if len(numbers) < 2:
+                return fail(f"{name} takes two numbers or more")
+            case ast.Name(id="cdiv" | "min" | "max" as name):
+                return operation(name, *numbers)
+            case ast.Attribute(value=owner, attr="size" | "numel" | "dim") as method:
+                return self._each(self._value(owner), partial(self._method, node, method, numbers))
+        return _forbidden(node)
 
-    def _place(self, node: ast.expr) -> Value | str:
-        """A value, or the spelling so far of a longer name such as `self.net[0]`."""
+    def _number(self, node: ast.expr) -> Formula:
+        def checked(leaf: Symbol) -> Formula:
+            if isinstance(leaf, Formula):
+                return leaf
+            hint = "; use .numel() or .shape[i]" if isinstance(leaf, View) else ""
+            return fail(_Source(node), f" is not a number{hint}")
+
+        return symbols.measured(self._value(node), checked)
+
+    def _method(
+        self, call: ast.Call, method: ast.Attribute, axes: list[Formula], tensor: Symbol
+    ) -> Symbol:
+        match tensor, method.attr, axes:
+            case View(shape=shape), "size", [axis]:
+                return self._item(shape, axis, method.value)
+            case View(shape=shape), "size" | "dim", []:
+                return shape if method.attr == "size" else len(shape)
+            case View(shape=shape), "numel", []:
+                self._spend(len(shape))
+                return product(*shape)
+        return _forbidden(call)
+
+    def _place(self, node: ast.expr) -> Symbol:
+        """As `_node`, but it may be the start of a name."""
         match node:
+            case ast.Name(id=name) if name in self._variables:
+                self._mentions.add(self._variables[name])
+                return self._variables[name]
             case ast.Name(id=name):
-                spelling = name
-            case ast.Attribute(value=parent, attr=attribute):
-                owner = self._place(parent)
-                if isinstance(owner, _TENSORS) and attribute in ("shape", "ndim"):
-                    return owner.shape if attribute == "shape" else len(owner.shape)
-                if not isinstance(owner, str):
-                    raise self._forbidden(node)
-                spelling = f"{owner}.{attribute}"
+                return self._looked_up(name)
+            case ast.Attribute(value=parent):
+                return self._each(self._place(parent), partial(self._attribute, node))
             case ast.Subscript(value=parent, slice=index):
                 owner = self._place(parent)
-                if isinstance(owner, _TENSORS):
-                    return self._slice(as_slice(owner), index, parent)
-                if not isinstance(owner, str):
-                    return self._item(owner, self.value(index), parent)
-                spelling = self._subscripted(owner, index)
-            case _:
-                return self.value(node)
-        return self._names.get(spelling, spelling)
+                parts = index.elts if isinstance(index, ast.Tuple) else [index]
+                return self._each(
+                    owner, partial(self._subscript, node, [*map(self._number, parts)])
+                )
+            case ast.Call():  # x.size()[1] reads only that axis
+                return self._node(node)
+        return self._value(node)
 
-    def _subscripted(self, owner: str, index: ast.expr) -> str:
-        if isinstance(index, ast.Constant) and isinstance(index.value, str):
-            attribute = f"{owner}.{index.value}"  # as a ModuleDict's children are listed
-            return attribute if self._is_child(attribute) else f"{owner}[{index.value!r}]"
-        if (key := self._number(index)) >= 0:
-            return f"{owner}[{key!r}]"
-        raise ExpressionError(f"count the items of {owner} from 0")
+    def _looked_up(self, text: str) -> Symbol:
+        return self.names.get(text, Prefix(text))
 
-    def _is_child(self, path: str) -> bool:
-        if path not in self._found.children:
-            parts = (f"{path}.", f"{path}[")
-            is_listed = path in self._names or any(name.startswith(parts) for name in self._names)
-            self._found.children[path] = is_listed
-        return self._found.children[path]
+    def _attribute(self, node: ast.Attribute, owner: Symbol) -> Symbol:
+        if isinstance(owner, View) and node.attr in ("shape", "ndim"):
+            return owner.shape if node.attr == "shape" else len(owner.shape)
+        if isinstance(owner, Prefix):
+            return self._looked_up(f"{owner.text}.{node.attr}")
+        return _forbidden(node)
 
-    def _slice(self, whole: Slice, index: ast.expr, owner: ast.expr) -> Slice:
-        shape, offset = whole.shape, whole.offset
-        for part in index.elts if isinstance(index, ast.Tuple) else (index,):
-            if isinstance(part, ast.Slice):
-                raise ExpressionError("a slice takes whole leading axes, as in x[t], and no `:`")
-            place = self._number(part)
-            if not (shape and isinstance(place, int) and 0 <= place < shape[0]):
-                has = f"its shape is {list(whole.shape)}, and items count from 0"
-                raise ExpressionError(f"{ast.unparse(owner)} has no item {place}: {has}")
-            shape = shape[1:]
-            offset += place * math.prod(shape) * DTYPE_BYTES[whole.dtype]
-        return Slice(whole.tensor, whole.dtype, shape, offset)
+    def _subscript(self, node: ast.Subscript, indices: list[Formula], owner: Symbol) -> Symbol:
+        match owner, node.slice:
+            case View() as tensor, _:
+                self._spend(len(indices) * len(tensor.shape))
+                return _slice(tensor, indices, node)
+            case Prefix(text=text), ast.Constant(value=str(key)):
+                child = f"{text}.{key}"  # as a ModuleDict's children are listed
+                return self._looked_up(child if child in self._lengths else f"{text}[{key!r}]")
+            case Prefix() | tuple(), ast.Tuple():
+                return fail(_Source(node.slice), " is not a number")
+            case Prefix(text=text), _:
+                return self._member(text, indices[0])
+            case tuple() as items, _:
+                return self._item(items, indices[0], node.value)
+        return fail(_Source(node.value), " cannot be indexed")
 
-    def _item(self, items: Value, index: Value, owner: ast.expr) -> Value:
-        if not isinstance(items, tuple):
-            raise ExpressionError(f"{ast.unparse(owner)} cannot be indexed")
-        if not isinstance(index, int) or not -len(items) <= index < len(items):
-            raise ExpressionError(f"{ast.unparse(owner)} has no axis {index}: it is {list(items)}")
-        return items[index]
+    def _member(self, owner: str, index: Formula) -> Symbol:
+        if isinstance(index, int | float):
+            if index < 0:
+                return fail(f"count the items of {owner} from 0")
+            return self._looked_up(f"{owner}[{index + 0!r}]")
+        self._spend(length := self._lengths.get(owner, 0))
+        has = f"]; {owner} has {length} items, which count from 0"
+        complaint = (f"there is no name {owner}[", index, has)
+        members = (self._looked_up(f"{owner}[{place}]") for place in range(length))
+        return choose("pick", index, *members, complaint=complaint)
 
-    def _named(self, place: Value | str) -> Value:
-        if not isinstance(place, str):
+    def _item(self, items: tuple[Symbol, ...], index: Formula, owner: ast.expr) -> Symbol:
+        self._spend(length := len(items))
+        shown = items if all(isinstance(item, Formula) for item in items) else f"{length} long"
+        complaint = (_Source(owner), " has no axis ", index, ": it is ", shown)
+        if index is not Variable.STEP:  # it may count from the end
+            shifted = operation("+", index, length)
+            checked = operation("checked_index", shifted, 2 * length, complaint=complaint)
+            index = operation("%", checked, length)
+        return choose("pick", index, *items, complaint=complaint)
+
+    @functools.cached_property
+    def _lengths(self) -> dict[str, int]:
+        """For each name and each start of one, how many numbered items it has."""
+        lengths = dict.fromkeys(self.names, 0)
+        for name in self.names:
+            for part in re.finditer(r"\[(\d+)\]|[.\[]", name):
+                owner = name[: part.start()]
+                lengths[owner] = max(lengths.get(owner, 0), int(part[1] or -1) + 1)
+        return lengths
+
+    def _named(self, place: Symbol) -> Symbol:
+        if not isinstance(place, Prefix):
             return place
-        if place not in self._found.lists:
-            items: list[Value] = []
-            while f"{place}[{len(items)}]" in self._names:
-                items.append(self._names[f"{place}[{len(items)}]"])
-            if not items:
-                raise UnknownName(place, self._names)
-            self._found.lists[place] = tuple(items)
-        return self._found.lists[place]
+        items: list[Symbol] = []
+        while (name := f"{place.text}[{len(items)}]") in self.names:
+            items.append(self.names[name])
+        self._spend(len(items))
+        if items:
+            return tuple(items)
+        if place.text in self._loop_variables:
+            where = "in when, grid and args of a launch with that `for`"
+            return fail(f"{place.text} is known only {where}")
+        if place.text in CAPACITIES:
+            return fail(f"{place.text} is known only in a launch's grid and args")
+        return fail(_UnknownName(place.text, self.names))
 
-    def _forbidden(self, node: ast.expr) -> ExpressionError:
-        return ExpressionError(f"{ast.unparse(node)} is not allowed; only {_ALLOWED} are")
+    def _compared(self, op: ast.cmpop, left: Symbol, right: Symbol) -> Formula:
+        def with_right(one: Symbol) -> Formula:
+            return symbols.measured(right, partial(self._comparison, op, one))
+
+        return symbols.measured(left, with_right)
+
+    def _comparison(self, op: ast.cmpop, left: Symbol, right: Symbol) -> Formula:
+        self._spend(1)
+        if isinstance(op, ast.In | ast.NotIn):
+            if not isinstance(right, tuple):
+                return fail("`in` needs a shape or a list on its right")
+            is_in = operation("or", False, *(self._compared(ast.Eq(), left, i) for i in right))
+            return is_in if isinstance(op, ast.In) else operation("not", is_in)
+        operator = OPERATORS[type(op)]
+        if isinstance(left, Formula) and isinstance(right, Formula):
+            return operation(operator, left, right)
+        if isinstance(left, View) and isinstance(right, View) and operator in ("==", "!="):
+            if left.tensor == right.tensor:
+                left, right = (*left.shape, left.offset), (*right.shape, right.offset)
+            else:
+                return operator == "!="
+        if isinstance(left, tuple) and isinstance(right, tuple):
+            # The first items that differ decide it, and otherwise the lengths do.
+            result = operation(operator, len(left), len(right))
+            for pair in reversed([*zip(left, right, strict=False)]):
+                same = self._compared(ast.Eq(), *pair)
+                result = operation("if", same, result, self._compared(op, *pair))
+            return result
+        if operator in ("==", "!="):
+            return (left is right) == (operator == "==")
+        return fail(f"`{operator}` compares two numbers or two shapes")
+
+
+@dataclass(frozen=True)
+class _Source:
+    """A part of an expression, spelled only if a message needs it."""
+
+    node: ast.expr
+
+    def __str__(self) -> str:
+        return ast.unparse(self.node)
+
+
+def _forbidden(node: ast.expr) -> Formula:
+    return fail(_Source(node), f" is not allowed; only {_ALLOWED} are")
+
+
+def _logic(operator: str, operands: list[Symbol]) -> Symbol:
+    numbers = [operand for operand in operands if isinstance(operand, Formula)]
+    if len(numbers) == len(operands):
+        return operation(operator, *numbers)
+    result = operands[-1]
+    for left in reversed(operands[:-1]):
+        result = choose(
+            "if", truth(left), *((left, result) if operator == "or" else (result, left))
+        )
+    return result
+
+
+def _slice(whole: View[Formula], indices: list[Formula], node: ast.Subscript) -> Symbol:
+    if any(isinstance(part, ast.Slice) for part in (node.slice, *getattr(node.slice, "elts", ()))):
+        return fail("a slice takes whole leading axes, as in x[t], and no `:`")
+    shape, offset = whole.shape, whole.offset
+    for index in indices:
+        has = (": its shape is ", whole.shape, ", and items count from 0")
+        complaint = (_Source(node.value), " has no item ", index, *has)
+        if not shape:
+            return fail(*complaint)
+        place, shape = operation("checked_index", index, shape[0], complaint=complaint), shape[1:]
+        offset = operation("+", offset, product(place, *shape, DTYPE_BYTES[whole.dtype]))
+    return offset if is_failure(offset) else View(whole.tensor, whole.dtype, shape, offset, True)

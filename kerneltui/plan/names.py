@@ -1,52 +1,13 @@
 """The names that a plan's expressions can use."""
 
-import math
-from dataclasses import dataclass
-
+from kerneltui.plan.formulas import Formula, Size, operation, product
+from kerneltui.plan.symbols import Symbol, View
 from kerneltui.records.card import Card
-from kerneltui.records.problem import ProblemInfo, Scalar, TensorInfo
-
-CAPACITIES = ("MAX_BLOCKS", "MAX_CLUSTERS")  # known only once the kernel is compiled
+from kerneltui.records.problem import ProblemInfo, TensorInfo
 
 
-@dataclass(frozen=True)
-class Slice:
-    """A tensor with its leading axes indexed: `x[t]`."""
-
-    tensor: str
-    dtype: str
-    shape: tuple[int, ...]
-    offset: int  # bytes
-
-    @property
-    def numel(self) -> int:
-        return math.prod(self.shape)
-
-
-@dataclass(frozen=True)
-class TensorMap:
-    """A TMA descriptor before it has an address. Lists are outermost first, in elements."""
-
-    tensor: str
-    dtype: str
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int
-    box: tuple[int, ...]
-    swizzle: int
-
-
-Value = Scalar | None | TensorInfo | Slice | TensorMap | tuple["Value", ...]
-
-
-def as_slice(tensor: TensorInfo | Slice) -> Slice:
-    if isinstance(tensor, Slice):
-        return tensor
-    return Slice(tensor.name, tensor.dtype, tensor.shape, offset=0)
-
-
-def problem_names(info: ProblemInfo, card: Card) -> dict[str, Value]:
-    tensors = info.tensors
+def problem_names(info: ProblemInfo, card: Card) -> dict[str, Symbol]:
+    tensors = {name: view_of(tensor, info) for name, tensor in info.tensors.items()}
     return {
         "SM_COUNT": card.sm_count,
         "SHARED_MAX": card.shared_max,
@@ -54,6 +15,15 @@ def problem_names(info: ProblemInfo, card: Card) -> dict[str, Value]:
         **tensors,
         **{alias: tensors[name] for alias, name in info.aliases.items()},
     }
+
+
+def view_of(tensor: TensorInfo, info: ProblemInfo) -> View[Formula]:
+    shape: list[Formula] = list(tensor.shape)
+    if info.dynamic:
+        for axis, extent in tensor.extents.items():
+            length = operation("+", product(Size(info.dynamic.name), extent.scale), extent.offset)
+            shape[axis] = operation("//", length, extent.divisor) if extent.divisor > 1 else length
+    return View(tensor.name, tensor.dtype, tuple(shape), 0)
 
 
 def name_lines(info: ProblemInfo) -> list[str]:

@@ -39,11 +39,15 @@ class _Table(BaseModel):
 
 
 class ScratchPlan(_Table):
+    """An entry of [scratch]."""
+
     dtype: str
     shape: Axes
 
 
 class TensorMapPlan(_Table):
+    """An entry of [tensor_map]."""
+
     tensor: str
     box: Axes
     swizzle: Expression = 0
@@ -54,6 +58,8 @@ class TensorMapPlan(_Table):
 
 
 class LaunchPlan(_Table):
+    """A [[launch]] table."""
+
     kernel: str = Field(pattern=_KERNEL_NAME, max_length=200)
     grid: Dimensions
     block: Dimensions
@@ -72,6 +78,8 @@ class LaunchPlan(_Table):
 
 
 class Plan(_Table):
+    """A whole plan, with its expressions still as text."""
+
     version: Literal[1] = 1
     requires: Expressions = []
     zero: Annotated[list[str], BeforeValidator(_listed)] = []

@@ -8,15 +8,33 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from kerneltui.plan.errors import CandidateError
+from kerneltui.plan.errors import CandidateError, PlanError
+from kerneltui.plan.lower import Lowered, lower
 from kerneltui.plan.parse import Plan
-from kerneltui.plan.resolve import resolve
+from kerneltui.plan.resolve import Resolved, resolve
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import TunedValues
 from kerneltui.records.problem import Dynamic, ProblemInfo
 
 _SCANNED = 48  # sizes, in even ratios, between which a change of launches is looked for
 _MOST_SWITCHES = 8
+
+
+def resolve_at(plan: Lowered, size: int | None) -> Resolved:
+    """At one size of the problem's range. None is the largest, or a fixed problem's only one."""
+    dynamic = plan.info.dynamic
+    return resolve(plan, {dynamic.name: size} if dynamic and size is not None else None)
+
+
+def allowed(plan: Plan, tuned: TunedValues, info: ProblemInfo, card: Card) -> bool:
+    """Whether this point is worth compiling: `requires` holds and its launches are possible."""
+    try:
+        lowered = lower(plan, tuned, info, card)
+        for size in usual_sizes(info.dynamic) if info.dynamic else [None]:
+            resolve_at(lowered, size)
+    except PlanError:
+        return False
+    return True
 
 
 def usual_sizes(dynamic: Dynamic) -> list[int]:
@@ -35,15 +53,15 @@ def random_sizes(dynamic: Dynamic) -> list[int]:
     ]
 
 
-def switching_sizes(plan: Plan, tuned: TunedValues, info: ProblemInfo, card: Card) -> list[int]:
+def switching_sizes(plan: Lowered) -> list[int]:
     """Both sides of each size at which other launches run, where a gap between `when`s would be."""
-    dynamic = info.dynamic
+    dynamic = plan.info.dynamic
     assert dynamic
 
     @functools.cache
     def running(size: int) -> tuple[bool, ...]:
         with at_size(dynamic, size):
-            return resolve(plan, tuned, info.at(size), card).running
+            return resolve_at(plan, size).running
 
     scanned = sorted(
         {*usual_sizes(dynamic), *(_between(dynamic, n / _SCANNED) for n in range(_SCANNED))}

@@ -1,13 +1,13 @@
-"""Which of a plan's launches run, how often, and in what blocks."""
+"""Which of a plan's launches run at a size, how often, and in what blocks."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from kerneltui.plan import limits
-from kerneltui.plan.expressions import mentions
-from kerneltui.plan.names import CAPACITIES
-from kerneltui.plan.parse import LaunchPlan, Plan
+from kerneltui.plan.expressions import Term
+from kerneltui.plan.formulas import Variable
+from kerneltui.plan.parse import LaunchPlan
 from kerneltui.plan.scope import Scope
 from kerneltui.records.card import Card
 
@@ -15,31 +15,52 @@ Dim3 = tuple[int, int, int]
 
 _MOST_THREADS = 1024
 _MOST_THREADS_IN_Z = 64
+_NODES_IN_A_CHARACTER = 4  # a short text can stand for a long formula, as `s.numel()` does
 
 
 @dataclass(frozen=True)
-class Loop:
-    first: int  # the index of its body's first launch in the plan
-    variable: str
-    count: int
+class LoweredLaunch:
+    """A launch of the plan at every size. Where it is skipped, its terms need have no values."""
+
+    index: int  # in the plan
+    written: LaunchPlan
+    first: int  # the index of the first launch of its loop's body, or its own
+    count: Term  # of its loop's turns; 1 without a loop
+    when: Term
+    grid: tuple[Term, ...]
+    block: tuple[Term, ...]
+    shared: Term
+    args: tuple[Term, ...]
 
 
 @dataclass(frozen=True)
 class Step:
-    """A launch, less its grid and arguments, which can depend on the compiled kernel."""
+    """A launch that runs at one size. Its grid and arguments can depend on the compiled kernel."""
 
-    index: int  # in the plan
-    kernel: str
+    launch: LoweredLaunch
+    turns: int
     block: Dim3
     shared: int
-    cooperative: bool
-    once: bool
-    overlap: bool
-    loop: Loop | None
 
     @property
-    def turns(self) -> int:
-        return self.loop.count if self.loop else 1
+    def index(self) -> int:
+        return self.launch.index
+
+    @property
+    def kernel(self) -> str:
+        return self.launch.written.kernel
+
+    @property
+    def cooperative(self) -> bool:
+        return self.launch.written.cooperative
+
+    @property
+    def once(self) -> bool:
+        return self.launch.written.once
+
+    @property
+    def overlap(self) -> bool:
+        return self.launch.written.overlap
 
 
 def dim3(sizes: tuple[int, ...]) -> Dim3:
@@ -47,95 +68,77 @@ def dim3(sizes: tuple[int, ...]) -> Dim3:
     return x, y, z
 
 
-def resolve_steps(scope: Scope, card: Card) -> tuple[Step, ...]:
-    """The launches that run. Nothing of the others is evaluated after what skips them."""
+def varies(term: Term) -> bool:
+    """Whether it can differ from turn to turn."""
+    return Variable.STEP in term.mentions
+
+
+def needs_capacity(term: Term) -> bool:
+    return bool(term.mentions - {Variable.STEP})
+
+
+def running_steps(scope: Scope, launches: Iterable[LoweredLaunch], card: Card) -> tuple[Step, ...]:
+    """Nothing of a launch is evaluated after what skips it."""
     steps, repeats, characters = [], 0, 0
-    for index, launch in enumerate(scope.plan.launch):
-        if is_ruled_out(scope, index):
+    for launch in launches:
+        if not (varies(launch.when) or scope.scalar(launch.when)):
             continue
-        loop = _loop(scope, index)
-        count = loop.count if loop else 1
-        repeats += count
-        characters += count * _characters_each_turn(launch)
-        _check_limits(scope.plan, index, repeats, characters)
-        if any(running_turns(scope, index, count)):
-            block, shared = _block(scope, index), _shared(scope, index, card)
-            flags = (launch.cooperative, launch.once, launch.overlap)
-            steps.append(Step(index, launch.kernel, block, shared, *flags, loop))
+        turns = scope.count(launch.count)
+        repeats += turns
+        characters += turns * sum(map(_characters, (launch.when, *launch.grid, *launch.args)))
+        _check_limits(scope, launch, repeats, characters)
+        if any(running_turns(scope, launch, turns)):
+            steps.append(Step(launch, turns, _block(scope, launch), _shared(scope, launch, card)))
     return tuple(steps)
 
 
-def is_ruled_out(scope: Scope, index: int) -> bool:
-    """Whether a launch's `when` is false, whatever its loop's variable."""
-    launch = scope.plan.launch[index]
-    if mentions(launch.when, launch.variable):
-        return False
-    return not scope.scalar(("launch", index, "when"), launch.when)
-
-
-def running_turns(scope: Scope, index: int, count: int) -> Iterator[tuple[int, Scope, Dim3]]:
+def running_turns(
+    scope: Scope, launch: LoweredLaunch, count: int
+) -> Iterator[tuple[int, Scope, Dim3]]:
     """The turns at which a launch runs, each with its scope and its grid.
 
     Until the scope has the kernel's capacity, a side that depends on it is taken to be 1.
     """
-    launch, key = scope.plan.launch[index], ("launch", index)
-    unknown = [name for name in CAPACITIES if name not in scope.names]
-    sides = [1 if mentions(side, *unknown) else side for side in launch.grid]
-    when_varies = mentions(launch.when, launch.variable)
-    varying = [place for place, side in enumerate(sides) if mentions(side, launch.variable)]
-    grid: list[int] = []
-    for turn, inner in scope.turns(index, count):
-        if when_varies and not inner.scalar((*key, "when"), launch.when):
+    has_capacity = Variable.MAX_BLOCKS in scope.point
+    pending = [(n, s) for n, s in enumerate(launch.grid) if has_capacity or not needs_capacity(s)]
+    varying = [(place, side) for place, side in pending if varies(side)]
+    grid = [1, 1, 1]
+    for turn, inner in scope.turns(launch.written.variable, count):
+        if varies(launch.when) and not inner.scalar(launch.when):
             continue
-        grid = grid or list(inner.counts((*key, "grid"), sides))
-        for place in varying:
-            grid[place] = inner.count((*key, "grid", place), sides[place])
+        for place, side in pending:
+            grid[place] = inner.count(side)
+        pending = varying
         if all(grid):
             yield turn, inner, dim3(tuple(grid))
 
 
-def _loop(scope: Scope, index: int) -> Loop | None:
-    launches = scope.plan.launch
-    table, variable = launches[index].for_, launches[index].variable
-    if not table:
-        return None
-    key = ("launch", index, "for", variable)
-    scope.with_names({}).declare(key, 0)
-    first, kind = index, (table, launches[index].once)
-    while first and (launches[first - 1].for_, launches[first - 1].once) == kind:
-        first -= 1
-    return Loop(first, variable, scope.count(key, table[variable]))
+def _characters(term: Term) -> int:
+    """What each turn pays for it."""
+    return max(len(str(term.written)), term.cost // _NODES_IN_A_CHARACTER) if varies(term) else 1
 
 
-def _characters_each_turn(launch: LaunchPlan) -> int:
-    expressions = (launch.when, *launch.grid, *launch.args)
-    return sum(len(str(each)) if mentions(each, launch.variable) else 1 for each in expressions)
-
-
-def _check_limits(plan: Plan, index: int, repeats: int, characters: int) -> None:
+def _check_limits(scope: Scope, launch: LoweredLaunch, repeats: int, characters: int) -> None:
     for amount, most, what in (
         (repeats, limits.REPEATS, "launches"),
         (characters, limits.UNROLLED_CHARACTERS, "characters of unrolled expressions"),
     ):
         if amount > most:
             complaint = f"brings the plan to {amount:,} {what}, and the limit is {most:,}"
-            raise plan.fault(("launch", index, "for"), f"{complaint}; loop inside a kernel")
+            raise scope.fault(("launch", launch.index, "for"), f"{complaint}; loop inside a kernel")
 
 
-def _block(scope: Scope, index: int) -> Dim3:
-    key = ("launch", index, "block")
-    block = dim3(scope.counts(key, scope.plan.launch[index].block, least=1))
+def _block(scope: Scope, launch: LoweredLaunch) -> Dim3:
+    block = dim3(scope.counts(launch.block, least=1))
     if math.prod(block) > _MOST_THREADS or block[2] > _MOST_THREADS_IN_Z:
         limit = f"the limit is {_MOST_THREADS} threads, {_MOST_THREADS_IN_Z} in z"
-        raise scope.fault(key, f"is {list(block)}; {limit}")
+        raise scope.fault(("launch", launch.index, "block"), f"is {list(block)}; {limit}")
     return block
 
 
-def _shared(scope: Scope, index: int, card: Card) -> int:
-    key = ("launch", index, "shared")
-    shared = scope.count(key, scope.plan.launch[index].shared)
+def _shared(scope: Scope, launch: LoweredLaunch, card: Card) -> int:
+    shared = scope.count(launch.shared)
     if shared > card.shared_max:
-        raise scope.fault(
-            key, f"is {shared} bytes; a block can have {card.shared_max} (SHARED_MAX)"
-        )
+        complaint = f"is {shared} bytes; a block can have {card.shared_max} (SHARED_MAX)"
+        raise scope.fault(launch.shared.key, complaint)
     return shared

@@ -1,47 +1,32 @@
 """A plan's TMA descriptors, checked against the hardware's rules before any driver sees them."""
 
 import math
+from dataclasses import dataclass
 
-from kerneltui.plan.names import TensorMap
-from kerneltui.plan.parse import TensorMapPlan
+from kerneltui.plan.expressions import Term
 from kerneltui.plan.scope import Scope
+from kerneltui.plan.symbols import Symbol, TensorMap, View, value_at
 from kerneltui.records.problem import DTYPE_BYTES
 
 
-def resolve_tensor_map(scope: Scope, name: str, plan: TensorMapPlan) -> TensorMap:
-    key = ("tensor_map", name)
-    tensor = scope.tensor((*key, "tensor"), plan.tensor)
-    dtype = scope.dtype((*key, "dtype"), plan.dtype or tensor.dtype)
-    shape = tensor.shape
-    if plan.shape is not None:
-        shape = scope.counts((*key, "shape"), plan.shape, least=1)
-    elif shape:  # another dtype rescales the last axis, as torch's `view` does
-        shape = (*shape[:-1], shape[-1] * DTYPE_BYTES[tensor.dtype] // DTYPE_BYTES[dtype])
-    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    skipped, misaligned = divmod(tensor.offset, DTYPE_BYTES[dtype])
-    if misaligned:
-        raise scope.fault((*key, "tensor"), f"does not start at a whole {dtype} element")
-    view = TensorMap(
-        tensor=tensor.tensor,
-        dtype=dtype,
-        shape=shape,
-        strides=scope.counts((*key, "strides"), plan.strides) if plan.strides else strides,
-        offset=skipped + scope.count((*key, "offset"), plan.offset),
-        box=scope.counts((*key, "box"), plan.box, least=1),
-        swizzle=scope.count((*key, "swizzle"), plan.swizzle),
-    )
-    end = tensor.offset + tensor.numel * DTYPE_BYTES[tensor.dtype]
-    if complaint := _broken_rule(view, end):
-        raise scope.fault(key, complaint)
-    return view
+@dataclass(frozen=True)
+class LoweredMap:
+    """An entry of [tensor_map] at every size."""
+
+    tensor: Term
+    symbol: Symbol  # a tensor map for each tensor that `tensor` may turn out to be
+
+    def check(self, scope: Scope) -> None:
+        tensor, view = scope.value(self.tensor), value_at(self.symbol, scope.point)
+        assert isinstance(tensor, View) and isinstance(view, TensorMap)
+        if tensor.offset % DTYPE_BYTES[view.dtype]:
+            raise scope.fault(self.tensor.key, f"does not start at a whole {view.dtype} element")
+        end = tensor.offset + math.prod(tensor.shape) * DTYPE_BYTES[tensor.dtype]
+        if complaint := _broken_rule(view, end):
+            raise scope.fault(self.tensor.key[:2], complaint)
 
 
-def follows_size(scope: Scope, view: TensorMap, plan: TensorMapPlan) -> bool:
-    numbers = (*plan.box, plan.swizzle, *(plan.shape or ()), *(plan.strides or ()), plan.offset)
-    return view.tensor in scope.following or any(map(scope.size_read, (plan.tensor, *numbers)))
-
-
-def _broken_rule(view: TensorMap, tensor_bytes: int) -> str | None:
+def _broken_rule(view: TensorMap[int], tensor_bytes: int) -> str | None:
     rank, size = len(view.shape), DTYPE_BYTES[view.dtype]
     if not 1 <= rank <= 5:
         return f"has {rank} axes, and TMA takes 1 to 5; give a `shape` that merges some"

@@ -8,6 +8,7 @@ from kerneltui.device.base import Build
 from kerneltui.device.cpu import Emulator
 from kerneltui.device.emulator.build import build
 from kerneltui.judge.timing import by_launch
+from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import parse_plan
 from kerneltui.plan.resolve import resolve
 from kerneltui.records.problem import Dynamic, Extent, ProblemInfo, TensorInfo
@@ -85,7 +86,7 @@ ON_A_CARD = pytest.mark.parametrize("device", ["cuda"], indirect=True)
 
 class Loaded:
     def __init__(self, device, source):
-        self.device, self.plan = device, parse_plan(source)
+        self.device, self.plan = device, lower(parse_plan(source), {}, INFO, device.card)
         resolved, kernels = self.resolved(256), self.plan.kernels
         self.tensors = {
             tensor.name: torch.randint(9, tensor.shape, device=device.torch_device).float()
@@ -97,7 +98,7 @@ class Loaded:
         self.program = device.load(resolved, Build(binary, library), self.addresses)
 
     def resolved(self, size):
-        return resolve(self.plan, {}, INFO.at(size), self.device.card)
+        return resolve(self.plan, {"steps": size})
 
     def expected(self, size):
         x = self.tensors["x"][:size]

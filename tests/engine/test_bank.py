@@ -6,7 +6,7 @@ import pytest
 from kerneltui.engine import bank
 from kerneltui.engine.bank import BankEntry, Signature
 from kerneltui.plan.parse import parse_plan
-from kerneltui.plan.resolve import allowed
+from kerneltui.plan.sizes import allowed
 from kerneltui.problem.describe import describe
 from kerneltui.problem.source import bundled_names, read_problem
 from kerneltui.records.card import ASSUMED_GPU

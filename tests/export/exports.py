@@ -85,9 +85,9 @@ def exported(kernel, folder):
 
 def emulate(package, compiled, library):
     """Puts the emulator where the package expects a card."""
-    source, resolved = compiled.job.source, compiled.resolved
-    library.write_bytes(build(source, resolved.macros, resolved.kernels, timeout_s=120))
-    driver = PretendDriver(EmulatedModule(library, resolved.kernels), compiled.job.build.binary)
+    source, plan = compiled.job.source, compiled.job.plan
+    library.write_bytes(build(source, plan.macros, plan.kernels, timeout_s=120))
+    driver = PretendDriver(EmulatedModule(library, plan.kernels), compiled.job.build.binary)
     package.runtime.driver.library = lambda: driver
     package.runtime.program.Gpu = lambda device, card: driver
     package.runtime.program.ALIGNMENT = 64  # all that torch's allocator gives on the CPU

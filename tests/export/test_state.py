@@ -10,8 +10,8 @@ from torch.testing import assert_close
 from kerneltui.export.package import export
 from kerneltui.judge.judge import Judge
 from kerneltui.plan.errors import PlanError
+from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import parse_plan
-from kerneltui.plan.resolve import resolve
 from tests.export import exports
 from tests.export.exports import on_a_card_too
 from tests.export.test_calls import compiled
@@ -92,7 +92,7 @@ def test_a_once_launch_cannot_take_a_checked_buffer(compiled_case):
     kernel, _ = compiled_case("stateful", "cpu")
     source = kernel.source.replace('args = ["x", ', "once = true\nargs = [")
     with pytest.raises(PlanError, match=r"self\.cache, a buffer that each call updates"):
-        resolve(parse_plan(source), {}, kernel.setup.problem, kernel.setup.card)
+        lower(parse_plan(source), {}, kernel.setup.problem, kernel.setup.card)
 
 
 def test_an_older_verdict_guards_what_the_kernel_is_not_given(compiled_case, tmp_path):

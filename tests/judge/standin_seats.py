@@ -75,7 +75,7 @@ class StandInSeat:
         self.built += 1
         if "compile_error" in source:
             return Measurement(verdict=Verdict.COMPILE_ERROR, reason="it does not compile")
-        return Built(KernelJob(source, tuned, None), (), digest(source, json.dumps(tuned)))
+        return Built(KernelJob(source, tuned, None, None), (), digest(source, json.dumps(tuned)))
 
     async def _run(self, built, goal):
         source, tuned = built.job.source, built.job.tuned

@@ -10,6 +10,7 @@ from kerneltui.compile.nvrtc import compile_source
 from kerneltui.device.base import Build
 from kerneltui.judge.compiler import _architecture
 from kerneltui.judge.judge import Judge
+from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import parse_plan
 from kerneltui.plan.resolve import resolve
 from kerneltui.problem.describe import describe
@@ -76,8 +77,8 @@ def on_the_card(problem, name, *settings, **tuned):
     arch, obstacle = _architecture(plan, gpu.card)
     if obstacle:
         pytest.skip(obstacle)
-    resolved = resolve(plan, tuned, info, gpu.card)
-    build = Build(compile_source(source, resolved.macros, resolved.kernels, arch))
+    resolved = resolve(lower(plan, tuned, info, gpu.card))
+    build = Build(compile_source(source, resolved.plan.macros, resolved.plan.kernels, arch))
 
     def run(given):
         tensors = given | {

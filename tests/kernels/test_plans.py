@@ -12,8 +12,10 @@ from kerneltui.compile.launches import make_launches
 from kerneltui.compile.nvrtc import architectures, compile_source, version
 from kerneltui.judge.compiler import _architecture
 from kerneltui.plan.errors import CompileError
+from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import parse_plan
-from kerneltui.plan.resolve import allowed, resolve
+from kerneltui.plan.resolve import resolve
+from kerneltui.plan.sizes import allowed
 from kerneltui.problem.describe import describe
 from kerneltui.problem.source import bundled_names, read_problem
 from kerneltui.records.card import ASSUMED_GPU, Card
@@ -57,9 +59,9 @@ def test_compiles_for_every_architecture_that_it_claims(path, card):
     source, info = path.read_text(), full_size(path.parent.name)
     plan = parse_plan(source)
     sized_for = card if allowed(plan, {}, info, card) else H200
-    resolved = resolve(plan, {}, info, sized_for)
-    binary = compile_source(source, resolved.macros, resolved.kernels, _architecture(plan, card)[0])
-    assert make_launches(resolved, binary, sized_for)
+    lowered = lower(plan, {}, info, sized_for)
+    binary = compile_source(source, lowered.macros, lowered.kernels, _architecture(plan, card)[0])
+    assert make_launches(resolve(lowered), binary)
     if int(version().split(".")[0]) >= 13:  # older ones serialise one kernel's wgmma
         assert binary.notes == ()
     assert max(kernel.resources.stack_bytes for kernel in binary.kernels.values()) <= 128
@@ -72,10 +74,10 @@ def test_arch_shuts_out_only_what_it_cannot_be_compiled_for(path):
     if plan.arch == "sm_90a":
         assert "wgmma.mma_async" in source  # which no other architecture has
     elif plan.arch:
-        resolved = resolve(plan, {}, full_size(path.parent.name), H200)
+        lowered = lower(plan, {}, full_size(path.parent.name), H200)
         older = {"sm_80": "sm_75", "sm_90": "sm_89"}[plan.arch]
         with pytest.raises(CompileError):
-            compile_source(source, resolved.macros, resolved.kernels, older)
+            compile_source(source, lowered.macros, lowered.kernels, older)
 
 
 def test_the_manual_lists_each_kernel_with_its_arch():

@@ -5,7 +5,7 @@ import pytest
 from kerneltui.judge.compiler import _architecture
 from kerneltui.judge.judge import Judge
 from kerneltui.plan.parse import parse_plan
-from kerneltui.plan.resolve import allowed
+from kerneltui.plan.sizes import allowed
 from kerneltui.problem.source import bundled_names, read_problem
 from kerneltui.records.measurement import Verdict
 from kerneltui.records.paths import bundled_kernels

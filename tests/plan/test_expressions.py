@@ -2,9 +2,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kerneltui.plan.expressions import ExpressionError, evaluate
-from kerneltui.plan.names import Slice, problem_names
+from kerneltui.plan.expressions import Reader
+from kerneltui.plan.formulas import ExpressionError
+from kerneltui.plan.names import problem_names
+from kerneltui.plan.symbols import View, value_at
 from kerneltui.records.card import ASSUMED_GPU
+
+
+def evaluate(expression, names):
+    return value_at(Reader(names).term((), expression).symbol, {})
 
 
 @pytest.fixture(scope="module")
@@ -29,14 +35,16 @@ def names(info):
         ("self.stride == (4, 2)", True),
         ("x.shape == out.shape", True),
         ("x.shape[0] in (5, 6)", True),
+        ("(6, 127, 9) < x.shape <= (6, 128) < (6, 128, 0)", True),
+        ("x[1] == x[2 - 1] != out[1]", True),
         ("self.tied.numel()", 128),
         ("-self.eps", -1e-5),
         ("self['net'][0]['bias'] is None", True),
         (" 1 +\n 2", 3),
-        ("x[2]", Slice("x", "float32", (128,), 1024)),
-        ("h[5][3]", Slice("h", "float16", (), 1286)),
-        ("h[5, 3]", Slice("h", "float16", (), 1286)),
-        ("self.tied[1]", Slice("self.net[0].weight", "float32", (), 4)),
+        ("x[2]", View("x", "float32", (128,), 1024, is_slice=True)),
+        ("h[5][3]", View("h", "float16", (), 1286, is_slice=True)),
+        ("h[5, 3]", View("h", "float16", (), 1286, is_slice=True)),
+        ("self.tied[1]", View("self.net[0].weight", "float32", (), 4, is_slice=True)),
         ("x[1].numel() + x[1].shape[0] + x[1].dim()", 257),
     ],
 )
@@ -66,6 +74,7 @@ def test_values(names, expression, value):
         ("self.net.0.weight", "self.net[0].weight"),
         ("MAX_BLOCKS", "grid and args"),
         ("1 // 0", "by zero"),
+        ("x < out", "two numbers or two shapes"),
         ("cdiv(1)", "cdiv"),
         ("9 ** 9 ** 9", "limit"),
         ("1 << 10 ** 9", "limit"),
@@ -93,4 +102,4 @@ def test_any_text_gives_a_plain_value_or_a_clear_error(names, text):
     except ExpressionError as error:
         assert str(error)
     else:
-        assert isinstance(value, int | float | tuple | Slice | None) or value in names.values()
+        assert isinstance(value, int | float | tuple | View | None)

@@ -12,6 +12,7 @@ from kerneltui.compile.launches import make_launches
 from kerneltui.compile.signature import Parameter
 from kerneltui.export.package import export
 from kerneltui.export.verified import Verified
+from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import parse_plan
 from kerneltui.plan.resolve import resolve
 from kerneltui.records.card import ASSUMED_GPU
@@ -53,10 +54,10 @@ KERNEL = nvrtc.Kernel("_Z3run", PARAMETERS, Resources(20, 0, 8, 4), 256, (), Fal
 )
 def test_a_fingerprint_is_what_the_release_stored(request, problem, grid, expected):
     info, plan = request.getfixturevalue(problem), parse_plan(SOURCE.replace("GRID", grid))
-    resolved = resolve(plan, {}, info, ASSUMED_GPU)
+    resolved = resolve(lower(plan, {}, info, ASSUMED_GPU))
     binary = nvrtc.Binary(b"cubin", "", {"run": KERNEL}, (), 0)
-    launches = make_launches(resolved, binary, ASSUMED_GPU)
-    assert fingerprint(binary.cubin, resolved, launches, bool(info.dynamic)) == expected
+    launches = make_launches(resolved, binary)
+    assert fingerprint(binary.cubin, resolved, launches) == expected
 
 
 @pytest.mark.parametrize(("edit", "differs"), [("", False), ("__device__ int added;", True)])

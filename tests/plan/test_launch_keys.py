@@ -10,9 +10,13 @@ from hypothesis import strategies as st
 from kerneltui.compile.launches import make_launches, stages
 from kerneltui.compile.nvrtc import compile_source
 from kerneltui.plan.errors import PlanError
-from kerneltui.plan.names import Slice, name_lines
+from kerneltui.plan.expressions import Reader
+from kerneltui.plan.formulas import ExpressionError, Size
+from kerneltui.plan.lower import lower
+from kerneltui.plan.names import name_lines
 from kerneltui.plan.parse import parse_plan
 from kerneltui.plan.resolve import resolve
+from kerneltui.plan.symbols import View, value_at
 from kerneltui.records.card import ASSUMED_GPU
 
 KERNELS = """
@@ -53,8 +57,8 @@ def load(dynamic_info):
 
     def load(*launches, top="", size=64, card=ASSUMED_GPU):
         plan = parse_plan(f"/* plan\n{top}\n{DECLARED}{''.join(launches)}*/")
-        resolved = resolve(plan, {}, dynamic_info.at(size), card)
-        return resolved, make_launches(resolved, binary, card)
+        resolved = resolve(lower(plan, {}, dynamic_info, card), {"tokens": size})
+        return resolved, make_launches(resolved, binary)
 
     return load
 
@@ -73,7 +77,7 @@ def test_a_condition_or_an_empty_grid_skips_a_launch_with_all_its_faults(load, s
     )
     assert resolved.running == running
     assert [launch.step.index for launch in launches] == [n for n in range(3) if running[n]]
-    assert resolved.kernels == ("number", "pointer", "waits")
+    assert resolved.plan.kernels == ("number", "pointer", "waits")
 
 
 def test_the_variable_reaches_slices_names_grids_and_conditions(load):
@@ -83,7 +87,9 @@ def test_the_variable_reaches_slices_names_grids_and_conditions(load):
         launch("number", "t * 10", loop(6), 'when = "t % 2"', grid="5 - t"),
         size=2,
     )
-    assert first_arguments(rows) == [Slice("x", "float32", (32,), offset) for offset in (0, 128)]
+    assert first_arguments(rows) == [
+        View("x", "float32", (32,), offset, True) for offset in (0, 128)
+    ]
     assert first_arguments(layers) == [f"self.layers[{n}].weight" for n in range(3)]
     assert first_arguments(odd) == [struct.pack("<i", 10), struct.pack("<i", 30)]
     assert [call.grid[0] for call in odd.calls] == [4, 2]
@@ -117,7 +123,7 @@ def test_only_neighbours_with_one_loop_take_turns(load):
 )
 def test_scratch_that_a_once_launch_is_given_is_kept(load, kernel, argument, kept):
     resolved, launches = load(launch(kernel, argument, ONCE, loop(3)), launch("pointer", "sums"))
-    assert resolved.kept == kept
+    assert resolved.plan.kept == kept
     assert [launch.report.once for launch in launches] == [True, False]
 
 
@@ -144,11 +150,14 @@ def test_a_tensor_map_of_a_slice_starts_there(load):
         (launch("number", 1, ONCE, 'shared = "out.numel()"'), "shared reads"),
         (launch("number", 1, ONCE, loop("x.shape[0]")), "for reads"),
         (launch("number", 1, ONCE, 'when = "x.shape[0] < 9"'), "when reads"),
-        (launch("number", 1, ONCE, loop(2), 'when = "out[t].size(0) < 9"'), "(at t = 0)"),
+        (
+            launch("number", 1, ONCE, loop(2), 'when = "out[t].size(0) < 9"'),
+            "when reads out[t].size(0)",
+        ),
         (launch("number", 1) + launch("number", 1, ONCE), "launch[1].once must come before"),
         (launch("pointer", "x[t + 1]", loop(64)), "x has no item 64"),
         (launch("pointer", "x[t - 1]", loop(64)), "count from 0 (at t = 0)"),
-        (launch("pointer", "self.layers[t].weight", loop(4)), "no name self.layers[3].weight"),
+        (launch("pointer", "self.layers[t].weight", loop(4)), "no name self.layers[3]"),
         (launch("number", "x[t]", loop(2)), "is a float32 tensor"),
         (launch("number", 1, loop(2), block="32 + t"), "t is known only in when, grid and args"),
         (launch("number", 1, loop(2)) + launch("number", "t"), "t is known only"),
@@ -173,7 +182,14 @@ def test_a_broken_rule_is_named(load, written, cause):
     assert fault.value.line > DECLARED.count("\n") + 2
 
 
-@pytest.mark.parametrize(("name", "cause"), [("packed", "`once`"), ("sums[0]", "whole tensor")])
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("packed", "`once`"),
+        ("sums[0]", "whole tensor"),
+        ("sums if x.size(0) > 3 else out", "reads"),
+    ],
+)
 def test_kept_scratch_and_slices_cannot_be_zeroed(load, name, cause):
     with pytest.raises(PlanError, match=cause):
         load(launch("pointer", "packed[0]", ONCE), top=f'zero = ["{name}"]')
@@ -207,8 +223,25 @@ def test_a_macro_cannot_read_the_dynamic_size(load, expression):
 def test_a_macro_can_read_the_other_axes(load, size):
     fixed = "x.shape[1] + x.size(-1) + x.size()[1] + x[0].numel() + out.shape[0] + x.dim()"
     resolved, _ = load(launch("number", 1), top=f'[define]\nN = "{fixed}"', size=size)
-    assert resolved.macros == {"N": 132}
+    assert resolved.plan.macros == {"N": 132}
     assert [tensor.shape for tensor in resolved.scratch] == [(3, 32), (2, size), (size,)]
+
+
+def test_a_formula_that_doubles_with_each_name_is_refused(dynamic_info):
+    shapes = ["x.shape[0]", *(f"max(s{n}.shape[0], s{n}.shape[0])" for n in range(40))]
+    lines = (f's{n} = {{ dtype = "int", shape = ["{side}"] }}\n' for n, side in enumerate(shapes))
+    plan = parse_plan(f"/* plan\n[scratch]\n{''.join(lines)}{launch('number', 1)}*/")
+    with pytest.raises(PlanError, match="too complex"):
+        lower(plan, {}, dynamic_info, ASSUMED_GPU)
+
+
+def test_a_formula_can_follow_several_sizes():
+    x = View("x", "float32", (Size("batch"), Size("tokens"), 8), 0)
+    term = Reader({"x": x}).term((), "x[x.shape[0] - 1, 2]")
+    point = {Size("batch"): 3, Size("tokens"): 5}
+    assert value_at(term.symbol, point) == View("x", "float32", (8,), (2 * 5 + 2) * 32, True)
+    with pytest.raises(ExpressionError, match=r"no item 2: its shape is \[3, 2, 8\]"):
+        value_at(term.symbol, point | {Size("tokens"): 2})
 
 
 def test_dynamic_axes_are_listed_by_name(dynamic_info):
@@ -243,4 +276,4 @@ def test_any_mix_of_keys_gives_launches_or_a_plan_error(load, drawn):
         assert "launch" in error.reason
     else:
         assert all(resolved.running[launch.step.index] and launch.calls for launch in launches)
-        assert not {"sums", "copy"} & set(resolved.kept)
+        assert not {"sums", "copy"} & set(resolved.plan.kept)

@@ -6,6 +6,7 @@ import pytest
 from kerneltui.compile.launches import make_launches
 from kerneltui.compile.nvrtc import compile_source
 from kerneltui.plan.errors import PlanError
+from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import parse_plan
 from kerneltui.plan.resolve import resolve
 from kerneltui.records.card import ASSUMED_GPU
@@ -25,9 +26,9 @@ args = {json.dumps(list(args))}
 {"#include <cuda_bf16.h>" if "half" in parameters or "bfloat" in parameters else ""}
 struct Pair {{ float a, b; }};
 __global__ void {attributes} run({parameters}) {{}}"""
-    resolved = resolve(parse_plan(source), {}, info, ASSUMED_GPU)
-    binary = compile_source(source, {}, resolved.kernels, "sm_90")
-    return make_launches(resolved, binary, ASSUMED_GPU, capacity)
+    resolved = resolve(lower(parse_plan(source), {}, info, ASSUMED_GPU))
+    binary = compile_source(source, {}, resolved.plan.kernels, "sm_90")
+    return make_launches(resolved, binary, capacity)
 
 
 @pytest.mark.parametrize(

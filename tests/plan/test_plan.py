@@ -3,9 +3,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kerneltui.plan.errors import PlanError
-from kerneltui.plan.names import TensorMap
+from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import parse_plan
-from kerneltui.plan.resolve import allowed, resolve
+from kerneltui.plan.resolve import resolve
+from kerneltui.plan.sizes import allowed
+from kerneltui.plan.symbols import TensorMap, value_at
 from kerneltui.records.card import ASSUMED_GPU
 
 LAUNCH = '[[launch]]\nkernel = "run"\ngrid = [1]\nblock = [32]\n'
@@ -37,18 +39,21 @@ def source(toml):
 
 
 def resolved(toml, info, **tuned):
-    return resolve(parse_plan(source(toml)), tuned, info, ASSUMED_GPU)
+    return resolve(lower(parse_plan(source(toml)), tuned, info, ASSUMED_GPU))
+
+
+def only_map(resolved):
+    (entry,) = resolved.plan.tensor_maps
+    return value_at(entry.symbol, resolved.scope.point)
 
 
 def test_a_whole_plan_resolves(info):
     plan = resolved(FULL, info)
-    assert plan.macros == {"THREADS": 64, "COLS": 128, "EACH": 2}
+    assert plan.plan.macros == {"THREADS": 64, "COLS": 128, "EACH": 2}
     assert [(t.name, t.shape) for t in plan.scratch] == [("sums", (6, 2))]
-    assert plan.zero == ("sums",)
+    assert plan.plan.zero == ("sums",)
     assert (plan.steps[0].block, plan.steps[0].shared) == ((64, 2, 1), 512)
-    assert plan.scope.names["tiles"] == TensorMap(
-        "x", "float32", (6, 128), (128, 1), 0, (2, 32), 128
-    )
+    assert only_map(plan) == TensorMap("tiles", "x", "float32", (6, 128), (128, 1), 0, (2, 32), 128)
 
 
 def test_requires_sees_the_macros_and_prunes_the_space(info):
@@ -60,7 +65,7 @@ def test_requires_sees_the_macros_and_prunes_the_space(info):
 
 def test_a_tensor_map_of_another_dtype_rescales_the_last_axis(info):
     toml = '[tensor_map]\nraw = { tensor = "x", box = [1, 16], dtype = "uint8" }\n' + LAUNCH
-    assert resolved(toml, info).scope.names["raw"].shape == (6, 512)
+    assert only_map(resolved(toml, info)).shape == (6, 512)
 
 
 def tensor_map(keys):
@@ -155,7 +160,7 @@ JUNK = [
 @given(st.integers(0, len(FULL)), st.integers(0, 12), st.sampled_from(JUNK))
 def test_a_damaged_plan_resolves_or_gives_a_plan_error(info, start, length, junk):
     try:
-        assert resolved(FULL[:start] + junk + FULL[start + length :], info).kernels
+        assert resolved(FULL[:start] + junk + FULL[start + length :], info).plan.kernels
     except PlanError as error:
         assert error.reason
 

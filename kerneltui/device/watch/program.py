@@ -9,17 +9,16 @@ from kerneltui.compile.arguments import Argument
 from kerneltui.device import driver
 from kerneltui.device.cuda_program import CudaProgram
 from kerneltui.device.faults import StrayAccess, StrayStore, out_of_bounds
-from kerneltui.device.schedule import tensors_of
 from kerneltui.device.watch.build import SEED_AT, STATE, STRAY_AT, TAG_SHIFT
-from kerneltui.plan.names import TensorMap
 from kerneltui.plan.resolve import Resolved
+from kerneltui.plan.symbols import TensorMap
 
 _STRAY = struct.Struct("<QII")  # the address, the site and the size
 
 
 class WatchedProgram(CudaProgram):
     def _arrange(self, resolved: Resolved, addresses: Mapping[str, int]) -> None:
-        self._tensors = tensors_of(resolved)
+        self._tensors = resolved.tensors
         self._tagged = {
             tensor.name: tag << TAG_SHIFT | addresses[tensor.name]
             for tag, tensor in enumerate(self._tensors, 1)

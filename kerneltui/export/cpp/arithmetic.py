@@ -4,10 +4,10 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 
-from kerneltui.export.formulas import COMPARISONS, Formula, Operation, Variable
+from kerneltui.plan.formulas import COMPARISONS, Formula, Operation, Size, Variable
 from kerneltui.records.errors import UserError
 
-Variables = Mapping[Variable, str]
+Variables = Mapping[Size | Variable, str]
 
 _ON_BITS = ("&", "|", "^", "~", "<<", ">>")
 _FUNCTIONS = {
@@ -18,6 +18,7 @@ _FUNCTIONS = {
     "<<": "shift_left",
     ">>": "shift_right",
     "cdiv": "cdiv",
+    "checked_index": "checked_index",
     "min": "least",
     "max": "greatest",
 }
@@ -39,7 +40,7 @@ def chosen(index: str, options: Sequence[str], otherwise: str) -> str:
 
 def _operand(formula: Formula, variables: Variables) -> str:
     """A name, a call, or wholly in parentheses."""
-    if isinstance(formula, Variable):
+    if isinstance(formula, Size | Variable):
         return variables[formula]
     if not isinstance(formula, Operation):
         return _literal(formula)
@@ -52,11 +53,13 @@ def _operand(formula: Formula, variables: Variables) -> str:
         return f"({f' {operator} '.join(parts)})"
     if operator in ("and", "or") and _is_truth(formula):
         return f"({(' && ' if operator == 'and' else ' || ').join(parts)})"
+    if operator in ("and", "or"):
+        form = "({1} ? {0} : {1})" if operator == "and" else "({1} ? {1} : {0})"
+        return functools.reduce(form.format, reversed(parts))
     if operator == "pick":
         return chosen(parts[0], parts[1:], "host::fail()")
     return {
-        "and": "({0} ? {1} : {0})",
-        "or": "({0} ? {0} : {1})",
+        "whole": "host::to<host::Int>({0})",
         "if": "({0} ? {1} : {2})",
         "neg": "(-{0})",
         "~": "(~{0})",

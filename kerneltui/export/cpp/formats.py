@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from kerneltui.export.blueprint import make_blueprint
 from kerneltui.export.caveats import assumed_tables, built_in_text, verdict_caveats
 from kerneltui.export.cpp import kernelbench
 from kerneltui.export.cpp.checksums import table_checksums
@@ -11,7 +12,6 @@ from kerneltui.export.cpp.header import Header
 from kerneltui.export.cpp.names import word
 from kerneltui.export.cpp.trial_build import build_trouble
 from kerneltui.export.destination import check_destination, write_files
-from kerneltui.export.drafting import draft_blueprint
 from kerneltui.export.recompiling import compiled_again
 from kerneltui.export.rendering import encoded
 from kerneltui.export.verified import Verified
@@ -21,6 +21,8 @@ SOLUTION = "model_new.py"
 
 @dataclass(frozen=True)
 class Exported:
+    """What to tell the user about an export that was written."""
+
     usage: str
     caveats: list[str]  # what its user should know before relying on it
 
@@ -51,7 +53,7 @@ def _header(verified: Verified, folder: Path, force: bool) -> Header:
     check_destination(folder, force)
     compiled = compiled_again(verified)
     name = word(folder.resolve().name) or "kernel"
-    blueprint = draft_blueprint(compiled, verified.setup)
+    blueprint = make_blueprint(compiled.job.plan, compiled.job.build.binary)
     tables = table_checksums(verified, assumed_tables(verified, blueprint))
     return Header(verified, compiled, blueprint, name, tables)
 

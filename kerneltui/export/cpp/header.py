@@ -32,6 +32,8 @@ _ALWAYS = (
 
 @dataclass(frozen=True)
 class Header:
+    """What a C++ header is made from."""
+
     verified: Verified
     compiled: Compiled
     blueprint: Blueprint
@@ -44,7 +46,7 @@ class Header:
 
     @cached_property
     def code(self) -> DeviceCode:
-        return device_code(self.verified.source, self.compiled.resolved.macros)
+        return device_code(self.verified.source, self.compiled.job.plan.macros)
 
     @cached_property
     def launcher(self) -> Launcher:
@@ -54,12 +56,12 @@ class Header:
     def shapes(self) -> dict[str, str]:
         """Of the tensors that a caller gives, as Python spells them."""
         operands = (parameter.operand for parameter in self.launcher.run_parameters)
-        return {o.name: spelled_shape(o, self.blueprint.dynamic) for o in operands}
+        return {o.name: spelled_shape(o) for o in operands}
 
     @property
     def specific_arch(self) -> str | None:
         """One such as sm_90a, which no compiler picks by itself."""
-        arch = self.compiled.resolved.scope.plan.arch
+        arch = self.compiled.job.plan.written.arch
         return arch if arch and arch[-1] in "af" else None
 
     @property
@@ -96,7 +98,7 @@ class Header:
 
     def text(self, summary: Sequence[str]) -> str:
         """`summary` has the paragraphs of the opening comment."""
-        macros = self.compiled.resolved.macros
+        macros = self.compiled.job.plan.macros
         uses_libcudacxx = any(name.startswith("cuda/") for name in self.code.headers)
         return printable(
             environment(TEMPLATES)
@@ -110,7 +112,7 @@ class Header:
                 definitions=definitions(macros),
                 # libcu++ takes the host's own 64-bit types, and so must a kernel that calls it.
                 has_long_long_types="int64_t" in self.code.text and not uses_libcudacxx,
-                architecture=_condition(self.compiled.resolved.scope.plan.arch),
+                architecture=_condition(self.compiled.job.plan.written.arch),
                 blueprint=self.blueprint,
                 launcher=self.launcher,
                 shapes=self.shapes,
@@ -125,7 +127,7 @@ class Header:
 
     @cached_property
     def _plan(self) -> str:
-        return self.compiled.resolved.scope.plan.model_dump_json()
+        return self.compiled.job.plan.written.model_dump_json()
 
     def _type_headers(self) -> list[str]:
         every = launches((*self.blueprint.once, *self.blueprint.steps))

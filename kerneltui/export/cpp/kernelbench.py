@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from kerneltui.export.caveats import built_in_text
+from kerneltui.export.codegen import python
 from kerneltui.export.cpp.constructor import constructor_source
 from kerneltui.export.cpp.declarations import COMMENT_OR_STRING
 from kerneltui.export.cpp.header import TEMPLATES, Header, comment_lines
-from kerneltui.export.formulas import python
 from kerneltui.export.rendering import environment
 from kerneltui.export.verified import Verified
 from kerneltui.records.base import digest

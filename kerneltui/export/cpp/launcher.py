@@ -11,12 +11,12 @@ from kerneltui.export.blueprint import (
     Loop,
     Number,
     Operand,
-    TensorMap,
     launches,
 )
 from kerneltui.export.cpp.arithmetic import chosen, cpp
 from kerneltui.export.cpp.names import TYPES, identifiers
-from kerneltui.export.formulas import Formula, Variable, is_known, variables
+from kerneltui.plan.formulas import Formula, Size, Variable, is_known, variables
+from kerneltui.plan.symbols import TensorMap
 from kerneltui.records.problem import DTYPE_BYTES, ProblemInfo, TensorInfo
 
 Steps = Sequence[Launch | Loop]
@@ -31,6 +31,8 @@ _NARROW_FLOATS = {
 
 @dataclass(frozen=True)
 class Parameter:
+    """A tensor among the parameters of the header's functions."""
+
     operand: Operand
     name: str
     type: str
@@ -38,6 +40,8 @@ class Parameter:
 
 
 class Launcher:
+    """Prints the host functions of a header, statement by statement."""
+
     def __init__(self, blueprint: Blueprint, info: ProblemInfo, tables: Sequence[str]) -> None:
         self._blueprint, self._info, self._tables = blueprint, info, tables
         given = (*blueprint.inputs, *blueprint.parameters, *blueprint.outputs)
@@ -46,7 +50,9 @@ class Launcher:
         size = f" {blueprint.dynamic.name if blueprint.dynamic else ''}"  # unlike any tensor's name
         self._names = identifiers([*(o.name for o in given), size, *inner])
         self.size = self._names[size]
-        self._variables = {v: str(v) for v in Variable} | {Variable.SIZE: self.size}
+        self._variables: dict[Size | Variable, str] = {v: str(v) for v in Variable}
+        if blueprint.dynamic:
+            self._variables[Size(blueprint.dynamic.name)] = self.size
         every = launches((*blueprint.once, *blueprint.steps))
         self.kernels = list(dict.fromkeys(launch.kernel for launch in every))
         each_call, once = blueprint.tensors(blueprint.steps), blueprint.tensors(blueprint.once)
@@ -138,7 +144,7 @@ class Launcher:
         for step in steps:
             yield from self._loop(step) if isinstance(step, Loop) else self._launch(step)
 
-    def _tensor_map(self, view: TensorMap) -> Iterator[str]:
+    def _tensor_map(self, view: TensorMap[Formula]) -> Iterator[str]:
         """A function, since it need not be valid at sizes where its launches are skipped."""
         size = DTYPE_BYTES[view.dtype]
         dtype = view.dtype.upper() if view.dtype in _MAP_TYPES else f"UINT{8 * size}"

@@ -32,6 +32,10 @@ def cdiv(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
 
 
+def checked_index(index: int, length: int) -> int:
+    return index if isinstance(index, int) and 0 <= index < length else fail()
+
+
 def pick(index: int, *options: Any) -> Any:
     """An option that is a function is called only if it is picked."""
     option = options[index] if 0 <= index < len(options) else fail

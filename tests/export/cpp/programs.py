@@ -14,8 +14,8 @@ from kerneltui.compile.headers import toolkit_program
 from kerneltui.compile.nvrtc import compile_source
 from kerneltui.device.emulator.build import build
 from kerneltui.device.emulator.module import EmulatedModule
+from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import parse_plan
-from kerneltui.plan.resolve import resolve
 
 HERE = Path(__file__).parent
 NVCC = toolkit_program("nvcc")
@@ -96,13 +96,13 @@ class FakeCard:
 
     def __init__(self, verified, folder=None):
         setup, source = verified.setup, verified.source
-        resolved = resolve(parse_plan(source), verified.tuned, setup.problem, setup.card)
-        self._kernels = compile_source(source, resolved.macros, resolved.kernels, "sm_90a").kernels
+        plan = lower(parse_plan(source), verified.tuned, setup.problem, setup.card)
+        self._kernels = compile_source(source, plan.macros, plan.kernels, "sm_90a").kernels
         self._module, self.queued, self.result = None, [], 0
         if folder:
             emulated = folder / "emulated.so"
-            emulated.write_bytes(build(source, resolved.macros, resolved.kernels, timeout_s=120))
-            self._module = EmulatedModule(emulated, resolved.kernels)
+            emulated.write_bytes(build(source, plan.macros, plan.kernels, timeout_s=120))
+            self._module = EmulatedModule(emulated, plan.kernels)
 
     def serve(self, library):
         self.queued, self.result = [], 0

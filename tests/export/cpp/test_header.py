@@ -6,11 +6,11 @@ import struct
 import pytest
 import torch
 
-from kerneltui.export import symbolic
 from kerneltui.export.cpp.arithmetic import cpp
 from kerneltui.export.cpp.formats import export_header
-from kerneltui.export.formulas import Variable
-from kerneltui.plan.expressions import ExpressionError, evaluate
+from kerneltui.plan.expressions import Reader
+from kerneltui.plan.formulas import ExpressionError, Size, Variable, evaluate
+from kerneltui.plan.symbols import number
 from kerneltui.problem.load import load_module
 from tests.export.cpp import programs
 from tests.export.cpp.programs import (
@@ -51,10 +51,16 @@ void* in_this_file_too = (void*)kerneltui_layers::run;
 """
 
 
+NAMES = {"a": Size("a"), "b": Variable.MAX_BLOCKS}
+
+
+def formula(expression):
+    return number(Reader(NAMES).term((), expression).symbol)
+
+
 def arithmetic_source():
-    names = {"a": Variable.SIZE, "b": Variable.STEP}
-    spellings = {variable: name for name, variable in names.items()}
-    formulas = [cpp(symbolic.number(symbolic.fold(e, names)), spellings) for e in EXPRESSIONS]
+    spellings = {variable: name for name, variable in NAMES.items()}
+    formulas = [cpp(formula(e), spellings) for e in EXPRESSIONS]
     formulas += [f"host::to<{to}>(*result)" for to in CONVERSIONS]
     cases = "".join(f"case {n}: *result = {text}; break;\n" for n, text in enumerate(formulas))
     return f"""extern "C" int reckon(int which, long long a, long long b, double* result) {{
@@ -180,7 +186,7 @@ def test_arithmetic_gives_what_python_does_and_fails_where_it_does(library, expr
     for a in (-7, -1, 0, 1, 6, 7, 100_001):
         for b in (-3, -2, -1, 0, 1, 2, 3):
             try:
-                expected = evaluate(expression, {"a": a, "b": b})
+                expected = evaluate(formula(expression), {NAMES["a"]: a, NAMES["b"]: b})
             except ExpressionError:
                 expected = None
             assert reckon(library, EXPRESSIONS.index(expression), a, b) == expected, (a, b)

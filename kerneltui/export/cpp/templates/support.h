@@ -64,6 +64,10 @@ template <class To, class From> To to(From value) {
   return fits ? To(value) : To(fail());
 }
 
+template <class From> Int checked_index(From place, Int length) {
+  return place >= 0 && place < length ? to<Int>(place) : fail();
+}
+
 template <class From> std::size_t count(From value) { return to<std::size_t>(value); }
 
 template <class X, class Y = int, class Z = int> dim3 dims(X x, Y y = 1, Z z = 1) {
