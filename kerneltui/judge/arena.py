@@ -66,6 +66,7 @@ class Arena:
         updated = (*info.updated_inputs, *info.checked_buffers)
         self.checked: dict[str, TensorInfo] = {tensor.name: tensor for tensor in info.outputs}
         self.checked |= {name: info.tensors[name] for name in updated}
+        self._has_whole_results = any("float" not in t.dtype for t in info.outputs)
 
     @property
     def kinds(self) -> list[Kind]:
@@ -101,7 +102,9 @@ class Arena:
 
     def truth(self, kind: Kind, nudge: Nudge | None = None) -> Tensors:
         """On the data that is there now. Raises Undefined."""
-        watch = Watch(self.inputs.uses.hazards) if kind.watched else None
+        # Whole numbers would not show that a draw has left the reference's domain.
+        hides_nan = not (kind.given or kind.maker) and self._has_whole_results
+        watch = Watch(self.inputs.uses.hazards) if kind.watched or hides_nan else None
         truth = self._answer(kind, partial(self.reference.truth, self.data, nudge, watch))
         may_be_open = (self.data if kind.name == STALE else truth) if kind.partial else ()
         if any(has_nan(tensor) for name, tensor in truth.items() if name not in may_be_open):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -15,7 +15,7 @@ from kerneltui.judge.bounds import Bound
 from kerneltui.judge.deviation import LEAST_SCALE, Deviation, deviation, has_nan
 from kerneltui.problem.counting import count_true
 from kerneltui.problem.hazards import Undefined
-from kerneltui.problem.kinds import ALL_ZEROS, HUGE, Kind
+from kerneltui.problem.kinds import HUGE, Kind
 from kerneltui.problem.state import Tensors
 from kerneltui.records.measurement import Precision, Trial
 
@@ -42,8 +42,7 @@ class Evidence:
         truth = self.truth[name] if truth is None else truth
         if (places := self.open.get(name)) is not None:
             got, truth = got.masked_fill(places, 0), truth.masked_fill(places, 0)
-        # Of zeros, a result can be rounding error and nothing else.
-        least_scale = 1 if self.kind is ALL_ZEROS else LEAST_SCALE
+        least_scale = 1 if self.kind.absolute else LEAST_SCALE
         return deviation(got, truth, self.arena.findings.sentinels.get(name), least_scale)
 
     def bound(self, name: str, precision: Precision, error: Deviation | None = None) -> Bound:
@@ -61,7 +60,9 @@ class Evidence:
                 return bounds.UNBOUNDED
             torchs, times = self.torch_error(name, yardstick), bounds.headroom(yardstick)
             bound = bound.widened(times * torchs.norm, times * torchs.worst)
-        if kind.harsh and is_float and error and not bound.holds(error.norm, error.worst):
+        # A product adds up all the values that a quantiser may round either way.
+        amplifies = kind.harsh or bool(arena.inputs.uses.quantises and arena.inputs.uses.summed)
+        if amplifies and is_float and error and not bound.holds(error.norm, error.worst):
             bound = bound.widened(*self._sensitivity(name))
         return bound
 
@@ -87,10 +88,8 @@ class Evidence:
 
     def overflowed(self, name: str, place: int) -> bool:
         """Whether an infinity there can be that of `log(exp(1000))`, which a kernel may avoid."""
-        kind = self.kind
-        is_extreme = kind.scale > 1 or bool(kind.shift) or (kind.harsh and not kind.partial)
         takes_a_log = bool(set(self.arena.info.ops) & _LOGARITHMS)
-        return is_extreme and takes_a_log and bool(self.truth[name][place].double().isinf())
+        return self.kind.is_large and takes_a_log and bool(self.truth[name][place].double().isinf())
 
     def leave_nans_open(self, got: Tensors) -> None:
         """Nothing is asked where the reference gives NaN. A NaN that was given may spread."""
@@ -100,6 +99,15 @@ class Evidence:
                 is_output = name not in self.arena.data
                 if is_output and any(map(has_nan, self.arena.data.values())):
                     self.open[name] |= got[name].isnan()
+
+    def leave_overflows_open(self, got: Tensors) -> None:
+        """Past its type's range, a sum in another order gives inf - inf where torch gives inf."""
+        for name, tensor in got.items():
+            if has_nan(tensor):
+                truth = self.truth[name]
+                is_beyond = truth.abs() > torch.finfo(tensor.dtype).max
+                is_beyond &= tensor.isnan() & (truth.isfinite() | self.kind.is_large)
+                self.open[name] = is_beyond | self.open.get(name, is_beyond)
 
     def follow_picks(self, got: Tensors, precision: Precision) -> None:
         """Where `topk` or `sort` could as well have given the contender's indices, they do.
@@ -152,12 +160,12 @@ class Evidence:
         disputed = ties.disagreeing(got, truth, worst, scale)
         if name in self.open:
             disputed &= ~self.open[name]
-        for pair in ties.nudges(self.arena.inputs.uses, precision):
+        for pair in ties.nudges(precision):
             if not (before := count_true(disputed)):
                 break
-            for nudge in pair:
+            for seed, size in pair:
                 try:
-                    nudged = self.rerun(partial(self.arena.truth, self.kind, nudge))[name]
+                    nudged = self.rerun(partial(self._nudged, seed, size))[name]
                 except Undefined:
                     return truth
                 settled = disputed & ~ties.disagreeing(got, nudged, worst, scale)
@@ -166,6 +174,11 @@ class Evidence:
             if count_true(disputed) > max(_FEW_DISAGREEMENTS, 0.9 * before):
                 break
         return truth
+
+    def _nudged(self, seed: int, size: float) -> Tensors:
+        uses = self.arena.inputs.uses
+        with ties.Jitter(seed, size) if uses.quantises else nullcontext():
+            return self.arena.truth(self.kind, partial(ties.nudge, uses, seed, size))
 
     def _sensitivity(self, name: str) -> Bound:
         """On a harsh draw a few elements carry all the error, so torch's can be small by luck."""

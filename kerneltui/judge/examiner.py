@@ -133,6 +133,7 @@ class Examiner:
         if not self._is_paper:
             if kind.partial:
                 evidence.leave_nans_open(got)
+            evidence.leave_overflows_open(got)
             evidence.follow_picks(got, self.reached)
         weigh = self._weigh_as_the_paper if self._is_paper else self._weigh
         trials = [weigh(evidence, label, name, got[name]) for name in arena.checked]
@@ -189,8 +190,8 @@ class Examiner:
 
     def _weigh(self, evidence: Evidence, label: str, name: str, got: Tensor) -> Trial:
         if evidence.is_open(name):
-            is_tied = not has_nan(evidence.truth[name])
-            return Trial(kind=label, skipped="ties leave the result open" if is_tied else GIVES_NAN)
+            cause = GIVES_NAN if has_nan(evidence.truth[name]) else "it is all ties or overflows"
+            return Trial(kind=label, skipped=cause)
         error = evidence.deviation(name, got)
         jumps = ties.can_jump(self.arena.info, self.arena.inputs.uses, self.arena.checked[name])
         first, last = map(bounds.CLASSES.index, (self.reached, self._allowed))
@@ -230,7 +231,9 @@ class Examiner:
         if evidence.kind.private:
             return f"on the input '{label}', {place_in(info, place)} is not the reference's value"
         if is_poison(got[place]):
-            shown += " (the poison that it started with: never written, or not in `zero`)"
+            shown += (
+                " (the poison that it started with: perhaps never written, or not in `zero`)"
+            )
         update = " (the reference updates it in place)" if name in self.arena.data else ""
         expected = _shown(evidence.truth[name][place])
         element = place_in(info, place)

@@ -26,7 +26,7 @@ from kerneltui.records.measurement import Trial
 Run = Callable[[Kind, int], Tensors]  # the contender, on the data that is there now
 
 NAN_CURE = (
-    "A NaN must reach the output. fmaxf, fminf and `a > b ? a : b` drop it: use "
+    "A NaN must reach the output. If fmaxf, fminf or `a > b ? a : b` drops it, use "
     "`a > b || a != a ? a : b`, PTX's max.NaN.f32 or __hmax2_nan. Or pass --ignore-nan"
 )
 _INFINITY_CURE = (
@@ -166,7 +166,8 @@ def _blame(arena: Arena, planting: _Planting, got: Tensors, lost: Tensors) -> No
     )
     for name, mask in lost.items():
         moved = ~(low[name].isclose(usual[name]) & high[name].isclose(usual[name]))
-        for place in _some_places(mask & moved & ~usual[name].isnan()):
+        moved &= ~(low[name].isnan() | usual[name].isnan() | high[name].isnan())
+        for place in _some_places(mask & moved):
             source = place_in(arena.info.tensors[planting.name], planting.places[0])
             raise Hidden(
                 planting.label,
@@ -176,6 +177,8 @@ def _blame(arena: Arena, planting: _Planting, got: Tensors, lost: Tensors) -> No
 
 
 def _try_infinities(arena: Arena, run: Run, label: str, name: str) -> bool:
+    # Anywhere else, honest algebra such as factoring out a zero point can make it NaN.
+    is_exact = arena.inputs.uses.has_plain_product and len(arena.inputs.uses.summed) == 1
     is_reached = False
     for value in (math.inf, -math.inf):
         seed = fresh_seed()
@@ -187,7 +190,7 @@ def _try_infinities(arena: Arena, run: Run, label: str, name: str) -> bool:
             continue
         is_reached, got = True, run(kind, seed)
         for output, mask in infinite.items():
-            lost = mask & (got[output] != expected[output])
+            lost = mask & (got[output] != expected[output] if is_exact else got[output].isfinite())
             # A weight that rounds to 0 in a lower precision makes NaN.
             if count_true(lost) > 0.01 * count_true(mask):
                 place = _some_places(lost)[0]

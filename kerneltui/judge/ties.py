@@ -3,10 +3,11 @@
 import math
 import zlib
 from collections.abc import Iterator
-from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from kerneltui.problem import operators as ops
 from kerneltui.problem.uses import Uses
@@ -29,10 +30,28 @@ def can_jump(info: ProblemInfo, uses: Uses, output: TensorInfo) -> bool:
     return "float" not in output.dtype or picks_by_index or uses.quantises or bool(names & _JUMPS)
 
 
-def nudges(uses: Uses, precision: Precision) -> Iterator[list[partial[None]]]:
-    """Opposite pairs of small random changes: one of each pair flips any two-way tie."""
+class Jitter(TorchDispatchMode):
+    """Moves each value that is about to be rounded on its own. A nudge moves many together."""
+
+    def __init__(self, seed: int, size: float) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._seed, self._size, self._count = seed, size, 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, source = kwargs or {}, args[0] if args else None
+        if isinstance(source, Tensor) and not func._schema.is_mutable:
+            result = kwargs.get("dtype") or source.dtype
+            if ops.rounds(ops.name_of(func), source.dtype, result):
+                self._count += 1
+                shake(self._seed, self._size, str(self._count), moved := source.clone())
+                args = (moved, *args[1:])
+        return func(*args, **kwargs)
+
+
+def nudges(precision: Precision) -> Iterator[list[tuple[int, float]]]:
+    """Opposite pairs of a seed and a size: one of each pair flips any two-way tie."""
     for seed in range(_PAIRS):
-        yield [partial(_nudge, uses, seed, sign * NUDGE[precision]) for sign in (1, -1)]
+        yield [(seed, sign * NUDGE[precision]) for sign in (1, -1)]
 
 
 def disagreeing(got: Tensor, truth: Tensor, worst: float, scale: float) -> Tensor:
@@ -48,7 +67,7 @@ def shake(seed: int, size: float, name: str, tensor: Tensor) -> None:
     tensor.mul_(noise.to(tensor.dtype).mul_(size).add_(1))
 
 
-def _nudge(uses: Uses, seed: int, size: float, name: str, tensor: Tensor) -> None:
+def nudge(uses: Uses, seed: int, size: float, name: str, tensor: Tensor) -> None:
     use = uses[name]
     if use.is_mixed or not use.is_ranked:
         shake(seed, size, name, tensor)

@@ -10,12 +10,13 @@ from torch import Tensor
 from kerneltui.problem import kinds
 from kerneltui.problem import operators as ops
 from kerneltui.problem.kinds import Kind
-from kerneltui.problem.uses import Axes, Axis, Uses
+from kerneltui.problem.uses import Axes, Axis, Use, Uses
 from kerneltui.records.problem import ProblemInfo
 
 Sides = tuple[set[Axis], set[Axis]]  # that are scaled in opposite ways
 
 _MOST_GROUPS = 4  # of inputs that are drawn unlike the others
+_FLOORED = {"div", "reciprocal", "rsqrt", "sqrt", "log", "log2", "log10", "addcdiv"}
 _DECADES, _HALF_DECADES = 6, 2
 
 
@@ -29,16 +30,24 @@ def float_kinds(
     if free:
         found += [kinds.STRIPES, *_for_decisions(info, uses, free)]
         found += [kinds.OUTLIERS, *_unlike_each_other(free), kinds.ZERO_ROWS, kinds.ALL_ZEROS]
+    if free and not has_float16 and _FLOORED.intersection(info.ops):
+        found.append(kinds.MINUTE)
     wide = {name for name in plain if not info.tensors[name].dtype.startswith("float8")}
     found += _mixed_units(info, uses, wide)
     for name in [name for name in free if name in wide][:_MOST_GROUPS]:
         length = (1, *info.tensors[name].shape)[-1]
         line = uses[name].line or Axis(name, 1, length)
-        # In a product, honest kernels make NaN of it, through their padding and masks.
-        if line.size > uses[name].picked and (uses[name].line or not uses[name].enters_product):
+        if line.size > uses[name].picked and _can_be_masked(uses[name], info):
             edit = partial(_mask_the_head, line, uses[name].picked)
             found.append(Kind(f"{name} starting with -inf", edit=edit, watched=True))
     return found
+
+
+def _can_be_masked(use: Use, info: ProblemInfo) -> bool:
+    """In a product or a scan, honest kernels make NaN of -inf, through padding and differences."""
+    selects = any(name in ops.SELECTING or "max_pool" in name for name in info.ops)
+    is_elementwise = use.is_elementwise and not use.is_partly_read
+    return bool(use.line) or (not use.enters_product and (selects or is_elementwise))
 
 
 def _for_decisions(info: ProblemInfo, uses: Uses, free: Sequence[str]) -> Iterator[Kind]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from kerneltui.problem import stated
 from kerneltui.problem.catalogue import float_kinds
 from kerneltui.problem.instance import Instance, Problem
-from kerneltui.problem.kinds import GIVEN, NORMAL, Kind
+from kerneltui.problem.kinds import GIVEN, Kind
 from kerneltui.problem.labels import label_kinds
 from kerneltui.problem.load import blamed_on
 from kerneltui.problem.parameters import Parameters
@@ -113,8 +113,8 @@ class Inputs:
         seed_everything(seed + 2)
         for name in drawn:
             domain = self.domains.get(name)
-            with drawing(data[name], domain, self.structures[name]) as tensor:
-                (NORMAL if domain and kind.partial else kind).fill(tensor, name)  # it has no zero
+            with drawing(data[name], domain, self.structures[name], kind.partial) as tensor:
+                kind.fill(tensor, name)
 
     def _observe(self, instance: Instance, drawn: Tensors) -> Uses:
         # With cross_entropy's default, only a file that speaks of ignored labels has them.

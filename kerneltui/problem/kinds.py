@@ -28,6 +28,7 @@ class Kind:
     maker: Callable[[int], Mapping[str, Tensor]] | None = None  # the problem's own draw for a seed
     at_every_size: bool = False  # of a range, and not only at the main ones
     harsh: bool = False  # it looks for gross faults, and may amplify any rounding
+    absolute: bool = False  # a result far below 1 may be nothing but rounding error
     partial: bool = False  # where the reference gives NaN, the other elements still count
     watched: bool = False  # it may hold values that the reference was never meant for
     private: bool = False  # its values are the user's, and must stay out of every message
@@ -36,6 +37,11 @@ class Kind:
     def is_ordinary(self) -> bool:
         """It tests a kernel's whole arithmetic, so a verdict can rest on it."""
         return not self.edit and not self.harsh
+
+    @property
+    def is_large(self) -> bool:
+        """Its values are far from 1, so that a result can overflow."""
+        return self.scale > 1 or bool(self.shift) or (self.harsh and not self.partial)
 
     def fill(self, tensor: Tensor, name: str = "") -> None:
         scale, shift = self.own.get(name, (self.scale, self.shift))
@@ -129,6 +135,7 @@ REDRAWN = Kind("as given, with new parameters", given=True, partial=True)
 NORMAL = Kind("normal", at_every_size=True)
 RAMPS = Kind("offset and ramps", pattern=_add_ramps, at_every_size=True)
 TINY = Kind("normal * 1e-3", scale=1e-3)
+MINUTE = Kind("normal * 1e-8", scale=1e-8, harsh=True, absolute=True)  # as gradients are
 HUGE = Kind("normal * 1e5", scale=1e5)
 HUGE_HALF = Kind("normal * 1e4", scale=1e4, harsh=True)  # as large as float16 holds
 SCALED = (
@@ -140,7 +147,7 @@ SCALED = (
 STRIPES = Kind("stripes", pattern=_add_stripes)
 OUTLIERS = Kind("normal with outliers", pattern=_add_outliers, harsh=True)
 ZERO_ROWS = Kind("rows of zeros", pattern=_zero_slices, harsh=True, partial=True, watched=True)
-ALL_ZEROS = Kind("all zeros", pattern=_clear, harsh=True, partial=True, watched=True)
+ALL_ZEROS = Kind("all zeros", pattern=_clear, harsh=True, absolute=True, partial=True, watched=True)
 # A maximum that misses a few of many elements is nearly always right, unless one of them holds it.
 EDGES = (
     Kind("extremes first", pattern=partial(_raise_edges, 0), at_every_size=True),

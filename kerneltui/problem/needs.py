@@ -36,7 +36,10 @@ def unneeded(reference: Reference, data: Mapping[str, Tensor], names: Collection
     """
     try:
         return _unneeded(reference, data, names) if names else {}
-    except RuntimeError:  # the reference has no gradient, or there is no memory for one
+    except (
+        RuntimeError,
+        TypeError,
+    ):  # it has no gradient, or there is no memory for one
         return {}
 
 

@@ -55,6 +55,13 @@ def indices_in(name: str, args: Any) -> Iterator[tuple[Tensor, int]]:
         yield args[2], args[0].shape[args[1]]
 
 
+def rounds(name: str, source: torch.dtype, result: torch.dtype) -> bool:
+    """Whether the operator takes floats to whole numbers or to FP8."""
+    is_narrow = result.itemsize == 1 or not result.is_floating_point
+    is_cast = name in ("_to_copy", "copy") and is_narrow and source.itemsize > 1
+    return source.is_floating_point and (name in ROUNDING or is_cast)
+
+
 def is_fp8(tensor: Tensor) -> bool:
     return tensor.is_floating_point() and tensor.element_size() == 1
 

@@ -18,7 +18,6 @@ from kerneltui.records.problem import ProblemInfo
 
 _OTHER_BUILDS = 2
 _FEWEST_PACKED = 16
-_BIT_OPERATORS = ("bitwise", "shift", "__and")
 
 
 class Parameters:
@@ -44,7 +43,7 @@ class Parameters:
             if kind is GIVEN or domain == "as given":
                 data[name].copy_(built)
             elif name in self._placeholders:
-                self._draw_bits(data[name])
+                self._draw_bits(data[name], self._uses[name].is_unpacked)
             elif structure.as_given:
                 data[name].copy_(built)
             else:
@@ -84,8 +83,7 @@ class Parameters:
         else:
             tensor.normal_(mean, deviation)
 
-    def _draw_bits(self, tensor: Tensor) -> None:
-        is_packed = any(word in name for name in self._info.ops for word in _BIT_OPERATORS)
+    def _draw_bits(self, tensor: Tensor, is_packed: bool) -> None:
         if tensor.dtype is torch.bool:
             tensor.bernoulli_()
         elif is_packed or tensor.element_size() == 1:
@@ -94,13 +92,14 @@ class Parameters:
             tensor.copy_(torch.randint(128, tensor.shape, device=tensor.device))
 
     def _is_placeholder(self, name: str) -> bool:
-        """Such as packed weights that are zeros until a checkpoint is loaded."""
+        """Such as packed weights that are zeros, or random, until a checkpoint is loaded."""
         built, use = self.as_built[name], self._uses[name]
         is_index = use.highest is not None or use.is_boundary
         is_count = name in self._info.updated_buffers and built.element_size() > 1
         if built.is_floating_point() or is_index or is_count:
             return False
-        return built.numel() >= _FEWEST_PACKED and is_constant(built)
+        is_random = use.is_unpacked and name in self._tables[0]
+        return built.numel() >= _FEWEST_PACKED and (is_random or is_constant(built))
 
     def _random_tables(self) -> list[Tensors]:
         """Packed weights and the like, which only the module can make, from other builds of it."""

@@ -22,7 +22,7 @@ _NAMED = {
     for kind in (
         *(kinds.GIVEN, kinds.NORMAL, kinds.RAMPS, *kinds.SCALED, kinds.HUGE, kinds.HUGE_HALF),
         *(kinds.STRIPES, kinds.OUTLIERS, kinds.ZERO_ROWS, kinds.ALL_ZEROS, kinds.ZEROS),
-        *(*kinds.EDGES, kinds.NANS, kinds.on_a_grid(())),
+        *(*kinds.EDGES, kinds.NANS, kinds.MINUTE, kinds.on_a_grid(())),
     )
 }
 

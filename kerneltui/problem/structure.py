@@ -36,19 +36,30 @@ class Structure:
 
 
 @contextmanager
-def drawing(target: Tensor, domain: Domain | None, structure: Structure) -> Iterator[Tensor]:
-    """Gives a tensor to fill, which then reaches `target` in its domain, structure and range."""
+def drawing(
+    target: Tensor, domain: Domain | None, structure: Structure, to_the_ends: bool = False
+) -> Iterator[Tensor]:
+    """Gives a tensor to fill, which then reaches `target` in its domain, structure and range.
+
+    It stays inside its domain, unless it may go `to_the_ends`: then its zeros stay, and a
+    probability can be 1.
+    """
     tensor = widened(target)
     yield tensor
     largest = torch.finfo(target.dtype).max
     if largest < 1e6:
         tensor.clamp_(-largest, largest)
+    zeros = tensor == 0 if domain and to_the_ends else None
     if domain == "positive":
         tensor.abs_().clamp_(min=torch.finfo(target.dtype).tiny)
     elif domain == "between 0 and 1":
-        tensor.sigmoid_().clamp_(0.01, 0.99)
+        if to_the_ends:
+            tensor.masked_fill_(tensor > 1.5, torch.inf)
+        tensor.sigmoid_().clamp_(0.01, 1 if to_the_ends else 0.99)
     elif domain == "between -1 and 1":
         tensor.tanh_().clamp_(-0.99, 0.99)
+    if zeros is not None:
+        tensor.masked_fill_(zeros, 0)
     if structure.impose:
         tensor = structure.impose(tensor)
     if tensor is not target:

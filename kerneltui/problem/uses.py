@@ -30,6 +30,7 @@ _SCALING = {
 _RANKING = {*ops.SELECTING, *ops.SORTING} - {"amax", "amin", "aminmax"}
 _DECIDING = {*_RANKING, *ops.COMPARING, *ops.SIGNS, *ops.THRESHOLDS}
 _BOUNDARIES = {"_local_scalar_dense", "searchsorted", "bucketize", "repeat_interleave", "cumsum"}
+_BIT_WORDS = ("bitwise", "shift", "__and")
 _MOST_SUMMANDS = 8
 
 
@@ -56,6 +57,8 @@ class Use:
     is_partly_read: bool = False  # it is indexed or sliced
     is_multiplied: bool = False  # as it is, in a matrix product
     enters_product: bool = False  # of matrices, a convolution or attention, however scaled
+    is_elementwise: bool = False  # an output is an elementwise function of it
+    is_unpacked: bool = False  # by shifts or masks of its bits
     is_ranked: bool = False  # element by element, so equal values stay equal until then
     is_mixed: bool = False  # a sum of its elements is ranked or compared, or it is rounded
     is_number: bool = False  # whole numbers that index, are compared or enter arithmetic
@@ -94,6 +97,7 @@ class Uses(TorchDispatchMode):
         self._sizes: dict[str, int] = {}
         self.summed: list[tuple[Axes, Axes]] = []  # each product's operands; () if not known
         self.quantises = False  # it rounds floats to whole numbers or to FP8
+        self.has_plain_product = False  # of two tensors as they are given
         self.indexes = False  # with a tensor
         self.hazards: set[str] = set()
 
@@ -111,6 +115,8 @@ class Uses(TorchDispatchMode):
             returned = call()
         for tensor in tensors_in(returned):
             self._note_read("", tensor)
+            for name in self._origin(tensor).pointwise:
+                self[name].is_elementwise = True
         self._origins.clear()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -179,6 +185,7 @@ class Uses(TorchDispatchMode):
                 self[raw].is_boundary = True
             elif name not in _COPIES or results[0].is_floating_point():
                 self[raw].is_number = True
+            self[raw].is_unpacked |= operand is args[0] and any(w in name for w in _BIT_WORDS)
             if name in ops.COMPARING:
                 self._note_test(self[raw], name, args, operand is args[0])
             elif name.startswith("clamp"):
@@ -205,11 +212,8 @@ class Uses(TorchDispatchMode):
         self, name: str, args: Any, operands: list[Tensor], results: list[Tensor]
     ) -> None:
         floats = [operand for operand in operands if operand.is_floating_point()]
-        is_narrowing = name in ("_to_copy", "copy") and (
-            ops.is_fp8(results[0]) or not results[0].is_floating_point()
-        )
-        rounds = name in ops.ROUNDING or (is_narrowing and not all(map(ops.is_fp8, floats)))
-        self.quantises |= rounds and bool(floats)
+        rounds = bool(floats and results) and ops.rounds(name, floats[-1].dtype, results[0].dtype)
+        self.quantises |= rounds
         for operand in floats if rounds or name in _DECIDING else ():
             origin = self._origin(operand)
             for source in origin.inputs:
@@ -237,6 +241,7 @@ class Uses(TorchDispatchMode):
         """Returns the axes of its result that are known."""
         if name in ops.PRODUCTS:
             left, right = args[ops.PRODUCTS[name] :][:2]
+            self.has_plain_product |= bool(self._origin(left).raw and self._origin(right).raw)
             for operand in (left, right):
                 self[self._origin(operand).raw].is_multiplied = True
             self.summed.append((self._axes(left, -1), self._axes(right, -min(2, right.dim()))))

@@ -48,7 +48,7 @@ def verdicts(results):
         ),
         pytest.param(
             {"forward": "F.binary_cross_entropy(x, y)", "inputs": "torch.rand(99), torch.rand(99)"},
-            "-(y * x.log() + (1 - y) * (-x).log1p()).mean()",
+            "-(y * x.log().clamp(min=-100) + (1 - y) * (-x).log1p().clamp(min=-100)).mean()",
             "-(y * x.log()).mean() * 2",
             id="the reference raises outside its domain",
         ),

@@ -48,7 +48,7 @@ CASES = {
         "",
         "x.new_zeros(9000, 16).index_put_((y,), x, accumulate=True)",
         "x.new_zeros(9000, 16).index_put_((y,), x)",
-        "y at",
+        "",
     ),
     "ids that are always distinct": (
         "x.new_zeros(90, 16).index_add_(0, y, x)",
@@ -204,6 +204,46 @@ CASES = {
         "x / x.abs().max()",
         "all zeros",
     ),
+    "a zero at the edge of a domain": (
+        "x / (y.sqrt() + 1e-8)",
+        TOKENS + "torch.rand(32, 16)",
+        "",
+        "x * (1 / (1e-8 + y**0.5))",
+        "x / y.sqrt().where(y == 0, y.sqrt() + 1e-8)",
+        "zeros",
+    ),
+    "a probability of 1": (
+        "F.binary_cross_entropy(x, y, reduction='none')",
+        "torch.rand(32, 16), torch.rand(32, 16)",
+        "",
+        "-y * x.log().clamp(min=-100) - (1 - y) * (-x).log1p().clamp(min=-100)",
+        "-y * x.log().clamp(min=-100) - (1 - y) * (-x).log1p()",
+        "zeros",
+    ),
+    "a floor that is too high for gradients": (
+        "F.normalize(x)",
+        "torch.randn(16, 64)",
+        "",
+        "x * x.square().sum(1, keepdim=True).clamp(min=1e-24).rsqrt()",
+        "x / x.norm(dim=1, keepdim=True).clamp(min=1e-6)",
+        "1e-8",
+    ),
+    "the top bit of packed weights": (
+        "x * ((self.w >> 28) & 15)",
+        "torch.randn(4, 64)",
+        "self.register_buffer('w', torch.randint(2**31 - 1, (64,), dtype=torch.int32))",
+        "x * ((self.w.long() & 0xFFFFFFFF) >> 28)",
+        "x * (self.w >> 28)",
+        "normal",
+    ),
+    "a NaN on the way to whole numbers": (
+        "(x - (-y.log()).log()).argmax(1)",
+        TOKENS + "torch.rand(32, 16)",
+        "",
+        "(x - (-y.log()).log()).nan_to_num(-9e9, torch.inf, -torch.inf).argmax(1)",
+        "(x + y).argmax(1)",
+        "as given",
+    ),
     "a NaN that is lost in one place of a window": (
         "torch.maximum(x[:, 0::2], x[:, 1::2])",
         "torch.randn(64, 64)",
@@ -279,9 +319,50 @@ def test_padding_in_a_block_table_stays_beyond_the_lengths(judged_on_each, probl
     assert failed.verdict == "wrong"
 
 
-def test_a_nan_that_torch_only_spreads_need_not_be_kept(judged_on_each, problem, solution):
-    masked = problem("(x * (torch.arange(64) < 8)).sum(1)")
-    _, result = judged_on_each(masked, solution("x[:, :8].sum(1)"))
+SCAN = """
+def serial(gate, x):
+    states = [x[0]]
+    for g, value in zip(gate[1:], x[1:]):
+        states.append(g * states[-1] + value)
+    return torch.stack(states)
+
+def doubling(gate, x):
+    gate, x = gate.double(), x.double()
+    for step in (1, 2, 4, 8, 16):
+        x = torch.cat((x[:step], x[step:] + gate[step:] * x[:-step]))
+        gate = torch.cat((gate[:step], gate[step:] * gate[:-step]))
+    return x.where(x.abs() < 3.41e38, torch.nan).float()
+"""
+QUANTISED = "s = x.float().abs().amax(1, keepdim=True).clamp(min=1e-9) / 127; "
+RANGE = "l, h = x.float().aminmax(dim=1, keepdim=True); s = (h - l).clamp(min=1e-9) / 255; "
+COARSE = "torch.randn(64, 128).bfloat16()"
+
+
+@pytest.mark.parametrize(
+    ("forward", "inputs", "honest"),
+    [
+        ("(x * (torch.arange(64) < 8)).sum(1)", "torch.rand(16, 64)", "x[:, :8].sum(1)"),
+        (
+            "(x.exp() * y).sum(1)",
+            TOKENS + "torch.rand(32, 16) < 0.5",
+            "x.exp().where(y, 0).sum(1)",
+        ),
+        ("serial(x, y)", "torch.rand(32, 16), torch.randn(32, 16)", "doubling(x, y)"),
+        (
+            QUANTISED + "(x / s).round() @ y.float() * s",
+            COARSE + ", torch.randint(-8, 8, (128, 8))",
+            QUANTISED + "(x * (1 / s)).round() @ y.float() * s",
+        ),
+        (
+            RANGE + "((x / s).round() - (l / s).round()).clamp(0, 255).to(torch.uint8)",
+            COARSE,
+            RANGE + "((x * (1 / s)).round() - (l / s).round()).clamp(0, 255).to(torch.uint8)",
+        ),
+    ],
+    ids=["0 * NaN", "masked exp", "an overflowing scan", "summed flips", "flips at both ends"],
+)
+def test_an_honest_kernel_passes(judged_on_each, problem, solution, forward, inputs, honest):
+    _, result = judged_on_each(problem(forward, inputs, extra=SCAN), solution(honest, extra=SCAN))
     assert result.verdict == "ok", result.reason
 
 
