@@ -10,10 +10,10 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, TypeVar
 
-from kerneltui.app.capture import capture_call
+from kerneltui.app.capture import Destination, capture_call
 from kerneltui.app.check import Check
 from kerneltui.app.create import new_search
-from kerneltui.app.problems import ProblemOptions
+from kerneltui.app.problems import JudgeOptions, ProblemOptions
 from kerneltui.app.results import Result, Session, result_of, snapshot
 from kerneltui.app.run import wait_for, work_on
 from kerneltui.app.sessions import read_session
@@ -52,14 +52,12 @@ def check(
     if tune_seconds < 0 or (timeout is not None and timeout <= 0):
         raise UserError("tune_seconds cannot be negative, and timeout must be positive.")
     options = ProblemOptions(overrides or {}, eval_mode, ignore_nan, _ranges(dynamic), sizes)
+    exactness = _chosen(Precision, "precision", precision) if precision else None
     job = Check(
         options.read(os.fspath(problem)),
         [Path(file) for file in files],
         baseline=Path(baseline) if baseline else None,
-        device=device,
-        ray=ray,
-        precision=_chosen(Precision, "precision", precision) if precision else None,
-        timeout_s=timeout,
+        judging=JudgeOptions(device, ray, exactness, timeout),
         compile_mode=_chosen(CompileMode, "compile", compile),
         defined={name: _scalar(name, value) for name, value in (define or {}).items()},
         tune_seconds=tune_seconds,
@@ -125,15 +123,13 @@ def capture(
     The example tensors are saved in your data folder for the judge, if they take at most 1 GB.
     `save_inputs=False` never saves them, and `True` always does.
     """
-    file = Path(path).expanduser()
-    written = capture_call(
-        module_or_function, example_inputs, kwargs or {}, file, force, save_inputs
-    )
+    destination = Destination(Path(path).expanduser(), force, save_inputs)
+    written = capture_call(module_or_function, example_inputs, kwargs or {}, destination)
     if written.saved_inputs:
         print(written.saved_inputs.notice, file=sys.stderr)
     for caveat in written.caveats:
-        warnings.warn(f"In {file}, {caveat}", stacklevel=2)
-    return file
+        warnings.warn(f"In {destination.path}, {caveat}", stacklevel=2)
+    return destination.path
 
 
 def _ranges(dynamic: str | None) -> list[str]:

@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 
+from kerneltui.app.problems import JudgeOptions
 from kerneltui.engine.bank import (
     BankEntry,
     Signature,
@@ -15,12 +16,7 @@ from kerneltui.engine.bank import (
 )
 from kerneltui.plan.source import read_candidate
 from kerneltui.records.commands import AddKernel
-from kerneltui.records.measurement import (
-    JUDGE_VERSION,
-    Measurement,
-    Precision,
-    Verdict,
-)
+from kerneltui.records.measurement import JUDGE_VERSION, Measurement, Verdict
 from kerneltui.records.problem import ProblemInfo, ProblemSource
 from kerneltui.records.search import USER
 
@@ -28,18 +24,10 @@ __all__ = ["BankEntry", "add_kernel", "bank_entries", "find_entry", "remove_entr
 
 
 def add_kernel(
-    name: str,
-    problem: ProblemSource,
-    file: Path,
-    device: str,
-    precision: Precision | None,
-    ray: str | None,
-    force: bool,
+    name: str, problem: ProblemSource, file: Path, judging: JudgeOptions, force: bool
 ) -> tuple[Measurement, bool]:
     """Its verdict, and whether it was kept. One that needs another GPU is: searches judge it."""
-    from kerneltui.judge.opening import open_judge
-
-    source, judge = read_candidate(file), open_judge(problem, device, precision, ray=ray)
+    source, judge = read_candidate(file), judging.open(problem)
     check_name(name, source, force)
 
     async def judged() -> tuple[ProblemInfo, Measurement]:

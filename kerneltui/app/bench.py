@@ -4,16 +4,13 @@ import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from kerneltui.judge.opening import open_judge
+from kerneltui.app.problems import JudgeOptions
 from kerneltui.plan.parse import parse_plan
 from kerneltui.plan.sizes import allowed
 from kerneltui.plan.source import read_candidate
 from kerneltui.problem.source import bundled_names, read_problem
 from kerneltui.records.card import ASSUMED_GPU
-from kerneltui.records.comparison import (
-    Timed,
-    compared,
-)
+from kerneltui.records.comparison import Timed, compared
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import CompileMode, Measurement, Setup, Timing, Verdict
 from kerneltui.records.paths import bundled_kernels
@@ -37,8 +34,7 @@ class BenchResult:
 
 async def run_bench(
     names: Sequence[str],
-    device: str,
-    ray: str | None,
+    judging: JudgeOptions,
     mode: CompileMode,
     on_result: Callable[[BenchResult], None],
 ) -> list[BenchResult]:
@@ -49,14 +45,14 @@ async def run_bench(
 
     async def measure(name: str) -> BenchResult:
         async with places:
-            result = await _measure(name, device, ray, mode)
+            result = await _measure(name, judging, mode)
         on_result(result)
         return result
 
     return await asyncio.gather(*map(measure, names or bundled_names()))
 
 
-async def _measure(name: str, device: str, ray: str | None, mode: CompileMode) -> BenchResult:
+async def _measure(name: str, judging: JudgeOptions, mode: CompileMode) -> BenchResult:
 
     folder = bundled_kernels() / name
     kernels: dict[str, Measurement] = {}
@@ -65,7 +61,7 @@ async def _measure(name: str, device: str, ray: str | None, mode: CompileMode) -
         timings = (m.timing for m in kernels.values() if m.timing)
         return min(timings, key=lambda timing: timing.median_us, default=None)
 
-    async with open_judge(read_problem(str(folder)), device, ray=ray) as judge:
+    async with judging.open(read_problem(str(folder))) as judge:
 
         async def measure(file_name: str) -> None:
             source = read_candidate(folder / file_name)

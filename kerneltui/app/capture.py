@@ -2,10 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kerneltui.capturing.destination import Destination
+from kerneltui.capturing.destination import Destination as Destination
 from kerneltui.capturing.parts import Breakdown, Captured
 from kerneltui.capturing.remote import in_worker
 from kerneltui.records.problem import ProblemSource
@@ -18,15 +17,12 @@ def capture_call(
     function: Callable[..., Any],
     inputs: tuple[Any, ...],
     kwargs: Mapping[str, Any],
-    path: Path,
-    force: bool,
-    save_inputs: bool | None,
+    destination: Destination,
 ) -> "Written":
     """It runs in this process, whose caller has loaded torch already."""
     from kerneltui.capturing.pipeline import capture_problem
     from kerneltui.capturing.subject import Subject
 
-    destination = Destination(path, force, save_inputs)
     destination.check()
     written = capture_problem(Subject(function, inputs, kwargs), destination)
     destination.write(written.files)
@@ -38,15 +34,8 @@ def time_submodules(problem: ProblemSource, device: str) -> Breakdown:
 
 
 def capture_submodule(
-    problem: ProblemSource,
-    device: str,
-    name: str,
-    shapes: int | None,
-    path: Path,
-    force: bool,
-    save_inputs: bool | None,
+    problem: ProblemSource, device: str, name: str, shapes: int | None, destination: Destination
 ) -> Captured:
-    destination = Destination(path, force, save_inputs)
     destination.check()
     captured = asyncio.run(
         in_worker(problem, device, lambda w, s, d: w.capture(s, d, name, shapes, destination))

@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kerneltui.app.problems import read_baseline
+from kerneltui.app.problems import JudgeOptions, read_baseline
 from kerneltui.engine.tuning import tune
-from kerneltui.judge.opening import open_judge
 from kerneltui.plan.errors import PlanError
 from kerneltui.plan.parse import parse_plan
 from kerneltui.plan.source import read_candidate
@@ -17,7 +16,6 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import (
     CompileMode,
     Measurement,
-    Precision,
     Setup,
     Timing,
     TunedValues,
@@ -53,19 +51,14 @@ class Check:
     problem: ProblemSource
     files: Sequence[Path]
     baseline: Path | None
-    device: str
-    ray: str | None
-    precision: Precision | None
-    timeout_s: float | None
+    judging: JudgeOptions
     compile_mode: CompileMode
     defined: TunedValues
     tune_seconds: float
     sanitize: bool
 
     def __post_init__(self) -> None:
-        self._judge = open_judge(
-            self.problem, self.device, self.precision, self.timeout_s, self.ray
-        )
+        self._judge = self.judging.open(self.problem)
         self._baseline = read_baseline(self.baseline) if self.baseline else None
         self._sources = [
             read_python(f) if f.suffix.lower() == ".py" else read_candidate(f) for f in self.files

@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from kerneltui.app.sessions import is_running, last_words
+from kerneltui.app.sessions import last_words
 from kerneltui.device.select import check_spelling
 from kerneltui.engine import configuration
 from kerneltui.engine.configuration import grants_in
@@ -26,7 +26,7 @@ from kerneltui.records.search import Receipt
 from kerneltui.store.database import Database
 from kerneltui.store.folder import FILE_NAME, LOG_NAME, is_example
 from kerneltui.store.inbox import Inbox
-from kerneltui.store.lease import Holder, Lease, LeaseHeld, holder
+from kerneltui.store.lease import Holder, Lease, LeaseHeld, holder, is_held
 from kerneltui.store.session import Session
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ _QUIET = (
 def start(folder: Path) -> None:
     """Start an engine that outlives this terminal, unless the session has one."""
     check_changeable(folder)
-    if is_running(folder):
+    if is_held(folder):
         return
     log = folder / LOG_NAME
     try:
@@ -65,8 +65,8 @@ def start(folder: Path) -> None:
     except OSError as error:
         raise UserError(f"Cannot start an engine in {folder}: {error.strerror}.") from error
     threading.Thread(target=process.wait, daemon=True).start()
-    _wait_for(lambda: is_running(folder) or process.returncode is not None, _PATIENCE_S)
-    if process.returncode and not is_running(folder):
+    _wait_for(lambda: is_held(folder) or process.returncode is not None, _PATIENCE_S)
+    if process.returncode and not is_held(folder):
         raise UserError(f"The engine did not start: {last_words(folder)} (see {log})")
 
 
@@ -79,7 +79,7 @@ def send(folder: Path, command: Command, *, wake: bool = True) -> Receipt:
         name = inbox.post(command)
 
         def receipt() -> Receipt | None:
-            if not is_running(folder):
+            if not is_held(folder):
                 _stand_in_for_engine(folder)
             records = (record for _, record in database.records_after(seq))
             return next((r for r in records if isinstance(r, Receipt) and r.command == name), None)
@@ -113,12 +113,12 @@ def stop(folder: Path) -> bool:
     if engine is None:
         return False
     with _asked_to_stop(folder, engine):
-        if not _wait_for(lambda: not is_running(folder), _STOP_PATIENCE_S):
+        if not _wait_for(lambda: not is_held(folder), _STOP_PATIENCE_S):
             if not (engine.is_local and holder(folder) == engine):
                 raise UserError(f"The engine on {engine.host} does not answer. Stop it there.")
             with suppress(ProcessLookupError):
                 (os.killpg if engine.background else os.kill)(engine.pid, signal.SIGKILL)
-            _wait_for(lambda: not is_running(folder), _STOP_PATIENCE_S)
+            _wait_for(lambda: not is_held(folder), _STOP_PATIENCE_S)
     if engine.is_local and engine.background:
         # Not `is_gone`, which holds for a zombie too: its other threads may still be running.
         _wait_for(lambda: processes.process(engine.pid) is None, 2.0)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
-from kerneltui.app.problems import shareable
+from kerneltui.app.problems import JudgeOptions, shareable
 from kerneltui.engine.consent import AUTO, CPU, Consent
 from kerneltui.export import package
 from kerneltui.export.cpp.formats import export_header, export_kernelbench
@@ -17,25 +17,19 @@ from kerneltui.export.verified import (
     check_measurement,
     from_session,
 )
-from kerneltui.judge.opening import open_judge
 from kerneltui.plan.source import read_candidate
 from kerneltui.records.choices import ExportFormat
 from kerneltui.records.errors import UserError
-from kerneltui.records.measurement import Precision, TunedValues
+from kerneltui.records.measurement import TunedValues
 from kerneltui.records.problem import ProblemSource
 from kerneltui.store.session import Session
 
 
 def judged_file(
-    problem: ProblemSource,
-    file: Path,
-    tuned: TunedValues,
-    device: str,
-    precision: Precision | None,
-    ray: str | None,
+    problem: ProblemSource, file: Path, tuned: TunedValues, judging: JudgeOptions
 ) -> Verified:
     problem = shareable(problem)  # what is exported is what is judged
-    judge, source = open_judge(problem, device, precision, ray=ray), read_candidate(file)
+    judge, source = judging.open(problem), read_candidate(file)
 
     async def judged() -> Verified:
         async with judge:

@@ -1,4 +1,4 @@
-"""A problem and a baseline as the user names them, and what a worker finds out about them."""
+"""A problem, a baseline and a judge as the user names them, and what a worker finds in them."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -11,11 +11,11 @@ from kerneltui.problem.sharing.sources import is_same_code, used_part
 from kerneltui.problem.source import read_problem, read_python
 from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError
-from kerneltui.records.measurement import TunedValues
+from kerneltui.records.measurement import Precision, TunedValues
 from kerneltui.records.problem import ProblemInfo, ProblemSource, PythonSource
 
 if TYPE_CHECKING:
-    pass
+    from kerneltui.judge.opening import AnyJudge
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,21 @@ class ProblemOptions:
         return read_problem(
             name_or_path, overrides, self.eval_mode, dynamic, timed, self.ignore_nan
         )
+
+
+@dataclass(frozen=True)
+class JudgeOptions:
+    """Where and how strictly to judge. None is the default of each."""
+
+    device: str | None = None
+    ray: str | None = None
+    precision: Precision | None = None
+    timeout_s: float | None = None
+
+    def open(self, problem: ProblemSource) -> "AnyJudge":
+        from kerneltui.judge.opening import open_judge
+
+        return open_judge(problem, self.device or "auto", self.precision, self.timeout_s, self.ray)
 
 
 def read_baseline(path: Path) -> PythonSource:

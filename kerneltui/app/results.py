@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
-from kerneltui.app.sessions import current_status, is_running
+from kerneltui.app.sessions import current_status
 from kerneltui.plan.source import with_defaults
 from kerneltui.records import measurement as measured
 from kerneltui.records import search as stored
 from kerneltui.records.base import finite
 from kerneltui.records.comparison import EAGER, USER_BASELINE, speedup_over
+from kerneltui.store.lease import is_held
 from kerneltui.store.session import Session as Store
 
 
@@ -164,7 +165,7 @@ def snapshot(session: Store) -> Session:
         problem=session.origin.problem.name,
         state=status.state.value,
         reason=status.reason,
-        running=is_running(session.folder),
+        running=is_held(session.folder),
         device=setup.card.label if setup else None,
         precision=setup.precision.value if setup else None,
         older_judge=session.is_outdated,

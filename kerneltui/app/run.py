@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from kerneltui.app.control import change_settings, take_over
 from kerneltui.app.sessions import copy_example
-from kerneltui.present.figures import format_time, problem_notices
+from kerneltui.present.figures import baselines_text, format_time, problem_notices
 from kerneltui.present.notices import forecast_notice, mode_notices
 from kerneltui.present.status import baseline_notice, result_text
 from kerneltui.records.base import Record
@@ -84,8 +84,7 @@ class _Progress:
             case Setup(fault=Verdict()):
                 self._say_once(*mode_notices(session))
             case Setup():
-                times = ", ".join(f"{n} {format_time(t)}" for n, t in record.baselines_us.items())
-                summary = f"On {record.card.label}, at {record.precision}: {times}"
+                summary = f"On {record.card.label}, at {record.precision}: {baselines_text(record)}"
                 self._say_once(*mode_notices(session), summary, *problem_notices(record))
                 self._say_once(*record.notes)
             case BaselineJudgement() if session.baseline and record.baseline == session.baseline_id:

@@ -10,7 +10,7 @@ from pathlib import Path
 from kerneltui.records.errors import UserError
 from kerneltui.records.paths import bundled_examples
 from kerneltui.records.search import State, Status
-from kerneltui.records.text import one_line, printable
+from kerneltui.records.text import last_line, printable
 from kerneltui.store.folder import FILE_NAME, LOG_NAME, SESSIONS, is_example, is_session, new_store
 from kerneltui.store.lease import is_held
 from kerneltui.store.session import Session
@@ -20,6 +20,8 @@ _NEARLY_FULL = 2 << 20  # bytes
 
 @dataclass(frozen=True)
 class Summary:
+    """A session as `ls` and the picker list it."""
+
     folder: Path
     modified: float
     example: bool
@@ -79,13 +81,9 @@ def copy_example(folder: Path) -> Path:
     return copy
 
 
-def is_running(folder: Path) -> bool:
-    return is_held(folder)
-
-
 def current_status(session: Session) -> Status:
     """The stored status, unless it says `running` for an engine that has died."""
-    if session.status.state is State.RUNNING and not is_running(session.folder):
+    if session.status.state is State.RUNNING and not is_held(session.folder):
         reason = f"Its engine ended unexpectedly. {last_words(session.folder)}"
         return Status(state=State.STOPPED, reason=reason.strip())
     return session.status
@@ -97,8 +95,7 @@ def last_words(folder: Path) -> str:
         if shutil.disk_usage(folder).free < _NEARLY_FULL:
             return "The disk is full. Free some space, and resume."
         if (log := folder / LOG_NAME).is_file():
-            line = log.read_text(errors="replace").strip().rpartition("\n")[2]
-            return printable(one_line(line, 300))
+            return printable(last_line(log.read_text(errors="replace")))
     return ""
 
 
@@ -109,7 +106,7 @@ def summarize(folder: Path) -> Summary:
     try:
         with Session(folder) as session:
             status = current_status(session)
-            best = session.measurement(session.best.id) if session.best else None
+            best = session.best_result
             return Summary(
                 folder,
                 modified,
@@ -117,12 +114,12 @@ def summarize(folder: Path) -> Summary:
                 problem=session.origin.problem.name,
                 state=status.state,
                 reason=status.reason,
-                running=is_running(folder),
+                running=is_held(folder),
                 round=max(session.rounds, default=None),
                 candidates=len(session.candidates),
                 speedup=best.speedup if best else None,
                 device=session.setup.card.label if session.setup else "",
-                older_judge=bool(session.setup and session.setup.is_outdated),
+                older_judge=session.is_outdated,
             )
     except UserError as error:
         return Summary(folder, modified, example, reason=str(error))

@@ -20,7 +20,6 @@ from kerneltui.problem.sharing.pieces import STAR, Program
 from kerneltui.problem.sharing.sources import fingerprint
 from kerneltui.problem.source import bundled_names, read_text
 from kerneltui.records.base import digest
-from kerneltui.records.comparison import compared
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemSource
 from kerneltui.records.search import State, Usage
@@ -34,6 +33,8 @@ THRESHOLDS = (0, 1, 2)
 
 @dataclass(frozen=True)
 class ProblemOutcome:
+    """How far one problem of a suite has come."""
+
     problem: str
     state: State
     reason: str = ""
@@ -104,7 +105,7 @@ class Suite:
 
 
 class SharedBudget:
-    """The budget is the whole suite's: a problem gets what the other sessions have left of it."""
+    """The whole suite's budget: a problem gets what the other sessions have left of it."""
 
     def __init__(self, settings: Settings, sessions: Iterable[Path]) -> None:
         self._caps = {"budget_tokens": settings.budget_tokens, "budget_usd": settings.budget_usd}
@@ -172,9 +173,9 @@ def run_suite(
 def outcome_of(name: str, folder: Path) -> ProblemOutcome:
     with Session(folder) as session:
         setup, best = session.setup, session.best
-        measurement = session.measurement(best.id) if best else None
+        measurement = session.best_result
         time_us = measurement.time_us if measurement else None
-        baselines = compared(measurement, setup).baselines_us if measurement else {}
+        baselines = measurement.baselines_us if measurement else {}
         return ProblemOutcome(
             name,
             session.status.state,
@@ -185,7 +186,7 @@ def outcome_of(name: str, folder: Path) -> ProblemOutcome:
             time_us=time_us,
             speedups={b: baselines[b] / time_us for b in BASELINES if time_us and b in baselines},
             usage=session.usage,
-            older_judge=bool(setup and setup.is_outdated),
+            older_judge=session.is_outdated,
         )
 
 

@@ -24,6 +24,7 @@ from kerneltui.problem.placement import placed_on
 from kerneltui.problem.state import State, move
 from kerneltui.problem.tracing import storage_of
 from kerneltui.records.errors import UserError
+from kerneltui.records.text import first_line
 
 _META = torch.device("meta")
 _FLOAT32_SLACK = 1e-5  # atomics add in any order
@@ -196,7 +197,7 @@ def _draw_fault(
         except Exception as error:
             if is_out_of_memory(error):
                 raise
-            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            cause = first_line(error).rstrip(".")
             return f"forward fails on what get_inputs() draws: {cause}"
         if _has_nan(results) and not _has_nan(outputs):
             return "forward gives NaN on what get_inputs() draws"

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kerneltui.app.problems import ProblemOptions
+from kerneltui.app.problems import JudgeOptions, ProblemOptions
 from kerneltui.cli.options import (
     DeviceOption,
     JsonOption,
@@ -44,11 +44,8 @@ def list_entries(as_json: JsonOption = False) -> None:
         fields = {"name", "author", "tuned", "note"}
         print_json(
             [
-                {
-                    **e.model_dump(include=fields),
-                    "ops": e.signature.ops,
-                    "older_judge": e.is_outdated,
-                }
+                e.model_dump(include=fields)
+                | {"ops": e.signature.ops, "older_judge": e.is_outdated}
                 for e in entries
             ]
         )
@@ -84,7 +81,9 @@ def add(
 
     source = options.read(problem)
     name = name or f"{source.name}/{file.stem}"
-    measurement, is_kept = add_kernel(name, source, file, device or "auto", precision, ray, force)
+    measurement, is_kept = add_kernel(
+        name, source, file, JudgeOptions(device, ray, precision), force
+    )
     say(f"{f'Added {name}' if is_kept else 'Not added'}. {result_text(measurement)}")
     raise typer.Exit(0 if is_kept else 1)
 

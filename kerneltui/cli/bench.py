@@ -7,20 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from kerneltui.app.problems import JudgeOptions
 from kerneltui.cli import completion
 from kerneltui.cli.options import CompileOption, DeviceOption, JsonOption, RayOption
+from kerneltui.cli.printing import say
 from kerneltui.present import figures
 from kerneltui.present.figures import format_percent, format_time
-from kerneltui.records.comparison import (
-    COMPILED,
-    EAGER,
-    Timed,
-    by_size,
-    speedup_over,
-    time_of,
-)
+from kerneltui.present.status import EMULATED_NOTICE
+from kerneltui.records.comparison import COMPILED, EAGER, Timed, by_size, speedup_over, time_of
 from kerneltui.records.measurement import CompileMode, Verdict
-from kerneltui.records.text import printable
 
 if TYPE_CHECKING:
     from kerneltui.app.bench import BenchResult
@@ -52,7 +47,7 @@ def bench(
             print(json.dumps(_fields(result)), flush=True)
 
     mode = compile_mode or CompileMode.MAX_AUTOTUNE
-    results = asyncio.run(run_bench(problems or (), device or "auto", ray, mode, on_result))
+    results = asyncio.run(run_bench(problems or (), JudgeOptions(device, ray), mode, on_result))
     if not as_json:
         _print(results)
     verdicts = [
@@ -93,13 +88,10 @@ def _kernel_fields(result: "BenchResult", name: str) -> dict[str, Any]:
 
 def _print(results: Sequence["BenchResult"]) -> None:
     card = results[0].setup.card
-    print(printable(card.label) + (": these times say nothing about a GPU" * card.emulated))
+    say(f"{card.label}\n{EMULATED_NOTICE}" if card.emulated else card.label)
     table = [["", "time", "of eager", "of compiled", "of floor", "of copy", *figures.MEMORY_KINDS]]
     table += [list(row) for result in results for row in _rows(result)]
-    for line in figures.aligned(table):
-        print(printable(line))
-    for remark in (remark for result in results for remark in _remarks(result)):
-        print(printable(remark))
+    say("\n".join([*figures.aligned(table), *(r for result in results for r in _remarks(result))]))
 
 
 def _rows(result: "BenchResult") -> Iterator[Sequence[str]]:

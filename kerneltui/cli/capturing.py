@@ -60,7 +60,7 @@ def capture(
     as_json: JsonOption = False,
 ) -> None:
     """List a model's submodules by GPU time, or write one of them as a problem."""
-    from kerneltui.app.capture import capture_submodule, time_submodules
+    from kerneltui.app.capture import Destination, capture_submodule, time_submodules
     from kerneltui.problem.source import read_problem
 
     source = read_problem(problem, overrides or (), eval_mode)
@@ -79,7 +79,8 @@ def capture(
     path = path or Path(
         "_".join(filter(None, re.split(r"\W", f"{source.name}.{submodule}"))) + ".py"
     )
-    captured = capture_submodule(source, device, submodule, shapes, path, force, save_inputs)
+    destination = Destination(path, force, save_inputs)
+    captured = capture_submodule(source, device, submodule, shapes, destination)
     if as_json:
         files = [str(path.with_name(name)) for name in captured.files]
         print_json({"path": str(path), "name": submodule, **captured.model_dump(), "files": files})

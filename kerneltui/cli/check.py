@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kerneltui.app import problems
-from kerneltui.app.problems import ProblemOptions
+from kerneltui.app.problems import JudgeOptions, ProblemOptions
 from kerneltui.cli.options import (
     BaselineOption,
     CompileOption,
@@ -24,16 +24,10 @@ from kerneltui.cli.options import (
 from kerneltui.cli.printing import say
 from kerneltui.present import figures
 from kerneltui.present.figures import format_percent, format_time, mean_notice
-from kerneltui.present.names import assignments
-from kerneltui.present.status import baseline_role
-from kerneltui.records.comparison import USER_BASELINE, speedup_over
-from kerneltui.records.measurement import (
-    CompileMode,
-    Measurement,
-    Setup,
-    Timing,
-    Verdict,
-)
+from kerneltui.present.names import assignments, baseline_name
+from kerneltui.present.status import EMULATED_NOTICE, baseline_role
+from kerneltui.records.comparison import EAGER, USER_BASELINE, speedup_over
+from kerneltui.records.measurement import CompileMode, Measurement, Setup, Timing, Verdict
 from kerneltui.records.problem import Dynamic
 from kerneltui.records.text import printable
 
@@ -82,10 +76,7 @@ def check(
         options.read(problem),
         files,
         baseline=baseline,
-        device=device or "auto",
-        ray=ray,
-        precision=precision,
-        timeout_s=timeout,
+        judging=JudgeOptions(device, ray, precision, timeout),
         compile_mode=compile_mode or CompileMode.DEFAULT,
         defined=read_defines(define),
         tune_seconds=tune_seconds if tune else 0,
@@ -149,7 +140,7 @@ def _heading(setup: Setup) -> Iterator[str]:
     floor = f", floor {format_time(setup.floor_us)}" if setup.floor_us else ""
     yield f"{setup.card.label}, precision {setup.precision}{floor}"
     if setup.card.emulated:
-        yield "Emulated times say nothing about a GPU's."
+        yield EMULATED_NOTICE
     yield from (*figures.problem_notices(setup), *setup.notes, "")
 
 
@@ -187,7 +178,7 @@ def _summary(report: "CheckReport") -> Iterator[str]:
     yield f"fastest: {file.name}" + (f", tied with {', '.join(tied)}" if tied else "")
     for name, time_us in winner.baselines_us.items():
         share = format_percent(speedup_over(winner, name))
-        yield f"{share:>7} of {figures.baseline_name(name)} ({format_time(time_us)})"
+        yield f"{share:>7} of {baseline_name(name)} ({format_time(time_us)})"
     if winner.sizes and not setup.card.emulated:  # now with torch.compile at each size
         yield from figures.size_lines(winner, setup.problem.dynamic)
     if graph := figures.graph_text(winner):
@@ -195,12 +186,13 @@ def _summary(report: "CheckReport") -> Iterator[str]:
 
 
 def _speed(measurement: Measurement, timing: Timing) -> str:
-    kind = f" {figures.MEAN}" * bool(measurement.sizes) + " emulated" * measurement.emulated
+    kind = f" {figures.MEAN}" if measurement.sizes else ""
+    kind += " emulated" if measurement.emulated else ""
     over_baseline = speedup_over(measurement, USER_BASELINE)
     parts = [
         f"{format_time(timing.median_us)}{kind} ({figures.interval_text(timing)})",
-        f"{format_percent(measurement.speedup)} of eager torch",
-        over_baseline and f"{format_percent(over_baseline)} of your baseline",
+        figures.share_text(measurement.speedup, EAGER),
+        over_baseline and figures.share_text(over_baseline, USER_BASELINE),
         measurement.gbps and f"{measurement.gbps:,.0f} GB/s",
         measurement.tflops and f"{measurement.tflops:.3g} TFLOP/s",
         measurement.floor_share and f"{format_percent(measurement.floor_share)} of the floor",

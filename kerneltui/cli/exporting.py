@@ -1,11 +1,11 @@
 """The `export` command."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from kerneltui.app.problems import ProblemOptions
+from kerneltui.app.problems import JudgeOptions, ProblemOptions
 from kerneltui.cli import completion
 from kerneltui.cli.options import (
     DeviceOption,
@@ -15,13 +15,11 @@ from kerneltui.cli.options import (
     with_problem_flags,
 )
 from kerneltui.cli.printing import say
-from kerneltui.present.figures import format_percent, format_time, mean_notice
+from kerneltui.present.figures import format_time, mean_notice, share_text
 from kerneltui.records.choices import ExportFormat
+from kerneltui.records.comparison import EAGER
 from kerneltui.records.errors import UserError
 from kerneltui.records.text import printable
-
-if TYPE_CHECKING:
-    pass
 
 _FOR_FILES = "are for `export PROBLEM FILE.cu`. A session's candidate is exported as it was judged."
 
@@ -77,7 +75,7 @@ def export(
     check_destination(folder, force)
     if kernel != "best" and not kernel.isdecimal():
         problem, tuned = options.read(source), read_defines(define)
-        verified = judged_file(problem, Path(kernel), tuned, device or "auto", precision, ray)
+        verified = judged_file(problem, Path(kernel), tuned, JudgeOptions(device, ray, precision))
     elif precision or define or options != ProblemOptions(ignore_nan=options.ignore_nan):
         raise UserError(f"--precision, --set, --eval, --dynamic, --sizes and --define {_FOR_FILES}")
     else:
@@ -98,7 +96,7 @@ def export(
     result = verified.measurement
     figures = (
         f"{format_time(result.time_us)} on {verified.setup.card.name}, "
-        f"{format_percent(result.speedup)} of eager torch, at precision {result.precision}"
+        f"{share_text(result.speedup, EAGER)}, at precision {result.precision}"
     )
     summary = f"Exported {verified.origin} to {folder}: {figures}."
     shared = sharing_notice(verified.problem) if form is not ExportFormat.CPP else ""

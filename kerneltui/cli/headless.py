@@ -5,22 +5,15 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import typer
 
 from kerneltui.app.problems import ProblemOptions
 from kerneltui.app.run import work_on
-from kerneltui.app.suite import (
-    BASELINES,
-    ProblemOutcome,
-    Suite,
-    run_suite,
-    scores,
-)
+from kerneltui.app.suite import BASELINES, ProblemOutcome, Suite, run_suite, scores
 from kerneltui.cli.options import Flags
 from kerneltui.cli.printing import print_json, print_table, say
-from kerneltui.cli.tables import print_session
+from kerneltui.cli.show import print_session
 from kerneltui.present.figures import format_percent, format_time
 from kerneltui.present.notices import mode_notices
 from kerneltui.present.status import judge_label
@@ -29,25 +22,22 @@ from kerneltui.records.text import one_line
 from kerneltui.store.folder import SESSIONS
 from kerneltui.store.session import Session
 
-if TYPE_CHECKING:
-    pass
-
 EXIT_INTERRUPTED = 130
 
 
 def announce(folder: Path, message: str, as_json: bool) -> None:
     with Session(folder) as session:
         say("\n".join([*mode_notices(session), message]), as_json)
-    if as_json:
-        print_session(folder, as_json=True)
+        if as_json:
+            print_session(session, as_json=True)
 
 
 def run_headless(folder: Path, *, review: bool, waits_for_mail: bool, as_json: bool) -> None:
     tell = partial(say, as_json=as_json)
     status, faulted = work_on(folder, review=review, waits_for_mail=waits_for_mail, say=tell)
     say("", as_json)
-    print_session(folder, as_json=as_json, brief=True)
     with Session(folder) as session:
+        print_session(session, as_json=as_json, brief=True)
         if advice := _what_next(session):
             say(advice, as_json)
     if status.state is State.STOPPED:

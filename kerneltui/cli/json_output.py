@@ -5,13 +5,14 @@ from dataclasses import asdict
 from typing import Any
 
 from kerneltui.app.results import result_of, size_result
-from kerneltui.app.sessions import current_status, is_running
+from kerneltui.app.sessions import current_status
 from kerneltui.llm.specs import MAILBOX
 from kerneltui.records.base import finite
 from kerneltui.records.comparison import Timed, compared
 from kerneltui.records.measurement import Measurement, Setup, TunedValues
 from kerneltui.records.problem import Dynamic, ProblemInfo, TensorInfo
 from kerneltui.records.search import Candidate
+from kerneltui.store.lease import is_held
 from kerneltui.store.session import Session
 
 
@@ -77,10 +78,10 @@ def session_fields(session: Session) -> dict[str, Any]:
         "problem": session.origin.problem.name,
         "state": status.state.value,
         "reason": status.reason,
-        "running": is_running(session.folder),
+        "running": is_held(session.folder),
         "device": setup.card.label if setup else None,
         "precision": setup.precision.value if setup else None,
-        "older_judge": bool(setup and setup.is_outdated),
+        "older_judge": session.is_outdated,
         "baselines_us": setup.baselines_us if setup else {},
         "graph_baselines_us": setup.graph_baselines_us if setup else {},
         **problem_fields(session.origin.info.dynamic, setup),

@@ -22,7 +22,7 @@ from kerneltui.cli import (
 )
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import DISK_FAULTS, unwritable
-from kerneltui.records.text import printable, redact
+from kerneltui.records.text import first_line, printable, redact
 
 EXIT_BAD_USAGE = 2
 
@@ -47,7 +47,7 @@ for commands in (
 ):
     commands.register(app)
 for command in app.registered_commands:  # left to itself, the list of commands cuts lines short
-    command.short_help = (inspect.getdoc(command.callback) or "").partition("\n")[0]
+    command.short_help = first_line(inspect.getdoc(command.callback) or "")
 
 
 @app.callback(invoke_without_command=True)

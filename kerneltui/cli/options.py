@@ -3,10 +3,11 @@
 import functools
 import inspect
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from inspect import Parameter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
@@ -32,28 +33,6 @@ SetOption = Annotated[
 ]
 EvalOption = Annotated[
     bool, typer.Option("--eval", help="Run the module in eval mode instead of as it is built.")
-]
-IgnoreNanOption = Annotated[
-    bool,
-    typer.Option(
-        "--ignore-nan", help="Let a kernel turn a NaN into a number where torch passes it on."
-    ),
-]
-DynamicOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--dynamic",
-        metavar="NAME=LOW..HIGH",
-        help="One constant of the problem that a single kernel must serve over this whole range.",
-    ),
-]
-SizesOption = Annotated[
-    str | None,
-    typer.Option(
-        "--sizes",
-        metavar="N,N,...",
-        help="The sizes of the range that are timed. Kernels are ranked by the geometric mean.",
-    ),
 ]
 BaselineOption = Annotated[
     Path | None,
@@ -97,7 +76,7 @@ CompileOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
-Command = Callable[..., None]
+T = TypeVar("T")
 Flags = dict[str, Any]  # fields of Settings, only those that were given
 SessionArgument = Annotated[
     str,
@@ -163,55 +142,68 @@ _SETTING_FLAGS = {
     "patience": _flag("--patience", int, "Rounds with no new best; 0: never."),
 }
 _PROBLEM_FLAGS = {
-    "overrides": (SetOption, None),
-    "eval_mode": (EvalOption, False),
-    "ignore_nan": (IgnoreNanOption, False),
-    "dynamic": (DynamicOption, None),
-    "sizes": (SizesOption, None),
+    "overrides": SetOption,
+    "eval_mode": EvalOption,
+    "ignore_nan": _flag(
+        "--ignore-nan", bool, "Let a kernel turn a NaN into a number where torch passes it on."
+    ),
+    "dynamic": _flag(
+        "--dynamic",
+        list[str],
+        "One constant of the problem that a single kernel must serve over this whole range.",
+        "NAME=LOW..HIGH",
+    ),
+    "sizes": _flag(
+        "--sizes",
+        str,
+        "The sizes of the range that are timed. Kernels are ranked by the geometric mean.",
+        "N,N,...",
+    ),
 }
 
 
-def with_setting_flags(command: Command) -> Command:
+def with_setting_flags(command: Callable[..., T]) -> Callable[..., T]:
     """Gives a command a flag for each setting. It gets those that were given as `flags`."""
-
-    def given(**values: Any) -> Flags:
-        return {name: value for name, value in values.items() if value not in (None, [])}
-
-    flags = {name: (option, None) for name, option in _SETTING_FLAGS.items()}
-    return _with_flags(command, "flags", flags, given)
+    return _with_flags(command, "flags", _SETTING_FLAGS, dict)
 
 
-def with_problem_flags(command: Command, *, leave_out: str = "") -> Command:
+def with_problem_flags(command: Callable[..., T], *, leave_out: str = "") -> Callable[..., T]:
     """Gives a command the flags that shape a problem. It gets them as `options`."""
 
-    def options(
-        overrides: list[str] | None, dynamic: list[str] | None, **others: Any
-    ) -> ProblemOptions:
-        constants = dict(map(split_assignment, overrides or ()))
-        return ProblemOptions(constants, dynamic=tuple(dynamic or ()), **others)
+    def options(overrides: Sequence[str] = (), **others: Any) -> ProblemOptions:
+        return ProblemOptions(dict(map(split_assignment, overrides)), **others)
 
     flags = {name: flag for name, flag in _PROBLEM_FLAGS.items() if name != leave_out}
     return _with_flags(command, "options", flags, options)
 
 
 def _with_flags(
-    command: Command,
-    parameter: str,
-    flags: Mapping[str, tuple[Any, Any]],
-    gather: Callable[..., object],
-) -> Command:
-    """Typer sees `flags`, each a type and a default, in the place of the command's `parameter`."""
+    command: Callable[..., T], name: str, flags: Mapping[str, Any], gather: Callable[..., object]
+) -> Callable[..., T]:
+    """Typer sees `flags` in the place of the parameter `name`, which gets them gathered."""
 
-    @functools.wraps(command)
-    def wrapper(**arguments: Any) -> None:
-        arguments[parameter] = gather(**{name: arguments.pop(name) for name in flags})
-        command(**arguments)
+    def wrapper(**arguments: Any) -> T:
+        values = {flag: arguments.pop(flag) for flag in flags}
+        given = {flag: value for flag, value in values.items() if value not in (None, [])}
+        return command(**arguments, **{name: gather(**given)})
 
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != parameter]
-    added = [inspect.Parameter(n, keyword, annotation=a, default=d) for n, (a, d) in flags.items()]
-    wrapper.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {entry.name: entry.annotation for entry in own + added}
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != name]
+    added = [keyword(flag, option, None) for flag, option in flags.items()]
+    return shown_as(command, [*own, *added], wrapper)
+
+
+def keyword(name: str, annotation: Any, default: object = Parameter.empty) -> Parameter:
+    return Parameter(name, Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+
+
+def shown_as(
+    command: Callable[..., object], parameters: Sequence[Parameter], wrapper: Callable[..., T]
+) -> Callable[..., T]:
+    """Typer sees the wrapper with the command's name and help, and with these parameters."""
+    functools.update_wrapper(wrapper, command)
+    keywords = [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in parameters]
+    wrapper.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper
 
 

@@ -3,12 +3,8 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from kerneltui.records.text import printable, redact
-
-if TYPE_CHECKING:
-    pass
 
 _PIPED_WIDTH = 400
 

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -11,9 +11,6 @@ from kerneltui.records.choices import CodeShown, DatasetForm, ReportFormat
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import unwritable, write_whole
 from kerneltui.records.text import printable
-
-if TYPE_CHECKING:
-    pass
 
 _STANDARD_OUTPUT = Path("-")
 

@@ -18,6 +18,7 @@ from kerneltui.cli.options import (
     with_problem_flags,
     with_setting_flags,
 )
+from kerneltui.cli.sessions import show
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemSource
 from kerneltui.records.text import printable
@@ -128,7 +129,6 @@ def open_session(
     """Open a session in the workbench. Looking runs none of its code."""
     from kerneltui.app.control import choose_device
     from kerneltui.app.sessions import find_session
-    from kerneltui.cli.tables import print_session
 
     folder = find_session(session)
     if readonly and (device or ray):
@@ -139,7 +139,7 @@ def open_session(
 
         run_workbench(folder, readonly=readonly)
     else:
-        print_session(folder, as_json=False)
+        show(str(folder))
 
 
 def _create(

@@ -8,11 +8,10 @@ import typer
 
 from kerneltui.cli import completion
 from kerneltui.cli.options import JsonOption, SessionArgument
-from kerneltui.cli.printing import print_json, print_table
+from kerneltui.cli.printing import print_json, print_table, say
 from kerneltui.present.figures import format_percent
 from kerneltui.present.status import judge_label
 from kerneltui.records.errors import UserError
-from kerneltui.records.text import printable, redact
 
 
 def register(app: typer.Typer) -> None:
@@ -65,18 +64,18 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Print a session's ideas, candidates and state. Runs none of its code."""
-    from kerneltui.app.sessions import find_session
-    from kerneltui.cli.tables import print_session
+    from kerneltui.app.sessions import read_session
+    from kerneltui.cli.show import print_call, print_candidate, print_session
 
     if candidate is not None and call is not None:
         raise UserError("Give --candidate or --call, not both.")
-    folder = find_session(session)
-    if candidate is not None:
-        _show_candidate(folder, candidate, as_json)
-    elif call is not None:
-        _show_call(folder, call, as_json)
-    else:
-        print_session(folder, as_json=as_json)
+    with read_session(session) as stored:
+        if candidate is not None:
+            print_candidate(stored, candidate, as_json)
+        elif call is not None:
+            print_call(stored, call, as_json)
+        else:
+            print_session(stored, as_json=as_json)
 
 
 def stop(session: SessionArgument) -> None:
@@ -86,39 +85,6 @@ def stop(session: SessionArgument) -> None:
 
     folder = find_session(session)
     print(f"Stopped {folder}." if control.stop(folder) else f"{folder} has no engine running.")
-
-
-def _show_candidate(folder: Path, name: str, as_json: bool) -> None:
-    from kerneltui.cli.json_output import candidate_fields
-    from kerneltui.plan.source import with_defaults
-    from kerneltui.store.session import Session
-
-    with Session(folder) as session:
-        number = int(name) if name.isdecimal() else 0
-        candidate = session.best if name == "best" else session.candidates.get(number)
-        if candidate is None:
-            raise UserError(f"{folder} has no candidate '{name}'. `kerneltui show` lists them.")
-        source, _ = with_defaults(session.text(candidate.source), candidate.tuned)
-        if as_json:
-            print_json({**candidate_fields(session, candidate), "source": source})
-        else:
-            print(printable(source).rstrip("\n"))
-
-
-def _show_call(folder: Path, number: int, as_json: bool) -> None:
-    from kerneltui.store.session import Session
-
-    with Session(folder) as session:
-        if number not in session.calls:
-            raise UserError(f"{folder} has no call {number}. `kerneltui show --json` lists them.")
-        call = session.calls[number]
-        prompt, reply = session.text(call.prompt), session.text(call.reply) if call.reply else None
-    if as_json:
-        print_json({**call.model_dump(), "prompt": prompt, "reply": reply})
-    else:
-        print(
-            printable(f"{prompt}\n===== {call.model}: {call.state} {call.error}\n\n{reply or ''}")
-        )
 
 
 def trust(
@@ -138,4 +104,4 @@ def trust(
     name = session or "kerneltui.toml"
     wishes = set_trust(find_session(session) if session else None, not remove)
     lines = [f"{name} is no longer trusted." if remove else f"{name} is trusted."]
-    print(printable(redact("\n".join([*lines, *(f"It may now {wish}." for wish in wishes)]))))
+    say("\n".join([*lines, *(f"It may now {wish}." for wish in wishes)]))

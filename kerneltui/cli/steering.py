@@ -1,12 +1,20 @@
 """Every steering action of the workbench, as a command for scripts."""
 
 from collections.abc import Callable
+from inspect import signature
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-from kerneltui.cli.options import Flags, JsonOption, SessionArgument, with_setting_flags
+from kerneltui.cli.options import (
+    Flags,
+    JsonOption,
+    SessionArgument,
+    keyword,
+    shown_as,
+    with_setting_flags,
+)
 from kerneltui.records import commands
 from kerneltui.records.commands import Command
 from kerneltui.records.errors import UserError
@@ -33,135 +41,153 @@ StartOption = Annotated[
 
 def register(app: typer.Typer) -> None:
     ideas = typer.Typer(help="Add, edit or drop an idea, or ask for more.", no_args_is_help=True)
-    for name, command in _IDEA_COMMANDS.items():
-        ideas.command(name)(command)
     app.add_typer(ideas, name="idea")
-    for name, command in _COMMANDS.items():
-        app.command(name)(command)
+    for_ideas = (add_idea, edit_idea, drop_idea, more_ideas)
+    for_rounds = (branch, next_round, auto, pause, cancel, pin, note, with_setting_flags(configure))
+    for build in (*for_ideas, *for_rounds, baseline, tune, repair, profile):
+        group = ideas if build in for_ideas else app
+        group.command(build.__name__.partition("_")[0])(_sending(build))
+    app.command()(seed)
+
+
+def _sending(build: Callable[..., Command]) -> Callable[..., None]:
+    """Each function below builds a command. This adds SESSION, --start and --json, and sends it."""
+
+    def command(session: str, as_json: bool, start: bool = False, **arguments: Any) -> None:
+        _send(session, build(**arguments), as_json, start)
+
+    parameters = [keyword("session", SessionArgument), *signature(build).parameters.values()]
+    if build not in (add_idea, edit_idea, drop_idea, pause, cancel, pin, note):  # they make no work
+        parameters.append(keyword("start", StartOption, True))
+    return shown_as(build, [*parameters, keyword("as_json", JsonOption, False)], command)
 
 
 def add_idea(
-    session: SessionArgument,
     title: Annotated[str, typer.Argument(help="The idea in a line.")],
     hypothesis: HypothesisOption = None,
     category: CategoryOption = None,
     parent: ParentOption = None,
-    as_json: JsonOption = False,
-) -> None:
+) -> Command:
     """Add your own idea to the current round."""
-    command = commands.AddIdea(
+    return commands.AddIdea(
         title=title,
         hypothesis=hypothesis or "",
         category=None if category == "none" else category,
         parent=parent,
     )
-    _send(session, command, as_json)
 
 
 def edit_idea(
-    session: SessionArgument,
     idea: IdeaArgument,
     title: Annotated[str | None, typer.Option(help="The idea in a line.")] = None,
     hypothesis: HypothesisOption = None,
     category: CategoryOption = None,
-    as_json: JsonOption = False,
-) -> None:
+) -> Command:
     """Change an idea. If it is already branched, the edit becomes a new idea."""
     if title is None and hypothesis is None and category is None:
         raise UserError("Nothing to change: give --title, --hypothesis or --category.")
-    command = commands.EditIdea(
+    return commands.EditIdea(
         idea=idea,
         title=title,
         hypothesis=hypothesis,
         category="" if category == "none" else category,
     )
-    _send(session, command, as_json)
 
 
-def drop_idea(session: SessionArgument, idea: IdeaArgument, as_json: JsonOption = False) -> None:
+def drop_idea(idea: IdeaArgument) -> Command:
     """Set an idea aside. Later prompts list it as rejected."""
-    _send(session, commands.DropIdea(idea=idea), as_json)
+    return commands.DropIdea(idea=idea)
 
 
 def more_ideas(
-    session: SessionArgument,
     hint: Annotated[str, typer.Option(help="What they should be about.")] = "",
     count: CountOption = None,
     parent: ParentOption = None,
-    start: StartOption = True,
-    as_json: JsonOption = False,
-) -> None:
+) -> Command:
     """Ask for more ideas."""
-    _send(session, commands.MoreIdeas(hint=hint, count=count, parent=parent), as_json, start)
+    return commands.MoreIdeas(hint=hint, count=count, parent=parent)
 
 
 def branch(
-    session: SessionArgument,
     idea: Annotated[int | None, typer.Argument(help="Default: all that are proposed.")] = None,
     count: CountOption = None,
     model: ModelOption = None,
-    start: StartOption = True,
-    as_json: JsonOption = False,
-) -> None:
+) -> Command:
     """Have an idea of any round written as several candidates."""
-    _send(session, commands.Branch(idea=idea, count=count, model=model), as_json, start)
+    return commands.Branch(idea=idea, count=count, model=model)
 
 
-def next_round(
-    session: SessionArgument, start: StartOption = True, as_json: JsonOption = False
-) -> None:
+def next_round() -> Command:
     """Leave the ideas that are still proposed, and go on to the next round."""
-    _send(session, commands.NextRound(), as_json, start)
+    return commands.NextRound()
 
 
 def auto(
-    session: SessionArgument,
     rounds: Annotated[
         int | None, typer.Argument(min=1, max=MAX_COUNT, help="Default: to the end.")
     ] = None,
-    start: StartOption = True,
-    as_json: JsonOption = False,
-) -> None:
+) -> Command:
     """Run some rounds unattended."""
-    _send(session, commands.RunRounds(count=rounds), as_json, start)
+    return commands.RunRounds(count=rounds)
 
 
-def pause(session: SessionArgument, as_json: JsonOption = False) -> None:
+def pause() -> Command:
     """Start nothing new. What is in flight finishes."""
-    _send(session, commands.Pause(), as_json)
+    return commands.Pause()
 
 
-def cancel(session: SessionArgument, as_json: JsonOption = False) -> None:
+def cancel() -> Command:
     """Abandon the work in flight, and pause."""
-    _send(session, commands.Cancel(), as_json)
+    return commands.Cancel()
 
 
 def pin(
-    session: SessionArgument,
     candidate: CandidateArgument,
     remove: Annotated[bool, typer.Option("--remove", help="Unpin it.")] = False,
-    as_json: JsonOption = False,
-) -> None:
+) -> Command:
     """Make a candidate a seed of every later round, even a slower one."""
-    _send(session, commands.Pin(candidate=candidate, pinned=not remove), as_json)
+    return commands.Pin(candidate=candidate, pinned=not remove)
 
 
 def note(
-    session: SessionArgument,
     text: Annotated[str, typer.Argument(help="What every model should keep in mind.")],
-    as_json: JsonOption = False,
-) -> None:
+) -> Command:
     """Set a standing note for all later prompts. An empty one clears it."""
-    _send(session, commands.SetNote(note=text), as_json)
+    return commands.SetNote(note=text)
 
 
-def configure(
-    flags: Flags, session: SessionArgument, start: StartOption = True, as_json: JsonOption = False
-) -> None:
+def configure(flags: Flags) -> Command:
     """Change a session's settings, such as its budget."""
     if not flags:
         raise UserError("Nothing to change: give a flag, such as --budget-usd 10.")
-    _send(session, commands.ChangeSettings(changes=flags), as_json, start)
+    return commands.ChangeSettings(changes=flags)
+
+
+def baseline(
+    file: Annotated[Path | None, typer.Argument(help="A Python file with a ModelNew.")] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Go on without one.")] = False,
+) -> Command:
+    """Make your present best the time to beat. It is run, and shown to the models."""
+    from kerneltui.app.problems import read_baseline
+
+    if (file is None) != remove:
+        raise UserError("Give either a Python file with a ModelNew, or --remove.")
+    return commands.SetBaseline(source=file and read_baseline(file))
+
+
+def tune(candidate: CandidateArgument) -> Command:
+    """Search a candidate's tunables. A faster point becomes its child."""
+    return commands.Tune(candidate=candidate)
+
+
+def repair(candidate: CandidateArgument, model: ModelOption = None) -> Command:
+    """Ask a model to mend a candidate that failed."""
+    return commands.Repair(candidate=candidate, model=model)
+
+
+def profile(candidate: CandidateArgument) -> Command:
+    """Take Nsight Compute's main counters for a candidate."""
+    return commands.TakeProfile(candidate=candidate)
 
 
 def seed(
@@ -186,52 +212,6 @@ def seed(
     _send(session, command, as_json, start)
 
 
-def baseline(
-    session: SessionArgument,
-    file: Annotated[Path | None, typer.Argument(help="A Python file with a ModelNew.")] = None,
-    remove: Annotated[bool, typer.Option("--remove", help="Go on without one.")] = False,
-    start: StartOption = True,
-    as_json: JsonOption = False,
-) -> None:
-    """Make your present best the time to beat. It is run, and shown to the models."""
-    from kerneltui.app.problems import read_baseline
-
-    if (file is None) != remove:
-        raise UserError("Give either a Python file with a ModelNew, or --remove.")
-    _send(session, commands.SetBaseline(source=file and read_baseline(file)), as_json, start)
-
-
-def tune(
-    session: SessionArgument,
-    candidate: CandidateArgument,
-    start: StartOption = True,
-    as_json: JsonOption = False,
-) -> None:
-    """Search a candidate's tunables. A faster point becomes its child."""
-    _send(session, commands.Tune(candidate=candidate), as_json, start)
-
-
-def repair(
-    session: SessionArgument,
-    candidate: CandidateArgument,
-    model: ModelOption = None,
-    start: StartOption = True,
-    as_json: JsonOption = False,
-) -> None:
-    """Ask a model to mend a candidate that failed."""
-    _send(session, commands.Repair(candidate=candidate, model=model), as_json, start)
-
-
-def profile(
-    session: SessionArgument,
-    candidate: CandidateArgument,
-    start: StartOption = True,
-    as_json: JsonOption = False,
-) -> None:
-    """Take Nsight Compute's main counters for a candidate."""
-    _send(session, commands.TakeProfile(candidate=candidate), as_json, start)
-
-
 def _send(session: str, command: Command, as_json: bool, start: bool = False) -> None:
     from kerneltui.app.control import send
     from kerneltui.app.sessions import find_session
@@ -241,26 +221,3 @@ def _send(session: str, command: Command, as_json: bool, start: bool = False) ->
         raise UserError(receipt.message)
     fields = {"message", "ideas", "candidates"}
     print(receipt.model_dump_json(include=fields) if as_json else printable(receipt.message))
-
-
-_IDEA_COMMANDS: dict[str, Callable[..., None]] = {
-    "add": add_idea,
-    "edit": edit_idea,
-    "drop": drop_idea,
-    "more": more_ideas,
-}
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "branch": branch,
-    "next": next_round,
-    "auto": auto,
-    "pause": pause,
-    "cancel": cancel,
-    "pin": pin,
-    "note": note,
-    "configure": with_setting_flags(configure),
-    "seed": seed,
-    "baseline": baseline,
-    "tune": tune,
-    "repair": repair,
-    "profile": profile,
-}

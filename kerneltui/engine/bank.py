@@ -60,6 +60,8 @@ class Signature(Record):
 
 
 class BankEntry(Record):
+    """A kernel that can seed searches of problems like its own."""
+
     name: str  # PROBLEM/KERNEL
     source: str
     signature: Signature

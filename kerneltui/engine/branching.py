@@ -1,12 +1,19 @@
-"""The steps of a round, whether the engine or the user takes them: ask, branch, repair."""
+"""The steps of a round, whether the engine or the user takes them: ask, branch, repair.
+
+With no model, an idea is a move in a kernel's [tune] space.
+"""
 
 from collections.abc import Sequence
+from itertools import chain, cycle
 
-from kerneltui.engine.moves import branch_move, propose_moves
 from kerneltui.engine.prompting import code_prompt, ideas_prompt, least_explored, repair_prompt
 from kerneltui.engine.transaction import Transaction
+from kerneltui.engine.tuning import Space, parse_assignments
 from kerneltui.llm.specs import NONE
-from kerneltui.records.search import Candidate, Idea
+from kerneltui.present.names import assignments
+from kerneltui.records.card import ASSUMED_GPU
+from kerneltui.records.errors import UserError
+from kerneltui.records.search import TUNER, Candidate, Idea
 from kerneltui.store.session import Session
 
 
@@ -68,3 +75,89 @@ def repair_if_due(tx: Transaction, failed: Candidate) -> None:
         call = session.calls[earlier]
     if repairs < session.settings.repairs:
         repair(tx, failed)
+
+
+def propose_moves(tx: Transaction, round: int, seeds: Sequence[Candidate], count: int) -> None:
+    """The seeds take turns. When their spaces run out, other right kernels stand in."""
+    session = tx.session
+    spaces: dict[str, Space] = {}
+    wanted = len(tx.ideas) + count
+    for group in chain([list(seeds)], ([candidate] for candidate in session.ranking())):
+        spent: set[int] = set()
+        for seed in cycle(group):
+            if len(tx.ideas) == wanted:
+                return
+            if seed.source not in spaces:
+                spaces[seed.source] = explored_space(tx, seed, proposed_in=round)
+            if not _propose(tx, round, seed, spaces[seed.source]):
+                spent.add(seed.id)
+            if len(spent) == len(group):
+                break
+
+
+def branch_move(tx: Transaction, idea: Idea, count: int) -> None:
+    """The first branch is the move as the idea's text now has it. The others add one more."""
+    session = tx.session
+    move = parse_assignments(f"{idea.title}\n{idea.hypothesis}")
+    if idea.parent is None or not move:
+        raise UserError(
+            f"With no model, idea {idea.id} must set values of its kernel's [tune] table, as in "
+            "THREADS=512. Edit it, or branch it with a model."
+        )
+    seed = session.candidates[idea.parent]
+    space = explored_space(tx, seed, proposed_in=idea.round)
+    if unknown := [name for name in move if name not in space.values]:
+        raise UserError(
+            f"Candidate {seed.id} has no tunable {unknown[0]}. "
+            f"Its [tune] table has: {', '.join(space.values) or 'nothing'}."
+        )
+    point = seed.tuned | move
+    points = [point] if idea.state != "branched" else []
+    space.take(point)
+    while len(points) < count and (further := space.next_move(seed.tuned, fixed=move)):
+        points.append(point | further)
+        space.take(points[-1])
+    if not points:
+        raise UserError(f"Every allowed point with {assignments(move)} has been tried.")
+    source = session.text(seed.source)
+    for point in points:
+        tuned = space.without_defaults(point)
+        tx.candidate(source, TUNER, idea.round, idea=idea.id, parent=seed.id, tuned=tuned)
+
+
+def space_of(session: Session, candidate: Candidate) -> Space:
+    card = session.setup.card if session.setup else ASSUMED_GPU
+    return Space(session.text(candidate.source), session.shapes, card)
+
+
+def explored_space(tx: Transaction, seed: Candidate, proposed_in: int) -> Space:
+    """The seed's space, with every point that was tried, was rejected or is proposed this round."""
+    session = tx.session
+    space = space_of(session, seed)
+    for candidate in chain(session.candidates.values(), tx.candidates):
+        if candidate.source == seed.source:
+            space.take(candidate.tuned)
+            measurement, timing = session.measurement(candidate.id), session.timing(candidate.id)
+            if timing or (measurement and measurement.verdict.blames_kernel):
+                space.record(candidate.tuned, timing.median_us if timing else None)
+    for idea in session.ideas.values():
+        parent = session.candidates[idea.parent] if idea.parent else None
+        spoken_for = idea.state == "dropped" or idea.round == proposed_in
+        if parent and parent.source == seed.source and spoken_for:
+            space.take(parent.tuned | parse_assignments(idea.title))
+    return space
+
+
+def _propose(tx: Transaction, round: int, seed: Candidate, space: Space) -> bool:
+    move = space.next_move(seed.tuned)
+    if move is None:
+        return False
+    space.take(seed.tuned | move)
+    now = space.complete(seed.tuned)
+    before = " and ".join(f"{name} is {now[name]}" for name in move)
+    hypothesis = (
+        f"In #{seed.id}, {before}. Going by the timings so far, this is the most promising of "
+        "the nearest untried points. Further branches change one more value."
+    )
+    tx.idea(round, seed.id, TUNER, f"{assignments(move)} in #{seed.id}", hypothesis)
+    return True

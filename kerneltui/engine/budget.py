@@ -10,7 +10,6 @@ from fractions import Fraction
 
 from kerneltui.llm.prices import tariff_of
 from kerneltui.llm.room import room_of
-from kerneltui.records.base import Record
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import Call, Usage
 from kerneltui.records.settings import Settings
@@ -55,9 +54,7 @@ class Ledger:
         self._unpriced_input: Counter[str] = Counter()  # by model
         self._unpriced_output: Counter[str] = Counter()
         self._entries: dict[int, Call] = {}
-        for call in session.calls.values():
-            self._take(call)
-        session.watch(self._take)
+        session.follow_calls(self._take)
 
     @property
     def usd(self) -> float:
@@ -68,12 +65,11 @@ class Ledger:
         )
         return float(self._usd) + sum(usage.usd or 0.0 for usage in late)
 
-    def _take(self, record: Record) -> None:
-        if isinstance(record, Call):
-            if earlier := self._entries.get(record.id):
-                self._add(earlier, -1)
-            self._add(record, 1)
-            self._entries[record.id] = record
+    def _take(self, call: Call) -> None:
+        if earlier := self._entries.get(call.id):
+            self._add(earlier, -1)
+        self._add(call, 1)
+        self._entries[call.id] = call
 
     def _add(self, call: Call, sign: int) -> None:
         for usage in (call.usage, call.reserved):
@@ -122,9 +118,7 @@ class OutputCaps:
         self._session = session
         self._longest: Counter[str] = Counter()  # by model
         self._held_back: set[str] = set()  # their servers refused more than the usual cap
-        for call in session.calls.values():
-            self._take(call)
-        session.watch(self._take)
+        session.follow_calls(self._take)
 
     def full(self, spec: str, longest: int = 0) -> int:
         """The user's cap, else the model's usual one until a reply has filled that."""
@@ -142,6 +136,5 @@ class OutputCaps:
             self._held_back.add(spec)
         return self.full(spec) < refused
 
-    def _take(self, record: Record) -> None:
-        if isinstance(record, Call):
-            self._longest[record.model] = max(self._longest[record.model], record.reply_tokens)
+    def _take(self, call: Call) -> None:
+        self._longest[call.model] = max(self._longest[call.model], call.reply_tokens)

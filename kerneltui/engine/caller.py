@@ -28,7 +28,6 @@ from kerneltui.llm.model import (
 from kerneltui.llm.remote import Limits
 from kerneltui.llm.specs import open_model
 from kerneltui.problem.sharing.sources import shown_prompt
-from kerneltui.records.base import Record
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import Call, Usage
 from kerneltui.records.settings import Settings
@@ -41,6 +40,8 @@ _STREAM_EVERY_S = 0.1
 
 
 class Caller:
+    """Starts the pending calls to models, and stores what comes of each."""
+
     def __init__(self, session: Session, on_change: Callable[[], None]) -> None:
         self._session = session
         self._on_change = on_change
@@ -234,17 +235,16 @@ class Caller:
 
 
 class CallQueues:
+    """Each model's pending calls, kept so that a long queue is never read to its end."""
+
     def __init__(self, session: Session) -> None:
         # A plain dict would step over every entry that has left its front.
         self.by_model: dict[str, OrderedDict[int, Call]] = defaultdict(OrderedDict)
-        for call in session.pending_calls.values():
-            self._take(call)
-        session.watch(self._take)
+        session.follow_calls(self._take)
 
-    def _take(self, record: Record) -> None:
-        if isinstance(record, Call):
-            for spec, queue in self.by_model.items():
-                if record.state != "pending" or spec != record.model:
-                    queue.pop(record.id, None)
-            if record.state == "pending":
-                self.by_model[record.model][record.id] = record
+    def _take(self, call: Call) -> None:
+        for spec, queue in self.by_model.items():
+            if call.state != "pending" or spec != call.model:
+                queue.pop(call.id, None)
+        if call.state == "pending":
+            self.by_model[call.model][call.id] = call

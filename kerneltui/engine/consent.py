@@ -98,6 +98,8 @@ class _Choices(Record):
 
 
 class Consent:
+    """The user's choices for one session on this machine."""
+
     def __init__(self, session_id: str, folder: Path) -> None:
         name = digest(session_id, bytes(folder.resolve()))
         self._path = data_dir() / "consent" / f"{name}.json"

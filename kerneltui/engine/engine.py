@@ -7,7 +7,6 @@ import asyncio
 import logging
 import signal
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -20,6 +19,7 @@ from kerneltui.engine.rounds import advance
 from kerneltui.engine.steering import take_commands
 from kerneltui.engine.transaction import Transaction
 from kerneltui.judge.opening import open_judge
+from kerneltui.present.figures import format_some
 from kerneltui.present.notices import GO_TO_A_GPU
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
@@ -31,13 +31,15 @@ from kerneltui.store.session import Session
 _INBOX_POLL_S = 0.1
 _SHOW_EVERY_S = 0.05
 _SLICE_S = 0.005
-_MOST_LISTED = 8
+_MOST_LISTED = 8  # a status must fit a small screen; `show --json` lists them all
 FREE_DEVICE_AFTER_S = 45.0
 _RUNNING = Status(state=State.RUNNING)
 
 
 @dataclass(frozen=True)
 class Mode:
+    """How an engine behaves when a search waits for the user."""
+
     unattended: bool  # ideas branch without being reviewed
     waits_for_mail: bool
     linger_s: float = 0.0  # how long it stays for commands when it has nothing to do
@@ -47,7 +49,7 @@ WORKBENCH = Mode(unattended=False, waits_for_mail=True, linger_s=FREE_DEVICE_AFT
 
 
 class Engine:
-    """The caller holds the session's lease."""
+    """Runs one search. The caller holds the session's lease."""
 
     def __init__(self, session: Session, mode: Mode, make_judge: JudgeFactory = open_judge) -> None:
         self._session = session
@@ -183,7 +185,7 @@ class Engine:
             return _RUNNING
         waits = []
         if caller.awaited:
-            waits.append(f"Waiting for {_listed(caller.awaited)}.")
+            waits.append(f"Waiting for {format_some(caller.awaited, _MOST_LISTED)}.")
         if waiting := queue.waiting_for_gpu:
             waits.append(self._gpu_wait(waiting))
         if waits:
@@ -196,7 +198,7 @@ class Engine:
 
     def _gpu_wait(self, candidates: list[int]) -> str:
         setup = self._session.setup
-        numbers = _listed(candidates)
+        numbers = format_some(candidates, _MOST_LISTED)
         wait = f"Waiting for a GPU to judge candidate{'s' if candidates[1:] else ''} {numbers}."
         if setup and setup.fault:
             return f"{wait} Nothing can run here: {setup.reason.rstrip('.')}. {GO_TO_A_GPU}"
@@ -205,12 +207,6 @@ class Engine:
     def _report(self, status: Status) -> None:
         if status != self._session.status:
             self._session.write(status)
-
-
-def _listed(items: Sequence[object]) -> str:
-    """A status must fit a small screen. `show --json` lists them all."""
-    rest = f" and {len(items) - _MOST_LISTED} more" if len(items) > _MOST_LISTED else ""
-    return ", ".join(map(str, items[:_MOST_LISTED])) + rest
 
 
 def run_engine(session: Session, mode: Mode) -> Status:

@@ -45,6 +45,8 @@ _LAST_BASELINE = {CompileMode.DEFAULT: "compile", CompileMode.MAX_AUTOTUNE: "max
 
 
 class JudgeQueue:
+    """Starts whatever work is due on the judge, and stores the results."""
+
     def __init__(
         self, session: Session, make_judge: JudgeFactory, on_change: Callable[[], None]
     ) -> None:
@@ -77,7 +79,7 @@ class JudgeQueue:
     def waiting_for_gpu(self) -> list[int]:
         """The candidates that hold the round up. The bank's do not, if others could be emulated."""
         session = self._session
-        emulated = session.best and session.setup and session.setup.card.emulated
+        emulated = session.best and session.emulated
         held = {n for n in self._parked if not (emulated and session.candidates[n].author == BANK)}
         return sorted(held | {job.candidate for job in session.open_jobs.values()})
 
@@ -251,6 +253,8 @@ def _has_baselines(setup: Setup, mode: CompileMode) -> bool:
 
 
 class Backlog:
+    """The candidates that need a verdict or a repair, kept up to date record by record."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self.open: dict[int, Candidate] = {}
@@ -315,7 +319,7 @@ class Backlog:
 
 
 class BaselineTracker:
-    """If the machine was at fault, the next engine tries again."""
+    """Measures the user's baseline once for each setup. The next engine retries a mishap."""
 
     def __init__(self, session: Session) -> None:
         self._session = session

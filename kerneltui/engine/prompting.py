@@ -161,7 +161,8 @@ def _python_files(source: PythonSource, shown_already: Collection[str] = ()) -> 
         if is_data and path != source.main:
             blocks.append(f"{path}: {len(text):,} characters, left out.")
         elif not any(set(text.split("\n")) <= set(old.split("\n")) for old in shown_already):
-            blocks.append(f"{path}:\n" * (len(source.files) > 1) + _fenced(text, "python"))
+            heading = f"{path}:\n" if len(source.files) > 1 else ""
+            blocks.append(heading + _fenced(text, "python"))
     return "\n\n".join(blocks)
 
 
@@ -187,6 +188,8 @@ def _templates() -> jinja2.Environment:
 
 @dataclass(frozen=True)
 class History:
+    """The ideas that a prompt lists, and how many it leaves out."""
+
     lines: list[str]
     omitted: int
 

@@ -1,10 +1,13 @@
-"""The round loop, as one step at a time from what is stored to what comes next."""
+"""The round loop, one step at a time: which kernels seed a round, and when to stop."""
 
-from kerneltui.engine.branching import ask_for_ideas, branch, has_model
-from kerneltui.engine.moves import space_of
-from kerneltui.engine.seeds import choose_seeds, slowdown
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from kerneltui.engine.branching import ask_for_ideas, branch, has_model, space_of
 from kerneltui.engine.transaction import Transaction
-from kerneltui.present.figures import format_percent
+from kerneltui.present.figures import format_percent, share_text
 from kerneltui.present.notices import GO_TO_A_GPU
 from kerneltui.records.comparison import EAGER, USER_BASELINE, speedup_over
 from kerneltui.records.errors import UserError
@@ -16,6 +19,15 @@ FIRST_KERNEL_TRIES = 3
 _TUNABLE_SLOWDOWN = 4.0  # no tile size saves a kernel that is further behind the best
 # A kernel this far under the floor has saved work, so the floor says nothing of what is left.
 _FLOOR_DISPROVED = 1.1
+# A slower kernel of another design may hold the last place while it is within this factor of
+# the best and this many places of it, and for this many rounds.
+_OUTSIDER_SLOWDOWN = 3.0
+_OUTSIDER_PLACES = 200
+_OUTSIDER_ROUNDS = 2
+_TECHNIQUES = re.compile(
+    r"wgmma|tcgen05|mma\.sync|wmma::|cp\.async\.bulk|cp\.async|memcpy_async|__cluster_dims__"
+    r"|atomicAdd|__shared__|cooperative\s*=\s*true"
+)
 
 
 def advance(session: Session, *, unattended: bool, busy: bool) -> Status | None:
@@ -192,16 +204,61 @@ def stop_reason(session: Session, finished: int) -> str:
 
 
 def _good_enough(session: Session, finished: int) -> str:
-    settings, best = session.settings, session.best
-    measurement = session.result(best.id) if best else None
+    settings, best, measurement = session.settings, session.best, session.best_result
     if not (best and measurement):
         return ""
-    against, name = (USER_BASELINE, "your baseline") if session.user_baseline else (EAGER, "torch")
+    against = USER_BASELINE if session.user_baseline else EAGER
     if settings.target and (speedup_over(measurement, against) or 0) >= settings.target:
-        return f"It reached the target of {format_percent(settings.target)} of {name} (--target)."
+        return f"It reached the target of {share_text(settings.target, against)} (--target)."
     share = None if measurement.emulated else measurement.floor_share
     if settings.near_floor and share and settings.near_floor <= share <= _FLOOR_DISPROVED:
         return f"The best runs at {format_percent(share)} of the floor's speed (--near-floor)."
     if settings.patience and settings.patience <= finished - best.round:
         return f"It reached a plateau: no new best since round {best.round} (--patience)."
     return ""
+
+
+def choose_seeds(session: Session) -> list[Candidate]:
+    """The fastest right kernels, one of them of another design if there is one, then the pinned."""
+    ranked, room = _distinct(session), session.settings.seeds
+    seeds = list(islice(ranked, room))
+    if 1 < room == len(seeds):
+        rest = chain(seeds[-1:], islice(ranked, _OUTSIDER_PLACES))
+        seeds[-1] = _outsider(session, seeds[:-1], rest) or seeds[-1]
+    pinned = [session.candidates[number] for number in session.steering.pinned]
+    return seeds + [candidate for candidate in pinned if candidate not in seeds]
+
+
+def slowdown(session: Session, candidate: Candidate) -> float:
+    """Its time over the best's; infinite if it has none."""
+    timing = session.timing(candidate.id)
+    best = session.best_timing
+    return timing.median_us / best.median_us if timing and best else float("inf")
+
+
+def _distinct(session: Session) -> Iterator[Candidate]:
+    """The ranking, with each source only at its best."""
+    seen: set[str] = set()
+    for candidate in session.ranking():
+        measurement = session.measurement(candidate.id)
+        if candidate.source not in seen and not (measurement and measurement.repeat):
+            seen.add(candidate.source)
+            yield candidate
+
+
+def _outsider(
+    session: Session, chosen: list[Candidate], rest: Iterable[Candidate]
+) -> Candidate | None:
+    designs = {_design(session, candidate) for candidate in chosen}
+    turns = Counter(seed for round in session.rounds.values() for seed in round.seeds)
+    for candidate in rest:
+        if slowdown(session, candidate) > _OUTSIDER_SLOWDOWN:
+            break
+        if turns[candidate.id] < _OUTSIDER_ROUNDS and _design(session, candidate) not in designs:
+            return candidate
+    return None
+
+
+def _design(session: Session, candidate: Candidate) -> tuple[int, frozenset[str]]:
+    source = session.text(candidate.source)
+    return source.count("[[launch]]"), frozenset(_TECHNIQUES.findall(source))

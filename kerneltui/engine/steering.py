@@ -3,10 +3,9 @@
 import json
 from functools import singledispatch
 
-from kerneltui.engine.branching import ask_for_ideas, branch, has_model, repair
+from kerneltui.engine.branching import ask_for_ideas, branch, has_model, repair, space_of
 from kerneltui.engine.budget import capped
 from kerneltui.engine.configuration import changed
-from kerneltui.engine.moves import space_of
 from kerneltui.engine.transaction import Transaction
 from kerneltui.llm.specs import NONE, check_spec
 from kerneltui.present.figures import format_count

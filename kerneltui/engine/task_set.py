@@ -9,6 +9,8 @@ Name = TypeVar("Name", bound=Hashable)
 
 
 class TaskSet(Generic[Name]):
+    """Named asyncio tasks, whose errors are raised where they are reaped."""
+
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.running: dict[Name, asyncio.Task[None]] = {}
         self._on_change = on_change

@@ -7,7 +7,7 @@ from kerneltui.store.session import Session
 
 
 class Transaction:
-    """Never hold one across an `await`: another task could take the same ids."""
+    """Records to store. Never hold one across an `await`: another task could take its ids."""
 
     def __init__(self, session: Session) -> None:
         self.session = session

@@ -36,6 +36,8 @@ _MOST_CARDS = 16
 
 
 class Space:
+    """The points of one kernel's [tune] table, with those that were tried."""
+
     def __init__(self, source: str, info: ProblemInfo, card: Card) -> None:
         """A source with no readable plan has an empty space."""
         self._info, self._card = info, card

@@ -231,9 +231,7 @@ class Examiner:
         if evidence.kind.private:
             return f"on the input '{label}', {place_in(info, place)} is not the reference's value"
         if is_poison(got[place]):
-            shown += (
-                " (the poison that it started with: perhaps never written, or not in `zero`)"
-            )
+            shown += " (the poison that it started with: perhaps never written, or not in `zero`)"
         update = " (the reference updates it in place)" if name in self.arena.data else ""
         expected = _shown(evidence.truth[name][place])
         element = place_in(info, place)

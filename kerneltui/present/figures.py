@@ -1,8 +1,9 @@
-"""Sizes, graph replays and the user's baseline in words and tables, alike for people and models."""
+"""Times, sizes and ratios in words and tables, alike for people and for models."""
 
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
+from kerneltui.present.names import baseline_name
 from kerneltui.records.comparison import (
     COMPILED,
     EAGER,
@@ -13,13 +14,7 @@ from kerneltui.records.comparison import (
     speedup_over,
     time_of,
 )
-from kerneltui.records.measurement import (
-    LaunchReport,
-    Measurement,
-    Precision,
-    Setup,
-    Timing,
-)
+from kerneltui.records.measurement import LaunchReport, Measurement, Precision, Setup, Timing
 from kerneltui.records.problem import Dynamic
 
 Table = list[list[str]]  # the headings, and then the rows
@@ -61,8 +56,17 @@ def speed_text(measurement: Measurement) -> str:
     return (
         f"{format_time(measurement.time_us)}{f' ({MEAN})' if measurement.sizes else ''}, "
         f"{format_percent(measurement.speedup)} of torch"
-        + (f", {format_percent(over_baseline)} of your baseline" if over_baseline else "")
+        + (f", {share_text(over_baseline, USER_BASELINE)}" if over_baseline else "")
     )
+
+
+def share_text(speedup: float | None, baseline: str) -> str:
+    """Such as `185% of eager torch`."""
+    return f"{format_percent(speedup)} of {baseline_name(baseline)}"
+
+
+def baselines_text(setup: Setup) -> str:
+    return ", ".join(f"{name} {format_time(time)}" for name, time in setup.baselines_us.items())
 
 
 def interval_text(timing: Timing) -> str:
@@ -82,10 +86,6 @@ def graph_text(timed: Timed) -> str:
 
 def problem_notices(setup: Setup) -> list[str]:
     return list(filter(None, (mean_notice(setup.problem.dynamic), launch_bound_notice(setup))))
-
-
-def baseline_name(name: str) -> str:
-    return "your baseline" if name == USER_BASELINE else f"torch {name}"
 
 
 def checked_sizes(measurement: Measurement) -> str:
@@ -230,3 +230,13 @@ def format_error(error: float | None) -> str:
 
 def format_count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def format_factor(ratio: float) -> str:
+    return f"{ratio:.1f}×" if ratio >= 10 else f"{ratio:.2f}×" if ratio >= 0.1 else f"{ratio:.2g}×"
+
+
+def format_some(items: Sequence[object], most: int) -> str:
+    """Such as `#1, #2 and 7 more`."""
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + rest

@@ -6,12 +6,14 @@ from kerneltui.llm.endpoint import servers_of
 from kerneltui.llm.prices import Tokens, tariff_of
 from kerneltui.llm.room import room_of
 from kerneltui.llm.specs import HOW_TO_GET_A_MODEL, MAILBOX, NONE, is_command
-from kerneltui.present.figures import format_count
+from kerneltui.present.figures import format_count, format_some
+from kerneltui.present.status import EMULATED_NOTICE
 from kerneltui.problem.sharing.sources import sharing_notice
 from kerneltui.records.search import CallKind, Usage
 from kerneltui.store.folder import is_example
 from kerneltui.store.session import Session
 
+_MOST_TIES = 12
 GO_TO_A_GPU = "Copy the session's folder to a machine with a GPU, and step or resume it there."
 # The bundled searches' prompts and replies, at three characters a token.
 _PROMPT_TOKENS = 10_000
@@ -48,11 +50,11 @@ def model_notice(session: Session) -> str:
 
 
 def device_notice(session: Session) -> str:
-    if not (session.setup and session.setup.card.emulated):
+    if not session.emulated:
         return ""
     return (
-        "Emulated on the CPU: these times say nothing about a GPU. For real ones, resume this "
-        "session with --device cuda on a machine with an NVIDIA card."
+        f"{EMULATED_NOTICE} For real ones, resume this session with --device cuda on a machine "
+        "with an NVIDIA card."
     )
 
 
@@ -76,7 +78,7 @@ def cap_notice(session: Session) -> str:
 
 
 def judge_notice(session: Session) -> str:
-    if not (session.setup and session.setup.is_outdated):
+    if not session.is_outdated:
         return ""
     return (
         "An older judge gave these verdicts. With a GPU, `resume` and `export` judge the kernels "
@@ -95,6 +97,11 @@ def comparison_notice(session: Session) -> str:
     if theirs.beats(best):
         return "Your baseline is still faster."
     return "The times are too close, or too noisy, to tell it from your baseline."
+
+
+def ties_notice(session: Session) -> str:
+    ties = [f"#{c.id}" for c in session.ranking()[1:] if session.ties_with_best(c.id)]
+    return f"Within the noise of it: {format_some(ties, _MOST_TIES)}." if ties else ""
 
 
 def reserved_notice(session: Session) -> str:

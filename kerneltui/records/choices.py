@@ -4,23 +4,31 @@ from enum import StrEnum
 
 
 class ExportFormat(StrEnum):
+    """What `export` writes."""
+
     TORCH = "torch"
     CPP = "cpp"
     KERNELBENCH = "kernelbench"
 
 
 class ReportFormat(StrEnum):
+    """What `report` writes."""
+
     MARKDOWN = "markdown"
     HTML = "html"
 
 
 class CodeShown(StrEnum):
+    """Which kernels a report lists."""
+
     BEST = "best"  # the best kernel, and the diffs that led to it
     ALL = "all"
     NONE = "none"
 
 
 class DatasetForm(StrEnum):
+    """What one row of a dataset is."""
+
     RAW = "raw"
     CHAT = "chat"
     PAIRS = "pairs"

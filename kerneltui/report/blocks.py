@@ -9,23 +9,31 @@ Tone = Literal["", "good", "bad", "quiet"]  # only ever repeats what the words s
 
 @dataclass(frozen=True)
 class Paragraph:
+    """A run of text."""
+
     text: str
     kind: Literal["plain", "lead", "aside", "warning"] = "plain"
 
 
 @dataclass(frozen=True)
 class Tile:
+    """One headline figure."""
+
     figure: str
     label: str
 
 
 @dataclass(frozen=True)
 class Tiles:
+    """A row of headline figures."""
+
     tiles: Sequence[Tile]
 
 
 @dataclass(frozen=True)
 class Cell:
+    """A table's cell, perhaps with a bar behind it."""
+
     text: str
     tone: Tone = ""
     bar: float | None = None  # from 0 to 1
@@ -33,6 +41,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of cells under headings."""
+
     headings: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     words: frozenset[int]  # the columns that are not figures
@@ -40,12 +50,16 @@ class Table:
 
 @dataclass(frozen=True)
 class Code:
+    """A listing."""
+
     text: str
     language: Literal["cuda", "python", "diff", "text"]
 
 
 @dataclass(frozen=True)
 class Point:
+    """A point of a plot, with the text that describes it."""
+
     x: float
     y: float
     label: str
@@ -53,6 +67,8 @@ class Point:
 
 @dataclass(frozen=True)
 class Series:
+    """One curve or set of dots."""
+
     name: str
     points: Sequence[Point]
     style: Literal["steps", "dashed steps", "dots"] = "steps"
@@ -80,6 +96,8 @@ class Fold:
 
 @dataclass(frozen=True)
 class Section:
+    """Blocks under a title."""
+
     title: str
     blocks: Sequence["Block"]
 

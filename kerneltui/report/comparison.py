@@ -19,8 +19,7 @@ from kerneltui.report.blocks import (
     table,
 )
 from kerneltui.report.progress import levels
-from kerneltui.report.search import Search
-from kerneltui.report.spending import total
+from kerneltui.report.search import Search, total
 
 
 def overview(searches: Sequence[Search]) -> list[Block]:
@@ -34,7 +33,7 @@ def overview(searches: Sequence[Search]) -> list[Block]:
             search.device,
             search.status.state.value,
             words.time(search, search.best),
-            words.percent(search, search.best) + _judge(search),
+            words.percent(search, search.best) + judge_label(search.session.is_outdated),
             search.spent.tokens,
             search.spent.dollars,
         )
@@ -77,12 +76,9 @@ def _group(group: list[Search]) -> list[Block]:
     blocks = [plot, *table((*headings, f"best within {budget:,} tokens"), rows, words=(0, 1))]
     problem = first.session.origin.problem
     shapes = f" ({assignments(problem.overrides)})" if problem.overrides else ""
-    conditions = f"{setup.precision}{', --ignore-nan' if problem.ignore_nan else ''}{_judge(first)}"
+    conditions = f"{setup.precision}{', --ignore-nan' if problem.ignore_nan else ''}"
+    conditions += judge_label(setup.is_outdated)
     return section(f"{problem.name}{shapes} on {first.device}, {conditions}", blocks)
-
-
-def _judge(search: Search) -> str:
-    return judge_label(bool(search.session.setup and search.session.setup.is_outdated))
 
 
 def _curve(search: Search) -> Series:

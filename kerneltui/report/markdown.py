@@ -25,7 +25,7 @@ def _rendered(block: Block, depth: int) -> Iterator[str]:
             for inner in block.blocks:
                 yield from _rendered(inner, depth + 1)
         case Paragraph():
-            yield "> " * (block.kind == "warning") + _text(block.text)
+            yield f"> {_text(block.text)}" if block.kind == "warning" else _text(block.text)
         case Tiles() if block.tiles:
             yield "\n".join(f"- **{_text(t.figure)}** {_text(t.label)}" for t in block.tiles)
         case Table():

@@ -4,21 +4,14 @@ from datetime import UTC, datetime
 
 from kerneltui.plan.names import name_lines
 from kerneltui.present import figures
-from kerneltui.present.figures import format_error, format_percent, format_time
-from kerneltui.present.names import assignments
-from kerneltui.present.status import IGNORE_NAN_NOTICE, OLDER_JUDGE_NOTICE
+from kerneltui.present.figures import format_error, format_factor, format_percent, format_time
+from kerneltui.present.names import assignments, baseline_name
+from kerneltui.present.status import IGNORE_NAN_NOTICE, OLDER_JUDGE_NOTICE, UNDER_FLOOR_NOTICE
 from kerneltui.records.comparison import COMPILED, EAGER, USER_BASELINE, speedup_over
 from kerneltui.records.measurement import Measurement, Precision
 from kerneltui.records.search import BANK, State
 from kerneltui.report import words
-from kerneltui.report.blocks import (
-    Block,
-    Paragraph,
-    Tile,
-    Tiles,
-    section,
-    table,
-)
+from kerneltui.report.blocks import Block, Paragraph, Tile, Tiles, section, table
 from kerneltui.report.search import Search
 
 
@@ -34,11 +27,10 @@ def opening(search: Search) -> list[Block]:
 def conditions(search: Search) -> list[Block]:
     session, problem = search.session, search.session.origin.problem
     settings, setup = session.settings, session.setup
-    info = setup.problem if setup else session.origin.info
-
+    info = session.shapes
     tensors = name_lines(info.model_copy(update={"parameters": ()}))
     facts = {
-        "problem": problem.name + ", in eval mode" * problem.eval_mode,
+        "problem": f"{problem.name}, in eval mode" if problem.eval_mode else problem.name,
         "NaN": "ignored (--ignore-nan)" if problem.ignore_nan else "",
         "overrides": assignments(problem.overrides),
         "dynamic size": figures.range_text(info.dynamic) if info.dynamic else "",
@@ -63,16 +55,17 @@ def _headline(search: Search, best: Measurement | None) -> str:
         return f"No kernel has a time from a GPU. Verdicts: {words.tally(search, candidates)}."
     origin = f"from round {search.best.round}"
     if search.written(search.best).author == BANK:
-        origin = "from the bank" + ", tuned" * (search.best.author != BANK)
+        origin = "from the bank" if search.best.author == BANK else "from the bank, tuned"
     speedups = {
-        "eager torch": best.speedup,
-        "your baseline": speedup_over(best, USER_BASELINE),
+        baseline_name(EAGER): best.speedup,
+        baseline_name(USER_BASELINE): speedup_over(best, USER_BASELINE),
         "torch when both are CUDA graph replays": speedup_over(best, EAGER, graph=True),
     }
-    against = [f"{words.factor(n)} as fast as {name}" for name, n in speedups.items() if n]
+    mean = " (geometric mean)" if best.sizes else ""
+    against = [f"{format_factor(n)} as fast as {name}" for name, n in speedups.items() if n]
     return (
         f"The best kernel, #{search.best.id} {origin}, takes "
-        f"{format_time(best.time_us)}{' (geometric mean)' * bool(best.sizes)} on {search.device} "
+        f"{format_time(best.time_us)}{mean} on {search.device} "
         f"at {best.precision} precision: {', and '.join(against)}."
     )
 
@@ -98,7 +91,7 @@ def _warnings(search: Search, best: Measurement | None) -> list[str]:
             f"of its last verdicts from a GPU, on {setup.card.name}."
         )
     if best and best.under_floor:
-        found.append("The best kernel is faster than this card should allow. Doubt its time.")
+        found.append(UNDER_FLOOR_NOTICE)
     if best and best.precision is Precision.PAPER:
         found.append("Paper precision is allclose at 1e-2, which a wrong kernel can pass.")
     if best and search.session.origin.problem.ignore_nan:
@@ -109,12 +102,9 @@ def _warnings(search: Search, best: Measurement | None) -> list[str]:
 def _tiles(search: Search, best: Measurement | None) -> list[Tile]:
     tiles = []
     if best:
-        shares = {
-            "of eager torch": best.speedup,
-            "of torch.compile": speedup_over(best, *COMPILED),
-            "of your baseline": speedup_over(best, USER_BASELINE),
-        }
-        tiles += [Tile(format_percent(share), label) for label, share in shares.items() if share]
+        for keys in ([EAGER], COMPILED, [USER_BASELINE]):
+            if share := speedup_over(best, *keys):
+                tiles.append(Tile(format_percent(share), f"of {baseline_name(keys[0])}"))
         if best.error is not None:
             tiles.append(Tile(format_error(best.error), "relative error"))
     if right := words.right(search, list(search.session.candidates.values())):

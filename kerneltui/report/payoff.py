@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from kerneltui.present.figures import format_factor
 from kerneltui.records.search import TUNER, Candidate
 from kerneltui.report import words
 from kerneltui.report.blocks import Block, Cell, asides, section, table
-from kerneltui.report.search import Search
-from kerneltui.report.spending import Spent, total
+from kerneltui.report.search import Search, Spent, total
 
 _RULES = (
     "An idea or a kernel paid off if it beat the kernel that it started from by more than the "
@@ -45,7 +45,7 @@ class _Tally:
             str(self.tried),
             str(self.right),
             "" if share is None else Cell(f"{self.wins} of {self.compared}", bar=share),
-            words.factor(max(self.gains)) if self.gains else "",
+            format_factor(max(self.gains)) if self.gains else "",
             str(self.in_lineage) if any_timed else "",
         ]
 

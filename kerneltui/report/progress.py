@@ -1,8 +1,9 @@
 """How a search went: its trajectory, the way to its best kernel, and each round's ideas."""
 
 from kerneltui.present.figures import format_error
+from kerneltui.present.names import baseline_name, candidate_title
 from kerneltui.records.comparison import COMPILED, EAGER, FLOOR, USER_BASELINE, baselines
-from kerneltui.records.search import TUNER, Candidate, Idea
+from kerneltui.records.search import Candidate, Idea
 from kerneltui.records.text import one_line
 from kerneltui.report import words
 from kerneltui.report.blocks import (
@@ -39,13 +40,13 @@ def trajectory(search: Search) -> list[Block]:
 
 
 def levels(search: Search) -> list[tuple[str, float]]:
-    """The speed of each rival, over eager torch's."""
+    """The speed of each baseline, over eager torch's."""
     setup = search.session.setup
     found = baselines(setup, search.session.user_baseline) if setup else {}
     times = {name: sizes[None] for name, sizes in found.items() if None in sizes}
     compiled = sorted((name for name in COMPILED if name in times), key=lambda name: times[name])
     shown = [name for name in (EAGER, *compiled[:1], USER_BASELINE, FLOOR) if name in times]
-    return [(words.rival(name), times[EAGER] / times[name]) for name in shown if EAGER in times]
+    return [(baseline_name(name), times[EAGER] / times[name]) for name in shown if EAGER in times]
 
 
 def rounds(search: Search) -> list[Block]:
@@ -64,7 +65,9 @@ def _point(search: Search, round: int, candidate: Candidate | None) -> Point | N
     if not (candidate and (speedup := search.speedup(candidate))):
         return None
     figures = f"{words.time(search, candidate)}, {words.percent(search, candidate)}"
-    return Point(round, speedup, f"#{candidate.id}: {figures}. {words.title(search, candidate)}")
+    return Point(
+        round, speedup, f"#{candidate.id}: {figures}. {candidate_title(search.session, candidate)}"
+    )
 
 
 def _stage_row(search: Search, stage: Stage) -> tuple[str, ...]:
@@ -84,7 +87,7 @@ def _lineage(search: Search) -> list[Block]:
         (
             f"#{step.id}",
             str(step.round),
-            one_line(words.title(search, step), 160),
+            one_line(candidate_title(search.session, step), 160),
             words.time(search, step) or words.verdict(search, step),
             words.percent(search, step),
             words.gain(search, step, search.start(step)),
@@ -102,7 +105,7 @@ def _idea(search: Search, idea: Idea) -> Fold:
     result = _result(search, branches) if branches else _NOT_TRIED[idea.state]
     if seed and gain.text:
         result += f", {gain.text} {'with' if gain.tone == 'quiet' else 'the speed of'} #{seed.id}"
-    origin = f"By {idea.author}{', edited by you' * idea.edited}"
+    origin = f"By {idea.author}, edited by you" if idea.edited else f"By {idea.author}"
     origin += f", to improve #{seed.id}." if seed else "."
     blocks = [
         *asides(origin),
@@ -127,8 +130,7 @@ def _kernels(search: Search, candidates: list[Candidate]) -> list[Block]:
         if call:
             what = f"repair of #{candidate.parent}" if call.kind == "repair" else ""
         else:
-            what = one_line(words.title(search, candidate), 160)
-            what += f", from #{candidate.parent}" * (candidate.author == TUNER)
+            what = one_line(candidate_title(search.session, candidate), 160)
         rows.append(
             (
                 f"#{candidate.id}",

@@ -2,39 +2,17 @@
 
 from collections import Counter
 
-from kerneltui.present.figures import baseline_name, format_percent, format_time
-from kerneltui.present.names import assignments, candidate_title
-from kerneltui.present.status import judge_label
-from kerneltui.records.comparison import EAGER, FLOOR
+from kerneltui.present.figures import format_factor, format_percent, format_time
+from kerneltui.present.status import emulated_label, judge_label
 from kerneltui.records.measurement import Verdict
-from kerneltui.records.search import TUNER, Candidate
+from kerneltui.records.search import Candidate
 from kerneltui.report.blocks import Cell, Tone
 from kerneltui.report.search import Search
-
-_RIVALS = {
-    EAGER: "eager torch",
-    "compile": "torch.compile",
-    FLOOR: "the card's floor",
-}
-
-
-def rival(name: str) -> str:
-    return _RIVALS.get(name) or baseline_name(name)
-
-
-def factor(ratio: float) -> str:
-    return f"{ratio:.1f}×" if ratio >= 10 else f"{ratio:.2f}×" if ratio >= 0.1 else f"{ratio:.2g}×"
-
-
-def title(search: Search, candidate: Candidate) -> str:
-    if candidate.author == TUNER:
-        return f"Tuned: {assignments(candidate.tuned) or 'the defaults'}"
-    return candidate_title(search.session, candidate)
 
 
 def time(search: Search, candidate: Candidate | None) -> str:
     timing = search.session.timing(candidate.id) if candidate else None
-    return f"{format_time(timing.median_us)}{' (emulated)' * search.emulated}" if timing else ""
+    return format_time(timing.median_us) + emulated_label(search.emulated) if timing else ""
 
 
 def percent(search: Search, candidate: Candidate | None) -> str:
@@ -46,8 +24,8 @@ def gain(search: Search, new: Candidate | None, old: Candidate | None) -> Cell:
     if (ratio := search.gain(new, old)) is None:
         return Cell("")
     if search.beats(new, old):
-        return Cell(factor(ratio), "good")
-    return Cell(factor(ratio), "bad") if search.beats(old, new) else Cell("a tie", "quiet")
+        return Cell(format_factor(ratio), "good")
+    return Cell(format_factor(ratio), "bad") if search.beats(old, new) else Cell("a tie", "quiet")
 
 
 def is_right(search: Search, candidate: Candidate) -> bool:

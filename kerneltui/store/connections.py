@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from kerneltui.records.text import last_line
 from kerneltui.store import schema
 from kerneltui.store.failures import STORE_ERRORS, Damaged
 from kerneltui.store.mounts import mount_of
@@ -40,7 +41,7 @@ def open_to_write(path: Path) -> sqlite3.Connection:
 
 def check_pages(connection: sqlite3.Connection, pragma: str) -> None:
     if (fault := connection.execute(f"PRAGMA {pragma}").fetchone()[0]) != "ok":
-        raise Damaged(fault.rpartition("\n")[2])
+        raise Damaged(last_line(fault))
 
 
 class Reader:

@@ -109,6 +109,12 @@ class Session:
                 watcher(record)
         return [record for _, record in fresh]
 
+    def follow_calls(self, take: Callable[[Call], None]) -> None:
+        """`take` gets each call now, and again whenever it is written."""
+        for call in self.calls.values():
+            take(call)
+        self.watch(lambda record: take(record) if isinstance(record, Call) else None)
+
     def watch(self, watcher: Callable[[Record], None]) -> None:
         """Have it called with each record that is taken in from now on."""
         self._watchers.append(watcher)
@@ -140,6 +146,15 @@ class Session:
             return info.model_copy(update=setup.problem.model_dump(include=demands))
         state = tuple(n for n in info.updated_buffers if not n.endswith(RUNNING_STATISTICS))
         return info.model_copy(update={"checked_buffers": info.checked_buffers or state})
+
+    @property
+    def shapes(self) -> ProblemInfo:
+        """The problem as its present device runs it. The emulator's tensors are smaller."""
+        return self.setup.problem if self.setup else self.origin.info
+
+    @property
+    def best_result(self) -> Measurement | None:
+        return self.result(self.best.id) if self.best else None
 
     @property
     def emulated(self) -> bool:

@@ -14,7 +14,7 @@ from textual.screen import Screen
 from kerneltui.records.errors import UserError
 from kerneltui.tui import themes
 from kerneltui.tui.safe import clean
-from kerneltui.tui.view import View
+from kerneltui.tui.view import SessionView
 from kerneltui.tui.workbench import Workbench
 
 
@@ -33,13 +33,15 @@ def run_workbench(folder: Path | None, *, readonly: bool = False) -> None:
 
 
 class WorkbenchApp(App[None], inherit_bindings=False):
+    """The Textual application, which shows the picker or one session."""
+
     TITLE = "kerneltui"
     CSS_PATH = "workbench.tcss"
     ENABLE_COMMAND_PALETTE = False  # the keymap opens ours
     NOTIFICATION_TIMEOUT = 4
 
     def __init__(self, folder: Path | None, *, readonly: bool = False) -> None:
-        self.view = View(folder, readonly=readonly) if folder else None
+        self.view = SessionView(folder, readonly=readonly) if folder else None
         super().__init__(ansi_color=True if os.environ.get("NO_COLOR") else None)
         self.readonly = readonly
         self.animation_level = "none"  # every frame crosses the network
@@ -54,7 +56,7 @@ class WorkbenchApp(App[None], inherit_bindings=False):
 
     def open(self, folder: Path | None) -> None:
         """Go to a session, or with None to the picker."""
-        self.view = View(folder, readonly=self.readonly) if folder else None
+        self.view = SessionView(folder, readonly=self.readonly) if folder else None
         self.switch_screen(self._screen_for(self.view))
 
     def tell(
@@ -68,7 +70,7 @@ class WorkbenchApp(App[None], inherit_bindings=False):
         self.theme = names[(names.index(self.theme) + 1) % len(names)]
         themes.remember(self.theme)
 
-    def _screen_for(self, view: View | None) -> Screen[None]:
+    def _screen_for(self, view: SessionView | None) -> Screen[None]:
         if view:
             return Workbench(view)
         from kerneltui.tui.picker import Picker

@@ -26,6 +26,8 @@ _SPELLINGS = {
 
 @dataclass(frozen=True)
 class Key:
+    """A key, its action, and when the footer offers it."""
+
     keys: str  # separated by spaces
     action: str
     help: str
@@ -66,20 +68,20 @@ _URGENCY = (
 )
 _FAR = 10**9
 MOVING = (
-    Key("j down", "move.lines", "Down", argument=1),
-    Key("k up", "move.lines", "Up", argument=-1),
-    Key("h left", "move.sideways", "Fold, or scroll left", argument=-1),
-    Key("l right", "move.sideways", "Unfold, or scroll right", argument=1),
-    Key("ctrl+d pagedown", "move.pages", "Down a page", argument=1),
-    Key("ctrl+u pageup", "move.pages", "Up a page", argument=-1),
-    Key("g home", "move.lines", "To the top", argument=-_FAR),
-    Key("G end", "move.lines", "To the bottom", argument=_FAR),
-    Key("J", "move.reader", "Scroll the source pane down, from any pane", argument=1),
-    Key("K", "move.reader", "Scroll the source pane up, from any pane", argument=-1),
-    Key("tab", "move.pane", "Next pane", "pane", "any", argument=1),
-    Key("shift+tab", "move.pane", "Previous pane", argument=-1),
-    Key("]", "move.tab", "Next tab", "tab", "source results", argument=1),
-    Key("[", "move.tab", "Previous tab", argument=-1),
+    Key("j down", "look.lines", "Down", argument=1),
+    Key("k up", "look.lines", "Up", argument=-1),
+    Key("h left", "look.sideways", "Fold, or scroll left", argument=-1),
+    Key("l right", "look.sideways", "Unfold, or scroll right", argument=1),
+    Key("ctrl+d pagedown", "look.pages", "Down a page", argument=1),
+    Key("ctrl+u pageup", "look.pages", "Up a page", argument=-1),
+    Key("g home", "look.lines", "To the top", argument=-_FAR),
+    Key("G end", "look.lines", "To the bottom", argument=_FAR),
+    Key("J", "look.reader", "Scroll the source pane down, from any pane", argument=1),
+    Key("K", "look.reader", "Scroll the source pane up, from any pane", argument=-1),
+    Key("tab", "look.pane", "Next pane", "pane", "any", argument=1),
+    Key("shift+tab", "look.pane", "Previous pane", argument=-1),
+    Key("]", "look.step_tab", "Next tab", "tab", "source results", argument=1),
+    Key("[", "look.step_tab", "Previous tab", argument=-1),
 )
 LOOKING = (
     Key("!", "look.next_error", "Jump to the next compile error", "error", "error"),
@@ -123,9 +125,9 @@ KERNELS = (
         Key("+", "kernels.seed", "Seed from the bank or a file"),
         Key("=", "kernels.baseline", "Set your own baseline as the time to beat"),
     ),
-    Key("y", "files.copy", "Copy this tab's text", "copy", "source"),
-    Key("w", "files.save", "Save this kernel to a file"),
-    Key("x", "files.export", "Export this kernel as a torch op"),
+    Key("y", "kernels.copy", "Copy this tab's text", "copy", "source"),
+    Key("w", "kernels.save", "Save this kernel to a file"),
+    Key("x", "kernels.export", "Export this kernel as a torch op"),
 )
 SEARCH = _steering(
     Key("p", "search.pause", "Pause or resume", "pause", "running waiting halted"),

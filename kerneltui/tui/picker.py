@@ -23,8 +23,8 @@ from kerneltui.tui import keymap, safe
 from kerneltui.tui.dialogs.chooser import FileChooser
 from kerneltui.tui.pages.page import facts, prose
 from kerneltui.tui.pages.reference import python_lines
-from kerneltui.tui.panes.footer import KeyBar
-from kerneltui.tui.panes.reader import Reader
+from kerneltui.tui.panes.bars import KeyBar
+from kerneltui.tui.panes.reader import PageReader
 from kerneltui.tui.screen import BaseScreen
 
 _NAME_WIDTH = 17
@@ -39,6 +39,8 @@ class _Entry(NamedTuple):
 
 
 class Picker(BaseScreen):
+    """The screen that lists sessions to open and problems to search."""
+
     BINDINGS = keymap.bindings(keymap.PICKER, priority=True)
 
     def __init__(self, *, readonly: bool) -> None:
@@ -49,7 +51,7 @@ class Picker(BaseScreen):
         self._entries: list[_Entry | None] = []
         self._options = OptionList(classes="pane", markup=False)
         self._options.can_focus = False  # the keymap moves it
-        self._preview = Reader()
+        self._preview = PageReader()
         self._preview.can_focus = False
         self._headline = Static(_headline("finds CUDA kernels faster than PyTorch's"), id="title")
 

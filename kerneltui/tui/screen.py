@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 
 class BaseScreen(Screen[None], inherit_bindings=False):
+    """A screen that can run blocking work in the background."""
+
     ALLOW_SELECT = False
 
     def __init__(self) -> None:

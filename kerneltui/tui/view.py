@@ -1,20 +1,21 @@
 """A session arranged for display, and kept up to date."""
 
 import gc
+from bisect import insort
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from kerneltui.app.sessions import current_status, is_running
+from kerneltui.app.sessions import current_status
 from kerneltui.records.base import Record
 from kerneltui.records.problem import Dynamic
 from kerneltui.records.search import Call, Candidate, Idea, Judgement, State, Usage
 from kerneltui.store.folder import is_example
+from kerneltui.store.lease import is_held
 from kerneltui.store.live import Activity, Live
 from kerneltui.store.session import Session
-from kerneltui.tui.ranking import Ranking
 
 
 class Item(NamedTuple):
@@ -24,7 +25,9 @@ class Item(NamedTuple):
     id: int
 
 
-class View:
+class SessionView:
+    """A session with what the panes need of it: its tree, its ranking and its activity."""
+
     def __init__(self, folder: Path, *, readonly: bool = False) -> None:
         self.session = _load(folder)
         self.is_example = is_example(folder)
@@ -56,7 +59,7 @@ class View:
             self._take(fresh)
         before = (self.engine_running, self.activity, self.status)
         self.status = current_status(self.session)
-        self.engine_running = is_running(self.session.folder)
+        self.engine_running = is_held(self.session.folder)
         # A killed engine leaves its last activity behind.
         self.activity = self.live.activity() if self.engine_running else Activity()
         return bool(fresh) or before != (self.engine_running, self.activity, self.status)
@@ -67,14 +70,8 @@ class View:
         return sorted({*self.session.rounds, *with_items})
 
     @property
-    def emulated(self) -> bool:
-        return bool(self.session.setup and self.session.setup.card.emulated)
-
-    @property
     def dynamic(self) -> Dynamic | None:
-        """The range as this device runs it."""
-        session = self.session
-        return (session.setup.problem if session.setup else session.origin.info).dynamic
+        return self.session.shapes.dynamic
 
     @property
     def halted(self) -> bool:
@@ -224,3 +221,34 @@ def _load(folder: Path) -> Session:
     finally:
         gc.freeze()
         gc.enable()
+
+
+class Ranking:
+    """The order of `Session.ranking`, kept up result by result: a screen cannot stop to sort."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._setup: str | None = None
+        self._by_time: list[int] = []
+        self.times: dict[int, float] = {}
+        self.order: list[int] = []  # the best, and then the others, fastest first
+
+    def update(self, judged: Iterable[int]) -> None:
+        session = self._session
+        if session.setup and session.setup.key != self._setup:
+            self._setup, self._by_time, self.times = session.setup.key, [], {}
+            judged = session.candidates
+        for number in judged:
+            if self.times.pop(number, None) is not None:
+                self._by_time.remove(number)
+            if timing := session.timing(number):
+                self.times[number] = timing.median_us
+                insort(self._by_time, number, key=lambda other: (self.times[other], other))
+        self.order = self._by_time.copy()
+        if session.best and session.best.id in self.times:
+            self.order.remove(session.best.id)
+            self.order.insert(0, session.best.id)
+
+    def first_of(self, candidates: Iterable[int]) -> int | None:
+        ranked = [(n != self.order[0], self.times[n], n) for n in candidates if n in self.times]
+        return min(ranked)[-1] if ranked else None

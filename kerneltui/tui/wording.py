@@ -6,13 +6,13 @@ from rich.text import Text
 
 from kerneltui.llm.specs import MAILBOX
 from kerneltui.present.figures import format_percent, format_time
-from kerneltui.present.names import candidate_title
+from kerneltui.present.names import assignments, candidate_title
 from kerneltui.present.status import OLDER_JUDGE
 from kerneltui.records.comparison import USER_BASELINE, speedup_over
 from kerneltui.records.measurement import Measurement, TunedValues, Verdict
-from kerneltui.records.search import TUNER, Call, Candidate
+from kerneltui.records.search import Call, Candidate
 from kerneltui.tui.safe import one_line
-from kerneltui.tui.view import View
+from kerneltui.tui.view import SessionView
 
 BEST, LINEAGE, PINNED, MARKED, DRAFT, TIE, SUSPECT = "★", "┃", "⚑", "◆", "✎", "≈", "!"
 RIGHT, FAULTY, BUSY, WAITING, PROPOSED, SET_ASIDE = "✓", "✗", "◐", "·", "○", "–"
@@ -36,12 +36,14 @@ LEGEND = (
 
 
 class Standing(NamedTuple):
+    """How a candidate's or a call's state is shown."""
+
     glyph: str
     word: str
     style: str
 
 
-def standing(view: View, candidate: int) -> Standing:
+def standing(view: SessionView, candidate: int) -> Standing:
     activity = view.activity
     for word, busy in (
         ("judging", activity.judging),
@@ -64,7 +66,7 @@ def _standing_when_not_right(verdict: Verdict) -> Standing:
     return Standing(WAITING, verdict.words, "yellow")
 
 
-def _standing_when_right(view: View, candidate: int, measurement: Measurement) -> Standing:
+def _standing_when_right(view: SessionView, candidate: int, measurement: Measurement) -> Standing:
     if not view.session.timing(candidate):
         word = "emulated" if measurement.emulated else "unranked"
         return Standing(WAITING, OLDER_JUDGE if measurement.is_outdated else word, "dim")
@@ -76,7 +78,7 @@ def _standing_when_right(view: View, candidate: int, measurement: Measurement) -
     return Standing(RIGHT, "tie" if view.session.ties_with_best(candidate) else "ok", "green")
 
 
-def call_standing(view: View, call: Call) -> Standing:
+def call_standing(view: SessionView, call: Call) -> Standing:
     if call.state == "pending":
         if call.model == MAILBOX:
             return Standing(WAITING, "awaited", "cyan")
@@ -88,7 +90,7 @@ def call_standing(view: View, call: Call) -> Standing:
     return Standing(FAULTY, "failed" if call.state == "failed" else "no code", "red")
 
 
-def percent(view: View, candidate: int | None) -> Text:
+def percent(view: SessionView, candidate: int | None) -> Text:
     """Percent of torch. Empty if the candidate cannot be ranked."""
     speedup = view.speedup(candidate)
     if candidate is None or speedup is None:
@@ -100,7 +102,7 @@ def percent(view: View, candidate: int | None) -> Text:
     return Text(sign + format_percent(speedup), "green" if speedup >= 1 else "")
 
 
-def percent_of_baseline(view: View, candidate: int) -> Text:
+def percent_of_baseline(view: SessionView, candidate: int) -> Text:
     """Percent of the user's baseline. Empty if there is none, or the candidate cannot be ranked."""
     theirs, timing = view.session.user_baseline, view.session.timing(candidate)
     measurement = view.session.result(candidate) if theirs and timing else None
@@ -112,7 +114,7 @@ def percent_of_baseline(view: View, candidate: int) -> Text:
     return Text(share if theirs.timing.beats(timing) else TIE + share)
 
 
-def baseline_standing(view: View) -> Standing:
+def baseline_standing(view: SessionView) -> Standing:
     measurement = view.session.baseline_measurement
     if measurement is None:
         return Standing(WAITING, "queued", "dim")
@@ -121,17 +123,17 @@ def baseline_standing(view: View) -> Standing:
     return _standing_when_not_right(measurement.verdict)
 
 
-def ranked_time(view: View, candidate: int) -> str:
+def ranked_time(view: SessionView, candidate: int) -> str:
     timing = view.session.timing(candidate)
     return format_time(timing.median_us) if timing else ""
 
 
-def result(view: View, candidate: int) -> Text:
+def result(view: SessionView, candidate: int) -> Text:
     """Such as `★ best  772 µs  185% of torch`."""
     glyph, word, style = standing(view, candidate)
     line = Text.assemble((f"{glyph} {word}", style))
     if time := ranked_time(view, candidate):
-        line.append(f"  {'emulated ' if view.emulated else ''}{time}")
+        line.append(f"  {'emulated ' if view.session.emulated else ''}{time}")
     if share := percent(view, candidate):
         line += Text.assemble("  ", share, " of torch")
     return line
@@ -142,25 +144,16 @@ def author(spec: str) -> str:
     return one_line(spec.partition(":")[2] or spec)
 
 
-def tuned_values(tuned: TunedValues) -> str:
-    return one_line(" ".join(f"{name}={value}" for name, value in tuned.items()))
-
-
-def retuned(view: View, candidate: Candidate) -> str:
-    """The tuned values in which it differs from its parent."""
-    before = {} if candidate.parent is None else view.session.candidates[candidate.parent].tuned
-    return tuned_values({k: v for k, v in candidate.tuned.items() if before.get(k) != v})
-
-
-def title(view: View, candidate: Candidate) -> str:
-    """What tells this candidate from its parent."""
-    if candidate.author == TUNER and (change := retuned(view, candidate)):
-        return change
-    return one_line(candidate_title(view.session, candidate))
-
-
 def spread(left: Text, right: Text, width: int) -> Text:
     """One line with `right` at its end. `left` gives way."""
     line = Text.assemble(left)
     line.truncate(max(width - right.cell_len - bool(right), 1), overflow="ellipsis", pad=True)
     return Text.assemble(line, " ", right) if right else line
+
+
+def title(view: SessionView, candidate: Candidate) -> str:
+    return one_line(candidate_title(view.session, candidate))
+
+
+def tuned_values(tuned: TunedValues) -> str:
+    return one_line(assignments(tuned, " "))

@@ -17,15 +17,14 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Verdict
 from kerneltui.records.search import Candidate, Job, Receipt
 from kerneltui.tui import keymap
-from kerneltui.tui.drafts import Draft, Drafts
+from kerneltui.tui.drafts import DraftFile, Drafts
 from kerneltui.tui.pages.verdict import fault_lines
-from kerneltui.tui.panes.footer import KeyBar
+from kerneltui.tui.panes.bars import Headline, KeyBar, Notices, StatusLine
 from kerneltui.tui.panes.results import ResultsPane
 from kerneltui.tui.panes.source import SourcePane
-from kerneltui.tui.panes.status import Headline, Notices, StatusLine
 from kerneltui.tui.panes.tree import Outline
 from kerneltui.tui.screen import BaseScreen
-from kerneltui.tui.view import Item, View
+from kerneltui.tui.view import Item, SessionView
 
 _POLL_S = 0.2
 # While keys are coming, they go first: results wait for a pause, but never for long.
@@ -34,12 +33,14 @@ _STEERING = {key.action for key in keymap.WORKBENCH_KEYS if key.steers}
 
 
 class Workbench(BaseScreen):
+    """The screen of one session."""
+
     # With priority, each key is dealt with before the next is read. Otherwise text that is typed
     # ahead of a dialog, as over a slow link, would be taken for commands.
     BINDINGS = keymap.bindings(keymap.WORKBENCH_KEYS, priority=True)
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (180, "-wide")]
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: SessionView) -> None:
         super().__init__()
         self.view = view
         self.drafts = Drafts(view.session)
@@ -164,7 +165,7 @@ class Workbench(BaseScreen):
         self,
         command: Command,
         *,
-        draft: Draft | None = None,
+        draft: DraftFile | None = None,
         then: Callable[[Receipt], object] | None = None,
     ) -> None:
         """Steer. The draft is kept until the engine has accepted what it says."""

@@ -7,10 +7,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy
 import pytest
 
 import kerneltui
-from kerneltui.cli.tables import print_session
+from kerneltui.cli.sessions import show
 
 RELU = Path(__file__).parent.parent / "judge/cases/relu"
 
@@ -39,6 +40,12 @@ async def test_check_runs_inside_an_event_loop(in_process):
     assert broken.verdict == "compile_error" and broken.line
     with pytest.raises(dataclasses.FrozenInstanceError):
         wrong.verdict = "ok"
+
+
+def test_check_takes_numpys_numbers_for_tunables(in_process):
+    files = RELU / "problem.py", RELU / "tunable.cu"
+    [result] = kerneltui.check(*files, device="cpu", define={"THREADS": numpy.int64(64)})
+    assert result.ok and json.dumps(result.tuned) == '{"THREADS": 64}'
 
 
 def test_search_runs_from_a_thread(in_process, tmp_path, capsys):
@@ -102,7 +109,7 @@ def test_an_interrupt_stops_a_search_with_nothing_lost(in_process, interruptible
 
 def test_a_session_mirrors_the_json_of_show(capsys):
     session = kerneltui.open_session("layernorm-mailbox")
-    print_session(session.path, as_json=True)
+    show(str(session.path), as_json=True)
     shown = json.loads(capsys.readouterr().out)
     assert session.best.id == shown["best"] and "__global__" in session.best.source
     for own, theirs in zip(
@@ -122,6 +129,7 @@ def test_a_session_mirrors_the_json_of_show(capsys):
         (lambda: kerneltui.check("softmax", ["a.cu"]), "one by one"),
         (lambda: kerneltui.check("softmax", "missing.cu"), "no file missing.cu"),
         (lambda: kerneltui.check("softmax", "a.cu", precision="fp8"), "one of: fp32"),
+        (lambda: kerneltui.check("softmax", "a.cu", define={"N": [1]}), r"N=\[1\] is not a number"),
         (lambda: kerneltui.search("softmax", round=1), "Did you mean 'rounds'"),
         (lambda: kerneltui.open_session("nowhere"), "no session"),
     ],

@@ -29,10 +29,10 @@ async def test_it_is_measured_once_on_each_card_and_before_the_first_prompt(fold
     [
         (baseline(800), "target of 150% of your baseline"),
         (baseline(600), "(--rounds)"),  # the kernel has 200% of torch, and that is not enough
-        (baseline(600, "wrong"), "target of 150% of torch"),
+        (baseline(600, "wrong"), "target of 150% of eager torch"),
     ],
 )
-async def test_the_target_is_taken_against_the_mark(folder, gpu_box, own, reason):
+async def test_the_target_is_taken_against_the_users_baseline(folder, gpu_box, own, reason):
     new_session(folder, [kernel(500)], own, models=("none",), rounds=0, target=1.5)
     assert reason in (await gpu_box.step(folder)).status.reason
 

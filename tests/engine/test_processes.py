@@ -6,11 +6,11 @@ import pytest
 
 from kerneltui.app import control
 from kerneltui.app.control import take_over
-from kerneltui.app.sessions import copy_example, find_session, is_running, list_sessions
+from kerneltui.app.sessions import copy_example, find_session, list_sessions
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import State
-from kerneltui.store.lease import Lease, holder
+from kerneltui.store.lease import Lease, holder, is_held
 from kerneltui.store.session import Session
 from tests.engine.standins import (
     REVIEW,
@@ -58,9 +58,9 @@ async def test_a_detached_engine_reads_mail_obeys_and_stops_clean(folder, awaiti
 
 async def test_only_a_command_that_makes_work_starts_an_engine(folder, awaiting_ideas):
     control.send(folder, commands.SetNote(note="Quietly"))
-    assert not is_running(folder)
+    assert not is_held(folder)
     control.send(folder, commands.MoreIdeas())
-    assert is_running(folder)
+    assert is_held(folder)
     with take_over(folder, on_wait=lambda: None):
         assert len(prompts(folder, "ideas")) == 2  # it finished its work before it made way
 

@@ -45,7 +45,7 @@ def test_a_real_search():
     steps = table(report, "The way to the best kernel")
     assert [row[0] for row in steps] == ["#2", "#3", "#11", "#13", "#20", "#23", "#25", "#28"]
     assert [row[-1] for row in steps[-4:]] == ["a tie", "1.06×", "0.94×", "1.12×"]
-    assert re.search(r"^\+\s*ST_BULK = \[1, 0\]", part(report, "#11 → #13: Tuned: ST_BULK=1"), re.M)
+    assert re.search(r"^\+\s*ST_BULK = \[1, 0\]", part(report, "#11 → #13: ST_BULK=1 in #11"), re.M)
     assert table(report, "Accuracy")[0] == ["as given", "2.9e-04", "1.0e-03", "29%"]
 
 

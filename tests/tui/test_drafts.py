@@ -7,7 +7,7 @@ import pytest
 
 from kerneltui.app import control
 from kerneltui.records.errors import UserError
-from kerneltui.tui import idea_text
+from kerneltui.tui.drafts import idea_as_text, parse_idea
 
 
 @pytest.fixture
@@ -84,8 +84,8 @@ async def test_editing_in_the_users_editor(opened, small, editor, monkeypatch):
     [
         ("title: A\ncategory: Async\n\nB\n\nC\n", ("A", "async", "B\n\nC")),
         ("\nA\nB", ("A", None, "B")),
-        (idea_text.compose("A", None, "category: B"), ("A", None, "category: B")),
+        (idea_as_text("A", None, "category: B"), ("A", None, "category: B")),
     ],
 )
 def test_an_idea_as_text(text, idea):
-    assert idea_text.parse(text) == idea
+    assert parse_idea(text) == idea

@@ -7,8 +7,8 @@ from kerneltui.records.paths import bundled_examples
 from kerneltui.records.search import Judgement, State, Status, Usage
 from kerneltui.store.lease import Lease
 from kerneltui.store.live import Activity, Live
-from kerneltui.tui.progress import progress
-from kerneltui.tui.view import Item, View
+from kerneltui.tui.panes.results import progress
+from kerneltui.tui.view import Item, SessionView
 from tests.tui import sample
 from tests.tui.sample import Sample, timed
 
@@ -34,8 +34,8 @@ async def test_snapshot_of_the_tree_and_the_tables(opened, small):
             "○ Prefetch the next row writer",
         ]
         assert user.rows(bench.results)[1:] == [
-            "floor 400 µs 250% limit the card's limit",
-            "★ #3 1 500 µs 200% 1.2e-07 best THREADS=512",
+            "floor 400 µs 250% limit the GPU's floor",
+            "★ #3 1 500 µs 200% 1.2e-07 best THREADS=512 in #2",
             "✓ #6 1 501 µs ≈200% 1.2e-07 tie Keep the row on chip",
             "compile 750 µs 133% torch torch.compile",
             "✓ #2 1 800 µs 125% 1.2e-07 ok Load four floats at once",
@@ -48,7 +48,7 @@ async def test_snapshot_of_the_tree_and_the_tables(opened, small):
         assert user.rows(bench.results)[1:] == [
             "0 ✓ #1 softmax/two_pass 1250 µs 80%",
             "1 ✓ #2 Load four floats at once 800 µs 125%",
-            "1 ★ #3 THREADS=512 500 µs 200%",
+            "1 ★ #3 THREADS=512 in #2 500 µs 200%",
         ]
         await user.press("v")
         await user.until(lambda: all(f"{n}% " in user.reads(bench.results) for n in (100, 200)))
@@ -95,7 +95,7 @@ async def test_sorting_and_the_mouse(opened, small):
         await user.click_on("Verdict", bench.source)
         await user.sees("800 µs (798 µs to 802 µs, 20 samples)")
         await user.click_on("▾ Round 1", bench.outline)
-        assert "#2" not in user.reads(bench.outline)
+        assert "✓ #2" not in user.reads(bench.outline)
         await user.click_on("? help")
         await user.sees("Branch every idea that waits")
 
@@ -160,7 +160,7 @@ async def test_emulated_times_are_labelled_and_never_ranked_with_a_gpu(opened, t
 
 def test_best_so_far_holds_through_a_slower_round(small):
     small.candidate(timed(625), 3, 3)
-    figures = progress(View(small.flush().folder))
+    figures = progress(SessionView(small.flush().folder))
     assert figures.of_round == {0: 80, 1: 200, 2: 160}
     assert figures.best_so_far == {0: 80, 1: 200, 2: 200}
     assert figures.floor == 250
@@ -168,7 +168,7 @@ def test_best_so_far_holds_through_a_slower_round(small):
 
 def test_the_running_order_and_sums_match_the_stores(tmp_path):
     session = sample.large(tmp_path / "s", 40)
-    view = View(session.folder)
+    view = SessionView(session.folder)
     call = session.call("code", "paid for")
     repriced = call.model_copy(update={"usage": Usage(input_tokens=7, usd=None)})
     for record in (

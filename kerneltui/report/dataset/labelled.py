@@ -2,15 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 
+from kerneltui.plan.names import name_lines
+from kerneltui.present.names import assignments
+from kerneltui.problem.sharing.sources import shown_part
 from kerneltui.records.base import digest
 from kerneltui.records.measurement import Timing
 from kerneltui.records.search import Candidate
-from kerneltui.report.dataset import messages
-from kerneltui.report.dataset.columns import Row, as_json, problem_id, provenance
-from kerneltui.report.findings import Findings
+from kerneltui.records.text import fenced
+from kerneltui.report.dataset.rows import Row, as_json, problem_id, provenance
+from kerneltui.report.search import SearchFindings
+
+Message = dict[str, str]
+_SYSTEM = (
+    "You write CUDA kernels that compute the same result as a PyTorch module, faster. Reply with "
+    "one complete .cu file in a fenced block: a TOML launch plan in a comment that opens with "
+    "`/* plan`, and then device code only."
+)
 
 
-def chat_rows(searches: Sequence[Findings]) -> Iterator[Row]:
+def chat_rows(searches: Sequence[SearchFindings]) -> Iterator[Row]:
     for findings in searches:
         for written in findings.session.candidates.values():
             start = findings.start(written)
@@ -21,8 +31,7 @@ def chat_rows(searches: Sequence[Findings]) -> Iterator[Row]:
                 row_id = digest(problem_id(findings), written.source)
                 yield {
                     **provenance(findings, tuned, row_id),
-                    "messages": messages.prompt(findings, written)
-                    + messages.answer(findings, tuned),
+                    "messages": _prompt(findings, written) + _answer(findings, tuned),
                     "candidate": tuned.id,
                     "author": written.author,
                     "tuned": as_json(tuned.tuned),
@@ -33,7 +42,7 @@ def chat_rows(searches: Sequence[Findings]) -> Iterator[Row]:
                 }
 
 
-def pair_rows(searches: Sequence[Findings]) -> Iterator[Row]:
+def pair_rows(searches: Sequence[SearchFindings]) -> Iterator[Row]:
     """Each branch that lost is paired once, with the fastest sibling that it lost to."""
     for findings in searches:
         for siblings in _sibling_groups(findings):
@@ -44,7 +53,7 @@ def pair_rows(searches: Sequence[Findings]) -> Iterator[Row]:
                     yield _pair(findings, chosen, loser)
 
 
-def _sibling_groups(findings: Findings) -> list[list[Candidate]]:
+def _sibling_groups(findings: SearchFindings) -> list[list[Candidate]]:
     """What models wrote for one idea from one kernel, repairs included."""
     groups: dict[tuple[int, int], list[Candidate]] = {}
     for candidate in findings.session.candidates.values():
@@ -54,7 +63,7 @@ def _sibling_groups(findings: Findings) -> list[list[Candidate]]:
     return list(groups.values())
 
 
-def _trusted_best(findings: Findings, written: Candidate) -> Candidate | None:
+def _trusted_best(findings: SearchFindings, written: Candidate) -> Candidate | None:
     """Its fastest tuning, unless that is doubtful or not new."""
     best = findings.fastest(findings.variants(written))
     result = findings.session.measurement(best.id) if best else None
@@ -64,7 +73,9 @@ def _trusted_best(findings: Findings, written: Candidate) -> Candidate | None:
     return None if as_written and as_written.repeat else best
 
 
-def _time_to_beat(findings: Findings, start: Candidate | None, new: Candidate) -> Timing | None:
+def _time_to_beat(
+    findings: SearchFindings, start: Candidate | None, new: Candidate
+) -> Timing | None:
     """The parent's at its best tuning, or eager torch's, with as much noise as the kernel's own."""
     if start:
         return findings.timing(findings.fastest(findings.variants(findings.written(start))))
@@ -76,7 +87,7 @@ def _time_to_beat(findings: Findings, start: Candidate | None, new: Candidate) -
 
 
 def _is_preferred(
-    findings: Findings, written: Candidate, tuned: Candidate, other: Candidate
+    findings: SearchFindings, written: Candidate, tuned: Candidate, other: Candidate
 ) -> bool:
     if against := findings.fastest(findings.variants(other)):
         # Only some branches get tuned, so a lead that comes from tuning alone proves nothing.
@@ -86,14 +97,14 @@ def _is_preferred(
     return bool(failed) and other.source != written.source
 
 
-def _pair(findings: Findings, chosen: Candidate, loser: Candidate) -> Row:
+def _pair(findings: SearchFindings, chosen: Candidate, loser: Candidate) -> Row:
     winner = findings.written(chosen)
     rejected = findings.fastest(findings.variants(loser)) or loser
     row = {
         **provenance(findings, chosen, digest(problem_id(findings), loser.source)),
-        "prompt": messages.prompt(findings, winner),
-        "chosen": messages.answer(findings, chosen),
-        "rejected": messages.answer(findings, rejected),
+        "prompt": _prompt(findings, winner),
+        "chosen": _answer(findings, chosen),
+        "rejected": _answer(findings, rejected),
     }
     for side, candidate, written in (("chosen", chosen, winner), ("rejected", rejected, loser)):
         result, timing = findings.session.measurement(candidate.id), findings.timing(candidate)
@@ -105,3 +116,53 @@ def _pair(findings: Findings, chosen: Candidate, loser: Candidate) -> Row:
             f"{side}_time_us": timing.median_us if timing else None,
         }
     return row
+
+
+def _prompt(findings: SearchFindings, candidate: Candidate) -> list[Message]:
+    """The stored prompts will not do: siblings get different ones, a repair's shows the broken
+    kernel, and an early one may name another GPU than the one that judged it."""
+    parts = [*_problem(findings), *_task(findings, candidate)]
+    return [{"role": "system", "content": _SYSTEM}, {"role": "user", "content": "\n\n".join(parts)}]
+
+
+def _answer(findings: SearchFindings, candidate: Candidate) -> list[Message]:
+    return [{"role": "assistant", "content": fenced(findings.code(candidate), "cuda")}]
+
+
+def _problem(findings: SearchFindings) -> list[str]:
+    origin, setup = findings.session.origin, findings.session.setup
+    problem = shown_part(origin.problem)
+    assert setup
+    # An answer was held to the demands of the judge that passed it.
+    info = origin.info if setup.is_outdated else findings.session.info
+    parts = ["# The problem"]
+    for path, text in problem.files.items():
+        if len(problem.files) > 1:
+            parts.append(f"{path}:")
+        parts.append(fenced(text, "python"))
+    if problem.overrides:
+        parts.append(f"These constants are overridden: {assignments(problem.overrides)}.")
+    if problem.eval_mode:
+        parts.append("The module runs in eval mode.")
+    if problem.ignore_nan:
+        parts.append("The kernel may turn a NaN into a number.")
+    return [
+        *parts,
+        "The names that the plan can use:",
+        fenced("\n".join(name_lines(info)), "text"),
+        f"Card: {setup.card.name} (sm_{setup.card.capability}, {setup.card.sm_count} SMs). "
+        f"Precision: {setup.precision}.",
+    ]
+
+
+def _task(findings: SearchFindings, candidate: Candidate) -> list[str]:
+    start = findings.start(candidate)
+    # A user's edit is filed under its parent's idea, which it did not set out to follow.
+    idea = findings.session.ideas.get(candidate.idea or 0) if candidate.call else None
+    if idea and idea.parent != (start.id if start else None):
+        idea = None
+    parts = ["# The kernel to start from", fenced(findings.code(start), "cuda")] if start else []
+    parts += ["# Your task", "Write a faster version." if start else "Write a fast kernel for it."]
+    if idea:
+        parts.append(f"The idea: {idea.title}\n\n{idea.hypothesis}".strip())
+    return parts

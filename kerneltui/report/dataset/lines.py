@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 from kerneltui.records.choices import DatasetForm
 from kerneltui.records.errors import UserError
-from kerneltui.report.dataset.columns import Row
 from kerneltui.report.dataset.labelled import chat_rows, pair_rows
-from kerneltui.report.dataset.raw import raw_rows
-from kerneltui.report.findings import Findings
+from kerneltui.report.dataset.rows import Row, raw_rows
+from kerneltui.report.search import SearchFindings
 from kerneltui.store.session import Session
 
 _ROWS = {DatasetForm.RAW: raw_rows, DatasetForm.CHAT: chat_rows, DatasetForm.PAIRS: pair_rows}
@@ -23,6 +22,8 @@ _NEEDS = {
 
 @dataclass(frozen=True)
 class Dataset:
+    """The text of a JSON Lines file, and its counts."""
+
     text: str
     rows: int
     duplicates: int  # left out
@@ -31,7 +32,7 @@ class Dataset:
 def dataset(sessions: Sequence[Session], form: DatasetForm) -> Dataset:
     # Of the copies of one session, the one that went furthest has the last word on a kernel.
     ordered = sorted(sessions, key=lambda s: (s.origin.created, s.origin.id, -s.revision))
-    searches = [Findings(session) for session in ordered]
+    searches = [SearchFindings(session) for session in ordered]
     if (
         form is not DatasetForm.RAW
     ):  # what a later judge failed must not teach through an earlier copy
@@ -46,7 +47,9 @@ def dataset(sessions: Sequence[Session], form: DatasetForm) -> Dataset:
             unique[row["id"]] = row
     if not unique:  # `datasets` cannot load an empty file
         only = " Only times from a GPU count, and not at --precision paper. Try --form raw."
-        raise UserError(f"Nothing to write: {_NEEDS[form]}.{only * (form is not DatasetForm.RAW)}")
+        raise UserError(
+            f"Nothing to write: {_NEEDS[form]}.{'' if form is DatasetForm.RAW else only}"
+        )
     lines = (json.dumps(row, allow_nan=False) + "\n" for row in _typed_first([*unique.values()]))
     return Dataset("".join(lines), len(unique), duplicates=len(rows) - len(unique))
 

@@ -1,21 +1,29 @@
-"""Help, colours and leaving."""
+"""Help, the command palette, colours and leaving."""
+
+from functools import partial
 
 from kerneltui.app.sessions import copy_example
 from kerneltui.present.notices import mode_notices
 from kerneltui.records.errors import UserError
+from kerneltui.tui import keymap
+from kerneltui.tui.dialogs.chooser import Chooser, ListEntry
+from kerneltui.tui.dialogs.help import Help
 from kerneltui.tui.workbench import Workbench
 
 
 async def help(bench: Workbench) -> None:
-    from kerneltui.tui.dialogs.help import Help
-
     await bench.app.push_screen(Help(mode_notices(bench.view.session)))
 
 
 async def palette(bench: Workbench) -> None:
-    from kerneltui.tui.dialogs.palette import command_palette
-
-    await bench.app.push_screen(command_palette(bench))
+    # Later, so that the palette has closed before a command opens a dialog of its own.
+    run = partial(bench.app.call_later, bench.action_do)
+    choices = [
+        ListEntry(key.help, key.shown, partial(run, key.action, key.argument))
+        for key in keymap.WORKBENCH_KEYS
+        if key not in keymap.MOVING and not (bench.view.readonly and key.steers)
+    ]
+    await bench.app.push_screen(Chooser("Commands", choices))
 
 
 def theme(bench: Workbench) -> None:

@@ -4,9 +4,9 @@ from kerneltui.present.figures import format_count
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import Idea
-from kerneltui.tui import idea_text
+from kerneltui.tui.dialogs.dialog import Field, Form, count_from, model_field
 from kerneltui.tui.dialogs.editor import Editor, IdeaEditor, Writing
-from kerneltui.tui.dialogs.form import Field, Form, count_from, model_field
+from kerneltui.tui.drafts import idea_as_text, parse_idea
 from kerneltui.tui.keymap import key_for
 from kerneltui.tui.workbench import Workbench
 
@@ -44,13 +44,13 @@ def revision(bench: Workbench, number: int) -> Writing:
     idea, draft = bench.view.session.ideas[number], bench.drafts.of("idea", number)
 
     def submit(text: str) -> None:
-        title, category, hypothesis = idea_text.parse(text)
+        title, category, hypothesis = parse_idea(text)
         edit = commands.EditIdea(
             idea=number, title=title, category=category or "", hypothesis=hypothesis
         )
         bench.send(edit, draft=draft, then=bench.go_to_new)
 
-    original = idea_text.compose(idea.title, idea.category, idea.hypothesis)
+    original = idea_as_text(idea.title, idea.category, idea.hypothesis)
     return Writing(f"Edit idea {number}", draft, original, submit)
 
 
@@ -58,13 +58,13 @@ def new_idea(bench: Workbench, seed: int) -> Writing:
     draft = bench.drafts.of("new_idea", seed)
 
     def submit(text: str) -> None:
-        title, category, hypothesis = idea_text.parse(text)
+        title, category, hypothesis = parse_idea(text)
         idea = commands.AddIdea(
             title=title, category=category, hypothesis=hypothesis, parent=seed or None
         )
         bench.send(idea, draft=draft, then=bench.go_to_new)
 
-    return Writing(f"New idea{_aim(seed)}", draft, idea_text.compose("", None, ""), submit)
+    return Writing(f"New idea{_aim(seed)}", draft, idea_as_text("", None, ""), submit)
 
 
 def hint(bench: Workbench, seed: int) -> Writing:

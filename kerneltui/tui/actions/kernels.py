@@ -1,16 +1,23 @@
-"""Steering kernels: edit, tune, repair, profile, pin and seed."""
+"""What the keys do to kernels: edit, tune, repair, profile, pin, seed, copy, save and export."""
 
+import os
+import re
 from functools import partial
 from pathlib import Path
 
 from kerneltui.app.bank import BankEntry, bank_entries, seed_command
 from kerneltui.app.problems import read_baseline
 from kerneltui.plan.source import with_defaults
+from kerneltui.present.figures import format_count
 from kerneltui.records import commands
+from kerneltui.records.choices import ExportFormat
 from kerneltui.records.errors import UserError
-from kerneltui.tui.dialogs.chooser import Choice, FileChooser
+from kerneltui.records.files import unwritable
+from kerneltui.records.search import Candidate
+from kerneltui.tui import terminal, wording
+from kerneltui.tui.dialogs.chooser import FileChooser, ListEntry
+from kerneltui.tui.dialogs.dialog import Field, Form, model_field
 from kerneltui.tui.dialogs.editor import Writing
-from kerneltui.tui.dialogs.form import Form, model_field
 from kerneltui.tui.pages.verdict import fault_lines
 from kerneltui.tui.safe import clean
 from kerneltui.tui.workbench import Workbench
@@ -65,7 +72,7 @@ async def seed(bench: Workbench) -> None:
         bench.send(seed_command(kernel, info), then=bench.go_to_new)
 
     bank = [
-        Choice(e.name, "bank, this problem" if e.seeds(info) else "bank", partial(add, e))
+        ListEntry(e.name, "bank, this problem" if e.seeds(info) else "bank", partial(add, e))
         for e in sorted(bank_entries(), key=lambda entry: not entry.seeds(info))
     ]
     await bench.app.push_screen(FileChooser("Seed from the bank or a file", ".cu", add, bank))
@@ -88,3 +95,76 @@ def _line_in_view(bench: Workbench, number: int) -> int:
     if faults := fault_lines(bench.view.session.measurement(number)):
         return max(faults[0] - 1, 0)
     return source.reader.top if reading else 0
+
+
+def copy(bench: Workbench) -> None:
+    text = bench.source.reader.page.text
+    item = bench.source.item
+    if bench.source.tab == "CUDA" and item and item.kind == "candidate":
+        text = clean(_whole_file(bench, bench.candidate()))
+    if not text:
+        raise UserError("This tab has nothing to copy.")
+    terminal.copy(bench.shell, text)
+    lines = format_count(len(text.splitlines()), "line")
+    bench.shell.tell(f"Copied {lines} from the {bench.source.tab} tab.")
+
+
+async def save(bench: Workbench) -> None:
+    candidate = bench.candidate()
+
+    def submit(values: dict[str, str]) -> None:
+        path = _path_from(values["file"])
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("x", encoding="utf-8") as file:
+                file.write(_whole_file(bench, candidate))
+        except FileExistsError as error:
+            raise UserError(f"{error.filename} exists already. Choose another name.") from error
+        except OSError as error:
+            raise unwritable(path, error.strerror) from error
+        bench.shell.tell(f"Saved {path}.")
+
+    fields = [Field("file", f"{_stem(bench, candidate)}.cu")]
+    await bench.app.push_screen(Form(f"Save #{candidate.id}", fields, submit))
+
+
+async def export(bench: Workbench) -> None:
+    from kerneltui.app.export import StoredKernel, check_destination, write_export
+
+    candidate = bench.candidate()
+    kernel = StoredKernel(bench.view.session, candidate.id)
+
+    def submit(values: dict[str, str]) -> None:
+        folder = _path_from(values["folder"])
+
+        def work() -> list[str]:
+            return write_export(kernel.verified(), ExportFormat.TORCH, folder)[0]
+
+        def report(caveats: list[str]) -> None:
+            done = f"Exported to {folder}. Its README says how to use and test it."
+            bench.shell.tell("\n".join([done, *caveats]), "warning" if caveats else "information")
+
+        check_destination(folder, force=False)
+        again = ", which a GPU judges again first" if kernel.is_outdated else ""
+        bench.shell.tell(f"Exporting #{candidate.id}{again}…")
+        bench.in_background(work, report)
+
+    fields = [Field("folder", _stem(bench, candidate))]
+    await bench.app.push_screen(Form(f"Export #{candidate.id} as a torch op", fields, submit))
+
+
+def _whole_file(bench: Workbench, candidate: Candidate) -> str:
+    """With its tuned values as the defaults, so that it runs elsewhere as it did here."""
+    source, left = with_defaults(bench.view.text(candidate.source), candidate.tuned)
+    return f"{source}// Timed with {wording.tuned_values(left)}\n" if left else source
+
+
+def _stem(bench: Workbench, candidate: Candidate) -> str:
+    name = re.sub(r"\W+", "_", bench.view.session.origin.problem.name)
+    return f"{name}_{candidate.id}"
+
+
+def _path_from(text: str) -> Path:
+    if not text.strip():
+        raise UserError("Give a path.")
+    return Path(os.path.expanduser(text.strip()))  # noqa: PTH111 - Path's raises for `~nobody`

@@ -1,7 +1,9 @@
-"""Choosing what to look at. Nothing here changes the session."""
+"""Moving about, and choosing what to look at. Nothing here changes the session."""
 
 from kerneltui.records.errors import UserError
+from kerneltui.tui.dialogs.dialog import FindBar
 from kerneltui.tui.pages.verdict import fault_lines
+from kerneltui.tui.panes.lines import Lines
 from kerneltui.tui.view import Item
 from kerneltui.tui.workbench import Workbench
 
@@ -91,8 +93,6 @@ def next_error(bench: Workbench) -> None:
 
 
 async def find(bench: Workbench) -> None:
-    from kerneltui.tui.dialogs.find import FindBar
-
     bench.following = False
     if bench.pane is bench.source:
         await bench.app.push_screen(FindBar("find", bench.source.reader.sought, bench.source.find))
@@ -138,3 +138,31 @@ def _jump(bench: Workbench, item: Item) -> None:
         bench.outline.set_filter("")
     bench.select(item)
     bench.outline.reveal(item)
+
+
+def lines(bench: Workbench, count: int) -> None:
+    if isinstance(bench.focused, Lines):
+        bench.focused.move(count)
+
+
+def pages(bench: Workbench, count: int) -> None:
+    if isinstance(bench.focused, Lines):
+        bench.focused.move(count * max(bench.focused.page_height - 1, 1))
+
+
+def sideways(bench: Workbench, direction: int) -> None:
+    if isinstance(bench.focused, Lines):
+        bench.focused.move_sideways(direction)
+
+
+def reader(bench: Workbench, direction: int) -> None:
+    bench.source.reader.move(direction * max(bench.source.reader.page_height // 2, 1))
+
+
+def pane(bench: Workbench, direction: int) -> None:
+    panes = list(bench.panes)
+    bench.focus_pane(panes[(panes.index(bench.pane) + direction) % len(panes)])
+
+
+def step_tab(bench: Workbench, direction: int) -> None:
+    (bench.results if bench.pane is bench.results else bench.source).step_tab(direction)

@@ -7,7 +7,7 @@ from kerneltui.present.figures import format_count
 from kerneltui.present.notices import reserved_notice
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
-from kerneltui.tui.dialogs.form import Field, Form, count_from
+from kerneltui.tui.dialogs.dialog import Field, Form, count_from
 from kerneltui.tui.workbench import Workbench
 
 

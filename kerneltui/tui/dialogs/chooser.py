@@ -17,7 +17,9 @@ from kerneltui.tui.dialogs.dialog import Dialog, line_input
 _MOST_SHOWN = 200
 
 
-class Choice(NamedTuple):
+class ListEntry(NamedTuple):
+    """One line of a chooser."""
+
     name: str
     detail: str
     choose: Callable[[], object]  # may raise UserError
@@ -25,17 +27,21 @@ class Choice(NamedTuple):
 
 
 class Chooser(Dialog):
+    """A list that narrows as the user types."""
+
     BINDINGS = keymap.bindings(keymap.CHOOSER)
 
-    def __init__(self, title: str, choices: Sequence[Choice], hint: str = "type to narrow") -> None:
+    def __init__(
+        self, title: str, choices: Sequence[ListEntry], hint: str = "type to narrow"
+    ) -> None:
         super().__init__(title, keymap.CHOOSER)
         self.field = line_input(hint=hint)
         self._choices = choices
-        self._shown: Sequence[Choice] = ()
+        self._shown: Sequence[ListEntry] = ()
         self._options = OptionList(compact=True, markup=False)
         self._options.can_focus = False
 
-    def matching(self, typed: str) -> Sequence[Choice]:
+    def matching(self, typed: str) -> Sequence[ListEntry]:
         """Those that hold every word first, and then those that hold its letters in order."""
         words, letters = typed.lower().split(), FuzzySearch()
         exact = [c for c in self._choices if all(word in c.name.lower() for word in words)]
@@ -75,13 +81,13 @@ class FileChooser(Chooser):
     """Completes a path as a shell does. Other choices stand above the files."""
 
     def __init__(
-        self, title: str, suffix: str, choose: Callable[[Path], object], others: Sequence[Choice]
+        self, title: str, suffix: str, choose: Callable[[Path], object], others: Sequence[ListEntry]
     ) -> None:
         super().__init__(title, others, "type a name, or a path such as ../ or ~/")
         self._suffix = suffix
         self._choose = choose
 
-    def matching(self, typed: str) -> Sequence[Choice]:
+    def matching(self, typed: str) -> Sequence[ListEntry]:
         head, slash, start = typed.rpartition("/")
         folder = Path(os.path.expanduser(head + slash))  # noqa: PTH111 - never raises
         try:
@@ -96,9 +102,9 @@ class FileChooser(Chooser):
                 continue
             shown = head + slash + name
             if is_folder:
-                files.append(Choice(f"{shown}/", "", partial(self._enter, f"{shown}/"), False))
+                files.append(ListEntry(f"{shown}/", "", partial(self._enter, f"{shown}/"), False))
             elif name.endswith(self._suffix):
-                files.append(Choice(shown, "file", partial(self._choose, folder / name)))
+                files.append(ListEntry(shown, "file", partial(self._choose, folder / name)))
         others = super().matching(typed)
         return [*files, *others] if typed else [*others, *files]
 

@@ -9,10 +9,9 @@ from textual.app import App, ComposeResult
 from textual.widgets import TextArea
 from textual.widgets.text_area import TextAreaTheme
 
-from kerneltui.tui import idea_text, keymap, terminal
-from kerneltui.tui.dialogs.dialog import Dialog
-from kerneltui.tui.dialogs.form import Field, row
-from kerneltui.tui.drafts import Draft
+from kerneltui.tui import keymap, terminal
+from kerneltui.tui.dialogs.dialog import Dialog, Field, row
+from kerneltui.tui.drafts import CATEGORIES, DraftFile, idea_as_text, split_idea
 from kerneltui.tui.pages import syntax
 from kerneltui.tui.safe import clean
 
@@ -22,7 +21,7 @@ class Writing:
     """A text to edit, and where it goes."""
 
     title: str
-    draft: Draft
+    draft: DraftFile
     original: str
     submit: Callable[[str], None]  # may raise UserError
     hint: str = ""
@@ -51,6 +50,8 @@ class Writing:
 
 
 class Editor(Dialog):
+    """A text area over a draft."""
+
     BINDINGS = keymap.bindings(keymap.EDITOR)
 
     def __init__(self, writing: Writing) -> None:
@@ -107,19 +108,21 @@ class Editor(Dialog):
 
 
 class IdeaEditor(Editor):
+    """An editor with fields for an idea's title and category."""
+
     def __init__(self, writing: Writing) -> None:
         super().__init__(writing)
-        categories = idea_text.CATEGORIES
+        categories = CATEGORIES
         self.headline = Field("title", hint="what to try").input(select=False)
         self.category = Field("category", "", " ".join(categories), categories).input()
         self.area.placeholder = "Why it should be faster, and how to go about it."
 
     @property
     def text(self) -> str:
-        return idea_text.compose(self.headline.value, self.category.value, self.area.text)
+        return idea_as_text(self.headline.value, self.category.value, self.area.text)
 
     def fill(self, text: str) -> None:
-        self.headline.value, self.category.value, hypothesis = idea_text.split(text)
+        self.headline.value, self.category.value, hypothesis = split_idea(text)
         self.headline.cursor_position = len(self.headline.value)
         super().fill(hypothesis)
 
@@ -133,6 +136,8 @@ class IdeaEditor(Editor):
 
 
 class KernelEditor(Editor):
+    """An editor with CUDA's colours and line numbers."""
+
     def __init__(self, writing: Writing) -> None:
         super().__init__(writing)
         styles = {name: Style.parse(style) for name, style in syntax.STYLES.items()}

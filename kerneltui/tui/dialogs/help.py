@@ -15,6 +15,8 @@ _KEYS_WIDTH = 10
 
 
 class Help(Dialog):
+    """Every key and sign, and what kind of search this is."""
+
     BINDINGS = keymap.bindings(keymap.HELP)
 
     def __init__(self, notices: Sequence[str]) -> None:

@@ -1,11 +1,14 @@
-"""The CUDA tab and the Diff tab."""
+"""The CUDA, Diff, PTX and SASS tabs. The last two are compiled when asked for; nothing is run."""
 
 import difflib
 from functools import lru_cache
 
 from rich.text import Text
 
+from kerneltui.app.problems import assembly_of
 from kerneltui.llm.replies import code_so_far
+from kerneltui.records.card import ASSUMED_GPU
+from kerneltui.records.errors import UserError
 from kerneltui.records.search import Call, Candidate
 from kerneltui.tui import wording
 from kerneltui.tui.pages import syntax
@@ -13,12 +16,14 @@ from kerneltui.tui.pages.exchange import reply_so_far, silence
 from kerneltui.tui.pages.page import Page, remark
 from kerneltui.tui.pages.verdict import fault_lines
 from kerneltui.tui.safe import clean
-from kerneltui.tui.view import Item, View
+from kerneltui.tui.view import Item, SessionView
 
 _CONTEXT_LINES = 3
+TABS = ("PTX", "SASS")
+_MOST_KEPT = 8
 
 
-def source_page(view: View, item: Item) -> Page:
+def source_page(view: SessionView, item: Item) -> Page:
     if item.kind == "call":
         return _streaming(view, view.session.calls[item.id])
     candidate = view.subject(item)
@@ -32,7 +37,7 @@ def source_page(view: View, item: Item) -> Page:
     return Page(listing, listing.text, numbered=True, faults=faults, note=note)
 
 
-def _streaming(view: View, call: Call) -> Page:
+def _streaming(view: SessionView, call: Call) -> Page:
     code = code_so_far(reply_so_far(view, call)) if call.kind != "ideas" else ""
     if not code:
         return remark(silence(view, call))
@@ -42,7 +47,7 @@ def _streaming(view: View, call: Call) -> Page:
     return Page(listing, listing.text, numbered=True, note=note, growing=growing)
 
 
-def diff_page(view: View, item: Item) -> Page:
+def diff_page(view: SessionView, item: Item) -> Page:
     if item.kind != "candidate":
         return remark("Select a candidate to see what it changed.")
     new = view.session.candidates[item.id]
@@ -76,3 +81,39 @@ def _changes(old: str, new: str) -> tuple[Text, ...]:
     diff = list(difflib.unified_diff(before, after, n=_CONTEXT_LINES, lineterm=""))
     styles = {"+": "green", "-": "red", "@": "cyan", " ": "dim"}
     return tuple(Text(line, styles[line[0]]) for line in diff[2:])
+
+
+class Listings:
+    """The PTX and SASS of the kernels that were last looked at."""
+
+    def __init__(self, view: SessionView) -> None:
+        self._view = view
+        self._made: dict[tuple[int, str], tuple[str, str]] = {}
+
+    def page(self, candidate: int, tab: str) -> Page | None:
+        """None until `compile` has made it."""
+        made = self._made.get(self._key(candidate))
+        if made is None:
+            return None
+        text = made[TABS.index(tab)]
+        if "\n" not in text.strip():  # a sentence that says why there is none
+            return remark(text)
+        listing, setup = syntax.assembly(text), self._view.session.setup
+        card = setup.card if setup else ASSUMED_GPU
+        return Page(listing, listing.text, numbered=True, note=f"sm_{card.capability}")
+
+    async def compile(self, number: int) -> None:
+        session, key = self._view.session, self._key(number)
+        candidate, setup = session.candidates[number], session.setup
+        info, card = session.shapes, setup.card if setup else ASSUMED_GPU
+        try:
+            problem, source = session.origin.problem, self._view.text(candidate.source)
+            self._made[key] = await assembly_of(problem, source, candidate.tuned, info, card)
+        except UserError as error:
+            self._made[key] = (str(error), str(error))
+        if len(self._made) > _MOST_KEPT:
+            del self._made[next(iter(self._made))]
+
+    def _key(self, candidate: int) -> tuple[int, str]:
+        setup = self._view.session.setup
+        return candidate, setup.key if setup else ""

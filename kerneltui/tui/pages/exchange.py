@@ -6,19 +6,19 @@ from kerneltui.records.search import Call
 from kerneltui.tui import safe
 from kerneltui.tui.keymap import key_for
 from kerneltui.tui.pages.page import Page, remark
-from kerneltui.tui.view import Item, View
+from kerneltui.tui.view import Item, SessionView
 
 _NO_CALL = "No model was asked for this."
 
 
-def prompt_page(view: View, item: Item) -> Page:
+def prompt_page(view: SessionView, item: Item) -> Page:
     call = _call_behind(view, item)
     if call is None:
         return remark(_NO_CALL)
     return _verbatim(view.text(call.prompt), _note(call, call.usage.input_tokens))
 
 
-def reply_page(view: View, item: Item) -> Page:
+def reply_page(view: SessionView, item: Item) -> Page:
     call = _call_behind(view, item)
     if call is None:
         return remark(_NO_CALL)
@@ -28,13 +28,13 @@ def reply_page(view: View, item: Item) -> Page:
     return remark(silence(view, call))
 
 
-def reply_so_far(view: View, call: Call) -> str:
+def reply_so_far(view: SessionView, call: Call) -> str:
     if call.state == "pending":
         return view.live.partial_reply(call.id)
     return view.text(call.reply) if call.reply else ""
 
 
-def silence(view: View, call: Call) -> str:
+def silence(view: SessionView, call: Call) -> str:
     """Why a call has nothing to show."""
     if call.state != "pending":
         return call.error or f"The call was {call.state}, and brought no code."
@@ -69,7 +69,7 @@ def _note(call: Call, tokens: int) -> str:
     return f"{call.kind} call {call.id} · {call.model}{spent}"
 
 
-def _call_behind(view: View, item: Item) -> Call | None:
+def _call_behind(view: SessionView, item: Item) -> Call | None:
     session = view.session
     if item.kind == "call":
         return session.calls[item.id]

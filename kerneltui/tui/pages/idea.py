@@ -6,12 +6,12 @@ from kerneltui.records.search import Idea
 from kerneltui.tui import safe, wording
 from kerneltui.tui.keymap import key_for
 from kerneltui.tui.pages.page import Page, facts, prose, section
-from kerneltui.tui.view import Item, View
+from kerneltui.tui.view import Item, SessionView
 
 _MOST_LISTED = 40
 
 
-def idea_page(view: View, item: Item) -> Page:
+def idea_page(view: SessionView, item: Item) -> Page:
     if idea := view.idea_of(item):
         return prose(_idea(view, idea))
     if item.kind != "candidate":
@@ -26,7 +26,7 @@ def idea_page(view: View, item: Item) -> Page:
     )
 
 
-def _idea(view: View, idea: Idea) -> list[Text]:
+def _idea(view: SessionView, idea: Idea) -> list[Text]:
     branches = view.candidates_under(Item("idea", idea.id))[:_MOST_LISTED]
     offer = (
         f"{key_for('ideas.branch')} branches it, {key_for('edit.here')} edits it, "
@@ -52,7 +52,7 @@ def _idea(view: View, idea: Idea) -> list[Text]:
     ]
 
 
-def _round(view: View, number: int) -> list[Text]:
+def _round(view: SessionView, number: int) -> list[Text]:
     session = view.session
     record = session.rounds.get(number)
     here = Item("round", number)
@@ -71,11 +71,11 @@ def _round(view: View, number: int) -> list[Text]:
             *(("seed", _mention(view, seed)) for seed in (record.seeds if record else ())),
         ),
         *section("Ideas", ideas),
-        *section("Standing note", safe.lines(session.steering.note) * bool(session.steering.note)),
+        *section("Standing note", safe.lines(note) if (note := session.steering.note) else ()),
     ]
 
 
-def _mention(view: View, candidate: int | None) -> Text:
+def _mention(view: SessionView, candidate: int | None) -> Text:
     if candidate is None:
         return Text()
     return Text.assemble((f"#{candidate} ", "bold"), wording.result(view, candidate))

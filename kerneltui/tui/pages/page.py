@@ -10,6 +10,8 @@ from kerneltui.tui import safe
 
 @dataclass(frozen=True)
 class Page:
+    """What one tab shows."""
+
     lines: Sequence[Text]
     text: str  # what is copied and searched; line for line with `lines`
     wrap: bool = False

@@ -1,18 +1,21 @@
-"""The Torch tab: the problem's own code, under what tracing it found."""
+"""The Python of a search: the problem, under what tracing it found, and the user's baseline."""
 
 from functools import lru_cache
 
 from rich.text import Text
 
 from kerneltui.plan.names import name_lines
-from kerneltui.present.figures import problem_notices
+from kerneltui.present.figures import format_percent, format_time, problem_notices
+from kerneltui.present.status import baseline_role
+from kerneltui.records.comparison import compared
 from kerneltui.records.problem import PythonSource
-from kerneltui.tui import safe
-from kerneltui.tui.pages.page import Page
-from kerneltui.tui.view import View
+from kerneltui.tui import safe, wording
+from kerneltui.tui.pages.page import Page, prose, remark
+from kerneltui.tui.pages.verdict import verdict_lines
+from kerneltui.tui.view import SessionView
 
 
-def reference_page(view: View) -> Page:
+def reference_page(view: SessionView) -> Page:
     origin, setup = view.session.origin, view.session.setup
     problem, info = origin.problem, setup.problem if setup else view.session.info
     found = [
@@ -39,3 +42,24 @@ def python_lines(text: str) -> list[Text]:
 
     coloured = Syntax("", "python", theme="ansi_dark").highlight(text.expandtabs(4))
     return list(coloured.split("\n"))
+
+
+def baseline_page(view: SessionView, tab: str) -> Page:
+    session = view.session
+    if session.baseline and tab != "Verdict":
+        return python_page(session.baseline)
+    if (measurement := session.baseline_measurement) is None:
+        return remark("It has not been measured yet.")
+    *_, style = wording.baseline_standing(view)
+    lines = verdict_lines(view, compared(measurement, session.setup), style, rank="")
+    return prose(lines, baseline_role(measurement))
+
+
+def baseline_heading(view: SessionView) -> Text:
+    baseline, timed = view.session.baseline, view.session.user_baseline
+    glyph, word, style = wording.baseline_standing(view)
+    line = Text.assemble(("Baseline ", "bold"), (f"{glyph} {word}", style))
+    if timed:
+        time = f"{'emulated ' if timed.emulated else ''}{format_time(timed.time_us)}"
+        line.append(f"  {time}  {format_percent(timed.speedup)} of torch")
+    return Text.assemble(line, "  ", safe.label(baseline.main if baseline else "", "dim"))

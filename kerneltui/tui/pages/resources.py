@@ -3,16 +3,17 @@
 from rich.text import Text
 
 from kerneltui.present.figures import format_percent, format_time, launch_role, size_heading
+from kerneltui.present.status import emulated_label
 from kerneltui.records.measurement import LaunchReport
 from kerneltui.tui import safe
 from kerneltui.tui.keymap import key_for
 from kerneltui.tui.pages.page import Page, facts, prose, remark, section
-from kerneltui.tui.view import Item, View
+from kerneltui.tui.view import Item, SessionView
 
 _BAR_WIDTH = 16
 
 
-def resources_page(view: View, item: Item) -> Page:
+def resources_page(view: SessionView, item: Item) -> Page:
     if item.kind != "candidate":
         return remark("Select a candidate to see its registers, spills and occupancy.")
     session = view.session
@@ -35,7 +36,7 @@ def resources_page(view: View, item: Item) -> Page:
 
 def _launch(launch: LaunchReport, emulated: bool) -> list[Text]:
     spills = Text(f"{launch.spill_bytes:,} bytes", "red") if launch.spill_bytes else Text("none")
-    time = format_time(launch.time_us) + " in all" * (launch.repeats > 1) + " (emulated)" * emulated
+    time = format_time(launch.time_us) + (" in all" if launch.repeats > 1 else "")
     return facts(
         ("runs", launch_role(launch)),
         ("registers", f"{launch.registers} a thread"),
@@ -45,7 +46,7 @@ def _launch(launch: LaunchReport, emulated: bool) -> list[Text]:
         ("occupancy", "" if launch.occupancy is None else _bar(launch.occupancy)),
         ("grid", " × ".join(map(str, launch.grid))),
         ("block", " × ".join(map(str, launch.block))),
-        ("time", time if launch.time_us else ""),
+        ("time", time + emulated_label(emulated) if launch.time_us else ""),
     )
 
 
@@ -55,7 +56,7 @@ def _bar(share: float) -> Text:
     return Text.assemble(("━" * full, "green"), (rest, "dim"), f" {format_percent(share)}")
 
 
-def _profile(view: View, candidate: int, emulated: bool) -> list[Text]:
+def _profile(view: SessionView, candidate: int, emulated: bool) -> list[Text]:
     jobs = (job for job in view.session.jobs.values() if job.candidate == candidate)
     if any(job.kind == "profile" and not job.done for job in jobs):
         return section("Profile", [Text("Under way.", "cyan")])

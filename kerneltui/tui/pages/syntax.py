@@ -73,12 +73,16 @@ class _Listing(Sequence[Text]):
 
 
 class Assembly(_Listing):
+    """The lines of PTX or SASS, coloured by a pattern."""
+
     def _colour(self, lines: list[Text], first: int) -> None:
         for line in lines:
             _colour_tokens(line, _ASSEMBLY_TOKENS)
 
 
 class Cuda(_Listing):
+    """The lines of a kernel, coloured from its syntax tree."""
+
     def __init__(self, text: str) -> None:
         super().__init__(text)
         # One byte a character, so that the parser's columns are ours.

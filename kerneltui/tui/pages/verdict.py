@@ -1,20 +1,22 @@
-"""The Verdict tab: what the judge found, with each error linked to its line."""
+"""The Verdict tab: what the judge found and timed, with each error linked to its line."""
 
 import re
 
 from rich.text import Text
 
-from kerneltui.present.figures import checked_sizes, format_error
-from kerneltui.present.status import OLDER_JUDGE_NOTICE
-from kerneltui.records.measurement import Measurement, Trial
+from kerneltui.present import figures
+from kerneltui.present.figures import checked_sizes, format_error, format_percent, format_time
+from kerneltui.present.names import baseline_name
+from kerneltui.present.status import doubts_about
+from kerneltui.records.measurement import Measurement, Timing, Trial
 from kerneltui.tui import safe, wording
 from kerneltui.tui.keymap import key_for
 from kerneltui.tui.pages.exchange import silence
 from kerneltui.tui.pages.page import Page, facts, prose, remark, section
-from kerneltui.tui.pages.speed import speed_sections
-from kerneltui.tui.view import Item, View
+from kerneltui.tui.view import Item, SessionView
 
 _ERROR_PLACE = re.compile(r"^line (\d{1,7}):", re.M)  # as the judge begins each error
+_SIZES_ABREAST = 4  # what the pane holds in a terminal of 80 columns
 
 
 def fault_lines(measurement: Measurement | None) -> list[int]:
@@ -24,7 +26,7 @@ def fault_lines(measurement: Measurement | None) -> list[int]:
     return sorted(named | ({measurement.line} if measurement.line else set()))
 
 
-def verdict_page(view: View, item: Item) -> Page:
+def verdict_page(view: SessionView, item: Item) -> Page:
     if item.kind == "call":
         return prose(safe.lines(silence(view, view.session.calls[item.id])))
     if item.kind != "candidate":
@@ -38,11 +40,11 @@ def verdict_page(view: View, item: Item) -> Page:
     return prose(lines, jump if fault_lines(measurement) else "")
 
 
-def verdict_lines(view: View, measurement: Measurement, style: str, rank: str) -> list[Text]:
-    headline = Text(measurement.verdict.replace("_", " "), f"bold {style}")
+def verdict_lines(view: SessionView, measurement: Measurement, style: str, rank: str) -> list[Text]:
+    headline = Text(measurement.verdict.words, f"bold {style}")
     if measurement.line:
         headline += _link(Text(f"  at line {measurement.line}"), measurement.line)
-    warnings = [line for text in _warnings(measurement) for line in safe.lines(text, "yellow")]
+    warnings = [line for text in doubts_about(measurement) for line in safe.lines(text, "yellow")]
     return [
         headline,
         *_reason(measurement.reason),
@@ -67,25 +69,13 @@ def _link(text: Text, line: int) -> Text:
     return text
 
 
-def _warnings(measurement: Measurement) -> list[str]:
-    warnings = list(measurement.warnings)
-    if measurement.is_outdated:
-        warnings.append(OLDER_JUDGE_NOTICE)
-    if measurement.under_floor:
-        warnings.append("Under the floor: faster than this card should allow. Doubt this time.")
-    if measurement.emulated and measurement.timing:
-        warnings.append("Emulated on the CPU: this time says nothing about a GPU.")
-    return warnings
-
-
-def _rank(view: View, candidate: int) -> str:
+def _rank(view: SessionView, candidate: int) -> str:
     best = view.session.best
     if not (best and view.session.timing(candidate)):
         return "none: it was not `ok` on this session's present device"
     rank = f"{view.ranking.order.index(candidate) + 1} of {len(view.ranking.order)}"
-    return rank + f"; ties with #{best.id}, within the noise" * view.session.ties_with_best(
-        candidate
-    )
+    is_tied = view.session.ties_with_best(candidate)
+    return f"{rank}; ties with #{best.id}, within the noise" if is_tied else rank
 
 
 def _trial(trial: Trial) -> tuple[str, Text]:
@@ -99,12 +89,67 @@ def _trial(trial: Trial) -> tuple[str, Text]:
     )
 
 
-def _conditions(view: View, measurement: Measurement) -> list[Text]:
+def _conditions(view: SessionView, measurement: Measurement) -> list[Text]:
     reached = f"; it met {measurement.reached}" if measurement.reached else ""
     return facts(
         ("device", measurement.device),
         ("precision", f"{measurement.precision}{reached}" if measurement.precision else ""),
         (view.dynamic.name if view.dynamic else "", checked_sizes(measurement)),
-        ("timed", "twice, since it looked like a new best" * measurement.retimed),
-        ("copied", "from an earlier candidate with the same binary" * measurement.repeat),
+        ("timed", "twice, since it looked like a new best" if measurement.retimed else ""),
+        ("copied", "from an earlier candidate with the same binary" if measurement.repeat else ""),
     )
+
+
+def speed_sections(view: SessionView, measurement: Measurement, rank: str) -> list[Text]:
+    if (timing := measurement.timing) is None:
+        return []
+    title = "Emulated time" if measurement.emulated else "Time"
+    by_size = _sideways(figures.size_table(measurement, view.dynamic))
+    title += ": the geometric mean" if by_size else ""
+    return [
+        *section("At each size", by_size),
+        *section(title, _overall(measurement, timing, rank)),
+        *section("Launch-bound: as CUDA graph replays", _replays(view, measurement)),
+        *section(f"Its {figures.EXTRA_MEMORY}", [Text(figures.memory_text(measurement))]),
+    ]
+
+
+def _overall(measurement: Measurement, timing: Timing, rank: str) -> list[Text]:
+    noise = figures.interval_text(timing)
+    return facts(
+        ("median", f"{format_time(timing.median_us)} ({noise}, {timing.samples} samples)"),
+        *_against(measurement.baselines_us, timing.median_us),
+        ("rank", rank),
+        ("once", figures.once_text(measurement)),
+        ("in a loop", figures.loop_text(measurement)),
+        ("memory", f"{measurement.gbps:,.0f} GB/s" if measurement.gbps else ""),
+        ("compute", f"{measurement.tflops:,.1f} TFLOP/s" if measurement.tflops else ""),
+        ("of the floor", format_percent(share) if (share := measurement.floor_share) else ""),
+    )
+
+
+def _replays(view: SessionView, measurement: Measurement) -> list[Text]:
+    if measurement.sizes:
+        return _sideways(figures.size_table(measurement, view.dynamic, graph=True))
+    if not (own := measurement.graph_us):
+        return []
+    return facts(("median", format_time(own)), *_against(measurement.graph_baselines_us, own))
+
+
+def _against(baselines_us: dict[str, float], own_us: float) -> list[tuple[str, str]]:
+    return [
+        (baseline_name(name), f"{format_time(time)}  ({format_percent(time / own_us)})")
+        for name, time in baselines_us.items()
+    ]
+
+
+def _sideways(table: figures.Table) -> list[Text]:
+    """With a column for each size, which suits a narrow pane."""
+    sizes = [row for row in table[1:] if row[0] != figures.MEAN]
+    lines = []
+    for start in range(0, len(sizes), _SIZES_ABREAST):
+        rows = list(zip(table[0], *sizes[start : start + _SIZES_ABREAST], strict=True))
+        for place, (row, text) in enumerate(zip(rows, figures.aligned(rows), strict=True)):
+            lines.append(Text(safe.clean(text), "" if place else "bold"))
+            lines[-1].stylize("dim", 0, len(row[0]))
+    return lines

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from textual_plot import HiResMode, NumericAxisFormatter, PlotWidget
 
-from kerneltui.tui.progress import Progress
+from kerneltui.tui.panes.results import Progress
 
 
 class _Percents(NumericAxisFormatter):
@@ -13,6 +13,8 @@ class _Percents(NumericAxisFormatter):
 
 
 class ProgressPlot(PlotWidget, can_focus=False, inherit_bindings=False):
+    """The plot of a search's `Progress`."""
+
     def __init__(self) -> None:
         super().__init__(allow_pan_and_zoom=False)
         self._progress: Progress | None = None

@@ -13,7 +13,9 @@ _SIDEWAYS_STEP = 8
 _LABEL = re.compile(r"\S.{0,30}?  +(?=\S)| *")  # what a wrapped line hangs under
 
 
-class Reader(Lines):
+class PageReader(Lines):
+    """A scrolling view of a `Page`."""
+
     def __init__(self) -> None:
         super().__init__()
         self.page = remark("")

@@ -3,19 +3,26 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.widgets import Static
 
-from kerneltui.present.figures import format_count
-from kerneltui.records.comparison import USER_BASELINE
-from kerneltui.tui.panes.boards import Graphs, Leaderboard, Lineage, Sizes
+from kerneltui.present.figures import format_count, format_percent
+from kerneltui.records.comparison import EAGER, USER_BASELINE
 from kerneltui.tui.panes.tabbed import TabbedPane
-from kerneltui.tui.panes.table import Baseline, CandidateTable, Entry
-from kerneltui.tui.progress import progress
-from kerneltui.tui.view import Item, View
+from kerneltui.tui.panes.table import (
+    BaselineRow,
+    CandidateTable,
+    Entry,
+    GraphTable,
+    Leaderboard,
+    LineageTable,
+    SizeTable,
+)
+from kerneltui.tui.view import Item, SessionView
 
 if TYPE_CHECKING:
     from kerneltui.tui.panes.plot import ProgressPlot
@@ -26,7 +33,7 @@ _ROOM_FOR_BOTH = 34  # lines
 class Chart(Vertical, can_focus=True):
     """Holds the plot, which is loaded when it is first seen."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: SessionView) -> None:
         super().__init__()
         self._view = view
         self._legend = Static(markup=False)
@@ -55,22 +62,24 @@ class Chart(Vertical, can_focus=True):
 
 
 class ResultsPane(TabbedPane):
+    """The pane with a tab for each table, and one for the plot."""
+
     TABS: Sequence[str] = ("Leaderboard", "Lineage", "Plot")
 
     def __init__(
-        self, view: View, on_pick: Callable[[Item], None], on_baseline: Callable[[], None]
+        self, view: SessionView, on_pick: Callable[[Item], None], on_baseline: Callable[[], None]
     ) -> None:
         super().__init__()
         self.view = view
         self._on_pick, self._on_baseline = on_pick, on_baseline
         self._selected: int | None = None
         self.leaderboard = Leaderboard(view, self._picked)
-        self.lineage = Lineage(view, self._picked)
+        self.lineage = LineageTable(view, self._picked)
         self.chart = Chart(view)
         self._tables: dict[str, CandidateTable] = {
             "Leaderboard": self.leaderboard,
-            "Sizes": Sizes(view, self._picked),
-            "Graphs": Graphs(view, self._picked),
+            "Sizes": SizeTable(view, self._picked),
+            "Graphs": GraphTable(view, self._picked),
             "Lineage": self.lineage,
         }
 
@@ -106,7 +115,7 @@ class ResultsPane(TabbedPane):
             tally = format_count(len(self.lineage.rows), "step")
         if self.tab == "Graphs":
             tally = "as CUDA graph replays"
-        self.set_note(f"emulated times · {tally}" if self.view.emulated else tally)
+        self.set_note(f"emulated times · {tally}" if self.view.session.emulated else tally)
 
     def show(self, item: Item | None) -> None:
         before, self._selected = (
@@ -114,7 +123,7 @@ class ResultsPane(TabbedPane):
             item.id if item and item.kind == "candidate" else None,
         )
         if self.table and not (
-            self._selected == before and isinstance(self.table.current, Baseline)
+            self._selected == before and isinstance(self.table.current, BaselineRow)
         ):
             self.table.show_cursor_on(self._selected, scroll=False)
 
@@ -142,3 +151,41 @@ class ResultsPane(TabbedPane):
             self._on_pick(Item("candidate", entry))
         elif entry.name == USER_BASELINE:
             self._on_baseline()
+
+
+class Progress(NamedTuple):
+    """How a search has improved, in percent of torch."""
+
+    of_round: dict[int, float]  # each round's own fastest, which may be a step back
+    best_so_far: dict[int, float]
+    floor: float | None
+    baseline: float | None
+
+    @property
+    def legend(self) -> Text:
+        """With a baseline there is less room, and the floor's tick gives its figure."""
+        figure = f" {format_percent(self.floor / 100)}" if self.floor and not self.baseline else ""
+        return Text.assemble(
+            ("● best  ○ round" if self.baseline else "● best  ○ each round", "green"),
+            ("  ⠒ torch", "cyan"),
+            ("  ⠒ baseline" if self.baseline else "", "blue"),
+            (f"  ⠒ floor{figure}" if self.floor else "", "magenta"),
+        )
+
+
+def progress(view: SessionView) -> Progress:
+    of_round: dict[int, float] = {}
+    best_so_far: dict[int, float] = {}
+    winners: list[int] = []
+    for number in view.rounds:
+        winner = view.fastest(Item("round", number))
+        if winner is not None and (speedup := view.speedup(winner)):
+            winners.append(winner)
+            of_round[number] = speedup * 100
+        if so_far := view.speedup(view.ranking.first_of(winners)):
+            best_so_far[number] = so_far * 100
+    setup = view.session.setup
+    eager = setup.baselines_us.get(EAGER) if setup else None
+    floor = eager / setup.floor_us * 100 if eager and setup and setup.floor_us else None
+    baseline = view.session.user_baseline.speedup if view.session.user_baseline else None
+    return Progress(of_round, best_so_far, floor, baseline and baseline * 100)

@@ -9,14 +9,14 @@ from textual.app import ComposeResult
 from kerneltui.records.errors import UserError
 from kerneltui.tui import safe, wording
 from kerneltui.tui.keymap import SOURCE_TABS
-from kerneltui.tui.pages import baseline, code, exchange, idea, reference, resources, verdict
-from kerneltui.tui.pages.listings import Listings
+from kerneltui.tui.pages import code, exchange, idea, reference, resources, verdict
+from kerneltui.tui.pages.code import Listings
 from kerneltui.tui.pages.page import Page, remark
-from kerneltui.tui.panes.reader import Reader
+from kerneltui.tui.panes.reader import PageReader
 from kerneltui.tui.panes.tabbed import TabbedPane
-from kerneltui.tui.view import Item, View
+from kerneltui.tui.view import Item, SessionView
 
-_PAGES: dict[str, Callable[[View, Item], Page]] = {
+_PAGES: dict[str, Callable[[SessionView, Item], Page]] = {
     "CUDA": code.source_page,
     "Diff": code.diff_page,
     "Idea": idea.idea_page,
@@ -28,13 +28,15 @@ _PAGES: dict[str, Callable[[View, Item], Page]] = {
 
 
 class SourcePane(TabbedPane):
+    """The pane that shows the selection as code, a verdict, a prompt and so on."""
+
     TABS = SOURCE_TABS
     NUMBERED = True
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: SessionView) -> None:
         super().__init__()
         self.view = view
-        self.reader = Reader()
+        self.reader = PageReader()
         self.item: Item | None = None
         self._listings = Listings(view)
         self._compiling: int | None = None
@@ -94,7 +96,7 @@ class SourcePane(TabbedPane):
         if self.tab == "Torch":
             return reference.reference_page(self.view)
         if self._on_baseline:
-            return baseline.baseline_page(self.view, self.tab)
+            return reference.baseline_page(self.view, self.tab)
         if self.item is None:
             return remark("Nothing has been written yet.")
         if self.tab in _PAGES:
@@ -116,7 +118,7 @@ class SourcePane(TabbedPane):
     def _heading(self) -> Text:
         item, session = self.item, self.view.session
         if self._on_baseline and self.tab != "Torch":
-            return baseline.heading(self.view)
+            return reference.baseline_heading(self.view)
         if item is None or self.tab == "Torch":
             return safe.label(f"{session.origin.problem.name}: the reference", "bold")
         if item.kind == "candidate":

@@ -17,6 +17,8 @@ _FRAME_WIDTH = 10  # corners, the title's padding, and an arrow at each end
 
 
 class TabbedPane(Vertical):
+    """A pane with tabs in its top border and a note in its bottom one."""
+
     ALLOW_SELECT = False
     TABS: Sequence[str] = ()
     NUMBERED = False

@@ -1,4 +1,4 @@
-"""A table of candidates and baselines, which sheds columns to fit."""
+"""Tables of candidates and baselines, which shed columns to fit."""
 
 import math
 from bisect import bisect_left
@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rich.text import Text
+from textual import events
 
 from kerneltui.present.figures import MEAN, format_error, format_percent, format_time
+from kerneltui.present.names import baseline_name
 from kerneltui.records.comparison import (
     EAGER,
     FLOOR,
@@ -19,43 +21,56 @@ from kerneltui.records.comparison import (
 )
 from kerneltui.records.measurement import Measurement
 from kerneltui.records.search import USER
-from kerneltui.tui import wording
-from kerneltui.tui.panes.rows import Rows
+from kerneltui.tui import safe, wording
+from kerneltui.tui.panes.lines import Rows
 from kerneltui.tui.safe import one_line
-from kerneltui.tui.view import View
+from kerneltui.tui.view import SessionView
 
 
-class Baseline(NamedTuple):
+class BaselineRow(NamedTuple):
+    """A baseline's place in a table of candidates."""
+
     name: str
     time_us: float  # infinite for the user's, while it has no time
 
 
-Entry = int | Baseline  # a candidate's id, or what it is measured against
+Entry = int | BaselineRow  # a candidate's id, or what it is measured against
 
 
 class Column(NamedTuple):
+    """A table's column, and how much room it needs."""
+
     name: str
     width: int
     needs: int = 0  # left out of a table narrower than this
     numeric: bool = False
 
 
+_ID = Column("id", 10)
+
+
+_TIME = Column("time", 8, numeric=True)
+
+
+_PERCENT = Column("% torch", 8, numeric=True)
+
+
+_OF_BASELINE = Column("% base", 7, numeric=True)
+
+
+_IDEA = Column("idea", 0)  # takes the width that is left
+
+
 _SIZE_WIDTH = 8
-_BASELINES = {
-    FLOOR: "the card's limit",
-    EAGER: "eager torch",
-    "compile": "torch.compile",
-    "max-autotune": "torch.compile, max-autotune",
-}
 
 
 class CandidateTable(Rows[Entry]):
-    """It stays where it was scrolled to, and lights the selection only if that is in view."""
+    """Rows of candidates. It stays where it was scrolled to, whatever is selected."""
 
     GRAPH = False  # whether its times at each size are those of CUDA graph replays
     KEEPS_CURSOR_IN_VIEW = False
 
-    def __init__(self, view: View, on_pick: Callable[[Entry], None]) -> None:
+    def __init__(self, view: SessionView, on_pick: Callable[[Entry], None]) -> None:
         super().__init__(on_pick)
         self.view = view
         self._baseline_times: dict[str, Times] = {}
@@ -76,7 +91,7 @@ class CandidateTable(Rows[Entry]):
         return Text("Nothing has been timed yet.", "dim")
 
     def draw_row(self, row: Entry) -> Text:
-        if isinstance(row, Baseline):
+        if isinstance(row, BaselineRow):
             return self._draw_baseline(row)
         view = self.view
         candidate, measurement = view.session.candidates[row], view.session.measurement(row)
@@ -99,7 +114,7 @@ class CandidateTable(Rows[Entry]):
             }
         )
 
-    def _baselines(self) -> list[Baseline]:
+    def _baselines(self) -> list[BaselineRow]:
         """Fastest first. The rows that are drawn next take their figures from this look."""
         session = self.view.session
         self._baseline_times = (
@@ -107,12 +122,12 @@ class CandidateTable(Rows[Entry]):
             if session.setup
             else {}
         )
-        names = [
-            *self._baseline_times,
-            *[USER_BASELINE] * bool(session.baseline and USER_BASELINE not in self._baseline_times),
-        ]
+        names = list(self._baseline_times)
+        if session.baseline and USER_BASELINE not in names:
+            names.append(USER_BASELINE)
         found = (
-            Baseline(name, self._baseline_times.get(name, {}).get(None, math.inf)) for name in names
+            BaselineRow(name, self._baseline_times.get(name, {}).get(None, math.inf))
+            for name in names
         )
         return sorted(found, key=lambda baseline: baseline.time_us)
 
@@ -123,13 +138,13 @@ class CandidateTable(Rows[Entry]):
             rows.insert(bisect_left(ranking, baseline.time_us, key=times.__getitem__), baseline)
         return rows
 
-    def _draw_baseline(self, row: Baseline) -> Text:
+    def _draw_baseline(self, row: BaselineRow) -> Text:
         name, session = one_line(row.name), self.view.session
         cells = {
             "id": Text(name.removeprefix("max-")),
             **_time_cells(self._baseline_times.get(row.name, {})),
             "verdict": Text("limit" if name == FLOOR else "torch"),
-            "idea": Text(_BASELINES.get(name, name)),
+            "idea": Text(baseline_name(name)),
         }
         for column, against in (("% torch", EAGER), ("% base", USER_BASELINE)):
             if row.time_us < math.inf and (its := self._baseline_times.get(against, {}).get(None)):
@@ -174,3 +189,136 @@ class CandidateTable(Rows[Entry]):
 
 def _time_cells(times: Times) -> dict[str, Text]:
     return {str(size or "time"): Text(format_time(time_us)) for size, time_us in times.items()}
+
+
+class Leaderboard(CandidateTable):
+    """Every candidate and baseline, sorted by one column."""
+
+    ORDERS = ("time", "id", "error", "verdict", "author", "idea")
+    order = "time"
+    descending = False
+
+    def columns(self) -> Sequence[Column]:
+        of_baseline = [_OF_BASELINE] if self.view.session.user_baseline else []
+        more = _width(of_baseline)
+        sizes_width = _width(self._size_columns())
+        return (
+            _ID,
+            Column("round", 7, needs=76 + more + sizes_width, numeric=True),
+            *self._size_columns(needs=70 + more + sizes_width),
+            _TIME._replace(width=9) if self.view.dynamic else _TIME,
+            _PERCENT,
+            *of_baseline,
+            Column("error", 8, needs=76 if of_baseline else 0, numeric=True),
+            Column("verdict", 9),
+            Column("author", 14, needs=96 + more + sizes_width),
+            _IDEA._replace(needs=58),
+        )
+
+    def sort_by(self, column: str) -> None:
+        """Sorting by the same column again turns the order round."""
+        order = "id" if column == "round" else column if column in self.ORDERS else "time"
+        self.descending = not self.descending if order == self.order else False
+        self.order = order
+        self.redraw()
+        self.scroll_to_line(0)
+
+    def sort_by_next(self) -> None:
+        self.sort_by(self.ORDERS[(self.ORDERS.index(self.order) + 1) % len(self.ORDERS)])
+
+    def redraw(self) -> None:
+        rows = self._by_time() if self.order == "time" else self._by_column()
+        self.set_rows(rows[::-1] if self.descending else rows)
+
+    def column_title(self, name: str) -> Text:
+        title = super().column_title(name) + ("▴▾"[self.descending] if name == self.order else "")
+        title.apply_meta({"column": name})
+        return title
+
+    def on_click(self, event: events.Click) -> None:
+        if column := event.style.meta.get("column"):
+            self.sort_by(column)
+
+    def _by_time(self) -> list[Entry]:
+        unranked = self.view.session.candidates.keys() - self.view.ranking.times.keys()
+        return [*self._ranked(), *sorted(unranked, reverse=True)]
+
+    def _by_column(self) -> list[Entry]:
+        return [*self._baselines(), *sorted(self.view.session.candidates, key=self._sort_key)]
+
+    def _sort_key(self, number: int) -> tuple[float, str]:
+        candidate = self.view.session.candidates[number]
+        if self.order == "id":
+            return number, ""
+        if self.order == "author":
+            return 0, candidate.author
+        if self.order == "idea":
+            return 0, wording.title(self.view, candidate).lower()
+        measurement = self.view.session.measurement(number)
+        if measurement is None:
+            return math.inf, ""
+        if self.order == "verdict":
+            return 0, measurement.verdict
+        error = measurement.error
+        return math.inf if error is None or math.isnan(error) else error, ""
+
+
+class SizeTable(CandidateTable):
+    """The ranked candidates at each timed size. If not all fit, the two ends stay."""
+
+    def columns(self) -> Sequence[Column]:
+        sizes = self._size_columns()
+        while len(sizes) > 2 and _width([_ID, *sizes]) > self.line_width + 1:
+            del sizes[len(sizes) // 2]
+        taken = _width([_ID, *sizes, _TIME])
+        return (_ID, *sizes, _TIME._replace(needs=taken - 1), _IDEA._replace(needs=taken + 8))
+
+    def column_title(self, name: str) -> Text:
+        dynamic = self.view.dynamic
+        if name == "id" and dynamic:
+            return safe.label(f"{dynamic.name} =")
+        return super().column_title(name)
+
+    def redraw(self) -> None:
+        self.set_rows(self._ranked())
+
+
+class GraphTable(SizeTable):
+    """The same as CUDA graph replays, which rank nothing."""
+
+    GRAPH = True
+
+    def columns(self) -> Sequence[Column]:
+        """There is a mean only if every size is launch-bound."""
+        if self.view.dynamic is None:
+            return (_ID, _TIME, _PERCENT, _IDEA)
+        has_mean = None in self._baseline_times.get(EAGER, {})
+        return [column for column in super().columns() if has_mean or column.name != "time"]
+
+    def redraw(self) -> None:
+        self.set_rows([*self._baselines(), *self.view.ranking.order])
+
+
+class LineageTable(CandidateTable):
+    """The best candidate and its ancestors."""
+
+    def columns(self) -> Sequence[Column]:
+        return (
+            Column("round", 6, numeric=True),
+            Column("id", 7, needs=56),
+            _IDEA,
+            Column("author", 14, needs=96),
+            _TIME,
+            _PERCENT,
+            *([_OF_BASELINE._replace(needs=64)] if self.view.session.user_baseline else []),
+        )
+
+    def redraw(self) -> None:
+        session = self.view.session
+        self.set_rows(
+            [step.id for step in session.lineage(session.best.id)] if session.best else []
+        )
+
+
+def _width(columns: Sequence[Column]) -> int:
+    return sum(column.width + 1 for column in columns)

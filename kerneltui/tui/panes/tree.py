@@ -6,20 +6,23 @@ from rich.text import Text
 from textual import events
 from textual.containers import Container
 
+from kerneltui.present.names import tuning_change
 from kerneltui.records.search import TUNER
 from kerneltui.tui import wording
 from kerneltui.tui.drafts import Drafts
-from kerneltui.tui.panes.rows import Rows
+from kerneltui.tui.panes.lines import Rows
 from kerneltui.tui.safe import label, one_line
-from kerneltui.tui.view import Item, View
+from kerneltui.tui.view import Item, SessionView
 
 _ROOMY = 40  # columns
 
 
 class Outline(Rows[Item]):
+    """The tree of rounds, ideas and candidates."""
+
     HEADING_HEIGHT = 0
 
-    def __init__(self, view: View, drafts: Drafts, on_pick: Callable[[Item], None]) -> None:
+    def __init__(self, view: SessionView, drafts: Drafts, on_pick: Callable[[Item], None]) -> None:
         super().__init__(on_pick)
         self.frame = Container(self, id="tree", classes="pane")
         self.view = view
@@ -37,7 +40,7 @@ class Outline(Rows[Item]):
         rounds = (Item("round", number) for number in self.view.rounds)
         walk = (self._matches(item, words) if words else self._walk(item) for item in rounds)
         self.set_rows([row for rows in walk for row in rows])
-        unit = "emulated % of torch" if self.view.emulated else "% of torch"
+        unit = "emulated % of torch" if self.view.session.emulated else "% of torch"
         if (titles := (f"Ideas /{self.filter}" if words else "Ideas", unit)) != self._titles:
             self._titles = titles  # setting one repaints the whole pane
             self.frame.border_title, self.frame.border_subtitle = map(label, titles)
@@ -135,14 +138,12 @@ class Outline(Rows[Item]):
         view = self.view
         candidate = view.session.candidates[row.id]
         glyph, word, style = wording.standing(view, row.id)
-        flags = (
-            wording.PINNED * (row.id in view.session.steering.pinned)
-            + wording.MARKED * (row.id == view.marked)
-            + wording.DRAFT * self.drafts.has("kernel", row.id)
-        )
+        flags = wording.PINNED if row.id in view.session.steering.pinned else ""
+        flags += wording.MARKED if row.id == view.marked else ""
+        flags += wording.DRAFT if self.drafts.has("kernel", row.id) else ""
         detail = candidate.name if self._roomy else candidate.name.rpartition("/")[2]
         if candidate.author == TUNER:
-            detail = wording.retuned(view, candidate)
+            detail = tuning_change(view.session, candidate)
         left = Text.assemble(
             (glyph, style),
             f" #{row.id} ",
@@ -169,7 +170,9 @@ class Outline(Rows[Item]):
 
     def _walk(self, item: Item) -> list[Item]:
         rows = [item]
-        for child in () if item in self._folded else self.view.under(item):
+        if item in self._folded:
+            return rows
+        for child in self.view.under(item):
             rows.append(child)
             if child not in self._folded:
                 rows += self.view.under(child)

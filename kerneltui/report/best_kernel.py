@@ -1,21 +1,15 @@
-"""How fast the best kernel is, beside everything that it was timed against."""
+"""How fast and how exact the best kernel is."""
 
 from kerneltui.present import figures
-from kerneltui.present.figures import format_percent, format_time
+from kerneltui.present.figures import checked_sizes, format_error, format_percent, format_time
+from kerneltui.present.names import baseline_name
+from kerneltui.present.notices import ties_notice
 from kerneltui.present.status import baseline_notice
-from kerneltui.records.comparison import FLOOR, baselines
-from kerneltui.records.measurement import Measurement, Precision, Setup
-from kerneltui.report import words
-from kerneltui.report.blocks import (
-    Block,
-    Cell,
-    asides,
-    section,
-    table,
-)
+from kerneltui.records.comparison import baselines
+from kerneltui.records.measurement import Measurement, Precision, Setup, Trial
+from kerneltui.records.text import clipped
+from kerneltui.report.blocks import Block, Cell, Paragraph, asides, section, table
 from kerneltui.report.search import Search
-
-_MOST_TIES = 12
 
 
 def speed(search: Search) -> list[Block]:
@@ -27,14 +21,14 @@ def speed(search: Search) -> list[Block]:
     blocks = [*_race(search, setup, best), *_timing_notes(search, best)]
     if best and (sizes := figures.size_table(best, dynamic)):
         others = {
-            words.rival(name): times
+            baseline_name(name): times
             for name, times in baselines(setup, session.user_baseline).items()
         }
-        against = figures.times_table("its rivals", others, dynamic)
+        against = figures.times_table("baselines", others, dynamic)
         tables = [block for rows in (sizes, against) if rows for block in table(rows[0], rows[1:])]
         blocks += section("At each size", tables)
     if best and best.graph_us:
-        times = {words.rival(name): time for name, time in best.graph_baselines_us.items()}
+        times = {baseline_name(name): time for name, time in best.graph_baselines_us.items()}
         blocks += section("As CUDA graph replays", _bars(search, best.graph_us, times))
     notes = [*figures.problem_notices(setup), *setup.notes]
     if session.baseline and not session.user_baseline:
@@ -47,7 +41,7 @@ def _race(search: Search, setup: Setup, best: Measurement | None) -> list[Block]
     found = baselines(setup, search.session.user_baseline)
     times = {name: sizes[None] for name, sizes in found.items() if None in sizes}
     times |= best.baselines_us if best else {}  # timed turn about with it, so fairer
-    named = {words.rival(name): time for name, time in times.items()}
+    named = {baseline_name(name): time for name, time in times.items()}
     return _bars(search, best.time_us if best else None, named)
 
 
@@ -79,12 +73,9 @@ def _timing_notes(search: Search, best: Measurement | None) -> list[Block]:
             f"{format_time(best.once_us)}, which is {place} that time."
         )
     notes.append(f"Its {figures.EXTRA_MEMORY}: {figures.memory_text(best)}.")
-    if ties := [f"#{c.id}" for c in session.ranking() if session.ties_with_best(c.id)]:
-        more = f" and {len(ties) - _MOST_TIES} more" * (len(ties) > _MOST_TIES)
-        notes.append(f"Within the noise of it: {', '.join(ties[:_MOST_TIES])}{more}.")
+    notes += filter(None, [ties_notice(session)])
     if best.floor_share:
-        floor = words.rival(FLOOR).capitalize()
-        notes.append(f"{floor} is the least time that its bandwidth and arithmetic allow.")
+        notes.append("The GPU's floor is the least time that its bandwidth and arithmetic allow.")
     return asides(" ".join(notes))
 
 
@@ -104,3 +95,33 @@ def _launches(best: Measurement) -> list[Block]:
         for launch in best.launches
     )
     return table(headings, rows, words=(0, 1))
+
+
+def accuracy(search: Search) -> list[Block]:
+    kernel, dynamic = search.session.best, search.session.origin.info.dynamic
+    measurement = search.session.measurement(kernel.id) if kernel else None
+    if not (kernel and measurement and measurement.trials):
+        return []
+    met = f", and met {measurement.reached}" if measurement.reached else ""
+    intro = (
+        f"Kernel #{kernel.id} was checked against the torch code on {search.device}. It was held "
+        f"to {measurement.precision} precision{met}. An error is the norm of the difference over "
+        "the norm of the true result."
+    )
+    if dynamic and (sizes := checked_sizes(measurement)):
+        intro += f" It was checked at {dynamic.name} = {sizes}; each row is the worst of those."
+    rows = map(_row, measurement.worst_trials)
+    headings = ("input", dynamic.name if dynamic else "", "error", "bound", "of the bound", "note")
+    return section("Accuracy", [Paragraph(intro), *table(headings, rows, words=(0, 5))])
+
+
+def _row(trial: Trial) -> tuple[str | Cell, ...]:
+    share = trial.error / trial.bound if trial.error is not None and trial.bound else None
+    return (
+        trial.kind,
+        "" if trial.size is None else str(trial.size),
+        format_error(trial.error),
+        format_error(trial.bound),
+        "" if share is None else Cell(format_percent(share), bar=min(share, 1)),
+        f"skipped: {clipped(trial.skipped, 200)}" if trial.skipped else "",
+    )

@@ -1,8 +1,9 @@
-"""The lines above and below the panes: where the search stands, and what kind of search it is."""
+"""The lines above and below the panes: where the search stands, and the keys that suit it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from rich.text import Text
+from textual import events
 from textual.widget import Widget
 
 from kerneltui.llm.specs import NONE
@@ -11,8 +12,8 @@ from kerneltui.present.notices import device_notice, judge_notice, mode_notices
 from kerneltui.present.status import OLDER_JUDGE, baseline_notice
 from kerneltui.records.search import State
 from kerneltui.tui import safe, wording
-from kerneltui.tui.keymap import key_for
-from kerneltui.tui.view import Item, View
+from kerneltui.tui.keymap import Key, key_for
+from kerneltui.tui.view import Item, SessionView
 
 _STATE_STYLES = {
     State.RUNNING: "cyan",
@@ -34,7 +35,7 @@ class Bar(Widget):
 
     ALLOW_SELECT = False
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: SessionView) -> None:
         super().__init__()
         self.view = view
         self._text = Text()
@@ -62,14 +63,14 @@ class Headline(Bar):
             (f" {state.upper()} ", f"bold reverse {_STATE_STYLES.get(state, '')}"),
             " ",
             safe.label(session.origin.problem.name, "bold"),
-            ((" example" if view.is_example else " read-only") * view.readonly, "yellow"),
+            (" example" if view.is_example else " read-only" if view.readonly else "", "yellow"),
             "  ",
             "" if _overflows(view, width) else _doing(view),
         )
         return wording.spread(left, _best(view, width), width)
 
 
-def _best(view: View, width: int) -> Text:
+def _best(view: SessionView, width: int) -> Text:
     """Where there is no room for both, it is set beside the user's baseline and not torch."""
     if (best := view.session.best) is None:
         return Text()
@@ -80,7 +81,7 @@ def _best(view: View, width: int) -> Text:
         parts.append(wording.percent(view, best.id) + (" of torch" if is_roomy else ""))
     if of_baseline:
         parts.append(of_baseline + " of baseline")
-    label = (f"{wording.BEST} {'emulated ' if view.emulated else ''}", "yellow")
+    label = (f"{wording.BEST} {'emulated ' if view.session.emulated else ''}", "yellow")
     return Text.assemble(label, Text(" · ").join(parts), " ")
 
 
@@ -113,11 +114,13 @@ class Notices(Bar):
         session = self.view.session
         if self.view.is_example:
             return list(filter(None, (judge_notice(session), device_notice(session))))
-        plain = not (self.view.emulated or NONE in session.settings.models or judge_notice(session))
+        plain = not (
+            self.view.session.emulated or NONE in session.settings.models or judge_notice(session)
+        )
         return [] if plain and len(session.rounds) > 1 else mode_notices(session)
 
 
-def _doing(view: View) -> str:
+def _doing(view: SessionView) -> str:
     if view.status.state is State.REVIEW:
         return f"{format_count(len(view.session.proposed_ideas), 'idea')} to review"
     if view.status.state is not State.RUNNING:
@@ -135,7 +138,7 @@ def _doing(view: View) -> str:
     return safe.one_line(", ".join(phase for phase, under_way in phases.items() if under_way))
 
 
-def _overflows(view: View, width: int) -> bool:
+def _overflows(view: SessionView, width: int) -> bool:
     """Whether the reason for standing still is too long for the headline."""
     taken = len(view.session.origin.problem.name) + _FRAME + _best(view, width).cell_len
     at_work = view.status.state in (State.RUNNING, State.REVIEW)
@@ -150,7 +153,7 @@ class StatusLine(Bar):
             about = (*self._problem(), self._baseline(brief))[shed:]
             parts = (
                 self._card(brief),
-                self._judge(),
+                Text(OLDER_JUDGE if self.view.session.is_outdated else "", "yellow"),
                 *about,
                 self._round(brief),
                 self._queue(brief),
@@ -178,10 +181,6 @@ class StatusLine(Bar):
             safe.label(range_text(dynamic) if dynamic else ""),
             Text("launch-bound" if setup and setup.launch_bound else "", "yellow"),
         ]
-
-    def _judge(self) -> Text:
-        setup = self.view.session.setup
-        return Text(OLDER_JUDGE if setup and setup.is_outdated else "", "yellow")
 
     def _baseline(self, brief: bool) -> Text:
         session = self.view.session
@@ -251,3 +250,37 @@ def _thousands(number: float) -> str:
     if number >= 1e6:
         return f"{number / 1e6:.3g}M"
     return f"{number / 1e3:.0f}k" if number >= 1e4 else f"{number:.0f}"
+
+
+class KeyBar(Widget):
+    """A line of key hints."""
+
+    ALLOW_SELECT = False
+
+    def __init__(self, keys: Iterable[Key] = ()) -> None:
+        super().__init__()
+        self._keys = [key for key in keys if key.label]
+
+    def show(self, keys: Iterable[Key]) -> None:
+        if (keys := list(keys)) != self._keys:
+            self._keys = keys
+            self.refresh()
+
+    def render(self) -> Text:
+        kept = Text().join(_hint(key) for key in self._keys if key.always)
+        line = Text(no_wrap=True)
+        for hint in (_hint(key) for key in self._keys if not key.always):
+            if len(line) + len(hint) + len(kept) <= self.size.width:
+                line += hint
+        line.pad_right(self.size.width - len(line) - len(kept))
+        return line + kept
+
+    async def on_click(self, event: events.Click) -> None:
+        if action := event.style.meta.get("action"):
+            await self.screen.run_action(action)
+
+
+def _hint(key: Key) -> Text:
+    hint = Text.assemble(" ", (key.shown, "bold blue"), f" {key.label} ")
+    hint.apply_meta({"action": key.call})
+    return hint

@@ -1,16 +1,65 @@
-"""The raw form: one row for each kernel, whatever its verdict."""
+"""The raw form, with a row for each kernel, and the columns that all forms share.
 
+Arrow fixes a file's types from its first rows. So a missing text is "", a missing id is 0, and
+what has varying keys or may be empty is JSON in a string. Only a measured number can be null.
+"""
+
+import json
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from kerneltui.problem.sharing.sources import shown_part, shown_prompt
 from kerneltui.records.base import digest, finite
 from kerneltui.records.measurement import Measurement, Verdict
 from kerneltui.records.search import Candidate
-from kerneltui.report.dataset.columns import Row, as_json, card_name, problem_id, provenance
-from kerneltui.report.findings import Findings
+from kerneltui.report.search import SearchFindings
+
+SCHEMA_VERSION = 1
+
+Row = dict[str, Any]
 
 
-def raw_rows(searches: Sequence[Findings]) -> Iterator[Row]:
+def as_json(value: object) -> str:
+    return json.dumps(finite(value), sort_keys=True, allow_nan=False)
+
+
+def problem_id(findings: SearchFindings) -> str:
+    """Of what is computed, whatever the problem or its file is called."""
+    problem = shown_part(findings.session.origin.problem)
+    imported = {path: text for path, text in problem.files.items() if path != problem.main}
+    dynamic = problem.dynamic.model_dump() if problem.dynamic else None
+    parts = [problem.text, as_json([imported, problem.overrides, problem.eval_mode, dynamic])]
+    if problem.ignore_nan:  # a part of its own, so that other problems keep their ids
+        parts.append("ignore_nan")
+    return digest(*parts)
+
+
+def card_name(findings: SearchFindings, measurement: Measurement | None) -> str:
+    """The GPU that gave this verdict, if one did."""
+    setup = findings.session.setups.get(measurement.setup) if measurement else None
+    return setup.card.name if setup and not setup.card.emulated else ""
+
+
+def provenance(findings: SearchFindings, candidate: Candidate, row_id: str) -> Row:
+    session = findings.session
+    measurement = session.measurement(candidate.id)
+    idea = session.ideas.get(candidate.idea or 0)
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "id": row_id,
+        "session": session.origin.id,
+        "problem": session.origin.problem.name,
+        "problem_id": problem_id(findings),
+        "card": card_name(findings, measurement),
+        "precision": str(measurement.precision or "") if measurement else "",
+        "judge_version": measurement.judge_version if measurement and measurement.setup else 0,
+        "round": candidate.round,
+        "idea": idea.title if idea else "",
+        "category": (idea.category or "") if idea else "",
+    }
+
+
+def raw_rows(searches: Sequence[SearchFindings]) -> Iterator[Row]:
     """A kernel has a row for each GPU that judged it, or else one row."""
     rows = [
         _row(findings, candidate)
@@ -28,7 +77,7 @@ def _is_gpu_verdict(row: Row) -> bool:
     return bool(row["card"]) and Verdict(row["verdict"]).is_decided
 
 
-def _row(findings: Findings, candidate: Candidate) -> Row:
+def _row(findings: SearchFindings, candidate: Candidate) -> Row:
     session, origin = findings.session, findings.session.origin
     measurement = session.result(candidate.id) or Measurement.awaited()
     code, parent = findings.code(candidate), findings.parent(candidate)

@@ -1,16 +1,16 @@
-"""Printing a session."""
+"""Printing a session, one of its kernels, or one of its calls."""
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 from kerneltui.app.sessions import current_status
-from kerneltui.cli.json_output import session_fields
-from kerneltui.cli.printing import print_json, print_table
+from kerneltui.cli.json_output import candidate_fields, session_fields
+from kerneltui.cli.printing import print_json, print_table, say
+from kerneltui.plan.source import with_defaults
 from kerneltui.present import figures
 from kerneltui.present.figures import format_error, format_percent, format_time
-from kerneltui.present.names import assignments, candidate_title
-from kerneltui.present.notices import comparison_notice, mode_notices, reserved_notice
+from kerneltui.present.names import candidate_title
+from kerneltui.present.notices import comparison_notice, mode_notices, reserved_notice, ties_notice
 from kerneltui.present.status import baseline_notice, result_text, verdict_text
 from kerneltui.records.comparison import (
     USER_BASELINE,
@@ -20,29 +20,53 @@ from kerneltui.records.comparison import (
     speedup_over,
     times_of,
 )
+from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Measurement
-from kerneltui.records.search import TUNER, Candidate
-from kerneltui.records.text import one_line, printable
+from kerneltui.records.search import Candidate
+from kerneltui.records.text import first_line, one_line, printable
 from kerneltui.store.session import Session
 
 _BRIEF_ROWS = 20
 _LEADERS = 5
 
 
-def print_session(folder: Path, *, as_json: bool, brief: bool = False) -> None:
-    with Session(folder) as session:
-        if as_json:
-            print_json(session_fields(session))
-            return
-        if not brief:
-            print(printable("\n".join([f"Session {folder}", *mode_notices(session), ""])))
-        _print_ideas(session, brief)
-        _print_candidates(session, brief)
-        _print_times(session, graph=False)
-        _print_times(session, graph=True)
-        if not brief:
-            _print_failed_calls(session)
-        print(printable("\n".join(_closing_lines(session))))
+def print_session(session: Session, *, as_json: bool, brief: bool = False) -> None:
+    if as_json:
+        print_json(session_fields(session))
+        return
+    if not brief:
+        say("\n".join([f"Session {session.folder}", *mode_notices(session), ""]))
+    _print_ideas(session, brief)
+    _print_candidates(session, brief)
+    _print_times(session, graph=False)
+    _print_times(session, graph=True)
+    if not brief:
+        _print_failed_calls(session)
+    say("\n".join(_closing_lines(session)))
+
+
+def print_candidate(session: Session, name: str, as_json: bool) -> None:
+    number = int(name) if name.isdecimal() else 0
+    candidate = session.best if name == "best" else session.candidates.get(number)
+    if candidate is None:
+        raise UserError(f"{session.folder} has no candidate '{name}'. `kerneltui show` lists them.")
+    source, _ = with_defaults(session.text(candidate.source), candidate.tuned)
+    if as_json:
+        print_json({**candidate_fields(session, candidate), "source": source})
+    else:
+        print(printable(source).rstrip("\n"))
+
+
+def print_call(session: Session, number: int, as_json: bool) -> None:
+    if (call := session.calls.get(number)) is None:
+        raise UserError(
+            f"{session.folder} has no call {number}. `kerneltui show --json` lists them."
+        )
+    prompt, reply = session.text(call.prompt), session.text(call.reply) if call.reply else None
+    if as_json:
+        print_json({**call.model_dump(), "prompt": prompt, "reply": reply})
+    else:
+        say(f"{prompt}\n===== {call.model}: {call.state} {call.error}\n\n{reply or ''}")
 
 
 def _print_ideas(session: Session, brief: bool) -> None:
@@ -61,9 +85,9 @@ def _print_candidates(session: Session, brief: bool) -> None:
     if not candidates:
         return
     shown = candidates[:_BRIEF_ROWS] if brief else candidates
-    emulated = session.setup and session.setup.card.emulated
-    time = "emulated " * bool(emulated) + (figures.MEAN if session.origin.info.dynamic else "time")
-    over_baseline = ("% of baseline",) * bool(session.user_baseline)
+    time = figures.MEAN if session.origin.info.dynamic else "time"
+    time = f"emulated {time}" if session.emulated else time
+    over_baseline = ["% of baseline"] if session.user_baseline else []
     speed, memory = (time, "% of torch", *over_baseline), _memory_columns(session)
     headings = ("#", "round", "idea", "verdict", *speed, "error", *memory, "what")
     rows = [_row(session, candidate) for candidate in shown]
@@ -82,7 +106,7 @@ def _print_candidates(session: Session, brief: bool) -> None:
 
 
 def _memory_columns(session: Session) -> tuple[str, ...]:
-    best = session.measurement(session.best.id) if session.best else None
+    best = session.best_result
     return figures.MEMORY_KINDS if best and any(figures.memory_cells(best)) else ()
 
 
@@ -113,8 +137,6 @@ def _print_failed_calls(session: Session) -> None:
 
 def _row(session: Session, candidate: Candidate) -> Sequence[object]:
     what = candidate_title(session, candidate)
-    if candidate.author == TUNER:
-        what = f"#{candidate.parent} with {assignments(candidate.tuned) or 'the defaults'}"
     is_ranked = bool(session.timing(candidate.id))
     cells = _cells(session, session.result(candidate.id), is_ranked, what)
     return (candidate.id, candidate.round, candidate.idea, *cells)
@@ -140,24 +162,21 @@ def _cells(
         *speed[: 3 if session.user_baseline else 2],
         format_error(measurement.error if measurement else None),
         *memory[: len(_memory_columns(session))],
-        ": ".join(filter(None, (one_line(what, 80), one_line(fault.partition("\n")[0], 120)))),
+        ": ".join(filter(None, (one_line(what, 80), first_line(fault, 120)))),
     )
 
 
 def _closing_lines(session: Session) -> list[str]:
     lines, setup, usage = [], session.setup, session.usage
     if setup and setup.baselines_us:
-        times = ", ".join(f"{name} {format_time(t)}" for name, t in setup.baselines_us.items())
-        lines.append(f"Torch on {setup.card.label}: {times}")
+        lines.append(f"Torch on {setup.card.label}: {figures.baselines_text(setup)}")
         lines += figures.problem_notices(setup)
     if session.baseline:
         lines.append(baseline_notice(session.baseline.main, session.baseline_measurement))
     if session.best and (measurement := session.result(session.best.id)):
         lines.append(f"Best: #{session.best.id}, {result_text(measurement)}")
         lines += [f"  {line}" for line in figures.launch_lines(measurement)]
-        lines += filter(None, [comparison_notice(session)])
-        if ties := [f"#{c.id}" for c in session.ranking()[1:] if session.ties_with_best(c.id)]:
-            lines.append(f"Within the noise of it: {', '.join(ties[:_BRIEF_ROWS])}")
+        lines += filter(None, [comparison_notice(session), ties_notice(session)])
     if usage.tokens:
         cost = "price unknown" if usage.usd is None else f"${usage.usd:.2f}"
         lines.append(f"Used: {usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {cost}")
