@@ -76,7 +76,7 @@ class Evidence:
             uses = arena.inputs.uses
             settles = uses.quantises and not uses.summed and precision is Precision.FP32
             for each, truth in (self.truth | self._own_truth).items():
-                if settles:
+                if settles and truth.is_floating_point():
                     floor = bounds.floor(precision, 1, shifted=False)
                     truth = self._settled(each, results[each], truth, precision, floor.worst)
                 errors[each] = self.deviation(each, results[each], truth)
@@ -106,7 +106,10 @@ class Evidence:
             if has_nan(tensor):
                 truth = self.truth[name]
                 is_beyond = truth.abs() > torch.finfo(tensor.dtype).max
-                is_beyond &= tensor.isnan() & (truth.isfinite() | self.kind.is_large)
+                is_beyond &= truth.isfinite() | self.kind.is_large
+                if self.kind.is_large and (is_beyond & truth.isfinite()).any():
+                    is_beyond.fill_(True)  # a masked product spreads it
+                is_beyond &= tensor.isnan()
                 self.open[name] = is_beyond | self.open.get(name, is_beyond)
 
     def follow_picks(self, got: Tensors, precision: Precision) -> None:
@@ -160,10 +163,10 @@ class Evidence:
         disputed = ties.disagreeing(got, truth, worst, scale)
         if name in self.open:
             disputed &= ~self.open[name]
-        for pair in ties.nudges(precision):
+        for group in ties.nudges(precision):
             if not (before := count_true(disputed)):
                 break
-            for seed, size in pair:
+            for seed, size in group:
                 try:
                     nudged = self.rerun(partial(self._nudged, seed, size))[name]
                 except Undefined:

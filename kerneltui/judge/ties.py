@@ -21,7 +21,8 @@ _JUMPS = {
 _INDEXING = {*ops.GATHERING, "scatter"}
 # Far more than a class's rounding, so that whatever rounding can flip, a nudge flips too.
 NUDGE = {Precision.FP32: 1e-5, Precision.TF32: 4e-3, Precision.FP16: 4e-3, Precision.BF16: 3e-2}
-_PAIRS = 16
+_GROUPS = 16
+_SIZES = (1, -1, 0.03, -0.03)  # where a sum cancels, the full nudge moves it by several steps
 
 
 def can_jump(info: ProblemInfo, uses: Uses, output: TensorInfo) -> bool:
@@ -49,9 +50,9 @@ class Jitter(TorchDispatchMode):
 
 
 def nudges(precision: Precision) -> Iterator[list[tuple[int, float]]]:
-    """Opposite pairs of a seed and a size: one of each pair flips any two-way tie."""
-    for seed in range(_PAIRS):
-        yield [(seed, sign * NUDGE[precision]) for sign in (1, -1)]
+    """Groups of a seed and a size, in opposite pairs: one of each pair flips any two-way tie."""
+    for seed in range(_GROUPS):
+        yield [(seed, size * NUDGE[precision]) for size in _SIZES]
 
 
 def disagreeing(got: Tensor, truth: Tensor, worst: float, scale: float) -> Tensor:
