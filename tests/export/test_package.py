@@ -101,7 +101,7 @@ def test_a_file_is_judged_first(kernel, tmp_path, monkeypatch, verdict):
     judge.__aenter__.return_value = judge
     judge.card.return_value, judge.prepare.return_value = kernel.setup.card, kernel.setup
     judge.measure.return_value = kernel.measurement.model_copy(update={"verdict": verdict})
-    monkeypatch.setattr("kerneltui.app.export.open_judge", lambda *settings, **more: judge)
+    monkeypatch.setattr("kerneltui.judge.opening.open_judge", lambda *settings, **more: judge)
     words = ["export", CASE, CASE / "kernel.cu", "-o", tmp_path / "out", "--define", "THREADS=64"]
     result = CliRunner().invoke(app, list(map(str, words)))
     judge.measure.assert_awaited_once_with(kernel.source, {"THREADS": 64})

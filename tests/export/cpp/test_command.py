@@ -15,7 +15,9 @@ def open_judge(case, monkeypatch):
     verified, judge = case("layers"), mock.AsyncMock()
     judge.card.return_value, judge.prepare.return_value = verified.setup.card, verified.setup
     judge.measure.return_value = verified.measurement
-    monkeypatch.setattr("kerneltui.app.export.open_judge", opener := mock.Mock(return_value=judge))
+    monkeypatch.setattr(
+        "kerneltui.judge.opening.open_judge", opener := mock.Mock(return_value=judge)
+    )
     return opener
 
 
