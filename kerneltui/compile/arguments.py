@@ -6,16 +6,17 @@ import re
 import struct
 from dataclasses import dataclass
 
-from kerneltui.compile.signature import Parameter
+from kerneltui.compile.signature import POINTER_BYTES, Parameter
 from kerneltui.plan.expressions import Term
 from kerneltui.plan.formulas import Variable
-from kerneltui.plan.scope import Scope
+from kerneltui.plan.scope import Scope, quoted
 from kerneltui.plan.steps import Dim3, Step, needs_capacity, running_turns, varies
 from kerneltui.plan.symbols import Symbol, TensorMap, Value, View
 from kerneltui.records.problem import Scalar
 
-# A scalar's bytes, a tensor's name or a slice (for its address), or a descriptor to be encoded.
-Argument = bytes | str | View[int] | TensorMap[int]
+# A scalar's bytes, a tensor's name or a slice (for its address), a descriptor to be encoded, or a
+# table of pointers.
+Argument = bytes | str | View[int] | TensorMap[int] | tuple["Argument", ...]
 
 _MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 _TENSOR_MAP_BYTES = 128
@@ -85,8 +86,11 @@ def mismatch(given: Symbol, parameter: Parameter) -> str | None:
         case TensorMap():
             suits = not parameter.is_pointer and parameter.size == _TENSOR_MAP_BYTES
             return None if suits else "is passed by value, as `const __grid_constant__ CUtensorMap`"
+        case tuple() if parameter.element:
+            suits = len(given) * POINTER_BYTES == parameter.size
+            return None if suits else f"has {len(given)} items"
         case tuple():
-            return "is a sequence"
+            return f"is a list, which needs a `kerneltui::PointerTable<T, {len(given)}>`"
         case None:
             return None if parameter.is_pointer else "is None"
     takes_a_number = not SCALARS.get(parameter.type, "float8").startswith("float8")
@@ -95,26 +99,35 @@ def mismatch(given: Symbol, parameter: Parameter) -> str | None:
 
 def _argument(scope: Scope, step: Step, term: Term, parameter: Parameter) -> Argument:
     value = scope.value(term)
-    if step.once and isinstance(value, View | TensorMap) and needs_capacity(term):
+    if step.once and isinstance(value, View | TensorMap | tuple) and needs_capacity(term):
         raise scope.fault(term.key, "picks a tensor by MAX_BLOCKS, which a `once` launch cannot do")
-    if not (cause := mismatch(value, parameter)):
-        try:
-            return _converted(value, parameter)
-        except (OverflowError, ValueError):
-            cause = f"is {value}, which does not fit"
-    complaint = f'= "{term.written}" {cause}, but {step.kernel} takes {parameter.type}'
-    raise scope.fault(term.key, complaint)
+    try:
+        return _converted(value, parameter)
+    except ValueError as cause:
+        complaint = f"= {quoted(term.written)} {cause}, but {step.kernel} takes {parameter.type}"
+        raise scope.fault(term.key, complaint) from None
 
 
 def _converted(value: Value, parameter: Parameter) -> Argument:
+    """Raises ValueError, with what is wrong with the value."""
+    if cause := mismatch(value, parameter):
+        raise ValueError(cause)
     match value:
         case View():
             return value if value.is_slice else value.tensor
         case TensorMap():
             return value
+        case tuple() if element := parameter.element:
+            for place, item in enumerate(value):
+                if cause := mismatch(item, element):
+                    raise ValueError(f"has an item {place} that {cause}")
+            return tuple(_converted(item, element) for item in value)
         case int() | float():
-            return _pack(value, SCALARS[parameter.type], parameter.size)
-    return bytes(8)  # a null pointer
+            try:
+                return _pack(value, SCALARS[parameter.type], parameter.size)
+            except (OverflowError, ValueError):
+                raise ValueError(f"is {value}, which does not fit") from None
+    return bytes(POINTER_BYTES)  # a null pointer
 
 
 @functools.lru_cache(maxsize=256)

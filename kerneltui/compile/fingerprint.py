@@ -76,4 +76,4 @@ def _argument(argument: Argument) -> object:
         return _record("Slice", argument, "tensor dtype shape offset")
     if isinstance(argument, TensorMap):
         return _record("TensorMap", argument, "tensor dtype shape strides offset box swizzle")
-    return argument
+    return tuple(map(_argument, argument)) if isinstance(argument, tuple) else argument

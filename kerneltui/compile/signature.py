@@ -7,6 +7,8 @@ from functools import cached_property
 
 from kerneltui.plan.errors import PlanError
 
+POINTER_BYTES = 8
+
 _PROBE = re.compile(r"(?P<head>_ZN9kerneltui9signatureIFv)(?P<types>.+)ENS_5bytesI(?P<sizes>.*)")
 _REPEATED_TYPE = re.compile(r"[a-t]|[v-y]|S[0-9A-Z]*_(?!I)")  # built in, or met before
 _LONGEST_NAME = 1024  # that libstdc++ demangles
@@ -31,6 +33,12 @@ class Parameter:
         """Without qualifiers, array bounds and one level of pointer."""
         bare = re.sub(r"\b(?:const|volatile|restrict)\b|\[\d+\]|\(\*\)", "", self.type)
         return " ".join(bare.strip().removesuffix("*").split())
+
+    @cached_property
+    def element(self) -> "Parameter | None":
+        """Of a table of pointers, the type of each."""
+        table = re.fullmatch(r"kerneltui::PointerTable<(.+), \d+>", self.type)
+        return Parameter(f"{table[1]}*", POINTER_BYTES) if table else None
 
 
 def signature_probe(kernel: str) -> str:

@@ -14,7 +14,6 @@ from kerneltui.device.base import Build, Result
 from kerneltui.device.emulator.runner import Request, Runner, check_confinement
 from kerneltui.device.schedule import Schedule, packed
 from kerneltui.plan.resolve import Resolved
-from kerneltui.plan.symbols import TensorMap
 from kerneltui.records.card import EMULATOR
 
 # Races are looked for in every call that is not timed, until a launch has taken this long.
@@ -99,10 +98,7 @@ class _Program(Schedule[Iterator[Request]]):
     def _bind(
         self, launch: Launch, call: Call, addresses: Mapping[str, int], overlap: bool
     ) -> Iterator[Request]:
-        step, arguments = launch.step, []
-        for argument in call.arguments:
-            assert not isinstance(argument, TensorMap)
-            arguments.append(packed(argument, addresses))
+        step, arguments = launch.step, [packed(each, addresses) for each in call.arguments]
         return itertools.cycle(
             Request(step.kernel, call.grid, step.block, step.shared, arguments, reverse)
             for reverse in _ORDERS

@@ -24,8 +24,6 @@ from kerneltui.plan.symbols import TensorMap
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import LaunchReport
 
-_TENSOR_MAP = numpy.dtype([("words", "u8", 16)])
-
 _Bound = tuple[str, Callable[[Any], None]]  # a kernel's name, and its launch on a CuPy stream
 
 
@@ -124,6 +122,6 @@ def _cupy_stream(handle: int) -> Any:
 
 
 def _for_cupy(value: bytes) -> Any:
-    if len(value) == _TENSOR_MAP.itemsize:
-        return numpy.frombuffer(value, _TENSOR_MAP).copy()
+    if len(value) > 8:  # a tensor map or a table of pointers: CuPy passes one struct by value
+        return numpy.frombuffer(value, numpy.dtype([("words", "u8", len(value) // 8)])).copy()
     return numpy.frombuffer(value, f"u{len(value)}")[0]

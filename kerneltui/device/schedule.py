@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Generic, Self, TypeVar
 
-from kerneltui.compile.arguments import Call
+from kerneltui.compile.arguments import Argument, Call
 from kerneltui.compile.launches import Launch, stages
 from kerneltui.device.base import Part
 from kerneltui.plan.resolve import Resolved
-from kerneltui.plan.symbols import View
+from kerneltui.plan.symbols import TensorMap, View
 from kerneltui.records.measurement import LaunchReport
 
 Bound = TypeVar("Bound")  # one call, as its device runs it
@@ -68,8 +68,11 @@ class Schedule(ABC, Generic[Bound]):
     def _runner(self, calls: Sequence[Bound]) -> Callable[[], None]: ...
 
 
-def packed(argument: bytes | str | View[int], addresses: Mapping[str, int]) -> bytes:
-    """As the kernel receives it."""
+def packed(argument: Argument, addresses: Mapping[str, int]) -> bytes:
+    """As the kernel receives it. Only the driver can encode a tensor map."""
+    assert not isinstance(argument, TensorMap)
+    if isinstance(argument, tuple):
+        return b"".join(packed(item, addresses) for item in argument)
     if isinstance(argument, bytes):
         return argument
     if isinstance(argument, View):

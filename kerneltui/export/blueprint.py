@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from kerneltui.compile.arguments import SCALARS, mismatch
 from kerneltui.compile.launches import FIRST_TO_OVERLAP
@@ -71,7 +72,14 @@ class Descriptor:
     choice: Formula = 0
 
 
-Argument = Number | Pointer | Descriptor
+@dataclass(frozen=True)
+class PointerTable:
+    """Several addresses in one struct, by value."""
+
+    pointers: tuple[Pointer, ...]
+
+
+Argument = Number | Pointer | Descriptor | PointerTable
 
 
 @dataclass(frozen=True)
@@ -88,6 +96,12 @@ class Launch:
     cooperative: bool
     overlap: bool  # to be ignored in the first launch that runs, which follows others' work
     arguments: tuple[Argument, ...]
+
+    @property
+    def flat_arguments(self) -> Iterator[Number | Pointer | Descriptor]:
+        """With each table's pointers in its place."""
+        for argument in self.arguments:
+            yield from argument.pointers if isinstance(argument, PointerTable) else [argument]
 
 
 @dataclass(frozen=True)
@@ -118,7 +132,7 @@ class Blueprint:
         mapped = {view.name: view.tensor for view in self.tensor_maps}
         names: set[str | None] = set()
         for launch in launches(steps):
-            for argument in launch.arguments:
+            for argument in launch.flat_arguments:
                 if isinstance(argument, Pointer):
                     names.update(argument.tensors)
                 elif isinstance(argument, Descriptor):
@@ -214,19 +228,39 @@ def _launch(launch: LoweredLaunch, plan: Lowered, binary: Binary) -> Launch | No
 
 
 def _argument(given: Symbol, parameter: Parameter) -> Argument:
-    symbol = symbols.each(given, lambda leaf: FAIL if mismatch(leaf, parameter) else leaf)
-    options = symbols.leaves(symbol)
     if parameter.is_pointer:
-        tensors = tuple(dict.fromkeys(map(_tensor, options)))
-        choice = symbols.measured(symbol, lambda leaf: tensors.index(_tensor(leaf)))
-        if not any(map(_offset, options)):
-            return Pointer(tensors, choice)
-        # With one tensor, the offset fails wherever the choice would.
-        return Pointer(tensors, choice if tensors[1:] else 0, symbols.measured(symbol, _offset))
-    if maps := [*dict.fromkeys(view for view in options if isinstance(view, TensorMap))]:
-        choice = symbols.measured(symbol, [*maps, None].index)  # type: ignore[arg-type]
-        return Descriptor(tuple(view.name for view in maps), choice)
+        return _pointer(given, parameter)
+    symbol = _suiting(given, parameter)
+    options = symbols.leaves(symbol)
+    if element := parameter.element:
+        length = parameter.size // element.size
+        items = (symbols.each(symbol, partial(_item, place)) for place in range(length))
+        return PointerTable(tuple(_pointer(item, element) for item in items))
+    if maps := tuple(dict.fromkeys(view.name for view in options if isinstance(view, TensorMap))):
+        places = {name: place for place, name in enumerate(maps)}
+        choice = symbols.measured(symbol, lambda view: places[getattr(view, "name", "")])
+        return Descriptor(maps, choice)
     return Number(SCALARS[parameter.type] if options else "int64", symbols.number(symbol))
+
+
+def _pointer(given: Symbol, parameter: Parameter) -> Pointer:
+    symbol = _suiting(given, parameter)
+    options = symbols.leaves(symbol)
+    tensors = tuple(dict.fromkeys(map(_tensor, options)))
+    choice = symbols.measured(symbol, lambda leaf: tensors.index(_tensor(leaf)))
+    if not any(map(_offset, options)):
+        return Pointer(tensors, choice)
+    # With one tensor, the offset fails wherever the choice would.
+    return Pointer(tensors, choice if tensors[1:] else 0, symbols.measured(symbol, _offset))
+
+
+def _suiting(symbol: Symbol, parameter: Parameter) -> Symbol:
+    """It fails wherever the judge would refuse it."""
+    return symbols.each(symbol, lambda leaf: FAIL if mismatch(leaf, parameter) else leaf)
+
+
+def _item(place: int, table: Symbol) -> Symbol:
+    return table[place] if isinstance(table, tuple) else FAIL
 
 
 def _tensor(symbol: Symbol) -> str | None:

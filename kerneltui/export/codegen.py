@@ -3,14 +3,16 @@
 import ast
 import re
 
-from kerneltui.export.blueprint import Argument, Descriptor, Number, Operand, Sides
+from kerneltui.export.blueprint import Argument, Descriptor, Number, Operand, PointerTable, Sides
 from kerneltui.plan.expressions import OPERATORS
 from kerneltui.plan.formulas import FAIL, Formula, Operation, Size, Variable, is_known, variables
 
 _IMPORTABLE = {
     "math": "inf nan",
     ".runtime.formulas": "cdiv checked_index fail pick whole",
-    ".runtime.records": "Card Descriptor Launch Loop Number Operand Plan Pointer Range TensorMap",
+    ".runtime.records": (
+        "Card Descriptor Launch Loop Number Operand Plan Pointer PointerTable Range TensorMap"
+    ),
 }
 _NODES = {
     operator: node for node, operator in OPERATORS.items()
@@ -46,6 +48,8 @@ def operand(tensor: Operand) -> str:
 def argument(given: Argument) -> str:
     if isinstance(given, Number):
         return f"Number({given.dtype!r}, {formula(given.value)})"
+    if isinstance(given, PointerTable):
+        return "PointerTable((\n" + "".join(f"    {argument(p)},\n" for p in given.pointers) + "))"
     choice = f", choice={formula(given.choice)}" if given.choice != 0 else ""
     if isinstance(given, Descriptor):
         return f"Descriptor({given.maps!r}{choice})"

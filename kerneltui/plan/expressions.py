@@ -59,7 +59,7 @@ OPERATORS: dict[type[ast.AST], str] = {
     ast.Gt: ">",
     ast.GtE: ">=",
 }
-_ALLOWED = "arithmetic, comparisons, cdiv, min, max, .shape[i], .size(i), .numel() and .dim()"
+_ALLOWED = "arithmetic, comparisons, cdiv, min, max, len, .shape[i], .size(i), .numel() and .dim()"
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,10 @@ class _UnknownName:
     def __str__(self) -> str:
         near = difflib.get_close_matches(self.name[:100], self.names, n=4, cutoff=0.5)
         return f"there is no name {self.name}; there are {', '.join(near or [*self.names][:12])}"
+
+
+class _Spread(tuple[Symbol, ...]):
+    """The items of `self.layers[:]`. What follows it in the name applies to each of them."""
 
 
 @functools.lru_cache(maxsize=512)
@@ -134,7 +138,10 @@ class Reader:
     def _each(self, symbol: Symbol, function: Callable[[Symbol], Symbol]) -> Symbol:
         def counted(leaf: Symbol) -> Symbol:
             self._spend(1)
-            return function(leaf)
+            if not isinstance(leaf, _Spread):
+                return function(leaf)
+            found = (self._each(item, function) for item in leaf)
+            return _Spread(i for one in found for i in (one if isinstance(one, _Spread) else [one]))
 
         return symbols.each(symbol, counted)
 
@@ -151,10 +158,9 @@ class Reader:
             case ast.Constant(value=None | int() | float() as constant):
                 return None if constant is None else bounded(constant)
             case ast.Tuple(elts=parts) | ast.List(elts=parts):
-                items = tuple(map(self._value, parts))
-                return next(filter(is_failure, items), items)
+                return _listed(tuple(map(self._value, parts)))
             case ast.Name() | ast.Attribute() | ast.Subscript():
-                return self._each(self._place(node), self._named)
+                return symbols.each(self._each(self._place(node), self._named), _listed)
             case ast.BinOp(op=op) if type(op) in OPERATORS:
                 return operation(OPERATORS[type(op)], *map(self._number, (node.left, node.right)))
             case ast.UnaryOp(op=ast.UAdd()):
@@ -174,6 +180,10 @@ class Reader:
         return _forbidden(node)
 
     def _call(self, node: ast.Call) -> Symbol:
+        if isinstance(node.func, ast.Name) and node.func.id == "len" and len(node.args) == 1:
+            no_list = fail("len takes a shape or a list, as in len(self.layers[:].weight)")
+            items = self._value(node.args[0])
+            return self._each(items, lambda one: len(one) if isinstance(one, tuple) else no_list)
         numbers = [*map(self._number, node.args)]
         match node.func:
             case ast.Name(id="cdiv") if len(numbers) != 2:
@@ -248,11 +258,24 @@ class Reader:
                 return self._looked_up(child if child in self._lengths else f"{text}[{key!r}]")
             case Prefix() | tuple(), ast.Tuple():
                 return fail(_Source(node.slice), " is not a number")
+            case Prefix(text=text), ast.Slice(lower, upper, step):
+                ends = [self._number(end) if end else None for end in (lower, upper, step)]
+                return self._spread(text, ends)
             case Prefix(text=text), _:
                 return self._member(text, indices[0])
             case tuple() as items, _:
                 return self._item(items, indices[0], node.value)
         return fail(_Source(node.value), " cannot be indexed")
+
+    def _spread(self, owner: str, ends: list[Formula | None]) -> Symbol:
+        fixed = [end for end in ends if end is None or (isinstance(end, int) and end >= 0)]
+        if len(fixed) < len(ends) or fixed[2] == 0:
+            return fail(f"a range of {owner} takes fixed whole numbers, which count from 0")
+        if owner not in self._lengths:
+            return fail(_UnknownName(owner, self.names))
+        self._spend(len(places := range(self._lengths[owner])[slice(*fixed)]))
+        members = _Spread(self._looked_up(f"{owner}[{place}]") for place in places)
+        return members or fail(f"{owner} has no numbered items in that range")
 
     def _member(self, owner: str, index: Formula) -> Symbol:
         if isinstance(index, int | float):
@@ -346,6 +369,11 @@ class _Source:
 
 def _forbidden(node: ast.expr) -> Formula:
     return fail(_Source(node), f" is not allowed; only {_ALLOWED} are")
+
+
+def _listed(symbol: Symbol) -> Symbol:
+    """A list fails if any of its items does."""
+    return next(filter(is_failure, symbol), tuple(symbol)) if isinstance(symbol, tuple) else symbol
 
 
 def _logic(operator: str, operands: list[Symbol]) -> Symbol:

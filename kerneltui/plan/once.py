@@ -57,8 +57,8 @@ def _names_given(scope: Scope, step: Step) -> Iterator[tuple[Key, str]]:
     for _, inner, _ in running_turns(scope, launch, step.turns):
         for term in pending:
             value = inner.value(term)
-            if isinstance(value, View | TensorMap):
-                yield term.key, value.tensor
+            items = value if isinstance(value, tuple) else (value,)
+            yield from ((term.key, i.tensor) for i in items if isinstance(i, View | TensorMap))
             if isinstance(value, TensorMap):
                 yield term.key, value.name
         pending = varying

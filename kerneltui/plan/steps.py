@@ -9,6 +9,7 @@ from kerneltui.plan.expressions import Term
 from kerneltui.plan.formulas import Variable
 from kerneltui.plan.parse import LaunchPlan
 from kerneltui.plan.scope import Scope
+from kerneltui.plan.symbols import leaves
 from kerneltui.records.card import Card
 
 Dim3 = tuple[int, int, int]
@@ -115,7 +116,9 @@ def running_turns(
 
 def _characters(term: Term) -> int:
     """What each turn pays for it."""
-    return max(len(str(term.written)), term.cost // _NODES_IN_A_CHARACTER) if varies(term) else 1
+    if varies(term):
+        return max(len(str(term.written)), term.cost // _NODES_IN_A_CHARACTER)
+    return max((len(leaf) for leaf in leaves(term.symbol) if isinstance(leaf, tuple)), default=1)
 
 
 def _check_limits(scope: Scope, launch: LoweredLaunch, repeats: int, characters: int) -> None:

@@ -29,7 +29,8 @@ from kerneltui.plan.sizes import resolve_at
 from tests.export import exports
 from tests.export.cpp import programs
 
-KERNEL = "__global__ void probe(const float* p, long long n, float f) {}"
+KERNEL = """__global__ void probe(const float* p, long long n, float f,
+                      kerneltui::PointerTable<const float, 3> table) {}"""
 SIZES = (1, 2, 3, 4, 5, 8, 17, 39, 40)
 NUMBERS = ("0", "1", "2", "3", "7", "T", "x.shape[0]", "x.size(-2)", "out.numel()", "h.shape[1]")
 FORMS = (
@@ -48,9 +49,11 @@ POINTERS = (
     "(self.net[2].bias or {p})",
 )
 
+TABLES = ("self.net[::2].bias", "self.net[::2].weight[{n} % 32]", "[x, {p}, None]")
+
 
 class Drawn:
-    """Fills each `{n}`, `{test}` and `{p}` of a form with a fresh random expression."""
+    """Fills each `{n}`, `{test}`, `{p}` and `{table}` of a form with a fresh random expression."""
 
     def __init__(self, luck, *names, depth=2):
         self.luck, self.names, self.depth = luck, names, depth
@@ -58,7 +61,7 @@ class Drawn:
     def __getitem__(self, kind):
         if kind == "n" and (self.depth <= 0 or self.luck.random() < 0.4):
             return self.luck.choice((*NUMBERS, *self.names * 3))
-        form = self.luck.choice({"n": FORMS, "test": TESTS, "p": POINTERS}[kind])
+        form = self.luck.choice({"n": FORMS, "test": TESTS, "p": POINTERS, "table": TABLES}[kind])
         return form.format_map(Drawn(self.luck, *self.names, depth=self.depth - 1))
 
 
@@ -69,13 +72,14 @@ def random_source(luck):
     for _ in range(luck.randint(1, 3)):
         step = ["t"] if luck.random() < 0.6 else []
         outer, inner = Drawn(luck), Drawn(luck, *step, "MAX_BLOCKS")
+        table = luck.choice(["{table}", "{table} if {test} else {table}"]).format_map(inner)
         keys = {
             "kernel": "probe",
             "when": luck.choice([True, Drawn(luck, *step)["test"]]),
             "grid": [inner["n"] + " % 5", luck.choice([1, "x.shape[0] / 1"])],
             "block": [outer["n"] + " % 64 + 1"],
             "shared": outer["n"] + " % 9",
-            "args": [inner["p"], inner["n"], inner["n"] + " / 8"],
+            "args": [inner["p"], inner["n"], inner["n"] + " / 8", table],
         }
         lines += ["[[launch]]", *(f"{key} = {json.dumps(value)}" for key, value in keys.items())]
         lines += [f'for = {{ {name} = "{loop}" }}' for name in step]
@@ -89,7 +93,10 @@ def cases(compiled_case):
     build, found = Build(compile_source(KERNEL, {}, ["probe"], "sm_90")), []
     for seed in range(120):
         source = random_source(random.Random(seed))
-        plan = lower(parse_plan(source), {}, kernel.setup.problem, kernel.setup.card)
+        try:
+            plan = lower(parse_plan(source), {}, kernel.setup.problem, kernel.setup.card)
+        except PlanError:  # a `when` that fails at every size
+            continue
         compiled = Compiled(KernelJob(source, {}, plan, build), (), "")
         found.append(Contents(dataclasses.replace(kernel, source=source), compiled, f"plan{seed}"))
     return found

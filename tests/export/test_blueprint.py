@@ -96,7 +96,7 @@ def test_a_number_gets_the_judges_bits(kind, size, numbers):
         dtype = _argument(number, parameter).dtype
         try:
             expected = _converted(number, parameter)
-        except (OverflowError, ValueError):
+        except ValueError:
             with pytest.raises((ValueError, OverflowError, struct.error)):
                 bits(dtype, number)
         else:

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kerneltui.plan.expressions import Reader
-from kerneltui.plan.formulas import ExpressionError
+from kerneltui.plan.formulas import ExpressionError, Variable
 from kerneltui.plan.names import problem_names
 from kerneltui.plan.symbols import View, value_at
 from kerneltui.records.card import ASSUMED_GPU
@@ -38,6 +38,8 @@ def names(info):
         ("(6, 127, 9) < x.shape <= (6, 128) < (6, 128, 0)", True),
         ("x[1] == x[2 - 1] != out[1]", True),
         ("self.tied.numel()", 128),
+        ("len(self.stride[:]) + len(x.shape) + len(self.net[:].weight)", 5),
+        ("self.net[:].weight.shape", ((128,),)),
         ("-self.eps", -1e-5),
         ("self['net'][0]['bias'] is None", True),
         (" 1 +\n 2", 3),
@@ -87,6 +89,13 @@ def test_refusals_name_the_cause(names, expression, cause):
     with pytest.raises(ExpressionError) as refusal:
         evaluate(expression, names)
     assert cause in str(refusal.value)
+
+
+def test_a_list_of_lists_is_flat_and_can_be_picked():
+    names = {f"self.l[{a}].e[{b}].w": 10 * a + b for a in range(2) for b in range(3)}
+    assert evaluate("self.l[:].e[:].w", names) == (0, 1, 2, 10, 11, 12)
+    term = Reader(names).term((), "self.l[t].e[::2].w", {"t": Variable.STEP})
+    assert value_at(term.symbol, {Variable.STEP: 1}) == (10, 12)
 
 
 PIECES = [*"()[],.+-*/%<>~0123456789 ", "x", "shape", "size", "numel", "self", "stride", "cdiv"]

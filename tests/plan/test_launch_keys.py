@@ -26,8 +26,9 @@ __global__ void waits(int n) { cudaGridDependencySynchronize(); }
 __global__ void number(int n) { cudaTriggerProgrammaticLaunchCompletion(); }
 __global__ void waits_in_a_call(int n) { wait(); }
 __global__ void tiles(const __grid_constant__ CUtensorMap m) {}
+__global__ void table(kerneltui::PointerTable<const float, 3> t) {}
 """
-NAMES = ["pointer", "waits", "number", "waits_in_a_call", "tiles"]
+NAMES = ["table", "pointer", "waits", "number", "waits_in_a_call", "tiles"]
 DECLARED = """[scratch]
 packed = { dtype = "float32", shape = [3, 32] }
 sums = { dtype = "float32", shape = [2, "x.shape[0]"] }
@@ -117,6 +118,7 @@ def test_only_neighbours_with_one_loop_take_turns(load):
         ("pointer", "packed", ("packed",)),
         ("pointer", "packed[t] if t else None", ("packed",)),
         ("tiles", "of_packed", ("packed",)),
+        ("table", "[None, packed[t], self.layers[0].weight]", ("packed",)),
         ("pointer", "self.layers[t].weight[1]", ()),
         ("number", "x.shape[1] + x[0].numel() + sums.size(0) + MAX_BLOCKS", ()),
     ],
@@ -137,6 +139,17 @@ def test_a_tensor_map_of_a_slice_starts_there(load):
     [
         (launch("pointer", "bias", ONCE), "args[0] reaches bias, an input"),
         (launch("pointer", "out[1]", ONCE), "reaches out, an output"),
+        (launch("table", "[None, None, bias]", ONCE), "reaches bias, an input"),
+        (launch("table", "[None, None, (bias, x)[MAX_BLOCKS % 1]]", ONCE), "by MAX_BLOCKS"),
+        (launch("table", "self.layers[1:].weight"), "has 2 items, but table takes kerneltui::"),
+        (launch("table", "[x, 1, x]"), "has an item 1 that is 1"),
+        (launch("table", "x"), "is a float32 tensor"),
+        (launch("pointer", "self.layers[:].weight"), "needs a `kerneltui::PointerTable<T, 3>`"),
+        (launch("table", "self.layers[:].wait"), "no name self.layers[0].wait"),
+        (launch("table", "self.lawyers[:].weight"), "no name self.lawyers"),
+        (launch("table", "self.layers[3:].weight"), "no numbered items"),
+        (launch("table", "self.layers[:-1].weight"), "count from 0"),
+        (launch("table", "self.layers[t:].weight", loop(1)), "fixed whole numbers"),
         (launch("tiles", "of_x", ONCE), "reaches x, an input"),
         (launch("pointer", "bias if t == 2 else None", ONCE, loop(3)), "an input"),
         (launch("pointer", "bias if MAX_BLOCKS else None", ONCE), "picks a tensor by MAX_BLOCKS"),
@@ -254,6 +267,7 @@ def test_dynamic_axes_are_listed_by_name(dynamic_info):
 WORDS = [0, 1, 3, -1, 0.5, True, [], "", "t", "t % 2", "2 - t", "1e999", "MAX_BLOCKS", "None", "x"]
 WORDS += ["x[t]", "x[t][t].shape[0]", "x.shape[t]", "sums[t % 2]", "packed[t]", "cut", "10 ** 12"]
 WORDS += ["self.layers[t].weight", "self.layers", "x.shape[0] < 9", "(x, out)[t].numel()", "x[t"]
+WORDS += ["self.layers[:].weight", "self.layers[:]", "len(self.layers[::t])", "[x[t], cut, None]"]
 SOME = st.sampled_from(WORDS)
 KEYS = st.fixed_dictionaries(
     {},

@@ -101,6 +101,14 @@ template <class = void> inline void cudaGridDependencySynchronize() {}
 template <class = void> inline void cudaTriggerProgrammaticLaunchCompletion() {}
 #endif
 
+// A list of tensors from the plan, passed by value. export/cpp/templates/header.cuh.j2 repeats it.
+namespace kerneltui {
+template <class Element, int length> struct PointerTable {
+  Element* pointers[length];
+  Element* operator[](int place) const { return pointers[place]; }
+};
+}  // namespace kerneltui
+
 // The mangled name of `signature<F, sizes<F>::type>` spells out a kernel's parameters.
 namespace kerneltui {
 template <unsigned long...> struct bytes;

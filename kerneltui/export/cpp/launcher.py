@@ -11,6 +11,8 @@ from kerneltui.export.blueprint import (
     Loop,
     Number,
     Operand,
+    Pointer,
+    PointerTable,
     launches,
 )
 from kerneltui.export.cpp.arithmetic import chosen, cpp
@@ -168,7 +170,7 @@ class Launcher:
         yield from _block(f"for (host::Int step = 0; step < {count}; ++step) ", body)
 
     def _launch(self, launch: Launch) -> Iterator[str]:
-        values = (*launch.grid, *(part for a in launch.arguments for part in _formulas(a)))
+        values = (*launch.grid, *(part for a in launch.flat_arguments for part in _formulas(a)))
         body = [*self._kernel(launch)]
         for capacity in (Variable.MAX_BLOCKS, Variable.MAX_CLUSTERS):
             if capacity in variables(*values):
@@ -199,6 +201,9 @@ class Launcher:
         if isinstance(argument, Number):
             form = _NARROW_FLOATS.get(argument.dtype, f"host::to<{TYPES[argument.dtype]}>({{}})")
             return form.format(self._cpp(argument.value))
+        if isinstance(argument, PointerTable):
+            pointers = ", ".join(map(self._argument, argument.pointers))
+            return f"host::PointerTable<{len(argument.pointers)}>{{{{{pointers}}}}}"
         if isinstance(argument, Descriptor):
             maps = [f"{self._names[name]}()" for name in argument.maps]
             if isinstance(argument.choice, int):
@@ -237,7 +242,7 @@ def _is_open(sides: Sequence[Formula]) -> bool:
     return not all(isinstance(side, int) and 0 <= side < 2**31 for side in sides)
 
 
-def _formulas(argument: Argument) -> tuple[Formula, ...]:
+def _formulas(argument: Number | Pointer | Descriptor) -> tuple[Formula, ...]:
     if isinstance(argument, Number):
         return (argument.value,)
     return (

@@ -7,9 +7,11 @@ from collections.abc import Mapping, Sequence
 
 from . import driver
 from .formulas import At, pick, value, whole
-from .records import Argument, Descriptor, Number, TensorMap
+from .records import Address, Argument, Descriptor, Number, PointerTable, TensorMap
 
 _FLOATS = {"float16": "<e", "float32": "<f", "float64": "<d"}
+
+_Target = tuple[int, int]  # a tensor's place among a call's addresses, and an offset in bytes
 
 
 class Cells:
@@ -18,34 +20,41 @@ class Cells:
     def __init__(self, places: Mapping[str, int], maps: Mapping[str, TensorMap]) -> None:
         self._places, self._tensor_maps = places, maps
         self._numbers: dict[int, ctypes.c_uint64] = {}
-        self._pointers: dict[tuple[int, int], ctypes.c_uint64] = {}
+        self._pointers: dict[_Target, ctypes.c_uint64] = {}
+        self._tables: dict[tuple[_Target | None, ...], ctypes.Array[ctypes.c_uint64]] = {}
         self._maps: dict[str, _Map] = {}
 
     def cell(self, argument: Argument, at: At) -> int:
         """Its address."""
         if isinstance(argument, Number):
             return self._number(bits(argument.dtype, value(argument.value, at)))
-        if argument is None or isinstance(argument, str):
-            return self._pointer(argument, 0)
         if isinstance(argument, Descriptor):
             return self._map(pick(value(argument.choice, at), *argument.maps), at)
-        tensor = pick(value(argument.choice, at), *argument.tensors)
-        return self._pointer(tensor, whole(value(argument.offset, at)))
+        if isinstance(argument, PointerTable):
+            targets = tuple(self._target(pointer, at) for pointer in argument.pointers)
+            table = self._tables.setdefault(targets, (ctypes.c_uint64 * len(targets))())
+            return ctypes.addressof(table)
+        if (target := self._target(argument, at)) is None:
+            return self._number(0)
+        return ctypes.addressof(self._pointers.setdefault(target, ctypes.c_uint64()))
 
     def point_at(self, addresses: Sequence[int]) -> None:
         for (place, offset), cell in self._pointers.items():
             cell.value = addresses[place] + offset
+        for targets, table in self._tables.items():
+            table[:] = [addresses[target[0]] + target[1] if target else 0 for target in targets]
         for descriptor in self._maps.values():
             descriptor.point_at(addresses)
 
     def _number(self, word: int) -> int:
         return ctypes.addressof(self._numbers.setdefault(word, ctypes.c_uint64(word)))
 
-    def _pointer(self, tensor: str | None, offset: int) -> int:
-        if tensor is None:
-            return self._number(0)
-        key = self._places[tensor], offset
-        return ctypes.addressof(self._pointers.setdefault(key, ctypes.c_uint64()))
+    def _target(self, pointer: Address, at: At) -> _Target | None:
+        if pointer is None or isinstance(pointer, str):
+            return None if pointer is None else (self._places[pointer], 0)
+        tensor = pick(value(pointer.choice, at), *pointer.tensors)
+        offset = whole(value(pointer.offset, at))
+        return None if tensor is None else (self._places[tensor], offset)
 
     def _map(self, name: str, at: At) -> int:
         if name not in self._maps:

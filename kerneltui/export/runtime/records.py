@@ -66,7 +66,17 @@ class Descriptor:
     choice: Formula[int] = 0
 
 
-Argument = str | Number | Pointer | Descriptor | None  # a name stands for that tensor's address
+Address = str | Pointer | None  # a name stands for that tensor's address
+
+
+@dataclass(frozen=True)
+class PointerTable:
+    """Several addresses in one struct, by value."""
+
+    pointers: tuple[Address, ...]
+
+
+Argument = Address | Number | Descriptor | PointerTable
 
 
 @dataclass(frozen=True)

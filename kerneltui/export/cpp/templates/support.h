@@ -87,6 +87,8 @@ inline const void* pick(Int index, std::initializer_list<const void*> tensors) {
   return fail(), nullptr;
 }
 
+template <int length> struct PointerTable { const void* pointers[length]; };
+
 inline void require_aligned(std::initializer_list<const void*> tensors) {
   for (const void* tensor : tensors)
     if (!tensor || reinterpret_cast<std::uintptr_t>(tensor) % alignment) fail();
