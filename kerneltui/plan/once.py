@@ -28,8 +28,10 @@ def kept_scratch(
 ) -> tuple[str, ...]:
     """The scratch that these `once` launches are given. `sized` names what follows a size."""
     for launch in launches:
-        for term in (launch.count, *launch.grid):
-            scope.refuse_size(term.key[:3], term, ONE_FOR_ALL)
+        scope.refuse_size(launch.count.key[:3], launch.count, ONE_FOR_ALL)
+        if scope.count(launch.count):
+            for side in launch.grid:
+                scope.refuse_size(side.key[:3], side, ONE_FOR_ALL)
     roles = {t.name: "an input" for t in info.inputs} | {t.name: "an output" for t in info.outputs}
     roles |= dict.fromkeys(info.checked_buffers, "a buffer that each call updates")
     given = set()
