@@ -110,10 +110,10 @@ IDEAS = _steering(
     Key("B", "ideas.branch_all", "Branch every idea that waits", "branch all", "review"),
     Key("e", "edit.here", "Edit this idea or kernel", "edit", "idea candidate"),
     Key("E", "edit.outside", "Edit it in $EDITOR"),
-    Key("a", "ideas.add", "Add an idea of your own", "add", "review round"),
+    Key("a", "edit.add_idea", "Add an idea of your own", "add", "review round"),
     Key("d", "ideas.drop", "Drop this idea", "drop", "proposed"),
-    Key("i", "ideas.more", "Ask for more ideas, with a hint", "more", "review"),
-    Key("N", "ideas.note", "Set a standing note for all later prompts"),
+    Key("i", "edit.more_ideas", "Ask for more ideas, with a hint", "more", "review"),
+    Key("N", "edit.note", "Set a standing note for all later prompts"),
     Key("D", "edit.resume_draft", "Reopen your latest unsent draft", "draft", "draft"),
 )
 KERNELS = (

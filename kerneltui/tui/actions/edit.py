@@ -1,18 +1,14 @@
-"""Opening an idea, a kernel or an unsent draft for editing."""
+"""Writing an idea, a hint, the standing note or a kernel, and sending it."""
 
+from kerneltui.plan.source import with_defaults
+from kerneltui.records import commands
 from kerneltui.records.errors import UserError
-from kerneltui.tui.actions import ideas, kernels
-from kerneltui.tui.dialogs.editor import Editor, IdeaEditor, KernelEditor
-from kerneltui.tui.drafts import Kind
+from kerneltui.records.measurement import TunedValues
+from kerneltui.tui.dialogs.editor import Editor, IdeaEditor, KernelEditor, Writing
+from kerneltui.tui.drafts import Kind, idea_as_text, parse_idea
+from kerneltui.tui.pages.verdict import fault_lines
+from kerneltui.tui.safe import clean
 from kerneltui.tui.workbench import Workbench
-
-_EDITORS = {
-    "idea": (IdeaEditor, ideas.revision),
-    "new_idea": (IdeaEditor, ideas.new_idea),
-    "hint": (Editor, ideas.hint),
-    "note": (Editor, ideas.standing_note),
-    "kernel": (KernelEditor, kernels.revision),
-}
 
 
 async def here(bench: Workbench) -> None:
@@ -21,14 +17,25 @@ async def here(bench: Workbench) -> None:
 
 def outside(bench: Workbench) -> None:
     """What is saved there is sent. If that fails, it stays as a draft."""
-    kind, number = _selection(bench)
-    writing = _EDITORS[kind][1](bench, number)
+    writing = _writing(bench, *_selection(bench))
     try:
         saved = writing.edit_outside(bench.shell, writing.current())
         if saved and writing.is_changed(writing.current()):
             writing.submit(writing.current())
     finally:
         bench.on_screen_resume()
+
+
+async def add_idea(bench: Workbench) -> None:
+    await _open(bench, "new_idea", _chosen_seed(bench))
+
+
+async def more_ideas(bench: Workbench) -> None:
+    await _open(bench, "hint", _chosen_seed(bench))
+
+
+async def note(bench: Workbench) -> None:
+    await _open(bench, "note", 0)
 
 
 async def resume_draft(bench: Workbench) -> None:
@@ -40,8 +47,50 @@ async def resume_draft(bench: Workbench) -> None:
 
 
 async def _open(bench: Workbench, kind: Kind, number: int) -> None:
-    editor, writing = _EDITORS[kind]
-    await bench.app.push_screen(editor(writing(bench, number)))
+    editor = {"idea": IdeaEditor, "new_idea": IdeaEditor, "kernel": KernelEditor}.get(kind, Editor)
+    await bench.app.push_screen(editor(_writing(bench, kind, number)))
+
+
+def _writing(bench: Workbench, kind: Kind, number: int) -> Writing:
+    """`number` is the idea or the candidate that it is about, or 0."""
+    session, draft = bench.view.session, bench.drafts.of(kind, number)
+    aim = f" for #{number}" if number else ""
+
+    def submit(text: str) -> None:
+        then = bench.follow if kind == "hint" else bench.go_to_new
+        bench.send(_command(bench, kind, number, text), draft=draft, then=then)
+
+    match kind:
+        case "idea":
+            idea = session.ideas[number]
+            original = idea_as_text(idea.title, idea.category, idea.hypothesis)
+            return Writing(f"Edit idea {number}", draft, original, submit)
+        case "new_idea":
+            return Writing(f"New idea{aim}", draft, idea_as_text("", None, ""), submit)
+        case "hint":
+            hint = "A hint, such as: try keeping the row in registers. It may be empty."
+            return Writing(f"More ideas{aim}", draft, "", submit, hint)
+        case "note":
+            hint = "This goes into every later prompt. Send it empty to clear it."
+            return Writing("Standing note", draft, session.steering.note, submit, hint)
+    title, line = f"Edit #{number}, to be judged as its child", _line_in_view(bench, number)
+    return Writing(title, draft, _code(bench, number)[0], submit, line=line)
+
+
+def _command(bench: Workbench, kind: Kind, number: int, text: str) -> commands.Command:
+    if kind == "hint":
+        return commands.MoreIdeas(hint=text.strip(), parent=number or None)
+    if kind == "note":
+        return commands.SetNote(note=text.strip())
+    if kind == "kernel":
+        original, tuned = _code(bench, number)
+        if text == clean(original):
+            raise UserError("Nothing has changed yet.")
+        return commands.AddKernel(source=text, parent=number, tuned=tuned)
+    title, topic, why = parse_idea(text)
+    if kind == "idea":
+        return commands.EditIdea(idea=number, title=title, category=topic or "", hypothesis=why)
+    return commands.AddIdea(title=title, category=topic, hypothesis=why, parent=number or None)
 
 
 def _selection(bench: Workbench) -> tuple[Kind, int]:
@@ -50,3 +99,25 @@ def _selection(bench: Workbench) -> tuple[Kind, int]:
         raise UserError("Select an idea or a candidate first.")
     bench.following = False
     return "idea" if item.kind == "idea" else "kernel", item.id
+
+
+def _code(bench: Workbench, number: int) -> tuple[str, TunedValues]:
+    candidate = bench.view.session.candidates[number]
+    return with_defaults(bench.view.text(candidate.source), candidate.tuned)
+
+
+def _chosen_seed(bench: Workbench) -> int:
+    """The selected candidate, an idea's seed or a round's fastest. 0 leaves it to the search."""
+    seed = bench.selected and bench.view.subject(bench.selected)
+    return seed.id if seed else 0
+
+
+def _line_in_view(bench: Workbench, number: int) -> int:
+    """Where an edit is likely to start: the line jumped to, the first error, or the top one."""
+    source = bench.source
+    reading = source.item == ("candidate", number) and source.tab == "CUDA"
+    if reading and source.reader.spotlight is not None:
+        return source.reader.spotlight
+    if faults := fault_lines(bench.view.session.measurement(number)):
+        return max(faults[0] - 1, 0)
+    return source.reader.top if reading else 0

@@ -1,4 +1,4 @@
-"""What the keys do to kernels: edit, tune, repair, profile, pin, seed, copy, save and export."""
+"""What the keys do to kernels: tune, repair, profile, pin, seed, copy, save and export."""
 
 import os
 import re
@@ -17,24 +17,8 @@ from kerneltui.records.search import Candidate
 from kerneltui.tui import terminal, wording
 from kerneltui.tui.dialogs.chooser import FileChooser, ListEntry
 from kerneltui.tui.dialogs.dialog import Field, Form, model_field
-from kerneltui.tui.dialogs.editor import Writing
-from kerneltui.tui.pages.verdict import fault_lines
 from kerneltui.tui.safe import clean
 from kerneltui.tui.workbench import Workbench
-
-
-def revision(bench: Workbench, number: int) -> Writing:
-    candidate, draft = bench.view.session.candidates[number], bench.drafts.of("kernel", number)
-    original, tuned = with_defaults(bench.view.text(candidate.source), candidate.tuned)
-
-    def submit(text: str) -> None:
-        if text == clean(original):
-            raise UserError("Nothing has changed yet.")
-        edit = commands.AddKernel(source=text, parent=number, tuned=tuned)
-        bench.send(edit, draft=draft, then=bench.go_to_new)
-
-    title = f"Edit #{number}, to be judged as its child"
-    return Writing(title, draft, original, submit, line=_line_in_view(bench, number))
 
 
 def tune(bench: Workbench) -> None:
@@ -84,17 +68,6 @@ async def baseline(bench: Workbench) -> None:
 
     title = "Your present best, a ModelNew: it is run, and shown to the models"
     await bench.app.push_screen(FileChooser(title, ".py", from_file, ()))
-
-
-def _line_in_view(bench: Workbench, number: int) -> int:
-    """Where an edit is likely to start: the line jumped to, the first error, or the top one."""
-    source = bench.source
-    reading = source.item == ("candidate", number) and source.tab == "CUDA"
-    if reading and source.reader.spotlight is not None:
-        return source.reader.spotlight
-    if faults := fault_lines(bench.view.session.measurement(number)):
-        return max(faults[0] - 1, 0)
-    return source.reader.top if reading else 0
 
 
 def copy(bench: Workbench) -> None:
