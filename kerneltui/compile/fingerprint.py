@@ -4,8 +4,7 @@ Sessions store fingerprints, and an export compares one with its own build. So t
 a stored format: its words are spelled out here, and must not follow a rename.
 """
 
-from kerneltui.compile.arguments import Argument
-from kerneltui.compile.launches import Launch
+from kerneltui.compile.launches import Argument, Launch
 from kerneltui.compile.nvrtc import Kernel
 from kerneltui.plan.parse import Plan
 from kerneltui.plan.resolve import Resolved

@@ -1,6 +1,7 @@
-"""The headers that NVRTC may read: CUDA's own, and stand-ins for those of the host."""
+"""What NVRTC reads beside the source: the plan's macros, CUDA's headers, and stand-ins."""
 
 import functools
+import math
 import os
 import re
 import shutil
@@ -9,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kerneltui.compile.includes import REFUSAL, rewrite_includes
-from kerneltui.compile.macros import definitions
 from kerneltui.records.problem import Scalar
 
 FILE_NAME = "candidate.cu"
@@ -35,6 +35,7 @@ template <class T> constexpr const T& clamp(const T& v, const T& low, const T& h
 # NVRTC refuses the annotation, and makes every lambda device code anyway.
 _DEVICE_LAMBDA = re.compile(r"(\]\s*)(?:__host__ +)?__device__(?=\s*[({])")
 _OWN_TENSOR_MAP = re.compile(r"\bstruct\b[^;{]{0,80}\bCUtensorMap\w*\s*\{|\}\s*CUtensorMap\s*;")
+_FLOAT32_RANGE = (1.2e-38, 3.4e38)
 
 
 @dataclass(frozen=True)
@@ -105,3 +106,20 @@ def _toolkits() -> Iterator[Path]:
     for folder in (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"):
         if folder:
             yield Path(folder)
+
+
+def definitions(macros: Mapping[str, Scalar]) -> str:
+    return "".join(f"#define {name} {_literal(value)}\n" for name, value in macros.items())
+
+
+def _literal(value: Scalar) -> str:
+    size = abs(value)
+    if isinstance(size, int):
+        text = f"{size}ull" if size >= 2**63 else f"{size:d}"
+    elif not math.isfinite(size):
+        text = "INFINITY" if math.isinf(size) else "NAN"
+    elif size == 0 or _FLOAT32_RANGE[0] < size < _FLOAT32_RANGE[1]:
+        text = f"{size!r}f"  # a double would drag the arithmetic around it into float64
+    else:
+        text = repr(size)
+    return f"(-{text})" if value < 0 else text

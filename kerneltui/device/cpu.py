@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
-from kerneltui.compile.arguments import Call
-from kerneltui.compile.launches import Launch, make_launches
+from kerneltui.compile.launches import Call, Launch, make_launches
 from kerneltui.device.base import Build, Result
 from kerneltui.device.emulator.runner import Request, Runner, check_confinement
 from kerneltui.device.schedule import Schedule, packed

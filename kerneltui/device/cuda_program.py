@@ -11,15 +11,13 @@ from typing import Any
 import cupy
 import numpy
 
-from kerneltui.compile.arguments import Argument, Call
 from kerneltui.compile.bindings import CudaError
-from kerneltui.compile.launches import FIRST_TO_OVERLAP, Launch, make_launches
+from kerneltui.compile.launches import FIRST_TO_OVERLAP, Argument, Call, Launch, make_launches
 from kerneltui.compile.nvrtc import Binary, Kernel
 from kerneltui.device import driver
 from kerneltui.device.schedule import Schedule, packed
 from kerneltui.plan.errors import PlanError
-from kerneltui.plan.resolve import Resolved
-from kerneltui.plan.steps import Step
+from kerneltui.plan.resolve import Resolved, Step
 from kerneltui.plan.symbols import TensorMap
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import LaunchReport

@@ -11,7 +11,7 @@ from cuda.bindings import driver as cuda
 from kerneltui.compile.bindings import CudaError, call
 from kerneltui.compile.nvrtc import Kernel
 from kerneltui.plan.errors import PlanError
-from kerneltui.plan.steps import Dim3, Step, dim3
+from kerneltui.plan.resolve import Dim3, Step, dim3
 from kerneltui.plan.symbols import TensorMap
 from kerneltui.records.problem import DTYPE_BYTES
 

@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Generic, Self, TypeVar
 
-from kerneltui.compile.arguments import Argument, Call
-from kerneltui.compile.launches import Launch, stages
+from kerneltui.compile.launches import Argument, Call, Launch, stages
 from kerneltui.device.base import Part
 from kerneltui.plan.resolve import Resolved
 from kerneltui.plan.symbols import TensorMap, View

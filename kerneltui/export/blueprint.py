@@ -5,18 +5,23 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from kerneltui.compile.arguments import SCALARS, mismatch
-from kerneltui.compile.launches import FIRST_TO_OVERLAP
+from kerneltui.compile.launches import FIRST_TO_OVERLAP, SCALARS, mismatch
 from kerneltui.compile.nvrtc import Binary
 from kerneltui.compile.signature import Parameter
 from kerneltui.plan import symbols
 from kerneltui.plan.errors import PlanError
 from kerneltui.plan.expressions import Term
 from kerneltui.plan.formulas import FAIL, Formula, Size, is_known, operation
-from kerneltui.plan.lower import Lowered, check_requirement
 from kerneltui.plan.names import view_of
-from kerneltui.plan.scope import Scope
-from kerneltui.plan.steps import LoweredLaunch, dim3, needs_capacity, varies
+from kerneltui.plan.resolve import (
+    Lowered,
+    LoweredLaunch,
+    Scope,
+    check_requirement,
+    dim3,
+    needs_capacity,
+    varies,
+)
 from kerneltui.plan.symbols import Symbol, TensorMap, View
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemInfo

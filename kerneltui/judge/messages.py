@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from kerneltui.device.base import Build
-from kerneltui.plan.lower import Lowered
+from kerneltui.plan.resolve import Lowered
 from kerneltui.records.measurement import Measurement, Precision, Setup, Timing, TunedValues
 from kerneltui.records.problem import ProblemSource, PythonSource
 

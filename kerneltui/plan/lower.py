@@ -4,7 +4,6 @@ The judge evaluates the result at each size that it tries (resolve.py), and the 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from kerneltui.plan import symbols
 from kerneltui.plan.errors import PlanError
@@ -21,54 +20,34 @@ from kerneltui.plan.formulas import (
     product,
 )
 from kerneltui.plan.names import problem_names
-from kerneltui.plan.once import ONE_FOR_ALL, kept_scratch
 from kerneltui.plan.parse import Expression, Key, Plan, TensorMapPlan
-from kerneltui.plan.scope import Scope, quoted
-from kerneltui.plan.steps import LoweredLaunch, varies
+from kerneltui.plan.resolve import (
+    Lowered,
+    LoweredLaunch,
+    LoweredMap,
+    Scope,
+    Step,
+    check_requirement,
+    largest_sizes,
+    needs_capacity,
+    quoted,
+    running_steps,
+    running_turns,
+    varies,
+)
 from kerneltui.plan.symbols import Symbol, TensorMap, View, formulas_in, leaves
-from kerneltui.plan.tensor_maps import LoweredMap
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import TunedValues
 from kerneltui.records.problem import DTYPE_BYTES, ProblemInfo, Scalar
 
 _NOT_IN_A_MACRO = "One binary serves every size, so pass it to the kernel in `args`"
 _DTYPE_ALIASES = {"float": "float32", "half": "float16", "double": "float64", "int": "int32"}
-
-
-@dataclass(frozen=True)
-class Lowered:
-    """A plan whose expressions have become formulas of the problem's dynamic sizes."""
-
-    written: Plan
-    info: ProblemInfo
-    card: Card
-    macros: dict[str, Scalar]
-    requires: tuple[Term, ...]  # those that read a size; the others hold
-    counts: tuple[tuple[Term, int], ...]  # of scratch and maps, that read a size, and their least
-    scratch: tuple[View[Formula], ...]
-    kept: tuple[str, ...]  # scratch that `once` launches fill, and the others only read
-    zero: tuple[str, ...]
-    tensor_maps: tuple[LoweredMap, ...]
-    launches: tuple[LoweredLaunch, ...]  # less those whose `when` is false at every size
-
-    @property
-    def kernels(self) -> tuple[str, ...]:
-        """Those of skipped launches too, so that one binary serves every size."""
-        return self.written.kernels
+_ONE_FOR_ALL = "A `once` launch serves every size"
 
 
 def lower(plan: Plan, tuned: TunedValues, info: ProblemInfo, card: Card) -> Lowered:
     """Raises PlanError for a declaration that is wrong at the largest sizes."""
     return _Lowering(plan, info, card).lowered(tuned)
-
-
-def largest_sizes(info: ProblemInfo) -> dict[str, int]:
-    return {info.dynamic.name: info.dynamic.high} if info.dynamic else {}
-
-
-def check_requirement(scope: Scope, term: Term) -> None:
-    if not scope.value(term):
-        raise scope.fault(term.key, f"does not hold here: {term.written}")
 
 
 class _Lowering:
@@ -87,8 +66,9 @@ class _Lowering:
         scratch = tuple(map(self._scratch, plan.scratch))
         maps = tuple(self._tensor_map(name, entry) for name, entry in plan.tensor_map.items())
         launches = tuple(filter(None, map(self._launch, range(len(plan.launch)))))
-        once = [launch for launch in launches if launch.written.once]
-        kept = kept_scratch(scope, once, {*_sized(scratch, maps)}, self._info, self._card)
+        kept = self._kept(
+            [each for each in launches if each.written.once], {*_sized(scratch, maps)}
+        )
         return Lowered(
             written=plan,
             info=self._info,
@@ -208,7 +188,7 @@ class _Lowering:
         step = dict.fromkeys(launch.for_, Variable.STEP)
         when = term((*key, "when"), launch.when, step)
         if launch.once:  # also one that is skipped at this size
-            self._scope.refuse_size(when.key, when, ONE_FOR_ALL)
+            self._scope.refuse_size(when.key, when, _ONE_FOR_ALL)
         if not (varies(when) or when.size_read or self._scope.scalar(when)):
             return None
         if launch.for_:
@@ -227,6 +207,28 @@ class _Lowering:
             shared=term((*key, "shared"), launch.shared),
             args=self._terms((*key, "args"), launch.args, step | CAPACITIES),
         )
+
+    def _kept(self, once: Sequence[LoweredLaunch], sized: set[str]) -> tuple[str, ...]:
+        """The scratch that `once` launches fill. It must hold for every input and every size."""
+        scope, info, given = self._scope, self._info, set()
+        for launch in once:
+            scope.refuse_size(launch.count.key[:3], launch.count, _ONE_FOR_ALL)
+            if scope.count(launch.count):
+                for side in launch.grid:
+                    scope.refuse_size(side.key[:3], side, _ONE_FOR_ALL)
+        roles = {t.name: "an input" for t in info.inputs}
+        roles |= {t.name: "an output" for t in info.outputs}
+        roles |= dict.fromkeys(info.checked_buffers, "a buffer that each call updates")
+        for step in running_steps(scope, once, self._card):
+            for key, name in _names_given(scope, step):
+                if name in roles:
+                    allowed = "a `once` launch takes only parameters, scalars and scratch"
+                    raise scope.fault(key, f"reaches {name}, {roles[name]}, and {allowed}")
+                if name in sized:
+                    complaint = f"reaches {name}, which follows the dynamic size. {_ONE_FOR_ALL}"
+                    raise scope.fault(key, complaint)
+                given.add(name)
+        return tuple(name for name in self._plan.scratch if name in given)
 
     def _zeroed(self, term: Term, kept: tuple[str, ...]) -> str:
         self._scope.refuse_size(("zero",), term, "List each tensor that any size needs cleared")
@@ -249,3 +251,22 @@ def _sized(scratch: Sequence[View[Formula]], maps: Sequence[LoweredMap]) -> Iter
     for entry in maps:
         if is_sized(*formulas_in(entry.symbol)):
             yield from (view.name for view in leaves(entry.symbol) if isinstance(view, TensorMap))
+
+
+def _names_given(scope: Scope, step: Step) -> Iterator[tuple[Key, str]]:
+    """The tensors and tensor maps that its arguments reach."""
+    launch = step.launch
+    for term in (*launch.block, launch.shared):
+        scope.refuse_size(term.key[:3], term, _ONE_FOR_ALL)
+    for term in launch.args:
+        scope.refuse_size(term.key, term, _ONE_FOR_ALL)
+    pending = [term for term in launch.args if not needs_capacity(term)]  # those must be numbers
+    varying = [*filter(varies, pending)]
+    for _, inner, _ in running_turns(scope, launch, step.turns):
+        for term in pending:
+            value = inner.value(term)
+            items = value if isinstance(value, tuple) else (value,)
+            yield from ((term.key, i.tensor) for i in items if isinstance(i, View | TensorMap))
+            if isinstance(value, TensorMap):
+                yield term.key, value.name
+        pending = varying

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from kerneltui.plan.errors import CandidateError, PlanError
-from kerneltui.plan.lower import Lowered, lower
+from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import Plan
-from kerneltui.plan.resolve import Resolved, resolve
+from kerneltui.plan.resolve import Lowered, Resolved, resolve
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import TunedValues
 from kerneltui.records.problem import Dynamic, ProblemInfo

@@ -7,8 +7,7 @@ import struct
 import pytest
 import torch
 
-from kerneltui.compile.arguments import _converted
-from kerneltui.compile.launches import make_launches, stages
+from kerneltui.compile.launches import _converted, make_launches, stages
 from kerneltui.compile.signature import Parameter
 from kerneltui.device.schedule import packed
 from kerneltui.export.blueprint import _argument, make_blueprint

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from kerneltui.compile.headers import FILE_NAME
+from kerneltui.compile.headers import FILE_NAME, definitions
 from kerneltui.compile.includes import rewrite_includes
-from kerneltui.compile.macros import definitions
 from kerneltui.records.base import digest
 from kerneltui.records.problem import Scalar
 

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Mapping
 from functools import partial
 
-from kerneltui.compile.arguments import Argument
+from kerneltui.compile.launches import Argument
 from kerneltui.device import driver
 from kerneltui.device.cuda_program import CudaProgram
 from kerneltui.device.faults import StrayAccess, StrayStore, out_of_bounds

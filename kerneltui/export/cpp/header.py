@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from kerneltui.compile.macros import definitions
+from kerneltui.compile.headers import definitions
 from kerneltui.export.blueprint import Blueprint, Number, launches
 from kerneltui.export.codegen import spelled_shape
 from kerneltui.export.cpp.checksums import Checksums
