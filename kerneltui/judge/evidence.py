@@ -16,6 +16,7 @@ from kerneltui.judge.deviation import LEAST_SCALE, Deviation, deviation, has_nan
 from kerneltui.problem.counting import count_true
 from kerneltui.problem.hazards import Undefined
 from kerneltui.problem.kinds import HUGE, Kind
+from kerneltui.problem.reference import Nudge
 from kerneltui.problem.state import Tensors
 from kerneltui.records.measurement import Precision, Trial
 
@@ -76,7 +77,7 @@ class Evidence:
             uses = arena.inputs.uses
             settles = uses.quantises and not uses.summed and precision is Precision.FP32
             for each, truth in (self.truth | self._own_truth).items():
-                if settles and truth.is_floating_point():
+                if settles:
                     floor = bounds.floor(precision, 1, shifted=False)
                     truth = self._settled(each, results[each], truth, precision, floor.worst)
                 errors[each] = self.deviation(each, results[each], truth)
@@ -163,12 +164,12 @@ class Evidence:
         disputed = ties.disagreeing(got, truth, worst, scale)
         if name in self.open:
             disputed &= ~self.open[name]
-        for group in ties.nudges(precision):
+        for group in ties.nudges(self.arena.inputs.uses, precision):
             if not (before := count_true(disputed)):
                 break
-            for seed, size in group:
+            for nudge, jitter in group:
                 try:
-                    nudged = self.rerun(partial(self._nudged, seed, size))[name]
+                    nudged = self.rerun(partial(self._nudged, nudge, jitter))[name]
                 except Undefined:
                     return truth
                 settled = disputed & ~ties.disagreeing(got, nudged, worst, scale)
@@ -178,10 +179,9 @@ class Evidence:
                 break
         return truth
 
-    def _nudged(self, seed: int, size: float) -> Tensors:
-        uses = self.arena.inputs.uses
-        with ties.Jitter(seed, size) if uses.quantises else nullcontext():
-            return self.arena.truth(self.kind, partial(ties.nudge, uses, seed, size))
+    def _nudged(self, nudge: Nudge | None, jitter: ties.Jitter | None) -> Tensors:
+        with jitter or nullcontext():
+            return self.arena.truth(self.kind, nudge)
 
     def _sensitivity(self, name: str) -> Bound:
         """On a harsh draw a few elements carry all the error, so torch's can be small by luck."""

@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kerneltui.problem import operators as ops
+from kerneltui.problem.reference import Nudge
 from kerneltui.problem.uses import Uses
 from kerneltui.records.measurement import Precision
 from kerneltui.records.problem import ProblemInfo, TensorInfo
@@ -21,8 +23,7 @@ _JUMPS = {
 _INDEXING = {*ops.GATHERING, "scatter"}
 # Far more than a class's rounding, so that whatever rounding can flip, a nudge flips too.
 NUDGE = {Precision.FP32: 1e-5, Precision.TF32: 4e-3, Precision.FP16: 4e-3, Precision.BF16: 3e-2}
-_GROUPS = 16
-_SIZES = (1, -1, 0.03, -0.03)  # where a sum cancels, the full nudge moves it by several steps
+_PAIRS = 16
 
 
 def can_jump(info: ProblemInfo, uses: Uses, output: TensorInfo) -> bool:
@@ -45,14 +46,21 @@ class Jitter(TorchDispatchMode):
             if ops.rounds(ops.name_of(func), source.dtype, result):
                 self._count += 1
                 shake(self._seed, self._size, str(self._count), moved := source.clone())
-                args = (moved, *args[1:])
+                # A cast after `round` truncates, and must not take every value a step down.
+                args = (moved.where(source != source.round(), source), *args[1:])
         return func(*args, **kwargs)
 
 
-def nudges(precision: Precision) -> Iterator[list[tuple[int, float]]]:
-    """Groups of a seed and a size, in opposite pairs: one of each pair flips any two-way tie."""
-    for seed in range(_GROUPS):
-        yield [(seed, size * NUDGE[precision]) for size in _SIZES]
+def nudges(uses: Uses, precision: Precision) -> Iterator[list[tuple[Nudge | None, Jitter | None]]]:
+    """Opposite pairs of small random changes: one of each pair flips any two-way tie."""
+    sizes = (NUDGE[precision], -NUDGE[precision])
+    for seed in range(_PAIRS):
+        changes: list[tuple[Nudge | None, Jitter | None]] = [
+            (partial(_nudge, uses, seed, size), None) for size in sizes
+        ]
+        if uses.quantises:
+            changes += [(None, Jitter(seed, size)) for size in sizes]
+        yield changes
 
 
 def disagreeing(got: Tensor, truth: Tensor, worst: float, scale: float) -> Tensor:
@@ -68,7 +76,7 @@ def shake(seed: int, size: float, name: str, tensor: Tensor) -> None:
     tensor.mul_(noise.to(tensor.dtype).mul_(size).add_(1))
 
 
-def nudge(uses: Uses, seed: int, size: float, name: str, tensor: Tensor) -> None:
+def _nudge(uses: Uses, seed: int, size: float, name: str, tensor: Tensor) -> None:
     use = uses[name]
     if use.is_mixed or not use.is_ranked:
         shake(seed, size, name, tensor)
