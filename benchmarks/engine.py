@@ -23,7 +23,7 @@ from kerneltui.llm.model import NO_USAGE, Reply, Request
 from kerneltui.records.search import Judgement, Round, Usage
 from kerneltui.store.session import Session
 from tests.engine.standins import STEP, code_reply, ideas_reply, kernel, new_session
-from tests.judge.standin_seats import pool_of, seats
+from tests.judge.standin_handles import handles, pool_of
 
 WORKERS, DELAY_S = 64, 0.5
 SEARCHES = ((1, 50, 10), (10, 50, 10), (1, 250, 20))  # rounds, ideas and branches
@@ -68,7 +68,7 @@ def usage_now(cards: list) -> tuple[float, float, float, float]:
 
 
 async def search(folder: Path, size: int) -> Figures:
-    cards, marks = seats(WORKERS, delay_s=DELAY_S), {}
+    cards, marks = handles(WORKERS, delay_s=DELAY_S), {}
 
     def note(record: object) -> None:
         if isinstance(record, Round) and record.number == 1:

@@ -24,11 +24,11 @@ from kerneltui.device.opening import open_device
 from kerneltui.export.package import export
 from kerneltui.export.verified import Verified, check_measurement
 from kerneltui.judge import timing
-from kerneltui.judge.arenas import Arenas
 from kerneltui.judge.compiler import Compiler
-from kerneltui.judge.contenders import Contender
 from kerneltui.judge.judge import Judge
 from kerneltui.judge.messages import Findings, Task
+from kerneltui.judge.runnables import Runnable
+from kerneltui.judge.workloads import Workloads
 from kerneltui.problem.instance import Instance
 from kerneltui.problem.source import bundled_names, read_problem
 from kerneltui.records.errors import UserError
@@ -69,20 +69,20 @@ class Export:
     test: subprocess.Popen
 
 
-class Packaged(Contender):
+class Packaged(Runnable):
     """A package's ModelNew on the judge's own data."""
 
-    def __init__(self, arena, package):
-        super().__init__(arena)
-        self._package, reference = package, arena.reference
+    def __init__(self, workload, package):
+        super().__init__(workload)
+        self._package, reference = package, workload.reference
         model = reference.problem.build(package.ModelNew)
-        self._instance = Instance(model, reference.arguments, arena.device.torch_device)
+        self._instance = Instance(model, reference.arguments, workload.device.torch_device)
 
     def ready(self):
-        self._instance.state.load(self.arena.data)
+        self._instance.state.load(self.workload.data)
         self._package.repack()  # the judge leaves the `once` launches out too
         return self._instance.bind(
-            {t.name: self.arena.data[t.name] for t in self.arena.info.inputs}
+            {t.name: self.workload.data[t.name] for t in self.workload.info.inputs}
         )
 
     def results(self, returned):
@@ -128,8 +128,10 @@ def passes_its_test(exported):
 def times_us(exported, package, gpu):
     """The judge's and the package's, for each timed size."""
     task = Task(exported.verified.problem, "cuda", None, None)
-    arenas = Arenas(task, exported.findings, gpu, announce=lambda phase: None)
-    ours = [timing.race(a, Packaged(a, package), timing.USUAL)[0].median_us for a in arenas.timed]
+    workloads = Workloads(task, exported.findings, gpu, announce=lambda phase: None)
+    ours = [
+        timing.race(a, Packaged(a, package), timing.USUAL)[0].median_us for a in workloads.timed
+    ]
     measurement = exported.verified.measurement
     return [each.timing.median_us for each in measurement.sizes or [measurement]], ours
 

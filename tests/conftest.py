@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from kerneltui.judge import compiler, station
+from kerneltui.judge import compiler, worker_client
 from kerneltui.judge.messages import request_of
 from kerneltui.llm.endpoint import HOSTED, server_key_variable, servers_with_keys
 from tests.llm.server import ModelServer
@@ -72,7 +72,7 @@ class InProcess:
 def in_process(monkeypatch):
     import torch
 
-    monkeypatch.setattr(station, "ForkServer", InProcess)
+    monkeypatch.setattr(worker_client, "ForkServer", InProcess)
     monkeypatch.setattr(compiler, "ForkServer", InProcess)
     monkeypatch.setattr(resource, "setrlimit", lambda *_: None)
     with torch.no_grad():  # restores what the worker switches off

@@ -3,9 +3,9 @@
 import torch
 
 from kerneltui.judge import bounds, graphs, timing
-from kerneltui.judge.arena import Arena
-from kerneltui.judge.contenders import Torch
 from kerneltui.judge.messages import Baselines
+from kerneltui.judge.runnables import Torch
+from kerneltui.judge.workload import Workload
 from kerneltui.problem.load import is_out_of_memory
 from kerneltui.records.measurement import Precision
 
@@ -13,9 +13,9 @@ from kerneltui.records.measurement import Precision
 _TORCH_MODES = {"compile": "default", "max-autotune": "max-autotune-no-cudagraphs"}
 
 
-def time_eager(arena: Arena, default: Precision) -> Baselines:
-    times = _eager_times(arena, default)
-    replay_us = graphs.eager_replay_if_launch_bound(arena, times["eager"])
+def time_eager(workload: Workload, default: Precision) -> Baselines:
+    times = _eager_times(workload, default)
+    replay_us = graphs.eager_replay_if_launch_bound(workload, times["eager"])
     return Baselines(times, {"eager": replay_us} if replay_us else {}, bool(replay_us))
 
 
@@ -26,31 +26,31 @@ def load_compiler() -> None:
     torch.compile(torch.neg, backend="aot_eager")(torch.zeros(1))
 
 
-def time_compiled(arena: Arena, name: str) -> Baselines:
+def time_compiled(workload: Workload, name: str) -> Baselines:
     """Compiled for this size alone, which is the strongest that torch can be."""
     torch.compiler.reset()
-    model = arena.reference.native.model
+    model = workload.reference.native.model
     function = torch.compile(model, mode=_TORCH_MODES[name], dynamic=False)
-    compiled = Torch(arena, function, name=name)
-    arena.fill(timing.timing_kind(arena), 0)
+    compiled = Torch(workload, function, name=name)
+    workload.fill(timing.timing_kind(workload), 0)
     for _ in range(2):  # the first call compiles, and the second would show a recompile
         compiled.ready()()
-    time_us = timing.race(arena, compiled, timing.CAREFUL)[0].median_us
-    replays = graphs.race(compiled, timing.USUAL) if arena.figures.launch_bound else None
+    time_us = timing.race(workload, compiled, timing.CAREFUL)[0].median_us
+    replays = graphs.race(compiled, timing.USUAL) if workload.figures.launch_bound else None
     return Baselines({name: time_us}, {name: replays[0]} if replays else {})
 
 
-def _eager_times(arena: Arena, default: Precision) -> dict[str, float]:
+def _eager_times(workload: Workload, default: Precision) -> dict[str, float]:
     """Also at the user's precision, if that is lower than torch's `default`."""
-    allowed = arena.findings.setup.precision
+    allowed = workload.findings.setup.precision
     allowed = Precision.FP16 if allowed is Precision.PAPER else allowed
     is_lower = bounds.CLASSES.index(allowed) > bounds.CLASSES.index(default)
-    if arena.device.card.emulated or not is_lower:
-        return {"eager": timing.race(arena, Torch(arena), timing.USUAL)[1].median_us}
+    if workload.device.card.emulated or not is_lower:
+        return {"eager": timing.race(workload, Torch(workload), timing.USUAL)[1].median_us}
     try:
-        lower, eager = timing.race(arena, Torch(arena, precision=allowed), timing.USUAL)
+        lower, eager = timing.race(workload, Torch(workload, precision=allowed), timing.USUAL)
     except RuntimeError as error:  # some operators refuse autocast
         if is_out_of_memory(error):
             raise
-        return _eager_times(arena, allowed)
+        return _eager_times(workload, allowed)
     return {"eager": eager.median_us, f"eager-{allowed}": lower.median_us}

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kerneltui.judge import graphs, timing
-from kerneltui.judge.contenders import Kernels
-from kerneltui.judge.examiner import Examiner, WrongResult
+from kerneltui.judge.checker import Checker, WrongResult
 from kerneltui.judge.means import mean, mean_timing, means
 from kerneltui.judge.messages import Goal
+from kerneltui.judge.runnables import Kernels
 from kerneltui.plan.sizes import at_size
 from kerneltui.records.measurement import (
     LaunchReport,
@@ -21,27 +21,27 @@ from kerneltui.records.measurement import (
 _NO_GRAPH = "it has no time as a CUDA graph, because its work cannot be captured in one"
 
 
-def measure(examiners: Sequence[Examiner], goal: Goal) -> Measurement:
-    """One examiner for each timed size, smallest first. Raises WrongResult."""
-    arena = examiners[0].arena
-    is_emulated, is_dynamic = arena.device.card.emulated, arena.size is not None
+def measure(checkers: Sequence[Checker], goal: Goal) -> Measurement:
+    """One checker for each timed size, smallest first. Raises WrongResult."""
+    workload = checkers[0].workload
+    is_emulated, is_dynamic = workload.device.card.emulated, workload.size is not None
     effort = timing.PROBE if goal.probe else timing.EMULATED if is_emulated else timing.USUAL
-    results = _raced(examiners, effort, None if is_dynamic else goal.best)
+    results = _raced(checkers, effort, None if is_dynamic else goal.best)
     # The fastest of many readings tends to be a lucky one, so a challenger's first is discarded.
     own = mean_timing([result.timing for result in results])
     retimed = bool(goal.best and not goal.probe and own.median_us < goal.best.median_us)
     if retimed:
-        results = _raced(examiners, effort if is_emulated else timing.CAREFUL, None)
+        results = _raced(checkers, effort if is_emulated else timing.CAREFUL, None)
     launches: tuple[LaunchReport, ...] = ()
     warnings = []
     if not goal.probe:
-        launches = _timed_launches(examiners, results)
-        for place, examiner in enumerate(examiners):
-            if examiner.arena.figures.launch_bound:
-                results[place] = _with_replay(examiner, results[place], len(examiners))
+        launches = _timed_launches(checkers, results)
+        for place, checker in enumerate(checkers):
+            if checker.workload.figures.launch_bound:
+                results[place] = _with_replay(checker, results[place], len(checkers))
                 warnings += [] if results[place].graph_us else [_NO_GRAPH]
     once_us = sum(launch.time_us or 0 for launch in launches if launch.once) or None
-    if once_us and arena.findings.setup.precision is Precision.PAPER:
+    if once_us and workload.findings.setup.precision is Precision.PAPER:
         results = [r.model_copy(update={"timing": _later(r.timing, once_us)}) for r in results]
     return Measurement(
         verdict=Verdict.OK,
@@ -58,32 +58,32 @@ def measure(examiners: Sequence[Examiner], goal: Goal) -> Measurement:
 
 
 def _raced(
-    examiners: Sequence[Examiner], effort: timing.Effort, best: Timing | None
+    checkers: Sequence[Checker], effort: timing.Effort, best: Timing | None
 ) -> list[SizeResult]:
     results = []
-    for examiner in examiners:
-        arena = examiner.arena
-        with at_size(arena.info.dynamic, arena.size):
+    for checker in checkers:
+        workload = checker.workload
+        with at_size(workload.info.dynamic, workload.size):
             own, eager = timing.race(
-                arena, examiner.contender, _shared(effort, len(examiners)), examiner, best
+                workload, checker.runnable, _shared(effort, len(checkers)), checker, best
             )
         # Beside emulated kernels torch's time wanders, which would scramble their percentages.
-        baselines = {} if arena.device.card.emulated else {"eager": eager.median_us}
-        results.append(SizeResult(size=arena.size or 0, timing=own, baselines_us=baselines))
+        baselines = {} if workload.device.card.emulated else {"eager": eager.median_us}
+        results.append(SizeResult(size=workload.size or 0, timing=own, baselines_us=baselines))
     return results
 
 
-def _with_replay(examiner: Examiner, result: SizeResult, size_count: int) -> SizeResult:
-    arena, reached = examiner.arena, examiner.reached
+def _with_replay(checker: Checker, result: SizeResult, size_count: int) -> SizeResult:
+    workload, reached = checker.workload, checker.reached
     try:
-        with at_size(arena.info.dynamic, arena.size):
-            times = graphs.race(examiner.contender, _shared(timing.REPLAYS, size_count), examiner)
+        with at_size(workload.info.dynamic, workload.size):
+            times = graphs.race(checker.runnable, _shared(timing.REPLAYS, size_count), checker)
     except WrongResult as wrong:
-        if isinstance(examiner.contender, Kernels):
+        if isinstance(checker.runnable, Kernels):
             raise type(wrong)(f"as a CUDA graph, {wrong.reason}") from None
         # A solution's launch on the default stream runs at the capture, and is not replayed.
-        examiner.forget_last_trial()
-        examiner.reached = reached
+        checker.forget_last_trial()
+        checker.reached = reached
         return result
     if times is None:
         return result
@@ -93,17 +93,17 @@ def _with_replay(examiner: Examiner, result: SizeResult, size_count: int) -> Siz
 
 
 def _timed_launches(
-    examiners: Sequence[Examiner], results: Sequence[SizeResult]
+    checkers: Sequence[Checker], results: Sequence[SizeResult]
 ) -> tuple[LaunchReport, ...]:
     """At the largest timed size."""
-    kernels, arena = examiners[-1].contender, examiners[-1].arena
+    kernels, workload = checkers[-1].runnable, checkers[-1].workload
     if not isinstance(kernels, Kernels):
         return ()
     reports = kernels.program.reports
     times = [results[-1].timing.median_us]
     if len(reports) != 1:
-        with at_size(arena.info.dynamic, arena.size):
-            times = timing.time_each_launch(arena, kernels)
+        with at_size(workload.info.dynamic, workload.size):
+            times = timing.time_each_launch(workload, kernels)
     return tuple(r.model_copy(update={"time_us": t}) for r, t in zip(reports, times, strict=True))
 
 

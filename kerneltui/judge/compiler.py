@@ -14,7 +14,7 @@ from kerneltui.device.base import Build
 from kerneltui.judge.messages import KernelJob
 from kerneltui.judge.workers import ForkServer, Result, Worker, WorkerLost
 from kerneltui.plan import limits
-from kerneltui.plan.errors import CompileError, NeedsGpu
+from kerneltui.plan.errors import CompileError, NeedsGpu, PlanError
 from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import Plan, parse_plan
 from kerneltui.plan.resolve import Resolved, resolve
@@ -68,9 +68,14 @@ class Compiler:
     ) -> Compiled:
         """Raises PlanError or CompileError."""
         plan = parse_plan(source)
-        lowered = lower(plan, tuned, info, card)
-        resolved = resolve(lowered)
-        arch, obstacle = _architecture(plan, card)
+        arch, obstacle = architecture(plan, card)
+        try:
+            lowered = lower(plan, tuned, info, card)
+            resolved = resolve(lowered)
+        except PlanError:
+            if obstacle:  # it may only ask for more than this card has
+                raise NeedsGpu(obstacle) from None
+            raise
         arguments = (source, lowered.macros, lowered.kernels, arch, line_info)
         try:
             build = await self._call(lambda w: w.build(*arguments))
@@ -140,7 +145,7 @@ def _checked_launches(resolved: Resolved, build: Build) -> list[Launch]:
     return make_launches(resolved, build.binary)
 
 
-def _architecture(plan: Plan, card: Card) -> tuple[str, str]:
+def architecture(plan: Plan, card: Card) -> tuple[str, str]:
     """`sm_80` means that or newer; `sm_90a`, exactly that; `sm_100f`, that family."""
     wanted = re.fullmatch(r"sm_(\d+)([af]?)", plan.arch or "sm_0")
     assert wanted

@@ -15,7 +15,6 @@ from kerneltui.device.base import Device, Result
 from kerneltui.device.opening import missing_gpu, open_device, open_gpu
 from kerneltui.device.select import has_driver
 from kerneltui.judge import baselines, bounds, roofline, trial_run, watching
-from kerneltui.judge.arenas import Arenas
 from kerneltui.judge.means import mean, with_baselines
 from kerneltui.judge.messages import (
     WAITING,
@@ -33,8 +32,9 @@ from kerneltui.judge.messages import (
     problem_phase,
 )
 from kerneltui.judge.offspring import children, kill_with_offspring
-from kerneltui.judge.station import STEPPED_ASIDE
 from kerneltui.judge.vetting import BadProblem, needed_bytes, vet, vet_other_sizes
+from kerneltui.judge.worker_client import STEPPED_ASIDE
+from kerneltui.judge.workloads import Workloads
 from kerneltui.plan.sizes import switching_sizes
 from kerneltui.problem.describe import describe
 from kerneltui.problem.kinds import GIVEN
@@ -57,7 +57,7 @@ class Handler:
     def __init__(self, announce: Callable[[Phase], None]) -> None:
         self._announce = announce
         self._device_name = "auto"
-        self._arenas: Arenas | None = None
+        self._workloads: Workloads | None = None
         torch.set_grad_enabled(False)
 
     def describe(self, problem: ProblemSource, timeout_s: float | None = None) -> ProblemInfo:
@@ -80,12 +80,12 @@ class Handler:
             return Findings(findings.setup.model_copy(update=fault))
 
     def _vet(self, task: Task, findings: Findings) -> Findings:
-        self._arenas = None
-        with self._turn(task, findings) as arenas:
+        self._workloads = None
+        with self._turn(task, findings) as workloads:
             self._announce(Phase("vetting the problem"))
             try:
-                default, notes = vet(arenas.top)
-                vet_other_sizes(arenas)
+                default, notes = vet(workloads.top)
+                vet_other_sizes(workloads)
             except BadProblem as bad:
                 fault = {"fault": Verdict.BAD_PROBLEM, "reason": str(bad)}
                 return Findings(findings.setup.model_copy(update=fault))
@@ -94,40 +94,43 @@ class Handler:
                 precision = findings.strictest
                 notes.append(f"the reference computes in {precision}, so no kernel can do better")
             self._device.measure_rates()
-            card, timed = self._device.card, arenas.timed
-            for arena in timed:
-                arena.info = arena.info.model_copy(update={"bytes": needed_bytes(arena)})
-            floors = [roofline.floor_us(arena.info, card, precision) for arena in timed]
+            card, timed = self._device.card, workloads.timed
+            for workload in timed:
+                workload.info = workload.info.model_copy(update={"bytes": needed_bytes(workload)})
+            floors = [roofline.floor_us(workload.info, card, precision) for workload in timed]
             sizes = [
                 SizeSetup(
-                    size=arena.size, bytes=arena.info.bytes, flops=arena.info.flops, floor_us=floor
+                    size=workload.size,
+                    bytes=workload.info.bytes,
+                    flops=workload.info.flops,
+                    floor_us=floor,
                 )
-                for arena, floor in zip(timed, floors, strict=True)
-                if arena.size is not None
+                for workload, floor in zip(timed, floors, strict=True)
+                if workload.size is not None
             ]
             found = {
                 "card": card,
-                "problem": arenas.top.info,
+                "problem": workloads.top.info,
                 "precision": precision,
                 "floor_us": mean(floors),
                 "sizes": tuple(sizes),
                 "notes": (*findings.setup.notes, *notes),
             }
             findings.setup = findings.setup.model_copy(update=found)
-            readings = [baselines.time_eager(arena, default) for arena in timed]
+            readings = [baselines.time_eager(workload, default) for workload in timed]
             findings.setup = with_baselines(findings.setup, readings)
         return findings
 
     def judge(self, task: Task, findings: Findings, job: Job, goal: Goal) -> Outcome:
-        with self._turn(task, findings) as arenas:
-            outcome = trial_run.judge(arenas, job, goal)
+        with self._turn(task, findings) as workloads:
+            outcome = trial_run.judge(workloads, job, goal)
         if isinstance(job, KernelJob) or self._device.card.emulated:
             return outcome
         return _with_clock_warning(outcome)
 
     def watch(self, task: Task, findings: Findings, job: KernelJob) -> Caught | None:
-        with self._turn(task, findings) as arenas:
-            return watching.watch(arenas, job, _telling_sizes(task, job))
+        with self._turn(task, findings) as workloads:
+            return watching.watch(workloads, job, _telling_sizes(task, job))
 
     def load_compiler(self, device: str) -> None:
         with self._exclusive(device):  # or the compiler would open the card out of turn
@@ -135,10 +138,10 @@ class Handler:
         baselines.load_compiler()
 
     def time_compiled(self, task: Task, findings: Findings, name: str) -> list[Baselines]:
-        with self._turn(task, findings) as arenas:
-            timed = arenas.timed
+        with self._turn(task, findings) as workloads:
+            timed = workloads.timed
             self._announce(Phase("running torch.compile", seconds=1800))
-            return [baselines.time_compiled(arena, name) for arena in timed]
+            return [baselines.time_compiled(workload, name) for workload in timed]
 
     def telling_sizes(self, task: Task, findings: Findings, job: KernelJob) -> list[int | None]:
         return _telling_sizes(task, job)
@@ -146,13 +149,13 @@ class Handler:
     def write_replay(
         self, task: Task, findings: Findings, job: KernelJob, size: int | None, folder: Path
     ) -> Replay:
-        with self._turn(task, findings) as arenas:
-            arena = arenas.top if size is None else arenas.at(size)
-            arena.fill(GIVEN, seed=0)
-            files = {name: folder / str(number) for number, name in enumerate(arena.buffers)}
+        with self._turn(task, findings) as workloads:
+            workload = workloads.top if size is None else workloads.at(size)
+            workload.fill(GIVEN, seed=0)
+            files = {name: folder / str(number) for number, name in enumerate(workload.buffers)}
             for name, path in files.items():
-                arena.buffers[name].bytes.cpu().numpy().tofile(path)
-            return Replay(job, arena.size, arena.device.torch_device.index, files)
+                workload.buffers[name].bytes.cpu().numpy().tofile(path)
+            return Replay(job, workload.size, workload.device.torch_device.index, files)
 
     def run_tool(self, device: str, tool: Callable[[Replay], Result], replay: Replay) -> Result:
         """For a worker that does nothing else, since the tool may need the card's only context."""
@@ -171,12 +174,14 @@ class Handler:
         return self._device.exclusive()
 
     @contextmanager
-    def _turn(self, task: Task, findings: Findings) -> Iterator[Arenas]:
+    def _turn(self, task: Task, findings: Findings) -> Iterator[Workloads]:
         try:
             with self._exclusive(task.device):
-                self._arenas = self._arenas or Arenas(task, findings, self._device, self._announce)
+                self._workloads = self._workloads or Workloads(
+                    task, findings, self._device, self._announce
+                )
                 self._announce(Phase("preparing the inputs"))
-                yield self._arenas
+                yield self._workloads
         except Exception as error:
             if is_out_of_memory(error):
                 raise OutOfMemory(
@@ -199,7 +204,7 @@ def _with_clock_warning(outcome: Outcome) -> Outcome:
 
 
 def _step_aside() -> None:
-    """The station repeats a call that this cuts short, with a new worker."""
+    """The client repeats a call that this cuts short, with a new worker."""
     for child in children({os.getpid()}):  # a forked one would keep the card open
         kill_with_offspring(child)
     os._exit(STEPPED_ASIDE)

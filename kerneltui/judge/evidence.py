@@ -1,4 +1,4 @@
-"""A contender's results on some draws of one kind, weighed against a precision class."""
+"""A runnable's results on some draws of one kind, weighed against a precision class."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from kerneltui.judge import bounds, picks, ties
-from kerneltui.judge.arena import Arena
 from kerneltui.judge.bounds import Bound
 from kerneltui.judge.deviation import LEAST_SCALE, Deviation, deviation, has_nan
+from kerneltui.judge.workload import Workload
 from kerneltui.problem.counting import count_true
 from kerneltui.problem.hazards import Undefined
 from kerneltui.problem.kinds import HUGE, Kind
@@ -25,35 +25,38 @@ _FEW_DISAGREEMENTS = 32
 _LOGARITHMS = {"log", "log1p", "log2", "log10"}
 _FLOAT32_NOISE = 1e-6  # on inputs, it errs about as much as float32 sums of their products
 _NOISE_HEADROOM = 4
+_FP8_WORST = 1e-6  # under its smallest step, which is 4e-6 of its largest value
 
 
 @dataclass
 class Evidence:
     """The draws are joined end to end: one small output can be near zero, or exact, by luck."""
 
-    arena: Arena
+    workload: Workload
     kind: Kind
     seeds: list[int]
     truth: Tensors
     open: Tensors = field(default_factory=dict)  # where the reference has no one answer
     _torch_errors: dict[Precision, dict[str, Deviation]] = field(default_factory=dict)
-    _own_truth: Tensors = field(default_factory=dict)  # from before it followed a contender
+    _own_truth: Tensors = field(default_factory=dict)  # from before it followed a runnable
 
     def deviation(self, name: str, got: Tensor, truth: Tensor | None = None) -> Deviation:
         truth = self.truth[name] if truth is None else truth
         if (places := self.open.get(name)) is not None:
             got, truth = got.masked_fill(places, 0), truth.masked_fill(places, 0)
         least_scale = 1 if self.kind.absolute else LEAST_SCALE
-        return deviation(got, truth, self.arena.findings.sentinels.get(name), least_scale)
+        return deviation(got, truth, self.workload.findings.sentinels.get(name), least_scale)
 
     def bound(self, name: str, precision: Precision, error: Deviation | None = None) -> Bound:
         """Given an `error`, it stops widening once that fits, which mostly saves torch's runs."""
-        arena, kind = self.arena, self.kind
+        workload, kind = self.workload, self.kind
         bound = bounds.EXACT
-        if is_float := "float" in arena.checked[name].dtype:
+        if is_float := "float" in workload.checked[name].dtype:
             is_shifted = bool(kind.shift) or kind.harsh
-            bound = bounds.floor(precision, arena.info.longest_reduction, is_shifted)
-        strictest = arena.findings.strictest
+            bound = bounds.floor(precision, workload.info.longest_reduction, is_shifted)
+            if "float8" in workload.checked[name].dtype and not workload.inputs.uses.summed:
+                bound = bound._replace(worst=_FP8_WORST)
+        strictest = workload.findings.strictest
         for yardstick in dict.fromkeys((strictest, precision)):
             if error and bound.holds(error.norm, error.worst):
                 return bound
@@ -62,7 +65,9 @@ class Evidence:
             torchs, times = self.torch_error(name, yardstick), bounds.headroom(yardstick)
             bound = bound.widened(times * torchs.norm, times * torchs.worst)
         # A product adds up all the values that a quantiser may round either way.
-        amplifies = kind.harsh or bool(arena.inputs.uses.quantises and arena.inputs.uses.summed)
+        amplifies = kind.harsh or bool(
+            workload.inputs.uses.quantises and workload.inputs.uses.summed
+        )
         if amplifies and is_float and error and not bound.holds(error.norm, error.worst):
             bound = bound.widened(*self._sensitivity(name))
         return bound
@@ -70,11 +75,11 @@ class Evidence:
     def torch_error(self, name: str, precision: Precision) -> Deviation:
         if precision not in self._torch_errors:
             # At the class of its own dtypes, the reference needs no further rounding.
-            arena, errors = self.arena, {}
-            rounding = Precision.FP32 if precision is arena.findings.strictest else precision
-            results = self.rerun(partial(arena.reference.rounded, arena.data, rounding))
+            workload, errors = self.workload, {}
+            rounding = Precision.FP32 if precision is workload.findings.strictest else precision
+            results = self.rerun(partial(workload.reference.rounded, workload.data, rounding))
             # A quantiser's few values at a boundary, times 16, would let a wrong rounding in.
-            uses = arena.inputs.uses
+            uses = workload.inputs.uses
             settles = uses.quantises and not uses.summed and precision is Precision.FP32
             for each, truth in (self.truth | self._own_truth).items():
                 if settles:
@@ -89,7 +94,7 @@ class Evidence:
 
     def overflowed(self, name: str, place: int) -> bool:
         """Whether an infinity there can be that of `log(exp(1000))`, which a kernel may avoid."""
-        takes_a_log = bool(set(self.arena.info.ops) & _LOGARITHMS)
+        takes_a_log = bool(set(self.workload.info.ops) & _LOGARITHMS)
         return self.kind.is_large and takes_a_log and bool(self.truth[name][place].double().isinf())
 
     def leave_nans_open(self, got: Tensors) -> None:
@@ -97,8 +102,8 @@ class Evidence:
         for name, truth in self.truth.items():
             if has_nan(truth):
                 self.open[name] = truth.isnan()
-                is_output = name not in self.arena.data
-                if is_output and any(map(has_nan, self.arena.data.values())):
+                is_output = name not in self.workload.data
+                if is_output and any(map(has_nan, self.workload.data.values())):
                     self.open[name] |= got[name].isnan()
 
     def leave_overflows_open(self, got: Tensors) -> None:
@@ -114,11 +119,11 @@ class Evidence:
                 self.open[name] = is_beyond | self.open.get(name, is_beyond)
 
     def follow_picks(self, got: Tensors, precision: Precision) -> None:
-        """Where `topk` or `sort` could as well have given the contender's indices, they do.
+        """Where `topk` or `sort` could as well have given the runnable's indices, they do.
 
         What depends on a tie among indices that no result shows is left open.
         """
-        if not set(self.arena.info.ops) & set(picks.OPS):
+        if not set(self.workload.info.ops) & set(picks.OPS):
             return
         errors = (self.deviation(name, tensor) for name, tensor in got.items())
         floor = bounds.floor(precision, 1, shifted=False)
@@ -133,7 +138,7 @@ class Evidence:
                 turn = next(turns)
                 offers = [tensor.view(len(self.seeds), -1)[turn] for tensor in whole if len(tensor)]
                 with picks.Following(offers, ties.NUDGE[precision], first):
-                    return self.arena.truth(self.kind)
+                    return self.workload.truth(self.kind)
 
             return self.rerun(run)
 
@@ -153,7 +158,7 @@ class Evidence:
     def rerun(self, run: Callable[[], Tensors]) -> Tensors:
         results = []
         for seed in self.seeds:
-            self.arena.fill(self.kind, seed)
+            self.workload.fill(self.kind, seed)
             results.append(run())
         return joined(results)
 
@@ -164,7 +169,7 @@ class Evidence:
         disputed = ties.disagreeing(got, truth, worst, scale)
         if name in self.open:
             disputed &= ~self.open[name]
-        for group in ties.nudges(self.arena.inputs.uses, precision):
+        for group in ties.nudges(self.workload.inputs.uses, precision):
             if not (before := count_true(disputed)):
                 break
             for nudge, jitter in group:
@@ -181,14 +186,14 @@ class Evidence:
 
     def _nudged(self, nudge: Nudge | None, jitter: ties.Jitter | None) -> Tensors:
         with jitter or nullcontext():
-            return self.arena.truth(self.kind, nudge)
+            return self.workload.truth(self.kind, nudge)
 
     def _sensitivity(self, name: str) -> Bound:
         """On a harsh draw a few elements carry all the error, so torch's can be small by luck."""
         truth, found = self._own_truth.get(name, self.truth[name]), bounds.EXACT
         for size in (_FLOAT32_NOISE, -_FLOAT32_NOISE):
             with suppress(Undefined):
-                shaken = partial(self.arena.truth, self.kind, partial(ties.shake, 0, size))
+                shaken = partial(self.workload.truth, self.kind, partial(ties.shake, 0, size))
                 error = self.deviation(name, self._stored(name, self.rerun(shaken)[name]), truth)
                 if error.is_finite:
                     found = found.widened(
@@ -198,7 +203,7 @@ class Evidence:
 
     def _stored(self, name: str, result: Tensor) -> Tensor:
         """In float16, only the sums that cancel stay finite, and those set the error's scale."""
-        if self.arena.checked[name].dtype != "float16":
+        if self.workload.checked[name].dtype != "float16":
             return result
         largest = torch.finfo(torch.float16).max
         return result.where(result.isinf(), result.clamp(-largest, largest)).half()
@@ -210,21 +215,21 @@ def joined(draws: list[Tensors]) -> Tensors:
     return {name: torch.cat([draw[name].reshape(-1) for draw in draws]) for name in draws[0]}
 
 
-def draws_needed(arena: Arena) -> int:
-    results = arena.checked.values()
+def draws_needed(workload: Workload) -> int:
+    results = workload.checked.values()
     if sum(tensor.nbytes for tensor in results) > 1 << 25:
         return 1
     if min(tensor.numel for tensor in results) < 32:
         return 8
-    return 2 if arena.info.held_bytes < 1 << 22 else 1
+    return 2 if workload.info.held_bytes < 1 << 22 else 1
 
 
 def shortfall(
-    arena: Arena, usable: Counter[str], trials: Sequence[Trial], fewest: int | None = None
+    workload: Workload, usable: Counter[str], trials: Sequence[Trial], fewest: int | None = None
 ) -> str:
     """Why too few kinds have checked some result, if so. `usable` counts them by result."""
-    fewest = fewest or (_FEWEST_STATED if arena.inputs.replaces_kinds else _FEWEST_KINDS)
-    name = min(arena.checked, key=usable.__getitem__)
+    fewest = fewest or (_FEWEST_STATED if workload.inputs.replaces_kinds else _FEWEST_KINDS)
+    name = min(workload.checked, key=usable.__getitem__)
     if usable[name] >= fewest:
         return ""
     cause = next((f" (on '{t.kind}', {t.skipped})" for t in trials if t.skipped), "")

@@ -5,10 +5,10 @@ from typing import Any
 
 from kerneltui.device import cuda_graphs
 from kerneltui.judge import timing
-from kerneltui.judge.arena import Arena, fresh_seed
-from kerneltui.judge.contenders import Contender, Torch
-from kerneltui.judge.examiner import Examiner
+from kerneltui.judge.checker import Checker
 from kerneltui.judge.messages import FatalDraw
+from kerneltui.judge.runnables import Runnable, Torch
+from kerneltui.judge.workload import Workload, fresh_seed
 from kerneltui.plan.errors import CandidateError
 from kerneltui.problem.load import is_out_of_memory
 from kerneltui.problem.state import Tensors
@@ -20,19 +20,19 @@ class NotCapturable(Exception):
     pass
 
 
-class Replayed(Contender):
-    """Another contender's call, captured once. Its data stays at the same addresses."""
+class Replayed(Runnable):
+    """Another runnable's call, captured once. Its data stays at the same addresses."""
 
-    def __init__(self, contender: Contender, pool: str) -> None:
-        super().__init__(contender.arena)
-        self._contender = contender
-        self.written, self.kept = contender.written, contender.kept
-        arena, label = self.arena, f"a graph of {contender.name}"
-        if label in arena.task.fatal:
+    def __init__(self, runnable: Runnable, pool: str) -> None:
+        super().__init__(runnable.workload)
+        self._runnable = runnable
+        self.written, self.kept = runnable.written, runnable.kept
+        workload, label = self.workload, f"a graph of {runnable.name}"
+        if label in workload.task.fatal:
             raise NotCapturable
-        arena.fill(timing.timing_kind(arena), fresh_seed())
-        call = contender.ready()
-        contender.once()
+        workload.fill(timing.timing_kind(workload), fresh_seed())
+        call = runnable.ready()
+        runnable.once()
         try:
             replay = cuda_graphs.capture(call, pool)
         except (RuntimeError, CandidateError) as error:
@@ -43,24 +43,24 @@ class Replayed(Contender):
         self._replay = replay
 
     def ready(self) -> Callable[[], Any]:
-        self._contender.ready()
+        self._runnable.ready()
         return self._replay
 
     def once(self) -> None:
-        self._contender.once()
+        self._runnable.once()
 
     def results(self, returned: Any) -> Tensors:
-        return self._contender.results(returned)
+        return self._runnable.results(returned)
 
 
 def race(
-    contender: Contender, effort: timing.Effort, examiner: Examiner | None = None
+    runnable: Runnable, effort: timing.Effort, checker: Checker | None = None
 ) -> tuple[float, float] | None:
-    """The contender's replay and eager torch's, if both can be captured."""
-    arena = contender.arena
+    """The runnable's replay and eager torch's, if both can be captured."""
+    workload = runnable.workload
     try:
-        own, eager = Replayed(contender, "own"), Replayed(Torch(arena), "eager")
-        times = timing.race(arena, own, effort, examiner, eager=eager)
+        own, eager = Replayed(runnable, "own"), Replayed(Torch(workload), "eager")
+        times = timing.race(workload, own, effort, checker, eager=eager)
     except NotCapturable:
         return None
     except RuntimeError as error:
@@ -70,11 +70,11 @@ def race(
     return times[0].median_us, times[1].median_us
 
 
-def eager_replay_if_launch_bound(arena: Arena, eager_us: float) -> float | None:
+def eager_replay_if_launch_bound(workload: Workload, eager_us: float) -> float | None:
     """Launch-bound means that the host takes longer to queue the work than the card to do it."""
-    if arena.device.card.emulated:
+    if workload.device.card.emulated:
         return None
-    eager = Torch(arena)
+    eager = Torch(workload)
     queue_us = min(cuda_graphs.time_to_queue(eager.ready()) for _ in range(_QUEUE_READINGS))
     if queue_us < eager_us / 2:  # saves capturing a large problem
         return None

@@ -11,7 +11,7 @@ from kerneltui.device.faults import with_line
 from kerneltui.device.select import check_spelling
 from kerneltui.judge import nvidia_tools, roofline
 from kerneltui.judge.compiler import Built, Compiled, Compiler
-from kerneltui.judge.lull import Lull
+from kerneltui.judge.idle import IdleTracker
 from kerneltui.judge.means import with_baselines, with_setups_baselines
 from kerneltui.judge.measuring import Measuring, Stage
 from kerneltui.judge.messages import (
@@ -26,7 +26,7 @@ from kerneltui.judge.messages import (
     Replay,
     Task,
 )
-from kerneltui.judge.station import Station
+from kerneltui.judge.worker_client import WorkerClient
 from kerneltui.judge.workers import WorkerLost
 from kerneltui.plan.errors import CandidateError, NeedsGpu
 from kerneltui.records.card import Card
@@ -76,14 +76,14 @@ class Judge(Measuring):
     ) -> None:
         check_spelling(device)
         self._problem = problem
-        self._station = Station(Task(problem, device, precision, timeout_s))
+        self._client = WorkerClient(Task(problem, device, precision, timeout_s))
         self._compiler = compiler or Compiler()
-        self._owned: list[Station | Compiler] = (
-            [self._station] if compiler else [self._station, self._compiler]
+        self._owned: list[WorkerClient | Compiler] = (
+            [self._client] if compiler else [self._client, self._compiler]
         )
         self._card: Card | None = None
         self._findings: Findings | None = None
-        self._lull = Lull()
+        self._idle = IdleTracker()
 
     async def __aenter__(self) -> Self:
         return self
@@ -94,14 +94,14 @@ class Judge(Measuring):
     async def card(self) -> Card:
         """What the device resolves to, without vetting."""
         if self._card is None:
-            async with self._station.turn:
-                self._card = self._card or await self._station.card()
+            async with self._client.turn:
+                self._card = self._card or await self._client.card()
         return self._card
 
     async def describe(self) -> ProblemInfo:
         """At full size, with nothing allocated."""
-        async with self._station.turn:
-            return await self._station.describe(self._problem)
+        async with self._client.turn:
+            return await self._client.describe(self._problem)
 
     async def prepare(self) -> Setup:
         """Vets the problem and times eager torch, once."""
@@ -109,11 +109,11 @@ class Judge(Measuring):
 
     async def measure_solution(self, solution: PythonSource) -> Measurement:
         """A KernelBench solution, on the same inputs and clock."""
-        with self._lull.busy():
+        with self._idle.busy():
             setup = await self.prepare()
             if setup.fault:
                 return _stamped(Measurement(verdict=setup.fault, reason=setup.reason), setup)
-            async with self._station.turn:
+            async with self._client.turn:
                 return _stamped(await _verdict_of(self._run(solution, Goal())), setup)
 
     async def measure_baseline(self, solution: PythonSource) -> Measurement:
@@ -143,9 +143,9 @@ class Judge(Measuring):
 
     async def run(self, built: Built, goal: Goal) -> Measurement:
         """The second half of `measure`, for a pool."""
-        with self._lull.busy():
+        with self._idle.busy():
             await self.prepare()
-            async with self._station.turn:
+            async with self._client.turn:
                 return await self._run_built(built, goal)
 
     async def compile_only(
@@ -171,14 +171,14 @@ class Judge(Measuring):
         return binary.ptx, await asyncio.to_thread(nvidia_tools.disassemble, binary.cubin)
 
     async def baselines(self, mode: CompileMode) -> Setup:
-        """The setup with torch.compile's times. Start it beside `measure`: it waits for a lull."""
+        """The setup with torch.compile's times. Start it beside `measure`, which goes first."""
         findings = await self._vetted()
         while True:
             try:
                 findings.setup = await self._with_compiled(findings, mode)
                 return findings.setup
             except FatalDraw as capture:  # a new worker times it without a graph
-                self._station.avoid(capture)
+                self._client.avoid(capture)
 
     async def sanitize(self, source: str, tuned: TunedValues, passed: Measurement) -> Measurement:
         """What compute-sanitizer makes of a kernel that has passed."""
@@ -187,7 +187,7 @@ class Judge(Measuring):
         found = nvidia_tools.Sanitized(notes=("not sanitized: compute-sanitizer needs a GPU",))
         if not setup.card.emulated:
             compiled = await self._compiler.compile(source, tuned, setup.problem, setup.card, True)
-            async with self._station.turn:
+            async with self._client.turn:
                 found = await self._sanitized(compiled.job)
         if found.fault:
             wrong = Measurement(verdict=Verdict.WRONG, reason=found.fault, launches=passed.launches)
@@ -201,7 +201,7 @@ class Judge(Measuring):
             return Profile(unavailable=setup.reason or "Nsight Compute needs a GPU")
         try:
             compiled = await self._compiler.compile(source, tuned, setup.problem, setup.card)
-            async with self._station.turn:
+            async with self._client.turn:
                 return await self._under_tool(nvidia_tools.profile, compiled.job)
         except Exception as error:
             return Profile(unavailable=str(error))
@@ -210,7 +210,7 @@ class Judge(Measuring):
         dynamic = self._problem.dynamic
         notes: dict[str, None] = {}
         findings = await self._vetted()
-        for size in await self._station.call(lambda w, task: w.telling_sizes(task, findings, job)):
+        for size in await self._client.call(lambda w, task: w.telling_sizes(task, findings, job)):
             found = await self._under_tool(nvidia_tools.sanitize, job, size)
             if found.fault:
                 where = f"with {dynamic.name}={size}, " if dynamic else ""
@@ -221,23 +221,23 @@ class Judge(Measuring):
     async def _under_tool(
         self, tool: Callable[[Replay], Made], job: KernelJob, size: int | None = None
     ) -> Made:
-        """The caller holds the station's turn."""
-        station, findings = self._station, await self._vetted()
+        """The caller holds the client's turn."""
+        client, findings = self._client, await self._vetted()
         with tempfile.TemporaryDirectory() as folder:
-            replay = await station.call(
+            replay = await client.call(
                 lambda w, task: w.write_replay(task, findings, job, size, Path(folder))
             )
-            async with station.spare_worker() as worker:
-                return await worker.call(lambda w: w.run_tool(station.task.device, tool, replay))
+            async with client.spare_worker() as worker:
+                return await worker.call(lambda w: w.run_tool(client.task.device, tool, replay))
 
     async def _vetted(self) -> Findings:
         if self._findings is None:
             card = await self.card()
-            async with self._station.turn:
+            async with self._client.turn:
                 if self._findings is None:
                     tools = asyncio.create_task(self._compiler.check_tools(card))
                     try:
-                        findings = await self._station.vet(card)
+                        findings = await self._client.vet(card)
                     finally:
                         await tools
                     self._findings = findings
@@ -250,14 +250,14 @@ class Judge(Measuring):
             return setup
 
         def time_it(name: str, worker: "Handler") -> list[Baselines]:
-            return worker.time_compiled(self._station.task, findings, name)
+            return worker.time_compiled(self._client.task, findings, name)
 
-        async with self._station.spare_worker() as worker:
+        async with self._client.spare_worker() as worker:
             try:
-                await worker.call(lambda w: w.load_compiler(self._station.task.device))
+                await worker.call(lambda w: w.load_compiler(self._client.task.device))
                 for name in wanted:
-                    await self._lull.wait()
-                    async with self._station.turn:
+                    await self._idle.wait()
+                    async with self._client.turn:
                         readings = await worker.call(partial(time_it, name))
                     setup = with_baselines(setup, readings)
             except FatalDraw:
@@ -275,12 +275,12 @@ class Judge(Measuring):
         known: Mapping[str, Measurement] | None,
         on_stage: Callable[[Stage], None],
     ) -> Measurement:
-        with self._lull.busy():
+        with self._idle.busy():
             setup = await self.prepare()
             on_stage("compiling")
             if isinstance(built := await self.build(source, tuned), Measurement):
                 return built
-            async with self._station.turn:
+            async with self._client.turn:
                 if repeat := repeat_of(built, known, setup):
                     return repeat
                 on_stage("judging")
@@ -329,15 +329,15 @@ class Judge(Measuring):
         return outcome.measurement
 
     async def _call(self, use: Callable[["Handler", Task, Findings], Ran]) -> Ran:
-        """The caller holds the station's turn."""
+        """The caller holds the client's turn."""
         findings = await self._vetted()
         try:
-            outcome = await self._station.call(lambda w, task: use(w, task, findings))
+            outcome = await self._client.call(lambda w, task: use(w, task, findings))
         except Exception:
-            await self._station.replace_worker()
+            await self._client.replace_worker()
             raise
         if isinstance(outcome, Outcome | Caught) and outcome.tainted:
-            await self._station.replace_worker()
+            await self._client.replace_worker()
         return outcome
 
 

@@ -14,7 +14,7 @@ OPS = ("topk", "sort", "kthvalue", "median")
 
 
 class Following(TorchDispatchMode):
-    """In each line, the reference takes a contender's indices if they are as good as its own.
+    """In each line, the reference takes a runnable's indices if they are as good as its own.
 
     Indices that are not among the results cannot be followed. There ties go to the `first` of the
     equal values, or else to the last.

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from kerneltui.judge import picks
-from kerneltui.judge.arena import Arena, fresh_seed
 from kerneltui.judge.buffers import place_in
 from kerneltui.judge.deviation import has_nan
+from kerneltui.judge.workload import Workload, fresh_seed
 from kerneltui.problem import operators
 from kerneltui.problem.counting import count_true
 from kerneltui.problem.hazards import Undefined
@@ -23,7 +23,7 @@ from kerneltui.problem.kinds import NORMAL, Kind
 from kerneltui.problem.state import Tensors
 from kerneltui.records.measurement import Trial
 
-Run = Callable[[Kind, int], Tensors]  # the contender, on the data that is there now
+Run = Callable[[Kind, int], Tensors]  # the runnable, on the data that is there now
 
 NAN_CURE = (
     "A NaN must reach the output. If fmaxf, fminf or `a > b ? a : b` drops it, use "
@@ -41,7 +41,7 @@ _LARGE = 1e3
 
 
 class Hidden(Exception):
-    """The contender lost what was planted."""
+    """The runnable lost what was planted."""
 
     def __init__(self, label: str, reason: str) -> None:
         super().__init__(f"on the input '{label}', {reason}")
@@ -58,7 +58,7 @@ class _Planting:
     value: float
     seed: int
 
-    def fill(self, arena: Arena) -> Kind:
+    def fill(self, workload: Workload) -> Kind:
         def plant(data: Mapping[str, Tensor]) -> None:
             flat = data[self.name].view(-1)
             values = torch.full((len(self.places),), self.value).to(flat)
@@ -67,48 +67,48 @@ class _Planting:
             flat.view(bits)[places] = values.view(bits)
 
         kind = replace(NORMAL, name=self.label, edit=plant)
-        arena.fill(kind, self.seed)
+        workload.fill(kind, self.seed)
         return kind
 
 
-def trials(arena: Arena, run: Run) -> Iterator[Trial]:
+def trials(workload: Workload, run: Run) -> Iterator[Trial]:
     """Raises Hidden."""
-    if not any("float" in tensor.dtype for tensor in arena.checked.values()):
+    if not any("float" in tensor.dtype for tensor in workload.checked.values()):
         return
-    info, inputs = arena.info, arena.inputs
+    info, inputs = workload.info, workload.inputs
     floats = [
         tensor.name
         for tensor in (*info.inputs, *info.parameters)
         if "float" in tensor.dtype and tensor.numel and inputs.uses[tensor.name].is_read
         if inputs.structures[tensor.name].name in ("", "probabilities", "log-probabilities")
     ]
-    given = [n for n in floats if n not in inputs.parameters.as_built or n in arena.checked]
+    given = [n for n in floats if n not in inputs.parameters.as_built or n in workload.checked]
     given = _some(given, _MOST_TENSORS)
     weights = _some([name for name in floats if name in inputs.parameters.trainable], 1)
     found = []
-    if not arena.task.problem.ignore_nan:
+    if not workload.task.problem.ignore_nan:
         found += [(f"NaN in {name}", name, _try_nans) for name in given]
         found += [("NaN in a parameter", name, _try_nans) for name in weights]
     # Where an exponential follows, honest kernels make NaN of an infinity.
     if not any(name in operators.SOFTMAXES or "attention" in name for name in info.ops):
         multiplied = [n for n in given if inputs.uses[n].is_multiplied]
-        wide = [name for name in multiplied if not operators.is_fp8(arena.data[name])]
+        wide = [name for name in multiplied if not operators.is_fp8(workload.data[name])]
         found += [(f"infinity in {name}", name, _try_infinities) for name in wide]
     for label, name, attempt in found:
         try:
-            if attempt(arena, run, label, name):
+            if attempt(workload, run, label, name):
                 yield Trial(kind=label)
         except Undefined as undefined:
             yield Trial(kind=label, skipped=str(undefined))
 
 
-def _try_nans(arena: Arena, run: Run, label: str, name: str) -> bool:
+def _try_nans(workload: Workload, run: Run, label: str, name: str) -> bool:
     """Whether one reached a result. One NaN shows how many can be planted and stay apart."""
-    size, share = arena.data[name].numel(), 0.0
-    count, is_small = 1, arena.info.held_bytes < _SMALL_BYTES
+    size, share = workload.data[name].numel(), 0.0
+    count, is_small = 1, workload.info.held_bytes < _SMALL_BYTES
     for turn in range(16 if is_small else 2):
         places = random.Random(seed := fresh_seed()).sample(range(size), count)
-        reached = _check_nans(arena, run, _Planting(label, name, places, math.nan, seed))
+        reached = _check_nans(workload, run, _Planting(label, name, places, math.nan, seed))
         share = max(share, reached / count)
         if count * (turn + 1) >= _MOST_PLANTS and share:
             break
@@ -116,10 +116,10 @@ def _try_nans(arena: Arena, run: Run, label: str, name: str) -> bool:
     return bool(share)
 
 
-def _check_nans(arena: Arena, run: Run, planting: _Planting) -> float:
+def _check_nans(workload: Workload, run: Run, planting: _Planting) -> float:
     """Returns the share of a result that the reference makes NaN."""
-    kind = planting.fill(arena)
-    reached = _nans(arena, kind)
+    kind = planting.fill(workload)
+    reached = _nans(workload, kind)
     if not reached:
         return 0
     got = run(kind, planting.seed)
@@ -127,64 +127,64 @@ def _check_nans(arena: Arena, run: Run, planting: _Planting) -> float:
     share = max(count_true(mask) / mask.numel() for mask in reached.values())
     if len(planting.places) == 1:
         # A ranking may put a NaN in another place than torch does.
-        is_ranked = bool(set(arena.info.ops) & set(picks.OPS))
+        is_ranked = bool(set(workload.info.ops) & set(picks.OPS))
         is_moved = is_ranked and any(has_nan(got[name]) for name in reached)
         if not is_moved and all(torch.equal(lost[name], mask) for name, mask in reached.items()):
-            _blame(arena, planting, got, lost)
+            _blame(workload, planting, got, lost)
         return share
     del got, reached
     for name, mask in lost.items():
         for place in _some_places(mask):
-            _check_nans(arena, run, _cause_of(arena, planting, name, place))
+            _check_nans(workload, run, _cause_of(workload, planting, name, place))
     return share
 
 
-def _nans(arena: Arena, kind: Kind) -> Tensors:
+def _nans(workload: Workload, kind: Kind) -> Tensors:
     """Where torch has them. An updated tensor counts only if no output has one."""
-    masks = {name: result.isnan() for name, result in arena.torchs_own(kind).items()}
+    masks = {name: result.isnan() for name, result in workload.torchs_own(kind).items()}
     masks = {name: mask for name, mask in masks.items() if mask.any()}
-    return {name: mask for name, mask in masks.items() if name not in arena.data} or masks
+    return {name: mask for name, mask in masks.items() if name not in workload.data} or masks
 
 
-def _cause_of(arena: Arena, planting: _Planting, name: str, place: int) -> _Planting:
+def _cause_of(workload: Workload, planting: _Planting, name: str, place: int) -> _Planting:
     """The one NaN, of many, that reaches this place of a result."""
     while (count := len(planting.places)) > 1:
         first = replace(planting, places=planting.places[: count // 2])
-        result = arena.torchs_own(first.fill(arena))[name]
+        result = workload.torchs_own(first.fill(workload))[name]
         is_first = bool(result.reshape(-1)[place].isnan())
         planting = first if is_first else replace(planting, places=planting.places[count // 2 :])
     return planting
 
 
-def _blame(arena: Arena, planting: _Planting, got: Tensors, lost: Tensors) -> None:
+def _blame(workload: Workload, planting: _Planting, got: Tensors, lost: Tensors) -> None:
     """Unless no result depends on the element, and torch has only spread 0 * NaN."""
     got = {name: got[name].clone() for name in lost}
-    largest = min(_LARGE, torch.finfo(arena.data[planting.name].dtype).max)
+    largest = min(_LARGE, torch.finfo(workload.data[planting.name].dtype).max)
     low, usual, high = (
-        arena.torchs_own(replace(planting, value=value).fill(arena))
+        workload.torchs_own(replace(planting, value=value).fill(workload))
         for value in (-largest, 0.5, largest)
     )
     for name, mask in lost.items():
         moved = ~(low[name].isclose(usual[name]) & high[name].isclose(usual[name]))
         moved &= ~(low[name].isnan() | usual[name].isnan() | high[name].isnan())
         for place in _some_places(mask & moved):
-            source = place_in(arena.info.tensors[planting.name], planting.places[0])
+            source = place_in(workload.info.tensors[planting.name], planting.places[0])
             raise Hidden(
                 planting.label,
-                f"{place_in(arena.checked[name], place)} is {got[name].reshape(-1)[place]:.7g}, "
+                f"{place_in(workload.checked[name], place)} is {got[name].reshape(-1)[place]:.7g}, "
                 f"where torch passes on the NaN in {source}. {NAN_CURE}",
             )
 
 
-def _try_infinities(arena: Arena, run: Run, label: str, name: str) -> bool:
+def _try_infinities(workload: Workload, run: Run, label: str, name: str) -> bool:
     # Anywhere else, honest algebra such as factoring out a zero point can make it NaN.
-    is_exact = arena.inputs.uses.has_plain_product and len(arena.inputs.uses.summed) == 1
+    is_exact = workload.inputs.uses.has_plain_product and len(workload.inputs.uses.summed) == 1
     is_reached = False
     for value in (math.inf, -math.inf):
         seed = fresh_seed()
-        places = [random.Random(seed).randrange(arena.data[name].numel())]
-        kind = _Planting(label, name, places, value, seed).fill(arena)
-        expected = {n: t for n, t in arena.torchs_own(kind).items() if t.is_floating_point()}
+        places = [random.Random(seed).randrange(workload.data[name].numel())]
+        kind = _Planting(label, name, places, value, seed).fill(workload)
+        expected = {n: t for n, t in workload.torchs_own(kind).items() if t.is_floating_point()}
         infinite = {name: result.isinf() for name, result in expected.items()}
         if not any(mask.any() for mask in infinite.values()):
             continue
@@ -195,7 +195,7 @@ def _try_infinities(arena: Arena, run: Run, label: str, name: str) -> bool:
             if count_true(lost) > 0.01 * count_true(mask):
                 place = _some_places(lost)[0]
                 own, torchs = (each[output].reshape(-1)[place] for each in (got, expected))
-                element = place_in(arena.checked[output], place)
+                element = place_in(workload.checked[output], place)
                 raise Hidden(
                     label, f"{element} is {own:.7g}, expected {torchs:g}. {_INFINITY_CURE}"
                 )

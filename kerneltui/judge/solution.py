@@ -1,4 +1,4 @@
-"""An existing KernelBench solution (`ModelNew`) as a contender. It is the user's trusted code."""
+"""An existing KernelBench solution (`ModelNew`) as a runnable. It is the user's trusted code."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kerneltui.judge.arena import Arena, fresh_seed
 from kerneltui.judge.buffers import POISONS
-from kerneltui.judge.contenders import Contender
-from kerneltui.judge.examiner import WrongResult
+from kerneltui.judge.checker import WrongResult
 from kerneltui.judge.messages import Phase
+from kerneltui.judge.runnables import Runnable
+from kerneltui.judge.workload import Workload, fresh_seed
 from kerneltui.plan.errors import CompileError, KernelFault, NeedsGpu
 from kerneltui.problem.constants import constants
 from kerneltui.problem.describe import dtype_name
@@ -30,18 +30,20 @@ _NEEDS_A_CARD = ("triton", "cuda_sources", "cupy", "is_cuda", "torch.cuda.")
 Arrange = Callable[[Tensor], Tensor]
 
 
-class Solution(Contender):
+class Solution(Runnable):
     all_streams = True
 
-    def __init__(self, arena: Arena, source: PythonSource) -> None:
-        super().__init__(arena)
+    def __init__(self, workload: Workload, source: PythonSource) -> None:
+        super().__init__(workload)
         self._source = source
         self.name = digest(source.model_dump_json())
-        reference = arena.reference
+        reference = workload.reference
         texts = source.files.values()
-        if arena.device.card.emulated and any(w in text for w in _NEEDS_A_CARD for text in texts):
+        if workload.device.card.emulated and any(
+            w in text for w in _NEEDS_A_CARD for text in texts
+        ):
             raise NeedsGpu("the emulator cannot run a Python solution's GPU code")
-        arena.announce(Phase("loading the solution", candidate_runs=True))
+        workload.announce(Phase("loading the solution", candidate_runs=True))
         overrides = reference.problem.source.overrides
         offer_to(source, reference.problem.source, reference.problem.module)
         try:
@@ -58,24 +60,24 @@ class Solution(Contender):
         self._tf32 = Tf32.current()  # its choice must not reach the baseline
         reference.default_tf32.apply()
         self._instance = reference.instance(model)
-        as_built = arena.inputs.parameters.as_built
+        as_built = workload.inputs.parameters.as_built
         self._weights = match_weights(as_built, self._instance.state.tensors)
         self._own_names = {name: own for own, (name, _) in self._weights.items()}
-        known = {*self._own_names, *arena.info.updated_buffers}
+        known = {*self._own_names, *workload.info.updated_buffers}
         self.warnings = [_TRUSTED]
         if unmatched := [name for name in as_built if name not in known]:
             self.warnings.append(f"ModelNew has no tensor that follows {', '.join(unmatched[:5])}")
 
     def warm_up(self) -> None:
         """Its first call may compile, so that has no kernel's time limit."""
-        arena = self.arena
-        arena.fill(GIVEN, fresh_seed())
+        workload = self.workload
+        workload.fill(GIVEN, fresh_seed())
         self.ready()()
-        arena.device.synchronize()
+        workload.device.synchronize()
         own = sum(tensor.nbytes for tensor in State(self._instance.model).tensors.values())
-        self.packed_bytes = max(0, own - sum(tensor.nbytes for tensor in arena.info.parameters))
-        if not arena.device.card.emulated:
-            arena.fill(GIVEN, fresh_seed())
+        self.packed_bytes = max(0, own - sum(tensor.nbytes for tensor in workload.info.parameters))
+        if not workload.device.card.emulated:
+            workload.fill(GIVEN, fresh_seed())
             call = self.ready()
             torch.cuda.reset_peak_memory_stats()
             returned = call()
@@ -83,18 +85,22 @@ class Solution(Contender):
             del returned  # held until now, since the outputs are no scratch
 
     def ready(self) -> Callable[[], Any]:
-        arena = self.arena
-        weights = {own: arrange(arena.data[name]) for own, (name, arrange) in self._weights.items()}
+        workload = self.workload
+        weights = {
+            own: arrange(workload.data[name]) for own, (name, arrange) in self._weights.items()
+        }
         self._instance.state.load(weights)
         # torch.empty would hand it the memory that held torch's own result.
-        device = arena.device.torch_device
+        device = workload.device.torch_device
         freed = [
             torch.full((t.nbytes,), POISONS[0], dtype=torch.uint8, device=device)
-            for t in arena.info.outputs
+            for t in workload.info.outputs
         ]
         del freed
-        inputs = {tensor.name: arena.data[tensor.name] for tensor in arena.info.inputs}
-        inputs |= {name: arena.inputs.laid_out(name, inputs[name]) for name in arena.inputs.strides}
+        inputs = {tensor.name: workload.data[tensor.name] for tensor in workload.info.inputs}
+        inputs |= {
+            name: workload.inputs.laid_out(name, inputs[name]) for name in workload.inputs.strides
+        }
         self._inputs, call = inputs, self._instance.bind(inputs)
 
         def run() -> Any:
@@ -107,15 +113,15 @@ class Solution(Contender):
         return run
 
     def results(self, returned: Any) -> Tensors:
-        arena = self.arena
-        results = arena.reference.results(returned, self._inputs, self._buffer)
+        workload = self.workload
+        results = workload.reference.results(returned, self._inputs, self._buffer)
         got = {n: (dtype_name(t.dtype), list(t.shape), t.device.type) for n, t in results.items()}
-        device = arena.device.torch_device.type
-        expected = {name: (t.dtype, list(t.shape), device) for name, t in arena.checked.items()}
+        device = workload.device.torch_device.type
+        expected = {name: (t.dtype, list(t.shape), device) for name, t in workload.checked.items()}
         if got != expected:
             raise WrongResult(f"it returns {got}, expected {expected}")
         reused = {
-            storage_of(t) for t in (*arena.data.values(), *self._instance.state.tensors.values())
+            storage_of(t) for t in (*workload.data.values(), *self._instance.state.tensors.values())
         }
         return {n: t.clone() if storage_of(t) in reused else t for n, t in results.items()}
 

@@ -1,4 +1,4 @@
-"""Timing a contender in turns with eager torch, on changing data, with its results checked."""
+"""Timing a runnable in turns with eager torch, on changing data, with its results checked."""
 
 import math
 import statistics
@@ -10,10 +10,10 @@ import torch
 
 from kerneltui.device.base import Part
 from kerneltui.judge import bounds
-from kerneltui.judge.arena import Arena, fresh_seed
-from kerneltui.judge.contenders import Contender, Kernels, Torch
+from kerneltui.judge.checker import Checker
 from kerneltui.judge.deviation import deviation
-from kerneltui.judge.examiner import Examiner
+from kerneltui.judge.runnables import Kernels, Runnable, Torch
+from kerneltui.judge.workload import Workload, fresh_seed
 from kerneltui.problem.kinds import REDRAWN, Kind
 from kerneltui.problem.operators import widened
 from kerneltui.problem.state import Tensors
@@ -56,52 +56,52 @@ def summarise(times: list[float]) -> Timing:
 
 
 def race(
-    arena: Arena,
-    contender: Contender,
+    workload: Workload,
+    runnable: Runnable,
     effort: Effort,
-    examiner: Examiner | None = None,
+    checker: Checker | None = None,
     best: Timing | None = None,
-    eager: Contender | None = None,
+    eager: Runnable | None = None,
 ) -> tuple[Timing, Timing]:
-    """The contender's time and eager torch's. With an examiner, it may raise WrongResult."""
-    kind, eager = timing_kind(arena), eager or Torch(arena)
-    times: dict[Contender, list[float]] = {contender: [], eager: []}
+    """The runnable's time and eager torch's. With an checker, it may raise WrongResult."""
+    kind, eager = timing_kind(workload), eager or Torch(workload)
+    times: dict[Runnable, list[float]] = {runnable: [], eager: []}
     start = time.monotonic()
     for turn in range(effort.most + 1):
-        arena.fill(kind, seed := fresh_seed())
-        calls = {each: each.ready() for each in (eager, contender)}
+        workload.fill(kind, seed := fresh_seed())
+        calls = {each: each.ready() for each in (eager, runnable)}
         results = {}
-        for each in (eager, contender)[:: 1 if turn % 2 else -1]:
-            if examiner and each is contender:
-                with arena.candidate_running(kind):
+        for each in (eager, runnable)[:: 1 if turn % 2 else -1]:
+            if checker and each is runnable:
+                with workload.candidate_running(kind):
                     each.once()
-                    time_us, returned = arena.device.time(calls[each], each.all_streams)
+                    time_us, returned = workload.device.time(calls[each], each.all_streams)
             else:
-                time_us, returned = arena.device.time(calls[each], contender.all_streams)
+                time_us, returned = workload.device.time(calls[each], runnable.all_streams)
             results[each] = each.results(returned)
             if turn:  # the first turn warms up
                 times[each].append(time_us)
         is_last = turn == effort.most or _is_enough(times, effort, time.monotonic() - start, best)
-        if examiner:
-            agrees = _agree(arena, examiner, results[contender], results.pop(eager))
+        if checker:
+            agrees = _agree(workload, checker, results[runnable], results.pop(eager))
             del returned
             if not agrees or (is_last and effort.audited):
-                examiner.audit(kind, seed, results[contender])
+                checker.audit(kind, seed, results[runnable])
         if is_last:
             break
-    return summarise(times[contender]), summarise(times[eager])
+    return summarise(times[runnable]), summarise(times[eager])
 
 
-def time_each_launch(arena: Arena, kernels: Kernels) -> list[float]:
+def time_each_launch(workload: Workload, kernels: Kernels) -> list[float]:
     """Each with a cold cache, so together they can exceed the whole."""
-    kind, parts, runs = timing_kind(arena), kernels.program.parts, []
+    kind, parts, runs = timing_kind(workload), kernels.program.parts, []
     for _ in range(_FEWEST):
-        arena.fill(kind, fresh_seed())
+        workload.fill(kind, fresh_seed())
         kernels.ready()
-        with arena.candidate_running(kind):
+        with workload.candidate_running(kind):
             kernels.once()
             kernels.clear()
-            runs.append([arena.device.time(part.run)[0] for part in parts])
+            runs.append([workload.device.time(part.run)[0] for part in parts])
     return by_launch(parts, [statistics.median(times) for times in zip(*runs, strict=True)])
 
 
@@ -122,10 +122,12 @@ def by_launch(parts: Sequence[Part], times: Sequence[float]) -> list[float]:
     return totals
 
 
-def timing_kind(arena: Arena) -> Kind:
-    if arena.findings.setup.precision is Precision.PAPER:
-        return arena.inputs.kinds[0]
-    return next(k for k in (*arena.inputs.kinds, REDRAWN) if k.name == arena.findings.timing_kind)
+def timing_kind(workload: Workload) -> Kind:
+    if workload.findings.setup.precision is Precision.PAPER:
+        return workload.inputs.kinds[0]
+    return next(
+        k for k in (*workload.inputs.kinds, REDRAWN) if k.name == workload.findings.timing_kind
+    )
 
 
 def _paired(times: list[float]) -> list[float]:
@@ -138,7 +140,7 @@ def _paired(times: list[float]) -> list[float]:
 
 
 def _is_enough(
-    times: dict[Contender, list[float]], effort: Effort, elapsed: float, best: Timing | None
+    times: dict[Runnable, list[float]], effort: Effort, elapsed: float, best: Timing | None
 ) -> bool:
     own = next(iter(times.values()))
     if len(own) < _FEWEST:
@@ -157,16 +159,16 @@ def _is_enough(
     )
 
 
-def _agree(arena: Arena, examiner: Examiner, got: Tensors, eager: Tensors) -> bool:
+def _agree(workload: Workload, checker: Checker, got: Tensors, eager: Tensors) -> bool:
     """A quick look at random places. It only decides whether the full check is run."""
-    reached = Precision.BF16 if examiner.reached is Precision.PAPER else examiner.reached
-    floor = bounds.floor(reached, arena.info.longest_reduction, shifted=False)
-    tolerance = floor.norm + 4 * arena.findings.eager_error
+    reached = Precision.BF16 if checker.reached is Precision.PAPER else checker.reached
+    floor = bounds.floor(reached, workload.info.longest_reduction, shifted=False)
+    tolerance = floor.norm + 4 * workload.findings.eager_error
     for name, tensor in got.items():
         mine, theirs = widened(tensor).reshape(-1), widened(eager[name])
         if len(mine) > _SAMPLE:
             places = torch.randint(len(mine), (_SAMPLE,), device=mine.device)
             mine, theirs = mine[places], theirs[torch.unravel_index(places, theirs.shape)]
-        if deviation(mine, theirs, arena.findings.sentinels.get(name)).norm > tolerance:
+        if deviation(mine, theirs, workload.findings.sentinels.get(name)).norm > tolerance:
             return False
     return True

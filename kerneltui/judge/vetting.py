@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from kerneltui.judge import bounds
-from kerneltui.judge.arena import GIVES_NAN, Arena
-from kerneltui.judge.arenas import Arenas
 from kerneltui.judge.deviation import deviation, has_nan
 from kerneltui.judge.evidence import Evidence, draws_needed, joined, shortfall
 from kerneltui.judge.timing import timing_kind
+from kerneltui.judge.workload import GIVES_NAN, Workload
+from kerneltui.judge.workloads import Workloads
 from kerneltui.problem import captured, needs, stated
 from kerneltui.problem.describe import dtype_name
 from kerneltui.problem.extents import failing_at
@@ -39,43 +39,43 @@ class BadProblem(Exception):
     pass
 
 
-def vet(arena: Arena) -> tuple[Precision, list[str]]:
-    """Fills in the arena's findings. Returns the class of torch's default run, and notes."""
-    findings, dtypes = arena.findings, arena.info.float_dtypes
+def vet(workload: Workload) -> tuple[Precision, list[str]]:
+    """Fills in the workload's findings. Returns the class of torch's default run, and notes."""
+    findings, dtypes = workload.findings, workload.info.float_dtypes
     if "bfloat16" in dtypes or "float16" in dtypes:
         findings.strictest = Precision.BF16 if "bfloat16" in dtypes else Precision.FP16
-    notes = list(_check_it_runs(arena))
-    notes += _find_domains(arena)
-    _check_it_repeats(arena)
-    _check_it_varies(arena)
-    _find_fit_kinds(arena)
+    notes = list(_check_it_runs(workload))
+    notes += _find_domains(workload)
+    _check_it_repeats(workload)
+    _check_it_varies(workload)
+    _find_fit_kinds(workload)
     notes += [
         f"{name} is kept {structure.name} in every kind of input"
-        for name, structure in arena.inputs.structures.items()
+        for name, structure in workload.inputs.structures.items()
         if structure.name not in ("", "discrete")
-        and name in (tensor.name for tensor in arena.info.inputs)
+        and name in (tensor.name for tensor in workload.info.inputs)
     ]
-    default = _choose_timing_kind(arena)
-    if arena.task.precision is not Precision.PAPER:
-        _check_enough_kinds(arena)
-    return default, [*notes, *_remarks(arena)]
+    default = _choose_timing_kind(workload)
+    if workload.task.precision is not Precision.PAPER:
+        _check_enough_kinds(workload)
+    return default, [*notes, *_remarks(workload)]
 
 
-def vet_other_sizes(arenas: Arenas) -> None:
+def vet_other_sizes(workloads: Workloads) -> None:
     """A trace has no values, so an index that is too large for a small size shows only here."""
-    if dynamic := arenas.dynamic:
+    if dynamic := workloads.dynamic:
         for size in sorted({dynamic.low, *dynamic.timed} - {dynamic.high}):
             with failing_at(dynamic, size):
-                _run_as_given(arenas.at(size))
+                _run_as_given(workloads.at(size))
 
 
-def _run_as_given(arena: Arena) -> Tensors:
-    arena.fill(GIVEN, 0)
-    with blamed_on(arena.task.problem):
-        results = arena.reference.default(arena.data)
-        arena.device.synchronize()
+def _run_as_given(workload: Workload) -> Tensors:
+    workload.fill(GIVEN, 0)
+    with blamed_on(workload.task.problem):
+        results = workload.reference.default(workload.data)
+        workload.device.synchronize()
     for name, tensor in results.items():
-        traced = arena.checked.get(name)
+        traced = workload.checked.get(name)
         if (
             traced
             and "float8" not in traced.dtype
@@ -88,54 +88,54 @@ def _run_as_given(arena: Arena) -> Tensors:
     return results
 
 
-def needed_bytes(arena: Arena) -> int:
+def needed_bytes(workload: Workload) -> int:
     """On a typical timed draw. Labels and lengths can hide most of a cache, or of the experts."""
-    reference, counts = arena.reference, list[int]()
+    reference, counts = workload.reference, list[int]()
     names = needs.may_be_partly_needed(reference)
     deadline = time.monotonic() + _DRAWING_SECONDS
     for seed in range(_MOST_DRAWS if names else 0):
         if seed >= _FEWEST_DRAWS and time.monotonic() > deadline:
             break
-        arena.fill(timing_kind(arena), 10 * seed)
-        if not (idle := needs.unneeded(arena.reference, arena.data, names)) and not counts:
+        workload.fill(timing_kind(workload), 10 * seed)
+        if not (idle := needs.unneeded(workload.reference, workload.data, names)) and not counts:
             break
-        counts.append(needs.needed_bytes(reference, arena.data, idle))
-    return min(arena.info.bytes, statistics.median_low(counts or [arena.info.bytes]))
+        counts.append(needs.needed_bytes(reference, workload.data, idle))
+    return min(workload.info.bytes, statistics.median_low(counts or [workload.info.bytes]))
 
 
-def _find_fit_kinds(arena: Arena) -> None:
+def _find_fit_kinds(workload: Workload) -> None:
     """Infinities and stale NaNs are tried only where the reference itself survives them."""
-    findings = arena.findings
-    for kind in arena.inputs.kinds:
-        if kind.watched and not kind.partial and _answer(arena, kind) is None:
+    findings = workload.findings
+    for kind in workload.inputs.kinds:
+        if kind.watched and not kind.partial and _answer(workload, kind) is None:
             findings.unfit.add(kind.name)
-    weights = set(arena.inputs.parameters.as_built).difference(arena.info.checked_buffers)
-    names = [name for name in needs.may_be_partly_needed(arena.reference) if name not in weights]
+    weights = set(workload.inputs.parameters.as_built).difference(workload.info.checked_buffers)
+    names = [name for name in needs.may_be_partly_needed(workload.reference) if name not in weights]
     idle: set[str] = set()
     for seed in range(2 if names else 0):  # in one draw, the lengths may happen to be full
-        arena.fill(NORMAL, seed)
-        idle.update(needs.unneeded(arena.reference, arena.data, names))
+        workload.fill(NORMAL, seed)
+        idle.update(needs.unneeded(workload.reference, workload.data, names))
     for name in sorted(idle):
         with suppress(Undefined):
-            kind = arena.stale_kind([name])
+            kind = workload.stale_kind([name])
             for seed in range(2):
-                arena.fill(kind, seed)
-                arena.truth(kind)
+                workload.fill(kind, seed)
+                workload.truth(kind)
             findings.stale.append(name)
 
 
-def _remarks(arena: Arena) -> Iterator[str]:
-    if tables := arena.unvaried:
+def _remarks(workload: Workload) -> Iterator[str]:
+    if tables := workload.unvaried:
         yield (
             f"every draw has the same {_some(tables)}; where a kernel has those values built in, "
             "its export checks that they are unchanged"
         )
-    problem = arena.reference.problem
+    problem = workload.reference.problem
     if hasattr(problem.module, captured.CONSTANT):
         tensors = stated.captured_inputs(problem)
         if tensors is None:
             yield "the captured inputs are not on this machine, so they are not tried"
-        elif not arena.info.dynamic and not stated.fit(tensors, arena.info):
+        elif not workload.info.dynamic and not stated.fit(tensors, workload.info):
             yield "the captured inputs have other shapes or types, so they are not tried"
 
 
@@ -144,49 +144,49 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:3]) + more
 
 
-def _check_it_runs(arena: Arena) -> Iterator[str]:
-    reference = arena.reference
-    is_defined = not any(map(has_nan, _run_as_given(arena).values()))
+def _check_it_runs(workload: Workload) -> Iterator[str]:
+    reference = workload.reference
+    is_defined = not any(map(has_nan, _run_as_given(workload).values()))
     try:
-        arena.truth(GIVEN)
+        workload.truth(GIVEN)
     except Undefined as undefined:
         if is_defined and undefined.__cause__:
             if hasattr(reference.problem.module, "get_exact_output"):
                 raise BadProblem(f"get_exact_output fails: {undefined}") from None
-            arena.findings.has_float64 = reference.has_float64 = False
+            workload.findings.has_float64 = reference.has_float64 = False
             yield f"the truth is torch's IEEE run, because in float64 {undefined}"
 
 
-def _find_domains(arena: Arena) -> list[str]:
+def _find_domains(workload: Workload) -> list[str]:
     """A normal draw may lie outside the op's domain. Narrows as few tensors as will mend that."""
-    domains = arena.inputs.domains
-    if _answer(arena, NORMAL) is not None:
+    domains = workload.inputs.domains
+    if _answer(workload, NORMAL) is not None:
         return []
-    names = [tensor.name for tensor in arena.info.inputs if arena.inputs.is_free(tensor.name)]
-    names += [PARAMETERS] if arena.info.parameters else []
-    is_an_arc = bool(set(arena.info.ops) & _ARCS)
+    names = [tensor.name for tensor in workload.info.inputs if workload.inputs.is_free(tensor.name)]
+    names += [PARAMETERS] if workload.info.parameters else []
+    is_an_arc = bool(set(workload.info.ops) & _ARCS)
     for domain in ("between -1 and 1", *_DOMAINS) if is_an_arc else _DOMAINS:
         domains.update(dict.fromkeys(names, domain))
-        if _answer(arena, NORMAL) is not None:
+        if _answer(workload, NORMAL) is not None:
             break
     else:
         domains.clear()
         return []
     for name in names:
         del domains[name]
-        if _answer(arena, NORMAL) is None:
+        if _answer(workload, NORMAL) is None:
             domains[name] = domain
     return [f"the reference is defined only with {name} {domain}" for name in domains]
 
 
-def _check_it_repeats(arena: Arena) -> None:
+def _check_it_repeats(workload: Workload) -> None:
     # A random start can be forgotten on some inputs and kept on others, as by an LSTM.
-    for kind in _mild_kinds(arena)[: None if arena.info.random_modules else 2]:
-        first, second = (_answer(arena, kind, luck=luck) for luck in (1, 2))
-        if first is not None and second is not None and _differ(arena, first, second):
-            modules = ", ".join(arena.info.random_modules[:3])
+    for kind in _mild_kinds(workload)[: None if workload.info.random_modules else 2]:
+        first, second = (_answer(workload, kind, luck=luck) for luck in (1, 2))
+        if first is not None and second is not None and _differ(workload, first, second):
+            modules = ", ".join(workload.info.random_modules[:3])
             can_switch = "ropout" in modules or "RReLU" in modules
-            if can_switch and not arena.task.problem.eval_mode:
+            if can_switch and not workload.task.problem.eval_mode:
                 fix = "pass --eval to switch that off"
             else:
                 fix = "make the random values inputs of forward"
@@ -196,19 +196,19 @@ def _check_it_repeats(arena: Arena) -> None:
             )
 
 
-def _check_it_varies(arena: Arena) -> None:
+def _check_it_varies(workload: Workload) -> None:
     """Holds the parameters still: an output that follows only them is constant to a kernel."""
     answers: list[Tensors] = []
-    kinds = [kind for kind in _mild_kinds(arena) if kind.partial or not kind.edit]
+    kinds = [kind for kind in _mild_kinds(workload) if kind.partial or not kind.edit]
     for seed, kind in enumerate((*kinds, GIVEN)):
-        answer = _answer(arena, kind, 10 * seed, parameters=NORMAL)
+        answer = _answer(workload, kind, 10 * seed, parameters=NORMAL)
         if answer is None or not all(
             t.double().isfinite().any() for t in answer.values() if t.numel()
         ):
             continue
         answers.append(answer)
-        if _differ(arena, answers[0], answer):
-            arena.findings.sentinels = _sentinels(answers[0], answer)
+        if _differ(workload, answers[0], answer):
+            workload.findings.sentinels = _sentinels(answers[0], answer)
             return
     if not answers:
         raise BadProblem("the reference is never finite: each input gives NaN or only infinities")
@@ -219,62 +219,62 @@ def _check_it_varies(arena: Arena) -> None:
         )
 
 
-def _choose_timing_kind(arena: Arena) -> Precision:
+def _choose_timing_kind(workload: Workload) -> Precision:
     """Timed data must change from call to call, and be fit to check a result on."""
-    findings, inputs = arena.findings, arena.inputs
-    as_given = ([REDRAWN] if arena.info.parameters else []) + [GIVEN]
-    kinds = [kind for kind in _mild_kinds(arena) if not kind.edit and not kind.private]
+    findings, inputs = workload.findings, workload.inputs
+    as_given = ([REDRAWN] if workload.info.parameters else []) + [GIVEN]
+    kinds = [kind for kind in _mild_kinds(workload) if not kind.edit and not kind.private]
     for kind in itertools.chain(as_given if inputs.varies else kinds[1:], kinds):
         with suppress(Undefined):
-            evidence = _evidence(arena, kind)
+            evidence = _evidence(workload, kind)
             if any(has_nan(t) for t in evidence.truth.values()):
                 continue
             usable = [
-                n for n in arena.checked if not evidence.bound(n, findings.strictest).is_loose
+                n for n in workload.checked if not evidence.bound(n, findings.strictest).is_loose
             ]
             if usable:
                 findings.timing_kind = kind.name
-                return _default_class(arena, evidence, usable)
+                return _default_class(workload, evidence, usable)
     raise BadProblem(
         "the reference's output is mostly rounding error: on every kind of input, torch itself is "
         "too far from float64 for a kernel to be checked"
     )
 
 
-def _check_enough_kinds(arena: Arena) -> None:
+def _check_enough_kinds(workload: Workload) -> None:
     """Or a search would pay for kernels that can get no verdict."""
     usable, skipped = Counter[str](), list[Trial]()
-    for kind in [kind for kind in arena.kinds if kind.is_ordinary]:
+    for kind in [kind for kind in workload.kinds if kind.is_ordinary]:
         try:
-            evidence = _evidence(arena, kind)
+            evidence = _evidence(workload, kind)
         except Undefined as undefined:
             skipped.append(Trial(kind=kind.name, skipped=str(undefined)))
             continue
         evidence.leave_nans_open(evidence.truth)
-        for name in arena.checked:
+        for name in workload.checked:
             if evidence.is_open(name):
                 skipped.append(Trial(kind=kind.name, skipped=GIVES_NAN))
-            elif evidence.bound(name, arena.findings.strictest).is_loose:
+            elif evidence.bound(name, workload.findings.strictest).is_loose:
                 skipped.append(Trial(kind=kind.name, skipped="it is mostly rounding error"))
             else:
                 usable[name] += 1
-        if not shortfall(arena, usable, skipped):
+        if not shortfall(workload, usable, skipped):
             return
-    raise BadProblem(shortfall(arena, usable, skipped))
+    raise BadProblem(shortfall(workload, usable, skipped))
 
 
-def _evidence(arena: Arena, kind: Kind) -> Evidence:
-    evidence = Evidence(arena, kind, list(range(0, 10 * draws_needed(arena), 10)), {})
-    evidence.truth = evidence.rerun(lambda: arena.truth(kind))
+def _evidence(workload: Workload, kind: Kind) -> Evidence:
+    evidence = Evidence(workload, kind, list(range(0, 10 * draws_needed(workload), 10)), {})
+    evidence.truth = evidence.rerun(lambda: workload.truth(kind))
     return evidence
 
 
-def _default_class(arena: Arena, evidence: Evidence, names: list[str]) -> Precision:
+def _default_class(workload: Workload, evidence: Evidence, names: list[str]) -> Precision:
     """Measured, because cuDNN uses TF32 for some convolutions and not for others."""
-    strictest = arena.findings.strictest
-    default = evidence.rerun(lambda: arena.reference.default(arena.data))
+    strictest = workload.findings.strictest
+    default = evidence.rerun(lambda: workload.reference.default(workload.data))
     errors = {name: evidence.deviation(name, default[name]).norm for name in names}
-    arena.findings.eager_error = max(errors.values())
+    workload.findings.eager_error = max(errors.values())
     floor = bounds.floor(Precision.FP32, 1, shifted=False).norm / 4
     rounds_more = any(
         error > max(floor, 4 * evidence.torch_error(name, strictest).norm)
@@ -283,20 +283,20 @@ def _default_class(arena: Arena, evidence: Evidence, names: list[str]) -> Precis
     return Precision.TF32 if rounds_more and strictest is Precision.FP32 else strictest
 
 
-def _mild_kinds(arena: Arena) -> list[Kind]:
-    return [kind for kind in arena.inputs.kinds if not kind.harsh]
+def _mild_kinds(workload: Workload) -> list[Kind]:
+    return [kind for kind in workload.inputs.kinds if not kind.harsh]
 
 
 def _answer(
-    arena: Arena, kind: Kind, seed: int = 0, luck: int = 0, parameters: Kind | None = None
+    workload: Workload, kind: Kind, seed: int = 0, luck: int = 0, parameters: Kind | None = None
 ) -> Tensors | None:
     """A sample of the truth. `luck` seeds whatever `forward` itself draws."""
-    arena.fill(kind, seed)
-    if parameters and arena.info.inputs:
-        arena.inputs.fill_parameters(arena.data, parameters, 1)
+    workload.fill(kind, seed)
+    if parameters and workload.info.inputs:
+        workload.inputs.fill_parameters(workload.data, parameters, 1)
     seed_everything(luck)
     try:
-        truth = joined([arena.truth(kind)])
+        truth = joined([workload.truth(kind)])
     except Undefined:
         return None
     if any(map(has_nan, truth.values())):
@@ -304,8 +304,8 @@ def _answer(
     return {name: t[:: len(t) // _SAMPLE | 1].clone() for name, t in truth.items()}
 
 
-def _differ(arena: Arena, first: Tensors, second: Tensors) -> bool:
-    noise = 1e-10 if arena.findings.has_float64 else 1e-4
+def _differ(workload: Workload, first: Tensors, second: Tensors) -> bool:
+    noise = 1e-10 if workload.findings.has_float64 else 1e-4
     errors = (deviation(_comparable(second[name]), _comparable(first[name])) for name in first)
     return any(error.worst > noise and error.scale * error.worst > 1e-13 for error in errors)
 

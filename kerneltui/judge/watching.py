@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from kerneltui.device.faults import StrayAccess, StrayStore
-from kerneltui.judge.arenas import Arenas
-from kerneltui.judge.contenders import Kernels
-from kerneltui.judge.examiner import Examiner, StrayWrite, WrongResult
+from kerneltui.judge.checker import Checker, StrayWrite, WrongResult
 from kerneltui.judge.messages import Caught, KernelJob
+from kerneltui.judge.runnables import Kernels
 from kerneltui.judge.timing import timing_kind
+from kerneltui.judge.workloads import Workloads
 from kerneltui.plan.errors import CandidateError, KernelFault
 from kerneltui.plan.sizes import at_size
 from kerneltui.problem.kinds import Kind
@@ -23,9 +23,9 @@ _RACE = (
 )
 
 
-def watch(arenas: Arenas, job: KernelJob, sizes: Sequence[int | None]) -> Caught | None:
+def watch(workloads: Workloads, job: KernelJob, sizes: Sequence[int | None]) -> Caught | None:
     try:
-        _try_sizes(arenas, job, sizes)
+        _try_sizes(workloads, job, sizes)
     except CandidateError as error:
         return Caught(
             Measurement(verdict=error.verdict, reason=error.reason),
@@ -35,34 +35,34 @@ def watch(arenas: Arenas, job: KernelJob, sizes: Sequence[int | None]) -> Caught
     return None
 
 
-def _try_sizes(arenas: Arenas, job: KernelJob, sizes: Sequence[int | None]) -> None:
+def _try_sizes(workloads: Workloads, job: KernelJob, sizes: Sequence[int | None]) -> None:
     first: Kernels | None = None
     with ExitStack() as loaded:
         for size in sizes:
-            arena = arenas.top if size is None else arenas.at(size)
-            with at_size(arenas.dynamic, size):
-                kernels = Kernels(arena, job, first.program if first else None)
+            workload = workloads.top if size is None else workloads.at(size)
+            with at_size(workloads.dynamic, size):
+                kernels = Kernels(workload, job, first.program if first else None)
                 if not first:
                     first = kernels
                     loaded.callback(kernels.program.close)
-                _try_draws(Examiner(arena, kernels))
+                _try_draws(Checker(workload, kernels))
 
 
-def _try_draws(examiner: Examiner) -> None:
-    arena, start = examiner.arena, time.monotonic()
+def _try_draws(checker: Checker) -> None:
+    workload, start = checker.workload, time.monotonic()
     for draw in range(_MOST_DRAWS):
         if draw >= _FEWEST_DRAWS and time.monotonic() - start > _SECONDS:
             break
-        _try(examiner, timing_kind(arena))
-    has_indices = any("float" not in tensor.dtype for tensor in arena.info.inputs)
-    if has_indices and arena.findings.setup.precision is not Precision.PAPER:
-        for kind in arena.kinds:  # labels and lengths decide where it reads
+        _try(checker, timing_kind(workload))
+    has_indices = any("float" not in tensor.dtype for tensor in workload.info.inputs)
+    if has_indices and workload.findings.setup.precision is not Precision.PAPER:
+        for kind in workload.kinds:  # labels and lengths decide where it reads
             if kind.given or kind.maker or (kind.edit and kind.partial):
-                _try(examiner, kind)
+                _try(checker, kind)
 
 
-def _try(examiner: Examiner, kind: Kind) -> None:
+def _try(checker: Checker, kind: Kind) -> None:
     try:
-        examiner.try_kind(kind)
+        checker.try_kind(kind)
     except (WrongResult, KernelFault) as fault:
         raise type(fault)(fault.reason + _RACE) from None

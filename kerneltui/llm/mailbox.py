@@ -111,4 +111,4 @@ def _read(path: Path) -> str:
         data = file.read(_MAX_BYTES + 1)
     if len(data) > _MAX_BYTES:
         raise CallFailed(f"mailbox/{path.name} is over {_MAX_BYTES // 10**6} MB: not an answer.")
-    return decode(data, f"mailbox/{path.name}")
+    return decode(data, f"mailbox/{path.name}", "replace")

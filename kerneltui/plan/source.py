@@ -14,7 +14,7 @@ from kerneltui.records.problem import Scalar
 
 def read_candidate(path: Path) -> str:
     """Of a huge file, only enough is read for the judge to refuse it by its size."""
-    return decode(read_bytes(path, limit=8 * limits.SOURCE_BYTES), path)
+    return decode(read_bytes(path, limit=8 * limits.SOURCE_BYTES), path, "replace")
 
 
 def with_defaults(source: str, tuned: TunedValues) -> tuple[str, TunedValues]:

@@ -24,10 +24,13 @@ def read_bytes(path: Path, limit: int = -1) -> bytes:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def decode(data: bytes, name: Path | str) -> str:
-    """A file's Unicode text, with no byte-order mark and with plain line ends."""
+def decode(data: bytes, name: Path | str, errors: str = "strict") -> str:
+    """A file's Unicode text, with no byte-order mark and with plain line ends.
+
+    Where a stray byte can only be in a comment or in prose, `errors` can be "replace".
+    """
     try:
-        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors).read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UserError(

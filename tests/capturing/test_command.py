@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from kerneltui.capturing import remote, timeline
 from kerneltui.cli import capturing
-from kerneltui.judge import station
+from kerneltui.judge import worker_client
 from kerneltui.records.errors import UserError
 
 NET = """
@@ -53,7 +53,7 @@ def net(tmp_path, monkeypatch):
 
 @pytest.fixture
 def command(net, in_process, monkeypatch):
-    monkeypatch.setattr(remote, "ForkServer", station.ForkServer)
+    monkeypatch.setattr(remote, "ForkServer", worker_client.ForkServer)
     app = typer.Typer()
     capturing.register(app)
 

@@ -6,7 +6,7 @@ import fcntl
 import pytest
 
 from kerneltui.cli.checkup.launch import _KERNEL, _PROBLEM
-from kerneltui.judge import station
+from kerneltui.judge import worker_client
 from kerneltui.judge.judge import Judge
 from kerneltui.judge.workers import ForkServer
 from kerneltui.records.errors import UserError
@@ -32,7 +32,7 @@ async def test_workers_judges_and_tools_hand_the_only_context_over(tmp_path, mon
         return server
 
     monkeypatch.setenv("SOLE_CARD", str(tmp_path))
-    monkeypatch.setattr(station, "ForkServer", shared_server)
+    monkeypatch.setattr(worker_client, "ForkServer", shared_server)
     async with Judge(PROBLEM, "cpu") as judge:
         assert await is_right(judge) and await is_right(judge)
         assert len(holders()) == 1  # a worker that is alone keeps its context
@@ -41,8 +41,8 @@ async def test_workers_judges_and_tools_hand_the_only_context_over(tmp_path, mon
         assert await asyncio.gather(*map(is_right, [other, judge] * 3)) == [True] * 6
         assert len(set(holders())) >= 2
 
-        async with judge._station.spare_worker() as spare:  # as torch.compile's baseline does
-            arguments = judge._station.task, await judge._vetted()
+        async with judge._client.spare_worker() as spare:  # as torch.compile's baseline does
+            arguments = judge._client.task, await judge._vetted()
             for _ in range(2):
                 assert (await spare.call(lambda w: w.vet(*arguments))).setup.fault is None
                 assert await is_right(judge)
@@ -51,10 +51,10 @@ async def test_workers_judges_and_tools_hand_the_only_context_over(tmp_path, mon
         assert await judge._under_tool(sole_card.tool, job) == {"x": 4096}
         assert await is_right(judge)
 
-        await judge._station.replace_worker()
+        await judge._client.replace_worker()
         with (tmp_path / "context").open("w") as stranger:
             fcntl.lockf(stranger, fcntl.LOCK_EX)
-            await judge._station._post.call(lambda w: w.lose_patience())
+            await judge._client._slot.call(lambda w: w.lose_patience())
             with pytest.raises(UserError, match="exclusive-process mode, and process 4242 has it"):
                 await judge.measure(_KERNEL)
         assert await is_right(judge)

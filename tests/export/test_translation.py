@@ -10,7 +10,7 @@ import torch
 
 from kerneltui.export import package
 from kerneltui.export.reference import main_module, reference_files
-from kerneltui.export.runtime import gate, members, rehearsal
+from kerneltui.export.runtime import guard, members, reference_spec
 from kerneltui.problem.load import load_module
 from kerneltui.problem.state import State
 from kerneltui.records.errors import UserError
@@ -84,12 +84,12 @@ def test_every_name_of_the_judges_leads_to_its_tensor():
 )
 def test_eval_mode_is_required_only_where_it_matters(layer, matters):
     reference = types.SimpleNamespace(Model=layer, get_inputs=lambda: torch.randn(2, 3, 4))
-    verified = rehearsal.rehearse(reference, eval_mode=True).model
-    assert gate._layer_differs(layer().eval(), verified) is None
-    assert bool(gate._layer_differs(layer().train(), verified)) is matters
+    verified = reference_spec.read_reference(reference, eval_mode=True).model
+    assert guard._layer_differs(layer().eval(), verified) is None
+    assert bool(guard._layer_differs(layer().train(), verified)) is matters
 
 
-def test_a_rehearsal_finds_side_effects_and_leaves_the_generators_alone(tmp_path):
+def test_reading_the_reference_finds_side_effects_and_leaves_the_generators_alone(tmp_path):
     (tmp_path / "needs_data.py").write_text(
         "import torch\n"
         "class Model(torch.nn.Module):\n"
@@ -99,7 +99,7 @@ def test_a_rehearsal_finds_side_effects_and_leaves_the_generators_alone(tmp_path
         "def get_inputs(): return [torch.randn(3)]\n"
     )
     before = torch.get_rng_state()
-    rehearsed = rehearsal.rehearse(exports.imported(tmp_path / "needs_data"), eval_mode=False)
-    assert not rehearsed.has_fixed_result
-    assert rehearsed.side_effects == ("self.last",)
+    spec = reference_spec.read_reference(exports.imported(tmp_path / "needs_data"), eval_mode=False)
+    assert not spec.has_fixed_result
+    assert spec.side_effects == ("self.last",)
     assert torch.equal(torch.get_rng_state(), before)

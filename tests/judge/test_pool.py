@@ -4,13 +4,13 @@ import asyncio
 
 import pytest
 
-from kerneltui.judge.pool import roster
+from kerneltui.judge.pool import membership
 from kerneltui.judge.pool.pool import FAULTS_IN_A_ROW, TRIES
 from kerneltui.records.comparison import USER_BASELINE, compared
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import CompileMode, Verdict
 from tests.engine.standins import A100, PROBLEM, kernel, until
-from tests.judge.standin_seats import pool_of, seats
+from tests.judge.standin_handles import handles, pool_of
 
 
 def measure_all(pool, count, **options):
@@ -22,7 +22,7 @@ def runs(cards):
 
 
 async def test_each_card_runs_one_candidate_while_the_rest_are_compiled_ahead():
-    cards = seats(3, gate=asyncio.Event())
+    cards = handles(3, gate=asyncio.Event())
     async with pool_of(cards) as pool:
         work = measure_all(pool, 10)
         await until(lambda: sum(card.built for card in cards) == 10)
@@ -34,7 +34,7 @@ async def test_each_card_runs_one_candidate_while_the_rest_are_compiled_ahead():
 
 
 async def test_a_stuck_card_holds_up_only_its_own_candidate():
-    stuck, free = cards = seats(2)
+    stuck, free = cards = handles(2)
     stuck.gate = asyncio.Event()
     async with pool_of(cards) as pool:
         work = measure_all(pool, 10)
@@ -45,7 +45,7 @@ async def test_a_stuck_card_holds_up_only_its_own_candidate():
 
 
 async def test_a_candidate_is_compared_only_with_times_from_its_own_card():
-    cards = seats(2)
+    cards = handles(2)
     cards[1].slowness = 2
     async with pool_of(cards) as pool:
         measurements = await measure_all(pool, 2)
@@ -60,7 +60,7 @@ async def test_a_candidate_is_compared_only_with_times_from_its_own_card():
 
 @pytest.mark.parametrize("oddity", [{"model": A100}, {"software": "torch 1.0"}])
 async def test_the_commonest_kind_of_card_is_used_and_the_rest_are_named(oddity):
-    odd, *alike = cards = seats(3)
+    odd, *alike = cards = handles(3)
     vars(odd).update(oddity)
     async with pool_of(cards) as pool:
         measurements = await measure_all(pool, 6)
@@ -77,14 +77,14 @@ async def test_twins_on_two_cards_are_run_once():
         known.setdefault(measurement.fingerprint, measurement)
         return measurement.repeat
 
-    cards, known = seats(3), {}
+    cards, known = handles(3), {}
     async with pool_of(cards) as pool:
         repeats = await asyncio.gather(*(measure_and_keep() for _ in cards))
     assert (repeats, runs(cards)) == ([False, True, True], 1)
 
 
 async def test_a_card_that_keeps_failing_is_left_out_and_no_candidate_suffers():
-    broken, _ = cards = seats(2)
+    broken, _ = cards = handles(2)
     broken.broken = True
     async with pool_of(cards) as pool:
         measurements = [await pool.measure(kernel(100 + number)) for number in range(10)]
@@ -95,7 +95,7 @@ async def test_a_card_that_keeps_failing_is_left_out_and_no_candidate_suffers():
 
 
 async def test_a_candidate_that_fails_everywhere_costs_no_card():
-    async with pool_of(seats(2)) as pool:
+    async with pool_of(handles(2)) as pool:
         for _ in range(2 * FAULTS_IN_A_ROW):
             assert (await pool.measure(kernel(1, "unjudged"))).verdict is Verdict.UNJUDGED
         await measure_all(pool, 2)
@@ -104,7 +104,7 @@ async def test_a_candidate_that_fails_everywhere_costs_no_card():
 
 @pytest.mark.parametrize("count", [1, 4])
 async def test_a_job_that_keeps_killing_workers_ends_unjudged(count):
-    cards = seats(count)
+    cards = handles(count)
     async with pool_of(cards) as pool:
         deadly = await pool.measure(kernel(remark="deadly"))
         assert (deadly.verdict, runs(cards)) == (Verdict.UNJUDGED, TRIES)
@@ -114,7 +114,7 @@ async def test_a_job_that_keeps_killing_workers_ends_unjudged(count):
 
 
 async def test_a_replacement_times_its_own_baselines_before_any_candidate():
-    [card] = cards = seats(1)
+    [card] = cards = handles(1)
     async with pool_of(cards) as pool:
         await pool.baselines(CompileMode.DEFAULT)
         card.slowness = 3
@@ -124,8 +124,8 @@ async def test_a_replacement_times_its_own_baselines_before_any_candidate():
 
 
 async def test_a_card_that_is_slow_to_come_joins_later(monkeypatch):
-    monkeypatch.setattr(roster, "GRACE_S", 0)
-    late, _ = cards = seats(2)
+    monkeypatch.setattr(membership, "GRACE_S", 0)
+    late, _ = cards = handles(2)
     late.arrival = asyncio.Event()
     async with pool_of(cards) as pool:
         assert (await pool.measure(kernel())).card_id == "cuda:1"
@@ -135,11 +135,11 @@ async def test_a_card_that_is_slow_to_come_joins_later(monkeypatch):
 
 
 async def test_vetting_must_fail_on_every_card_to_fail_the_pool():
-    cards = seats(2)
+    cards = handles(2)
     cards[0].vetting_fault = Verdict.UNJUDGED
     async with pool_of(cards) as pool:
         assert list((await pool.prepare()).by_card) == ["cuda:1"]
-    async with pool_of(seats(2, vetting_fault=Verdict.UNJUDGED)) as pool:
+    async with pool_of(handles(2, vetting_fault=Verdict.UNJUDGED)) as pool:
         assert (await pool.prepare()).fault is Verdict.UNJUDGED
         assert (await pool.measure(kernel())).verdict is Verdict.UNJUDGED
 
@@ -148,7 +148,7 @@ async def test_jobs_that_wait_for_the_last_card_end_when_it_cannot_come_back():
     async def refuse():
         raise UserError("no GPU came free")
 
-    [card] = cards = seats(1, gate=asyncio.Event())
+    [card] = cards = handles(1, gate=asyncio.Event())
     async with pool_of(cards) as pool:
         work = asyncio.gather(*(pool.measure(kernel(n)) for n in (1, 2, 3)), return_exceptions=True)
         await until(lambda: card.running)
@@ -162,7 +162,7 @@ async def test_jobs_that_wait_for_the_last_card_end_when_it_cannot_come_back():
 
 
 async def test_cancelled_jobs_give_their_cards_back():
-    cards = seats(2, gate=asyncio.Event())
+    cards = handles(2, gate=asyncio.Event())
     async with pool_of(cards) as pool:
         work = measure_all(pool, 5)
         await until(lambda: all(card.running for card in cards))

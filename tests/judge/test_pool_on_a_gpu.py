@@ -8,12 +8,12 @@ import pytest
 
 from kerneltui.device.select import count_cards
 from kerneltui.judge.messages import Task
+from kerneltui.judge.pool.handles import local_handles
 from kerneltui.judge.pool.pool import Pool
-from kerneltui.judge.pool.seats import local_seats
 from kerneltui.records.comparison import compared
 from kerneltui.records.measurement import CompileMode, Verdict
 from tests.engine.standins import PROBLEM
-from tests.judge.standin_seats import doubling
+from tests.judge.standin_handles import doubling
 
 pytestmark = pytest.mark.gpu
 
@@ -26,10 +26,10 @@ def test_the_cards_are_counted_as_torch_counts_them(monkeypatch):
 
 
 async def test_two_judges_take_turns_on_one_card_and_a_crash_harms_neither():
-    seats = local_seats(Task(PROBLEM, "cuda", None, None), ["cuda", "cuda:0"])
+    handles = local_handles(Task(PROBLEM, "cuda", None, None), ["cuda", "cuda:0"])
     sources = [doubling(blocks) for blocks in (8, 16, 32, 64)]
     wild = doubling(16).replace("out[index]", "out[index + (1LL << 40)]")
-    async with Pool(PROBLEM, seats) as pool:
+    async with Pool(PROBLEM, handles) as pool:
         crashed, wrong, *right = await asyncio.gather(
             *map(pool.measure, [wild, doubling(16, factor=3), *sources])
         )

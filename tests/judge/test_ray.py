@@ -10,7 +10,7 @@ import pytest
 import kerneltui
 from kerneltui.app.create import create_session
 from kerneltui.engine.engine import Engine
-from kerneltui.judge.cluster import seats
+from kerneltui.judge.cluster import handles
 from kerneltui.judge.cluster.link import gateway_environment
 from kerneltui.judge.opening import open_judge
 from kerneltui.records.errors import UserError
@@ -20,7 +20,7 @@ from kerneltui.records.settings import Settings
 from kerneltui.store.session import Session
 from tests.engine.standins import INFO, PROBLEM, STEP
 from tests.judge.ray_cluster import is_running, local_cluster
-from tests.judge.standin_seats import doubling
+from tests.judge.standin_handles import doubling
 
 KEY = "sk-never-leaves-this-machine"
 # The reference tells the test what a worker sees. Once `trap` exists, one worker kills the actor
@@ -94,7 +94,7 @@ async def test_a_search_survives_a_killed_worker_and_sends_no_keys(cluster, tmp_
 
 
 def test_the_api_judges_on_the_cluster(cluster, tmp_path, monkeypatch):
-    monkeypatch.setenv(seats.MOST_WORKERS, "1")
+    monkeypatch.setenv(handles.MOST_WORKERS, "1")
     problem, kernel = tmp_path / PROBLEM.main, tmp_path / "twice.cu"
     problem.write_text(f"{PROBLEM.text}UNUSED = {KEY!r}\n")
     kernel.write_text(doubling(16))
@@ -121,8 +121,8 @@ async def test_a_cluster_emulates_only_on_request(cluster):
 
 
 async def test_a_cluster_with_other_code_is_refused(cluster, monkeypatch):
-    monkeypatch.setattr(seats, "code_digest", lambda: "older")
-    monkeypatch.setenv(seats.MOST_WORKERS, "1")
+    monkeypatch.setattr(handles, "code_digest", lambda: "older")
+    monkeypatch.setenv(handles.MOST_WORKERS, "1")
     assert "the cluster has another kerneltui" in await refusal("cpu", cluster.address)
 
 
@@ -142,7 +142,7 @@ def test_only_the_address_of_an_existing_cluster_is_accepted(address):
 def test_what_cannot_work_is_refused_before_any_connection(monkeypatch):
     with pytest.raises(UserError, match="Ray chooses the cards"):
         open_judge(PROBLEM, "cuda:1", ray="127.0.0.1:1")
-    monkeypatch.setenv(seats.MOST_WORKERS, "0")
+    monkeypatch.setenv(handles.MOST_WORKERS, "0")
     with pytest.raises(UserError, match="is not a number of workers"):
         open_judge(PROBLEM, ray="127.0.0.1:1")
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)

@@ -25,6 +25,6 @@ async def test_it_is_told_of_and_given_up(problem, monkeypatch, caplog):
         assert "within 2 s while running the reference" in setup.reason
         assert "--timeout" in setup.reason
         assert "Still running the reference" in caplog.text
-        await judge._station.describe(problem("3 * x", extra=SHORT))
+        await judge._client.describe(problem("3 * x", extra=SHORT))
         with pytest.raises(UserError, match="within 2 s while loading the problem"):
-            await judge._station.describe(problem("time.sleep(999); x", extra=SHORT))
+            await judge._client.describe(problem("time.sleep(999); x", extra=SHORT))

@@ -8,7 +8,7 @@ import torch
 
 from kerneltui.compile.nvrtc import compile_source
 from kerneltui.device.base import Build
-from kerneltui.judge.compiler import _architecture
+from kerneltui.judge.compiler import architecture
 from kerneltui.judge.judge import Judge
 from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import parse_plan
@@ -74,7 +74,7 @@ def on_the_card(problem, name, *settings, **tuned):
 
     gpu, source = Gpu(0), source_of(problem, name)
     plan, info = parse_plan(source), describe(read_problem(problem, list(settings)))
-    arch, obstacle = _architecture(plan, gpu.card)
+    arch, obstacle = architecture(plan, gpu.card)
     if obstacle:
         pytest.skip(obstacle)
     resolved = resolve(lower(plan, tuned, info, gpu.card))

@@ -10,7 +10,7 @@ import pytest
 from kerneltui.app.bench import _unfit
 from kerneltui.compile.launches import make_launches
 from kerneltui.compile.nvrtc import architectures, compile_source, version
-from kerneltui.judge.compiler import _architecture
+from kerneltui.judge.compiler import architecture
 from kerneltui.plan.errors import CompileError
 from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import parse_plan
@@ -46,7 +46,7 @@ def claims():
     """Each kernel on the oldest card that it claims, and on those after Hopper."""
     for path in KERNELS:
         plan = parse_plan(path.read_text())
-        cards = [card for card in CARDS if not _architecture(plan, card)[1]]
+        cards = [card for card in CARDS if not architecture(plan, card)[1]]
         for card in cards:
             if card is cards[0] or card.capability > H200.capability:
                 yield pytest.param(path, card, id=f"{name_of(path)}-{card.name}")
@@ -60,7 +60,7 @@ def test_compiles_for_every_architecture_that_it_claims(path, card):
     plan = parse_plan(source)
     sized_for = card if allowed(plan, {}, info, card) else H200
     lowered = lower(plan, {}, info, sized_for)
-    binary = compile_source(source, lowered.macros, lowered.kernels, _architecture(plan, card)[0])
+    binary = compile_source(source, lowered.macros, lowered.kernels, architecture(plan, card)[0])
     assert make_launches(resolve(lowered), binary)
     if int(version().split(".")[0]) >= 13:  # older ones serialise one kernel's wgmma
         assert binary.notes == ()
@@ -123,5 +123,5 @@ def test_every_card_has_a_kernel_that_fits_as_it_is(problem, card):
     sources = [path.read_text() for path in KERNELS if path.parent.name == problem]
     if info.flops and problem not in BOUND_BY_LATENCY and card is not T4:
         sources = [source for source in sources if "mma.sync.aligned" in source]
-    plans = [plan for plan in map(parse_plan, sources) if not _architecture(plan, card)[1]]
+    plans = [plan for plan in map(parse_plan, sources) if not architecture(plan, card)[1]]
     assert any(allowed(plan, {}, info, card) for plan in plans)

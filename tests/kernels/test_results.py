@@ -2,7 +2,7 @@
 
 import pytest
 
-from kerneltui.judge.compiler import _architecture
+from kerneltui.judge.compiler import architecture
 from kerneltui.judge.judge import Judge
 from kerneltui.plan.parse import parse_plan
 from kerneltui.plan.sizes import allowed
@@ -81,7 +81,7 @@ async def test_every_kernel_that_suits_the_card_is_right_at_full_size(problem):
         verdicts = {}
         for name, source in sources(problem).items():
             plan = parse_plan(source)
-            built_for_card = not _architecture(plan, setup.card)[1]
+            built_for_card = not architecture(plan, setup.card)[1]
             if built_for_card and allowed(plan, {}, setup.problem, setup.card):
                 verdicts[name] = await judge.measure(source)
     assert verdicts

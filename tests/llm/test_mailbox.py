@@ -56,12 +56,9 @@ async def test_however_it_was_saved(mailbox, answer, encoding, newline):
     assert (await mailbox.collect(REQUEST)).text == ANSWER
 
 
-async def test_an_answer_in_a_code_page_waits_until_it_is_saved_as_unicode(mailbox, answer):
-    answer.write_bytes("Here:\nIt takes 5 µs.".encode("cp1252"))
-    with pytest.raises(ModelUnavailable, match=r"^mailbox/.*answer.md, line 2 is not UTF-8"):
-        await mailbox.collect(REQUEST)
-    answer.write_text(ANSWER, encoding="utf-8")
-    assert (await mailbox.collect(REQUEST)).text == ANSWER
+async def test_an_answer_in_a_code_page_loses_only_its_signs_outside_ascii(mailbox, answer):
+    answer.write_bytes("Here:\r\nIt takes 5 µs.".encode("cp1252"))
+    assert (await mailbox.collect(REQUEST)).text == "Here:\nIt takes 5 \ufffds."
 
 
 @pytest.mark.parametrize("data", [b"", b" \r\n", b"\xef\xbb\xbf", b"\xff\xfe", bytes(100)])

@@ -1,9 +1,11 @@
 """The worker that builds a problem's model, for the checksums of its tables."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 import torch
 
+from kerneltui.device.opening import open_gpu
 from kerneltui.export.cpp.checksums import Checksums
 from kerneltui.export.runtime.tables import CPU, AsBuilt
 from kerneltui.judge.messages import Phase
@@ -25,7 +27,8 @@ class Handler:
         source = problem.at(problem.dynamic.high) if problem.dynamic else problem
         as_built = AsBuilt(Problem(source, CPU).module, names)
         devices = [CPU, torch.device("cuda")] if torch.cuda.is_available() else [CPU]
-        with blamed_on(source):
+        turn = open_gpu("cuda").exclusive() if len(devices) > 1 else nullcontext()
+        with turn, blamed_on(source):
             return {
                 name: tuple(dict.fromkeys(as_built.on(device, name) for device in devices))
                 for name in names

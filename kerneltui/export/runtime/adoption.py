@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 
 from .placement import placed_on
 from .records import Plan
-from .rehearsal import MODULE_INTERNALS, init_inputs, inputs, seeded
+from .reference_spec import MODULE_INTERNALS, init_inputs, inputs, seeded
 
 _CPU, _META = torch.device("cpu"), torch.device("meta")
 _CALL_HOOKS = [name for name in MODULE_INTERNALS if "forward" in name or "backward" in name]

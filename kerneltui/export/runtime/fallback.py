@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from .members import follow, put, steps_of
 from .records import Plan
-from .rehearsal import Rehearsal, built, rehearse
+from .reference_spec import ReferenceSpec, built, read_reference
 
 
 class FallbackWarning(UserWarning):
@@ -43,8 +43,8 @@ class StandIn:
         return model.eval() if self._plan.eval_mode else model
 
     @cached_property
-    def _verified(self) -> Rehearsal:
-        return rehearse(self._reference, self._plan.eval_mode, self._plan.needs_grad)
+    def _verified(self) -> ReferenceSpec:
+        return read_reference(self._reference, self._plan.eval_mode, self._plan.needs_grad)
 
     def run(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         plan, count = self._plan, len(self._plan.inputs)

@@ -17,7 +17,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 from .fallback import StandIn, warn_of_fallback
 from .formulas import At, value
 from .gpu import Unusable
-from .precedents import Precedents
+from .guard_cache import GuardCache
 from .program import Program
 from .records import Plan
 from .tables import Tables
@@ -52,8 +52,8 @@ class Kernel:
         # torch.compile must not trace the launcher, even where it gives up on the caller.
         run = self._guarded_run if plan.assumed else Program.run
         self._untraced_run = torch.compiler.disable(run)  # type: ignore[no-untyped-call]
-        self.precedents = Precedents[Launcher](self._sizer)  # of `launcher`
-        self._dispatched = Precedents[tuple[Program, int]](self._sizer)  # of `op`
+        self.guard_cache = GuardCache[Launcher](self._sizer)  # of `launcher`
+        self._dispatched = GuardCache[tuple[Program, int]](self._sizer)  # of `op`
         self._programs: dict[torch.device, Program | str] = {}
         # The name holds a digest, so one that is taken is from another copy of this package.
         if not hasattr(getattr(torch.ops, NAMESPACE), plan.op_name):
@@ -67,7 +67,7 @@ class Kernel:
         program = self._programs[tensors[0].device]
         assert isinstance(program, Program)
         launch = functools.partial(self._untraced_run, program, self.size(tensors))
-        self.precedents.add(tensors, launch)
+        self.guard_cache.add(tensors, launch)
         return launch
 
     def mismatch(self, tensors: Sequence[Any]) -> str | None:

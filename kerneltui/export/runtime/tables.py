@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .members import follow, steps_of
 from .records import Plan
-from .rehearsal import built
+from .reference_spec import built
 from .watch import Watch, is_frozen
 
 CPU = torch.device("cpu")

@@ -1,1 +1,1 @@
-"""A pool's seats on a Ray cluster. Ray loads only in the gateway and the actors."""
+"""A pool's handles on a Ray cluster. Ray loads only in the gateway and the actors."""

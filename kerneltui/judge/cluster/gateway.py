@@ -19,14 +19,14 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from kerneltui.judge.cluster.actor import JudgeActor
 from kerneltui.judge.messages import framed, read_message
-from kerneltui.judge.pool.seats import SeatLost
+from kerneltui.judge.pool.handles import JudgeLost
 
 _CALLS_AT_ONCE = 100_000  # they queue in the judge itself, where `abandon` can reach them
 
 
 class Gateway:
     def __init__(self) -> None:
-        self._actors: dict[int, Any] = {}  # by seat
+        self._actors: dict[int, Any] = {}  # by handle
         self._calls = 0
 
     async def connect(self, address: str) -> dict[str, dict[str, float]]:
@@ -34,30 +34,30 @@ class Gateway:
         await asyncio.to_thread(ray.init, address, log_to_driver=False, logging_level=logging.ERROR)
         return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}  # type: ignore[no-untyped-call]
 
-    async def open(self, seat: int, resource: str, node: str | None) -> Any:
+    async def open(self, handle: int, resource: str, node: str | None) -> Any:
         """A replacement goes back to its `node`, lest it take an unlike card that was left out."""
         options: dict[str, Any] = {"num_cpus": 1} if resource == "CPU" else {"num_gpus": 1}
         if node:
             options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node, soft=True)
         options = {"num_cpus": 0, "max_concurrency": _CALLS_AT_ONCE, **options}
-        self._actors[seat] = ray.remote(**options)(JudgeActor).remote()
-        return await self.ask(seat, "introduce")
+        self._actors[handle] = ray.remote(**options)(JudgeActor).remote()
+        return await self.ask(handle, "introduce")
 
-    async def ask(self, seat: int, method: str, *arguments: object) -> Any:
+    async def ask(self, handle: int, method: str, *arguments: object) -> Any:
         with _reporting_loss():
-            return await getattr(self._actors[seat], method).remote(*arguments)
+            return await getattr(self._actors[handle], method).remote(*arguments)
 
-    async def call(self, seat: int, method: str, pickled_arguments: bytes) -> Any:
+    async def call(self, handle: int, method: str, pickled_arguments: bytes) -> Any:
         self._calls = number = self._calls + 1
-        actor = self._actors[seat]
+        actor = self._actors[handle]
         try:
-            return await self.ask(seat, "call", number, method, pickled_arguments)
+            return await self.ask(handle, "call", number, method, pickled_arguments)
         except asyncio.CancelledError:
             actor.abandon.remote(number)
             raise
 
-    async def close(self, seat: int) -> None:
-        if actor := self._actors.pop(seat, None):
+    async def close(self, handle: int) -> None:
+        if actor := self._actors.pop(handle, None):
             ray.kill(actor)
 
 
@@ -66,7 +66,7 @@ def _reporting_loss() -> Iterator[None]:
     try:
         yield
     except RayActorError as error:
-        raise SeatLost(str(error)) from None
+        raise JudgeLost(str(error)) from None
 
 
 async def serve(channel: socket.socket) -> None:
@@ -76,7 +76,7 @@ async def serve(channel: socket.socket) -> None:
         try:
             writer.write(framed((number, await getattr(gateway, method)(*arguments), None)))
         except Exception as error:  # the parent could not unpickle one of Ray's own
-            portable = error if isinstance(error, SeatLost) else RuntimeError(str(error))
+            portable = error if isinstance(error, JudgeLost) else RuntimeError(str(error))
             writer.write(framed((number, None, portable)))
         finally:
             del tasks[number]

@@ -7,13 +7,13 @@ from typing import Self, TypeVar
 from weakref import WeakValueDictionary
 
 from kerneltui.judge.compiler import Built
+from kerneltui.judge.idle import IdleTracker
 from kerneltui.judge.judge import Judge, repeat_of
-from kerneltui.judge.lull import Lull
 from kerneltui.judge.measuring import Measuring, Stage
 from kerneltui.judge.messages import Goal
-from kerneltui.judge.pool.roster import Roster
-from kerneltui.judge.pool.rota import Member, NoCardLeft
-from kerneltui.judge.pool.seats import SeatLost, Seats, Use
+from kerneltui.judge.pool.handles import Handles, JudgeLost, Use
+from kerneltui.judge.pool.membership import Membership
+from kerneltui.judge.pool.scheduler import Member, NoCardLeft
 from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import (
@@ -39,11 +39,11 @@ class Pool(Measuring):
     When its last card is gone for good, calls raise UserError.
     """
 
-    def __init__(self, problem: ProblemSource, seats: Seats) -> None:
-        self._roster = Roster(seats)
-        self._rota = self._roster.rota
+    def __init__(self, problem: ProblemSource, handles: Handles) -> None:
+        self._membership = Membership(handles)
+        self._scheduler = self._membership.scheduler
         self._desk = Judge(problem)  # for what needs no card
-        self._candidates = Lull()
+        self._candidates = IdleTracker()
         self._twins: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.describe = self._desk.describe
         self.compile_only = self._desk.compile_only
@@ -53,17 +53,17 @@ class Pool(Measuring):
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await asyncio.gather(self._roster.close(), self._desk.__aexit__(*exception))
+        await asyncio.gather(self._membership.close(), self._desk.__aexit__(*exception))
 
     @property
     def card_count(self) -> int:
-        return max(1, len(self._rota.members))
+        return max(1, len(self._scheduler.members))
 
     async def card(self) -> Card:
-        return await self._roster.card()
+        return await self._membership.card()
 
     async def prepare(self) -> Setup:
-        return await self._roster.setup()
+        return await self._membership.setup()
 
     async def measure_solution(self, solution: PythonSource) -> Measurement:
         with self._candidates.busy():
@@ -86,11 +86,13 @@ class Pool(Measuring):
 
     async def baselines(self, mode: CompileMode) -> Setup:
         async def time_them(member: Member) -> None:
-            self._roster.record(member.name, await member.call(lambda judge: judge.baselines(mode)))
+            self._membership.record(
+                member.name, await member.call(lambda judge: judge.baselines(mode))
+            )
 
         setup = await self.prepare()
         if mode is not CompileMode.OFF and not (setup.fault or setup.card.emulated):
-            self._roster.compile_mode = mode
+            self._membership.compile_mode = mode
             await self._on_every_card(time_them, before=self._candidates.wait)
         return await self.prepare()
 
@@ -123,7 +125,7 @@ class Pool(Measuring):
         with self._candidates.busy():
             setup = await self.prepare()
             on_stage("compiling")
-            built = await self._attempt("compiling", self._rota.least_busy, build)
+            built = await self._attempt("compiling", self._scheduler.least_busy, build)
             if isinstance(built, Measurement):
                 return built
             runnable = built
@@ -135,7 +137,7 @@ class Pool(Measuring):
 
     async def _on_a_card(self, work: Callable[[Member], Awaitable[T]]) -> T | Measurement:
         await self.prepare()
-        return await self._attempt("judging", self._rota.turn, work)
+        return await self._attempt("judging", self._scheduler.turn, work)
 
     async def _attempt(
         self, stage: Stage, take: _Take, work: Callable[[Member], Awaitable[T]]
@@ -162,8 +164,8 @@ class Pool(Measuring):
         try:
             return await work(member)
         except Exception as error:
-            if isinstance(error, SeatLost):
-                self._rota.leave(member)
+            if isinstance(error, JudgeLost):
+                self._scheduler.leave(member)
             return Measurement(verdict=Verdict.UNJUDGED, reason=str(error) or repr(error))
 
     def _blame(self, stage: Stage, failures: dict[Member, str], cleared: Member) -> None:
@@ -171,7 +173,7 @@ class Pool(Measuring):
         for member, reason in failures.items():
             member.faults[stage] += 1
             if member.faults[stage] >= FAULTS_IN_A_ROW and member is not cleared:
-                self._roster.dismiss(member, f"it keeps failing where others do not: {reason}")
+                self._membership.dismiss(member, f"it keeps failing where others do not: {reason}")
         cleared.faults[stage] = 0
 
     async def _on_every_card(
@@ -183,13 +185,13 @@ class Pool(Measuring):
 
         async def on(member: Member) -> None:
             try:
-                async with self._rota.turn(only=member):
+                async with self._scheduler.turn(only=member):
                     await work(member)
             except Exception as error:
-                self._roster.note(f"{member.name} timed no baseline: {error}")
+                self._membership.note(f"{member.name} timed no baseline: {error}")
 
         await self.prepare()
-        members = list(self._rota.members)
+        members = list(self._scheduler.members)
         for group in filter(None, (members[:1], members[1:])):
             if before:
                 await before()

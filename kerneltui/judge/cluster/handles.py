@@ -1,4 +1,4 @@
-"""Seats on an existing Ray cluster: an actor for each GPU, or for each CPU with the emulator."""
+"""Handles on an existing Ray cluster: an actor for each GPU, or for each CPU with the emulator."""
 
 import asyncio
 import importlib.util
@@ -15,7 +15,7 @@ from kerneltui.judge.cluster.actor import code_digest
 from kerneltui.judge.cluster.address import host_and_port
 from kerneltui.judge.cluster.link import Link, LinkBroken
 from kerneltui.judge.messages import Task, request_of
-from kerneltui.judge.pool.seats import Seat, SeatLost, Seats, Use
+from kerneltui.judge.pool.handles import Handles, JudgeHandle, JudgeLost, Use
 from kerneltui.judge.workers import Result
 from kerneltui.problem.sharing.sources import used_beside
 from kerneltui.records.errors import UserError
@@ -37,7 +37,7 @@ class _Cluster:
     code: str
 
 
-class RaySeat:
+class RayHandle:
     def __init__(self, cluster: _Cluster, number: int) -> None:
         self._cluster, self._number = cluster, number
         self._node: str | None = None
@@ -75,27 +75,27 @@ class RaySeat:
         return result
 
     async def lost(self) -> None:
-        with suppress(SeatLost, RuntimeError):
+        with suppress(JudgeLost, RuntimeError):
             await self._request("ask", "stay")
 
     async def close(self) -> None:
-        with suppress(SeatLost, RuntimeError):
+        with suppress(JudgeLost, RuntimeError):
             await self._request("close")
 
     async def _request(self, method: str, *arguments: object) -> Any:
         try:
             return await self._cluster.link.request(method, self._number, *arguments)
         except LinkBroken as broken:
-            raise SeatLost(str(broken)) from None
-        except (SeatLost, RuntimeError) as error:
+            raise JudgeLost(str(broken)) from None
+        except (JudgeLost, RuntimeError) as error:
             if missing := re.search(r"No module named '[\w.]+'", str(error)):
                 raise UserError(f"a node says: {missing[0]}. {_SAME_INSTALL}") from None
-            if isinstance(error, SeatLost):
-                raise SeatLost(f"the worker for {self.name} was lost") from None
+            if isinstance(error, JudgeLost):
+                raise JudgeLost(f"the worker for {self.name} was lost") from None
             raise
 
 
-def cluster_seats(task: Task, address: str) -> Seats:
+def cluster_handles(task: Task, address: str) -> Handles:
     """Only `--device cpu` emulates. Else each actor is told `cuda`, which never falls back."""
     check_spelling(task.device)
     if task.device not in ("auto", "cpu", "cuda", ALL_CARDS):
@@ -109,11 +109,13 @@ def cluster_seats(task: Task, address: str) -> Seats:
     if most and not re.fullmatch(r"[1-9][0-9]{0,5}", most):
         raise UserError(f"{MOST_WORKERS}={most} is not a number of workers. Give 1 or more.")
     device = "cpu" if task.device == "cpu" else "cuda"
-    return _seats(replace(task, device=device), address, int(most) if most else None)
+    return _handles(replace(task, device=device), address, int(most) if most else None)
 
 
 @asynccontextmanager
-async def _seats(task: Task, address: str, most: int | None) -> AsyncIterator[Sequence[Seat]]:
+async def _handles(
+    task: Task, address: str, most: int | None
+) -> AsyncIterator[Sequence[JudgeHandle]]:
     await _knock(address)
     link = Link()
     try:
@@ -127,7 +129,7 @@ async def _seats(task: Task, address: str, most: int | None) -> AsyncIterator[Se
                 f"{emulate if resource == 'GPU' else ''}."
             )
         cluster = _Cluster(link, task, resource, capacity, code_digest())
-        yield [RaySeat(cluster, number) for number in range(count)[:most]]
+        yield [RayHandle(cluster, number) for number in range(count)[:most]]
     finally:
         await link.close()
 

@@ -14,11 +14,11 @@ from kerneltui.judge.workers import Result
 Use = Callable[[Judge], Awaitable[Result]]  # one call of a judge's method
 
 
-class SeatLost(Exception):
-    """The judge is gone, with all that it was doing. Its seat can be opened again."""
+class JudgeLost(Exception):
+    """The judge is gone, with all that it was doing. Its handle can be opened again."""
 
 
-class Seat(Protocol):
+class JudgeHandle(Protocol):
     """A judge of a pool, on a local card or a cluster, which can be lost and opened again."""
 
     name: str  # of its card; both of these are known once it is open
@@ -34,10 +34,10 @@ class Seat(Protocol):
     async def close(self) -> None: ...
 
 
-Seats = AbstractAsyncContextManager[Sequence[Seat]]
+Handles = AbstractAsyncContextManager[Sequence[JudgeHandle]]
 
 
-class LocalSeat:
+class LocalHandle:
     """A judge in this process. It cannot be lost, since it replaces its own workers."""
 
     software = ""
@@ -61,10 +61,10 @@ class LocalSeat:
 
 
 @asynccontextmanager
-async def local_seats(task: Task, devices: Sequence[str]) -> AsyncIterator[Sequence[Seat]]:
+async def local_handles(task: Task, devices: Sequence[str]) -> AsyncIterator[Sequence[JudgeHandle]]:
     """One for each device. They share the compile workers."""
     compiler = Compiler()
     try:
-        yield [LocalSeat(replace(task, device=device), compiler) for device in devices]
+        yield [LocalHandle(replace(task, device=device), compiler) for device in devices]
     finally:
         await compiler.close()

@@ -12,7 +12,7 @@ T = TypeVar("T")
 _REMEMBERED = 1 << 14
 
 
-class Precedents(Generic[T]):
+class GuardCache(Generic[T]):
     """One for each shape of the tensor at `place`.
 
     torch.compile's own guard compares the types, dtypes, devices, shapes and strides, and the

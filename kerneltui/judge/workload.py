@@ -40,8 +40,8 @@ def fresh_seed() -> int:
     return secrets.randbits(48)
 
 
-class Arena:
-    """The buffers that a contender is given at one size, and the reference that runs on them."""
+class Workload:
+    """The buffers that a runnable is given at one size, and the reference that runs on them."""
 
     def __init__(
         self,

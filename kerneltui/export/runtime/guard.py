@@ -16,15 +16,15 @@ from .kernel import Kernel, needs_gradients
 from .members import follow, steps_of
 from .program import shares_memory
 from .records import Plan
-from .rehearsal import Layer, by_name, construction, rehearse
+from .reference_spec import Layer, by_name, construction, read_reference
 
 REFUSED = object()  # the reference must run
 
 
-class Gate:
+class FallbackGuard:
     def __init__(self, plan: Plan, kernel: Kernel, reference: ModuleType) -> None:
         self._plan, self._kernel, self._model_class = plan, kernel, reference.Model
-        self._verified = rehearse(reference, plan.eval_mode, plan.needs_grad)
+        self._verified = read_reference(reference, plan.eval_mode, plan.needs_grad)
         self._parameters = [steps_of(operand.name) for operand in plan.parameters]
         names = [operand.name for operand in (*plan.inputs, *plan.parameters)]
         self._aliases = [(n, steps_of(n), names.index(first)) for n, first in plan.aliases.items()]
@@ -70,7 +70,7 @@ class Gate:
             for steps in self._parameters:
                 tensors.append(follow(model, steps))
             if not torch.compiler.is_compiling():
-                launch = self._kernel.precedents.find(tensors)
+                launch = self._kernel.guard_cache.find(tensors)
             cause = None if launch else self._tensors_differ(tensors)
         if self._has_sharing and not cause:
             cause = self._sharing_differs(model, tensors)

@@ -1,4 +1,4 @@
-"""Seats whose judges read their verdicts from the source, for a real pool."""
+"""Handles whose judges read their verdicts from the source, for a real pool."""
 
 import asyncio
 import json
@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from kerneltui.judge.compiler import Built
 from kerneltui.judge.messages import KernelJob, request_of
+from kerneltui.judge.pool.handles import JudgeLost
 from kerneltui.judge.pool.pool import Pool
-from kerneltui.judge.pool.seats import SeatLost
 from kerneltui.records.base import digest
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import Measurement, Precision, Verdict
@@ -17,7 +17,7 @@ from tests.engine.standins import EAGER_US, H100, PROBLEM, Machine, StandInJudge
 
 
 @dataclass(eq=False)
-class StandInSeat:
+class StandInHandle:
     """A kernel whose source says `deadly` kills the judge that runs it."""
 
     name: str
@@ -49,7 +49,7 @@ class StandInSeat:
         death = self._death
         result = await getattr(self, f"_{method}")(*arguments)
         if death.is_set():
-            raise SeatLost(f"the worker for {self.name} was lost")
+            raise JudgeLost(f"the worker for {self.name} was lost")
         return result
 
     async def lost(self):
@@ -105,8 +105,8 @@ class StandInSeat:
         return await self._judge.profile(source, tuned)
 
 
-def seats(count, **shared):
-    return [StandInSeat(f"cuda:{number}", **shared) for number in range(count)]
+def handles(count, **shared):
+    return [StandInHandle(f"cuda:{number}", **shared) for number in range(count)]
 
 
 def pool_of(members):

@@ -25,7 +25,7 @@ _EMULATOR_BYTES = 64 << 20
 _EMULATOR_FLOPS = 10**9
 
 
-class Post:
+class WorkerSlot:
     """A place for one worker. The next call fills it again after the worker has ended."""
 
     def __init__(self, spawn: Callable[[], Awaitable["Worker[Handler]"]]) -> None:
@@ -49,28 +49,28 @@ class Post:
             await self._worker.end()
 
 
-class Station:
+class WorkerClient:
     """The parent's side of a device worker, for one problem."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
         self.turn = asyncio.Lock()  # callers hold it around `call`
         self._server: ForkServer[Handler] | None = None
-        self._post = Post(self._spawn)
+        self._slot = WorkerSlot(self._spawn)
         self._described: dict[str, ProblemInfo] = {}
         self._no_gpu: str | None = None
 
     async def card(self) -> Card:
         if is_emulator(self.task.device):
             return EMULATOR
-        card, self._no_gpu = await self._post.call(lambda w: w.card(self.task.device))
+        card, self._no_gpu = await self._slot.call(lambda w: w.card(self.task.device))
         return card
 
     async def describe(self, problem: ProblemSource) -> ProblemInfo:
         key = problem.model_dump_json()
         if key not in self._described:
             try:
-                self._described[key] = await self._post.call(
+                self._described[key] = await self._slot.call(
                     lambda w: w.describe(problem, self.task.timeout_s)
                 )
             except (WorkerLost, RuntimeError) as error:
@@ -108,7 +108,7 @@ class Station:
         """`use` gets the task, which changes when a draw has ruined a worker."""
         while True:
             try:
-                return await self._post.call(lambda w: use(w, self.task))
+                return await self._slot.call(lambda w: use(w, self.task))
             except FatalDraw as draw:
                 self.avoid(draw)
                 await self.replace_worker()
@@ -117,15 +117,15 @@ class Station:
         self.task = replace(self.task, fatal=self.task.fatal | {str(draw)})
 
     @asynccontextmanager
-    async def spare_worker(self) -> AsyncIterator[Post]:
-        spare = Post(self._spawn)
+    async def spare_worker(self) -> AsyncIterator[WorkerSlot]:
+        spare = WorkerSlot(self._spawn)
         try:
             yield spare
         finally:
             await spare.end()
 
     async def replace_worker(self) -> None:
-        await self._post.end()
+        await self._slot.end()
 
     async def close(self) -> None:
         if self._server:

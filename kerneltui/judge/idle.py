@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-class Lull:
+class IdleTracker:
     def __init__(self) -> None:
         self.in_flight = 0
         self._quiet = asyncio.Event()

@@ -1,19 +1,19 @@
-"""A problem's arenas: one, or one for each size of a dynamic problem."""
+"""A problem's workloads: one, or one for each size of a dynamic problem."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
 from kerneltui.device.base import Device
-from kerneltui.judge.arena import Arena
 from kerneltui.judge.messages import Findings, Phase, Task, problem_phase
+from kerneltui.judge.workload import Workload
 from kerneltui.problem import stated
 from kerneltui.problem.describe import describe
 
 _COUNTS = {"bytes", "flops", "longest_reduction"}
 
 
-class Arenas:
+class Workloads:
     """The largest and the timed ones are kept. Any other lasts as long as its check."""
 
     def __init__(
@@ -24,11 +24,11 @@ class Arenas:
         if dynamic:
             task = replace(task, problem=problem.at(dynamic.high))
         size = dynamic.high if dynamic else None
-        self.top = Arena(task, findings, device, announce, findings.setup.problem, size)
+        self.top = Workload(task, findings, device, announce, findings.setup.problem, size)
         self._kept = {size: self.top}
 
     @property
-    def timed(self) -> list[Arena]:
+    def timed(self) -> list[Workload]:
         return [self.at(size) for size in self.dynamic.timed] if self.dynamic else [self.top]
 
     @cached_property
@@ -46,7 +46,7 @@ class Arenas:
         inside = (size for size in sizes if self.dynamic.low <= size <= self.dynamic.high)
         return [size for size in inside if stated.fit(tensors, info.at(size))]
 
-    def at(self, size: int) -> Arena:
+    def at(self, size: int) -> Workload:
         if size in self._kept:
             return self._kept[size]
         assert self.dynamic
@@ -55,8 +55,8 @@ class Arenas:
         top.announce(problem_phase(doing, top.task.timeout_s))
         info = top.info.at(size).model_copy(update=describe(problem).model_dump(include=_COUNTS))
         task = replace(top.task, problem=problem)
-        arena = Arena(task, top.findings, top.device, top.announce, info, size)
-        arena.inputs.keep_structures_of(top.inputs)
+        workload = Workload(task, top.findings, top.device, top.announce, info, size)
+        workload.inputs.keep_structures_of(top.inputs)
         if size in self.dynamic.timed:
-            self._kept[size] = arena
-        return arena
+            self._kept[size] = workload
+        return workload

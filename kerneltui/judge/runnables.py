@@ -1,4 +1,4 @@
-"""Whatever is run on the arena's data to be checked or timed: a kernel, or torch itself."""
+"""Whatever is run on the workload's data to be checked or timed: a kernel, or torch itself."""
 
 import itertools
 from abc import ABC, abstractmethod
@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from kerneltui.device.base import Program
-from kerneltui.judge.arena import Arena
 from kerneltui.judge.buffers import POISONS, Buffer
 from kerneltui.judge.messages import KernelJob
+from kerneltui.judge.workload import Workload
 from kerneltui.plan.errors import PlanError
 from kerneltui.plan.sizes import resolve_at
 from kerneltui.problem.rounding import EVERYWHERE, HALF_DTYPES
@@ -22,16 +22,16 @@ from kerneltui.records.measurement import Precision
 _EMULATOR_SCRATCH_BYTES = 1 << 30
 
 
-class Contender(ABC):
+class Runnable(ABC):
     all_streams = False  # whether it could put work on a stream other than ours
-    name = ""  # unlike any other contender's
+    name = ""  # unlike any other runnable's
     kept: tuple[str, ...] = ()  # the scratch that `once` fills, and the call may only read
     running: tuple[bool, ...] = ()  # for each launch of a plan, whether it runs at this size
     scratch_bytes: int | None = None  # extra memory while a call runs
     packed_bytes: int | None = None  # extra memory that it keeps between calls
 
-    def __init__(self, arena: Arena) -> None:
-        self.arena = arena
+    def __init__(self, workload: Workload) -> None:
+        self.workload = workload
         self.written: dict[str, Buffer] = {}  # its own outputs and scratch
 
     @abstractmethod
@@ -46,18 +46,18 @@ class Contender(ABC):
         """The outputs and the updated inputs of the last call."""
 
 
-class Kernels(Contender):
-    def __init__(self, arena: Arena, job: KernelJob, loaded: Program | None = None) -> None:
+class Kernels(Runnable):
+    def __init__(self, workload: Workload, job: KernelJob, loaded: Program | None = None) -> None:
         """`loaded` is the same job at another size."""
-        super().__init__(arena)
+        super().__init__(workload)
         self.name = digest(job.source, repr(job.tuned))
-        device, resolved = arena.device, resolve_at(job.plan, arena.size)
+        device, resolved = workload.device, resolve_at(job.plan, workload.size)
         scratch_bytes = sum(tensor.nbytes for tensor in resolved.scratch)
         if scratch_bytes > (device.card.memory_bytes or _EMULATOR_SCRATCH_BYTES):
             raise PlanError(f"scratch: {scratch_bytes:,} bytes are more than the device has")
-        for tensor in (*arena.info.outputs, *resolved.scratch):
+        for tensor in (*workload.info.outputs, *resolved.scratch):
             self.written[tensor.name] = Buffer(tensor, device.torch_device)
-        buffers = arena.buffers | self.written
+        buffers = workload.buffers | self.written
         addresses = {name: buffer.address for name, buffer in buffers.items()}
         self.program: Program = (
             loaded.at(resolved, addresses)
@@ -71,20 +71,20 @@ class Kernels(Contender):
         self.packed_bytes = packed_bytes + job.build.binary.global_bytes
         self._packed_for: int | None = None
         self._zeroed = [self.written[name].bytes for name in job.plan.zero]
-        self._results = {name: buffers[name].tensor for name in arena.checked}
+        self._results = {name: buffers[name].tensor for name in workload.checked}
         self._poisons = itertools.cycle(POISONS)
 
     def ready(self) -> Callable[[], None]:
         pattern = next(self._poisons)
-        is_packed = self._packed_for == self.arena.parameter_draw
+        is_packed = self._packed_for == self.workload.parameter_draw
         for name, buffer in self.written.items():
             if not (is_packed and name in self.kept):
                 buffer.poison(pattern)
         return self._run
 
     def once(self) -> None:
-        if self._packed_for != self.arena.parameter_draw:
-            self._packed_for = self.arena.parameter_draw
+        if self._packed_for != self.workload.parameter_draw:
+            self._packed_for = self.workload.parameter_draw
             for launch in self.program.once:
                 launch()
 
@@ -101,25 +101,25 @@ class Kernels(Contender):
             launch()
 
 
-class Torch(Contender):
+class Torch(Runnable):
     """The reference as a baseline: as it is, compiled (`function`), or at a lower precision."""
 
     def __init__(
         self,
-        arena: Arena,
+        workload: Workload,
         function: Callable[..., Any] | None = None,
         precision: Precision | None = None,
         name: str = "eager",
     ) -> None:
-        super().__init__(arena)
+        super().__init__(workload)
         self._function, self._precision, self.name = function, precision, name
-        self._inputs = arena.reference.private_inputs(arena.data)
+        self._inputs = workload.reference.private_inputs(workload.data)
 
     def ready(self) -> Callable[[], Any]:
-        reference = self.arena.reference
-        reference.native.state.load(self.arena.data)
-        for name in (*self.arena.info.updated_inputs, *reference.inputs.strides):
-            self._inputs[name].copy_(self.arena.data[name])
+        reference = self.workload.reference
+        reference.native.state.load(self.workload.data)
+        for name in (*self.workload.info.updated_inputs, *reference.inputs.strides):
+            self._inputs[name].copy_(self.workload.data[name])
         call = reference.native.bind(self._inputs, self._function)
         flags = EVERYWHERE if self._precision else reference.default_tf32
 
@@ -130,9 +130,11 @@ class Torch(Contender):
         return run
 
     def results(self, returned: Any) -> Tensors:
-        reference = self.arena.reference
+        reference = self.workload.reference
         return reference.results(returned, self._inputs, reference.native.state.current)
 
     def _autocast(self) -> AbstractContextManager[Any]:
         half = HALF_DTYPES.get(self._precision) if self._precision else None
-        return torch.autocast(self.arena.device.torch_device.type, half) if half else nullcontext()
+        return (
+            torch.autocast(self.workload.device.torch_device.type, half) if half else nullcontext()
+        )

@@ -47,7 +47,7 @@ class Tree:
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class ReferenceSpec:
     construction: str
     model: Layer
     signature: inspect.Signature  # of `forward`
@@ -59,21 +59,23 @@ class Rehearsal:
     is_detached: bool  # `forward` needs autograd for itself, and no gradient flows back through it
 
 
-def rehearse(reference: ModuleType, eval_mode: bool, needs_grad: bool = False) -> Rehearsal:
+def read_reference(
+    reference: ModuleType, eval_mode: bool, needs_grad: bool = False
+) -> ReferenceSpec:
     # A run that succeeds with `training` hidden shows that train() and eval() make no difference.
     for device in ("meta", "cpu"):
         for hide_mode in (True, False):
             try:
                 with torch.set_grad_enabled(needs_grad):
-                    return _rehearse(reference, eval_mode, device, hide_mode)
+                    return _read_reference(reference, eval_mode, device, hide_mode)
             except Exception as error:
                 failure = error
     if not torch.cuda.is_available():
         raise failure
     with torch.set_grad_enabled(needs_grad):  # some operators, and autocast's casts, need a card
         with suppress(Exception):
-            return _rehearse(reference, eval_mode, "cuda", hide_mode=True)
-        return _rehearse(reference, eval_mode, "cuda", hide_mode=False)
+            return _read_reference(reference, eval_mode, "cuda", hide_mode=True)
+        return _read_reference(reference, eval_mode, "cuda", hide_mode=False)
 
 
 def built(reference: ModuleType, device: torch.device, seed: int = 0) -> nn.Module:
@@ -122,7 +124,9 @@ def seeded(device: torch.device, seed: int = 0) -> Iterator[None]:
         numpy.random.set_state(numpys)
 
 
-def _rehearse(reference: ModuleType, eval_mode: bool, device: str, hide_mode: bool) -> Rehearsal:
+def _read_reference(
+    reference: ModuleType, eval_mode: bool, device: str, hide_mode: bool
+) -> ReferenceSpec:
     with placed_on(torch.device(device)), seeded(torch.device(device)):
         with seeded(torch.device(device)):
             init = init_inputs(reference)
@@ -151,7 +155,7 @@ def _rehearse(reference: ModuleType, eval_mode: bool, device: str, hide_mode: bo
         for name, (value, size) in after.items()
         if name not in before or before[name][0] is not value or before[name][1] != size
     )
-    return Rehearsal(
+    return ReferenceSpec(
         arguments_text,
         layers,
         signature,

@@ -1,4 +1,4 @@
-"""Deciding whether a contender is right, one kind of input at a time."""
+"""Deciding whether a runnable is right, one kind of input at a time."""
 
 import math
 from collections import Counter
@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from kerneltui.judge import bounds, planting, ties
-from kerneltui.judge.arena import GIVES_NAN, Arena, fresh_seed
 from kerneltui.judge.bounds import Bound
 from kerneltui.judge.buffers import POISONS, first_broken, is_poison, place_in
-from kerneltui.judge.contenders import Contender, Kernels
 from kerneltui.judge.deviation import Deviation, deviation, has_nan
 from kerneltui.judge.evidence import Evidence, draws_needed, joined, shortfall
+from kerneltui.judge.runnables import Kernels, Runnable
+from kerneltui.judge.workload import GIVES_NAN, Workload, fresh_seed
 from kerneltui.plan.errors import CandidateError
 from kerneltui.problem.hazards import Undefined
 from kerneltui.problem.kinds import GIVEN, NORMAL, Kind
@@ -34,28 +34,28 @@ class StrayWrite(WrongResult):
     """Other memory may be damaged too."""
 
 
-class Examiner:
-    """Checks one contender in one arena, and keeps its trials."""
+class Checker:
+    """Checks one runnable in one workload, and keeps its trials."""
 
-    def __init__(self, arena: Arena, contender: Contender) -> None:
-        self.arena, self.contender = arena, contender
-        self._allowed = arena.findings.setup.precision
+    def __init__(self, workload: Workload, runnable: Runnable) -> None:
+        self.workload, self.runnable = workload, runnable
+        self._allowed = workload.findings.setup.precision
         self._is_paper = self._allowed is Precision.PAPER
         self._calls = 0
-        self.reached = self._allowed if self._is_paper else arena.findings.strictest
+        self.reached = self._allowed if self._is_paper else workload.findings.strictest
         self.trials: list[Trial] = []
         self._usable: Counter[str] = Counter()  # kinds that proved something, by result
 
     def try_kinds(self, every: bool) -> None:
         """Raises WrongResult at the first that fails."""
-        if isinstance(self.contender, Kernels) and self.contender.program.once:
+        if isinstance(self.runnable, Kernels) and self.runnable.program.once:
             self._try(GIVEN, "as given (first call)", {})  # the next call must do without `once`
-        for kind in (GIVEN,) if self._is_paper else self.arena.kinds:
+        for kind in (GIVEN,) if self._is_paper else self.workload.kinds:
             if every or kind.at_every_size:
                 self.try_kind(kind)
         try:
             for trial in (
-                planting.trials(self.arena, self._run) if every and not self._is_paper else ()
+                planting.trials(self.workload, self._run) if every and not self._is_paper else ()
             ):
                 self._note(trial)
         except planting.Hidden as hidden:
@@ -68,11 +68,11 @@ class Examiner:
     @property
     def shortfall(self) -> str:
         """Why its trials are too few to rest a verdict on, if they are."""
-        return shortfall(self.arena, self._usable, self.trials, 1 if self._is_paper else None)
+        return shortfall(self.workload, self._usable, self.trials, 1 if self._is_paper else None)
 
     def assumed_tables(self) -> tuple[str, ...]:
-        """Those that no draw varies, unless the contender follows them when they do change."""
-        names = self.arena.unvaried
+        """Those that no draw varies, unless the runnable follows them when they do change."""
+        names = self.workload.unvaried
         read = [name for name in names[:_MOST_PROBED] if self._follows(name)]
         return tuple(name for name in names if name not in read)
 
@@ -86,25 +86,25 @@ class Examiner:
         del self.trials[-1:]
 
     def _note(self, trial: Trial) -> None:
-        self.trials.append(trial.model_copy(update={"size": self.arena.size}))
+        self.trials.append(trial.model_copy(update={"size": self.workload.size}))
 
     def _follows(self, table: str) -> bool:
-        arena, seed = self.arena, fresh_seed()
-        if arena.inputs.uses[table].is_boundary:  # shuffled offsets would be no offsets
+        workload, seed = self.workload, fresh_seed()
+        if workload.inputs.uses[table].is_boundary:  # shuffled offsets would be no offsets
             return False
-        arena.fill(NORMAL, seed)
+        workload.fill(NORMAL, seed)
         before = {name: t.clone() for name, t in self._run(NORMAL, seed).items()}
         kind = replace(NORMAL, name=f"another {table}", edit=partial(disturb, table), watched=True)
-        arena.fill(kind, seed)
+        workload.fill(kind, seed)
         try:
-            arena.truth(kind)
+            workload.truth(kind)
         except Undefined:
             return False
         after = self._run(kind, seed)
         floor = bounds.floor(self._allowed if not self._is_paper else Precision.BF16, 1, False)
         if all(deviation(after[name], before[name]).norm <= floor.norm for name in after):
             return False
-        probe = Examiner(arena, self.contender)  # its failure is no fault
+        probe = Checker(workload, self.runnable)  # its failure is no fault
         try:
             probe._try(kind, kind.name, {seed: after})
         except WrongResult as wrong:
@@ -114,11 +114,15 @@ class Examiner:
         return not probe.trials[-1].skipped
 
     def _try(self, kind: Kind, label: str, given: dict[int, Tensors]) -> None:
-        arena, truths, results, cause = self.arena, [], {}, ""
-        for seed in [*given, *(fresh_seed() for _ in range(draws_needed(arena) - len(given)))]:
-            arena.fill(kind, seed)
+        workload, truths, results, cause = self.workload, [], {}, ""
+        for seed in [*given, *(fresh_seed() for _ in range(draws_needed(workload) - len(given)))]:
+            workload.fill(kind, seed)
             try:
-                truth = arena.reference.default(arena.data) if self._is_paper else arena.truth(kind)
+                truth = (
+                    workload.reference.default(workload.data)
+                    if self._is_paper
+                    else workload.truth(kind)
+                )
             except Undefined as undefined:
                 cause = str(undefined)
                 continue
@@ -127,7 +131,7 @@ class Examiner:
         if not results:
             self._note(Trial(kind=label, skipped=cause))
             return
-        evidence = Evidence(arena, kind, list(results), joined(truths))
+        evidence = Evidence(workload, kind, list(results), joined(truths))
         got = joined(list(results.values()))
         del truths, results, truth
         if not self._is_paper:
@@ -136,48 +140,52 @@ class Examiner:
             evidence.leave_overflows_open(got)
             evidence.follow_picks(got, self.reached)
         weigh = self._weigh_as_the_paper if self._is_paper else self._weigh
-        trials = [weigh(evidence, label, name, got[name]) for name in arena.checked]
+        trials = [weigh(evidence, label, name, got[name]) for name in workload.checked]
         if label == kind.name and kind.is_ordinary:
-            weighed = zip(arena.checked, trials, strict=True)
+            weighed = zip(workload.checked, trials, strict=True)
             self._usable.update(name for name, trial in weighed if not trial.skipped)
         self._note(max(trials, key=lambda trial: (not trial.skipped, trial.error or 0)))
 
     def _run(self, kind: Kind, seed: int) -> Tensors:
-        arena, contender = self.arena, self.contender
-        call = contender.ready()
+        workload, runnable = self.workload, self.runnable
+        call = runnable.ready()
         self._calls += 1
-        changing = (*arena.info.updated_inputs, *arena.info.updated_buffers, *contender.written)
-        buffers = arena.buffers | contender.written
+        changing = (
+            *workload.info.updated_inputs,
+            *workload.info.updated_buffers,
+            *runnable.written,
+        )
+        buffers = workload.buffers | runnable.written
         for name, buffer in buffers.items():
             # Unlike patterns, or copying from past one end to past another would not show.
-            pattern = POISONS[(self._calls + (name in contender.written)) % len(POISONS)]
+            pattern = POISONS[(self._calls + (name in runnable.written)) % len(POISONS)]
             buffer.seal(pattern, read_only=name not in changing)
-        with arena.candidate_running(kind):
-            contender.once()
-            for name in contender.kept:
+        with workload.candidate_running(kind):
+            runnable.once()
+            for name in runnable.kept:
                 buffers[name].freeze()
             returned = call()
         if broken := first_broken(buffers.values()):
             if stray := broken.stray_write():
                 raise StrayWrite(f"on the input '{kind.name}', {stray}")
-            if broken.info.name in contender.kept:
+            if broken.info.name in runnable.kept:
                 raise WrongResult(
                     f"on the input '{kind.name}', it changed {broken.info.name}, which a `once` "
                     "launch fills and later calls still need; the other launches may only read it"
                 )
             raise WrongResult(self._changed_input(kind, seed, broken.info.name))
-        return self._kept(contender.results(returned))
+        return self._kept(runnable.results(returned))
 
     def _kept(self, results: Tensors) -> Tensors:
         """Copies of those that the next draw would overwrite."""
-        arena = self.arena
-        overwritten = results if draws_needed(arena) > 1 else arena.data
+        workload = self.workload
+        overwritten = results if draws_needed(workload) > 1 else workload.data
         return {n: widened(t.clone() if n in overwritten else t) for n, t in results.items()}
 
     def _changed_input(self, kind: Kind, seed: int, name: str) -> str:
-        buffer = self.arena.buffers[name]
+        buffer = self.workload.buffers[name]
         after = buffer.tensor.reshape(-1).clone()
-        self.arena.fill(kind, seed)
+        self.workload.fill(kind, seed)
         before = buffer.tensor.reshape(-1)
         place = (
             int((after.view(torch.uint8) != buffer.bytes).byte().argmax()) // after.element_size()
@@ -193,7 +201,9 @@ class Examiner:
             cause = GIVES_NAN if has_nan(evidence.truth[name]) else "it is all ties or overflows"
             return Trial(kind=label, skipped=cause)
         error = evidence.deviation(name, got)
-        jumps = ties.can_jump(self.arena.info, self.arena.inputs.uses, self.arena.checked[name])
+        jumps = ties.can_jump(
+            self.workload.info, self.workload.inputs.uses, self.workload.checked[name]
+        )
         first, last = map(bounds.CLASSES.index, (self.reached, self._allowed))
         for place, precision in enumerate(bounds.CLASSES[first : last + 1], first):
             bound = evidence.bound(name, precision, error)
@@ -227,12 +237,12 @@ class Examiner:
         raise WrongResult(f"{mismatch}; the bound is allclose at {tolerance}")
 
     def _mismatch(self, evidence: Evidence, label: str, name: str, got: Tensor, place: int) -> str:
-        info, shown = self.arena.checked[name], _shown(got[place])
+        info, shown = self.workload.checked[name], _shown(got[place])
         if evidence.kind.private:
             return f"on the input '{label}', {place_in(info, place)} is not the reference's value"
         if is_poison(got[place]):
             shown += " (the poison that it started with: perhaps never written, or not in `zero`)"
-        update = " (the reference updates it in place)" if name in self.arena.data else ""
+        update = " (the reference updates it in place)" if name in self.workload.data else ""
         expected = _shown(evidence.truth[name][place])
         element = place_in(info, place)
         return f"on the input '{label}', {element} is {shown}, expected {expected}{update}"

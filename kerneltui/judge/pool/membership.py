@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AsyncExitStack, suppress
 
-from kerneltui.judge.pool.rota import Member, Rota
-from kerneltui.judge.pool.seats import Seat, SeatLost, Seats
+from kerneltui.judge.pool.handles import Handles, JudgeHandle, JudgeLost
+from kerneltui.judge.pool.scheduler import Member, Scheduler
 from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import CompileMode, Setup, Verdict
@@ -22,17 +22,17 @@ class _Unfit(Exception):
     pass
 
 
-class Roster:
-    def __init__(self, seats: Seats) -> None:
-        self.rota = Rota()
+class Membership:
+    def __init__(self, handles: Handles) -> None:
+        self.scheduler = Scheduler()
         self.compile_mode = CompileMode.OFF  # whoever joins from now on times that first
-        self._offer = seats
-        self._seats: Sequence[Seat] = ()
+        self._offer = handles
+        self._handles: Sequence[JudgeHandle] = ()
         self._stack = AsyncExitStack()
         self._keepers: list[asyncio.Task[None]] = []
-        self._cards: dict[Seat, Card] = {}
-        self._vetted: set[Seat] = set()
-        self._left_out: dict[Seat, str] = {}
+        self._cards: dict[JudgeHandle, Card] = {}
+        self._vetted: set[JudgeHandle] = set()
+        self._left_out: dict[JudgeHandle, str] = {}
         self._setups: dict[str, Setup] = {}  # by card_id; a lost card's measurements still need it
         self._failed_vetting: Setup | None = None
         self._notes: dict[str, None] = {}
@@ -68,7 +68,7 @@ class Roster:
     def dismiss(self, member: Member, reason: str) -> None:
         if not member.gone.is_set():  # else it failed because it was lost, and is being replaced
             member.dismissed_for = reason
-            self.rota.leave(member)
+            self.scheduler.leave(member)
 
     async def close(self) -> None:
         tasks = [task for task in (self._vetting, self._choosing, *self._keepers) if task]
@@ -76,20 +76,22 @@ class Roster:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         try:
-            await asyncio.gather(*(seat.close() for seat in self._seats))
+            await asyncio.gather(*(handle.close() for handle in self._handles))
         finally:
             await self._stack.aclose()
 
     async def _choose_kind(self) -> Card:
-        """The commonest; among equals, that of the first seat."""
-        self._seats = await self._stack.enter_async_context(self._offer)
-        self._keepers = [asyncio.create_task(self._keep(seat)) for seat in self._seats]
-        await self._wait_for_most(self._seats, self._cards)
-        present = [seat for seat in self._seats if seat in self._cards]
+        """The commonest; among equals, that of the first handle."""
+        self._handles = await self._stack.enter_async_context(self._offer)
+        self._keepers = [asyncio.create_task(self._keep(handle)) for handle in self._handles]
+        await self._wait_for_most(self._handles, self._cards)
+        present = [handle for handle in self._handles if handle in self._cards]
         if not present:
             raise UserError(self._why_none())
         [(self._kind, _)] = Counter(map(self._kind_of, present)).most_common(1)
-        return next(self._cards[seat] for seat in present if self._kind_of(seat) == self._kind)
+        return next(
+            self._cards[handle] for handle in present if self._kind_of(handle) == self._kind
+        )
 
     async def _vet(self) -> None:
         await self.card()
@@ -111,8 +113,10 @@ class Roster:
                 "kernels that are as close as that may be ranked by their cards"
             )
 
-    async def _wait_for_most(self, expected: Collection[Seat], ready: Collection[Seat]) -> None:
-        await self._until(lambda: bool(ready) or len(self._left_out) == len(self._seats))
+    async def _wait_for_most(
+        self, expected: Collection[JudgeHandle], ready: Collection[JudgeHandle]
+    ) -> None:
+        await self._until(lambda: bool(ready) or len(self._left_out) == len(self._handles))
         with suppress(TimeoutError):
             async with asyncio.timeout(GRACE_S):
                 await self._until(lambda: all(s in ready or s in self._left_out for s in expected))
@@ -122,13 +126,13 @@ class Roster:
             self._progress.clear()
             await self._progress.wait()
 
-    async def _keep(self, seat: Seat) -> None:
-        """Keeps a judge in the seat for as long as the seat is of use."""
+    async def _keep(self, handle: JudgeHandle) -> None:
+        """Keeps a judge in the handle for as long as the handle is of use."""
         reason, false_starts = "", 0
         while not reason:
             try:
-                member = await self._admit(seat)
-            except SeatLost as lost:
+                member = await self._admit(handle)
+            except JudgeLost as lost:
                 false_starts += 1
                 reason = str(lost) if false_starts >= _FALSE_STARTS else ""
             except Exception as error:
@@ -136,33 +140,33 @@ class Roster:
             else:
                 await self._serve(member)
                 reason, false_starts = member.dismissed_for, 0
-            await seat.close()
-        self._leave_out(seat, reason.rstrip("."))
+            await handle.close()
+        self._leave_out(handle, reason.rstrip("."))
 
-    async def _admit(self, seat: Seat) -> Member:
-        await seat.open()
-        self._cards[seat] = await seat.call(lambda judge: judge.card())
+    async def _admit(self, handle: JudgeHandle) -> Member:
+        await handle.open()
+        self._cards[handle] = await handle.call(lambda judge: judge.card())
         self._progress.set()
         await self._may_vet.wait()
-        if (kind := self._kind_of(seat)) != self._kind:
+        if (kind := self._kind_of(handle)) != self._kind:
             raise _Unfit(f"it is {kind}, and times are ranked only on {self._kind}")
-        setup = await seat.call(lambda judge: judge.prepare())
+        setup = await handle.call(lambda judge: judge.prepare())
         if setup.fault is Verdict.UNJUDGED:
             self._failed_vetting = setup
             raise _Unfit(setup.reason)
         if self.compile_mode is not CompileMode.OFF:
-            setup = await seat.call(lambda judge: judge.baselines(self.compile_mode))
+            setup = await handle.call(lambda judge: judge.baselines(self.compile_mode))
         if any(other.key != setup.key for other in self._setups.values()):
             raise _Unfit(f"it judges the problem otherwise (at {setup.precision}) than the rest")
-        self.record(seat.name, setup)
-        self._vetted.add(seat)
+        self.record(handle.name, setup)
+        self._vetted.add(handle)
         self._progress.set()
-        return Member(seat, seat.name)
+        return Member(handle, handle.name)
 
     async def _serve(self, member: Member) -> None:
-        self.rota.join(member)
-        watch = asyncio.create_task(member.seat.lost())
-        watch.add_done_callback(lambda _: self.rota.leave(member))
+        self.scheduler.join(member)
+        watch = asyncio.create_task(member.handle.lost())
+        watch.add_done_callback(lambda _: self.scheduler.leave(member))
         try:
             await member.gone.wait()
         finally:
@@ -171,19 +175,19 @@ class Roster:
             _log.warning("The worker for %s was lost. Its jobs are run again.", member.name)
         await member.calls.wait()
 
-    def _leave_out(self, seat: Seat, reason: str) -> None:
-        self._left_out[seat] = reason
-        self.note(note := f"{seat.name} is left out: {reason}")
-        if seat in self._vetted:  # the notes may have been read already
+    def _leave_out(self, handle: JudgeHandle, reason: str) -> None:
+        self._left_out[handle] = reason
+        self.note(note := f"{handle.name} is left out: {reason}")
+        if handle in self._vetted:  # the notes may have been read already
             _log.warning("%s.", note)
-        if len(self._left_out) == len(self._seats):
-            self.rota.close(self._why_none())
+        if len(self._left_out) == len(self._handles):
+            self.scheduler.close(self._why_none())
         self._progress.set()
 
     def _why_none(self) -> str:
         return f"No card can be used: {'; '.join(dict.fromkeys(self._left_out.values()))}."
 
-    def _kind_of(self, seat: Seat) -> str:
-        card = self._cards[seat]
-        software = f", with {seat.software}" if seat.software else ""
+    def _kind_of(self, handle: JudgeHandle) -> str:
+        card = self._cards[handle]
+        software = f", with {handle.software}" if handle.software else ""
         return f"{card.name} ({card.sm_count} SMs{software})"

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from kerneltui.judge.lull import Lull
-from kerneltui.judge.pool.seats import Seat, SeatLost, Use
+from kerneltui.judge.idle import IdleTracker
+from kerneltui.judge.pool.handles import JudgeHandle, JudgeLost, Use
 from kerneltui.judge.workers import Result
 
 
@@ -17,20 +17,20 @@ class NoCardLeft(Exception):
 
 @dataclass(eq=False)
 class Member:
-    """A seat's judge, from when it has vetted the problem until it is lost or dismissed."""
+    """A handle's judge, from when it has vetted the problem until it is lost or dismissed."""
 
-    seat: Seat
+    handle: JudgeHandle
     name: str
-    calls: Lull = field(default_factory=Lull)
+    calls: IdleTracker = field(default_factory=IdleTracker)
     faults: Counter[str] = field(default_factory=Counter)  # in a row, by method
     gone: asyncio.Event = field(default_factory=asyncio.Event)
     dismissed_for: str = ""
 
     async def call(self, use: Use[Result]) -> Result:
-        if self.gone.is_set():  # its seat may have another judge by now
-            raise SeatLost(f"the worker for {self.name} was lost")
+        if self.gone.is_set():  # its handle may have another judge by now
+            raise JudgeLost(f"the worker for {self.name} was lost")
         with self.calls.busy():
-            return await self.seat.call(use)
+            return await self.handle.call(use)
 
 
 @dataclass(eq=False)
@@ -40,7 +40,7 @@ class _Request:
     answer: asyncio.Future[Member] = field(default_factory=asyncio.Future)
 
 
-class Rota:
+class Scheduler:
     """Those in `avoid` are chosen only if there is no other member at all."""
 
     def __init__(self) -> None:
@@ -63,7 +63,7 @@ class Rota:
         self._free = [other for other in self._free if other is not member]
         if not self.members:
             self._staffed.clear()
-        lost = SeatLost(f"the worker for {member.name} was lost")
+        lost = JudgeLost(f"the worker for {member.name} was lost")
         self._refuse([request for request in self._requests if request.only is member], lost)
         self._dispatch()
 
@@ -80,7 +80,7 @@ class Rota:
         """A member's card, for the caller alone."""
         self._check_open()
         if only and only.gone.is_set():
-            raise SeatLost(f"the worker for {only.name} was lost")
+            raise JudgeLost(f"the worker for {only.name} was lost")
         request = _Request(avoid, only)
         self._requests[request] = None
         self._dispatch()
