@@ -28,6 +28,8 @@ _SMALLEST_SIZE = 8  # a smaller attribute equals a size by chance
 
 
 class Classes:
+    """Writes each class that the captured object needs."""
+
     def __init__(self, values: "Values") -> None:
         self._values, self._document = values, values.document
         self.in_model: set[type] = set()  # each gets defined along with an instance

@@ -20,6 +20,8 @@ _USUAL_ALIASES = {"torch.nn.functional": "F", "numpy": "np"}
 
 
 class Document:
+    """The names, imports and definitions of the file that is being written."""
+
     def __init__(self, mentioned: Iterable[str] = (), keeps_all: bool = False) -> None:
         self.mentioned = set(mentioned)  # each attribute that the copied code may read
         self.keeps_all = keeps_all  # attributes that are not mentioned too

@@ -23,6 +23,8 @@ _DECORATORS = {staticmethod: "staticmethod", classmethod: "classmethod"}
 
 @dataclass
 class Members:
+    """The members of one class that the copied code uses."""
+
     texts: list[str] = field(default_factory=list)
     adopted: dict[str, Any] = field(default_factory=dict)
 

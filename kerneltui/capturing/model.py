@@ -29,6 +29,8 @@ _ORIGINAL = "original_forward"
 
 @dataclass(frozen=True)
 class Draft:
+    """A problem's text before it has been verified."""
+
     source: ProblemSource
     holder: nn.Module  # its state_dict is what Model loads
     left_out: dict[str, str]

@@ -27,7 +27,7 @@ class Unwritable(Exception):
 
 
 class NoSource(Unwritable):
-    pass
+    """Python has no source text for a function."""
 
 
 def is_installed(module: ModuleType | None) -> bool:

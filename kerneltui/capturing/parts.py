@@ -26,6 +26,8 @@ class Part(Record):
 
 
 class Breakdown(Record):
+    """A model's time, by submodule."""
+
     problem: str
     device: str
     on_gpu: bool
@@ -49,6 +51,8 @@ class SavedInputs(Record):
 
 
 class Captured(Record):
+    """The files that were written for one submodule, and what to tell the user."""
+
     type: str
     inputs: tuple[str, ...]
     shapes: tuple[tuple[str, ...], ...]  # all that it is called with

@@ -27,6 +27,8 @@ _USUAL_AXES = {1: ("length",), 2: ("rows", "features"), 3: ("batch", "tokens", "
 
 @dataclass
 class Size:
+    """A named constant for axes of one length."""
+
     name: str
     length: int
     axes: tuple[Axis, ...]
@@ -35,6 +37,8 @@ class Size:
 
 @dataclass
 class Sizes:
+    """The size constants of a captured problem."""
+
     named: list[Size] = field(default_factory=list)
     emulated: dict[str, int] = field(default_factory=dict)
 

@@ -22,6 +22,8 @@ _RENAMED = {"out": "target"}  # a plan's name for the result
 
 
 class Subject:
+    """The module or function that is captured, with its example call."""
+
     def __init__(self, target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         if not callable(target) or isinstance(target, type):
             what = "a class" if isinstance(target, type) else f"a {type(target).__name__}"

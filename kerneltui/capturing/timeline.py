@@ -20,6 +20,8 @@ _HEAD_START_CYCLES = 20_000_000  # about 10 ms
 
 
 class HostClock:
+    """Marks points in time on the CPU."""
+
     def __init__(self) -> None:
         self._marks: list[float] = []
 
@@ -32,6 +34,8 @@ class HostClock:
 
 
 class CardClock:
+    """Marks points in time on the GPU, with events."""
+
     def __init__(self) -> None:
         self._steps: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []  # up to each mark
         self._last = _recorded()
@@ -59,6 +63,8 @@ def _recorded() -> torch.cuda.Event:
 
 @dataclass
 class Call:
+    """One timed call of a submodule."""
+
     name: str
     inputs: tuple[str, ...]
     time_us: float = 0.0

@@ -36,6 +36,8 @@ _TORCH_CONSTANTS = torch.dtype | torch.memory_format | torch.layout
 
 
 class Values:
+    """Writes values as Python expressions."""
+
     def __init__(
         self, document: Document, sizes: Sizes, tables: Tables, redirects: Redirects
     ) -> None:

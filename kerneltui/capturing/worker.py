@@ -30,6 +30,8 @@ _SECONDS = 3600  # a large model is slow on a CPU
 
 
 class Handler:
+    """What a capture worker can be asked to do."""
+
     def __init__(self, announce: Callable[[Phase], None]) -> None:
         self._announce = announce
         torch.set_grad_enabled(False)

@@ -40,6 +40,8 @@ _FLOAT32_RANGE = (1.2e-38, 3.4e38)
 
 @dataclass(frozen=True)
 class Unit:
+    """The text and the headers that NVRTC is given."""
+
     text: str
     headers: dict[str, str]  # by the name that includes them
 

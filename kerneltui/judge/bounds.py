@@ -10,6 +10,8 @@ PAPER_TOLERANCE = 1e-2
 
 
 class Bound(NamedTuple):
+    """The most error that is allowed, overall and at the worst element."""
+
     norm: float
     worst: float
 

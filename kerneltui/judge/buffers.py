@@ -18,6 +18,8 @@ _CHECKSUM_ROW = 1021  # words; odd, so that flipping every top bit does not canc
 
 
 class Buffer:
+    """One tensor, between guard bands."""
+
     def __init__(self, info: TensorInfo, device: torch.device) -> None:
         self.info = info
         size = info.nbytes + 2 * _GUARD_BYTES + _ALIGNMENT

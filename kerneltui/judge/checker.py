@@ -27,6 +27,8 @@ _MOST_PROBED = 8  # tables; an export guards the rest
 
 
 class WrongResult(CandidateError):
+    """The candidate ran, and did not do what the reference does."""
+
     verdict = Verdict.WRONG
 
 

@@ -26,6 +26,8 @@ _MOST_MEMORY = 8 << 30  # a macro or a template can expand without end
 
 
 class Handler:
+    """What a compile worker can be asked to do."""
+
     def __init__(self, announce: Callable[[Phase], None]) -> None:
         self._announce = announce
         with suppress(ValueError):  # the limit is already lower

@@ -17,7 +17,7 @@ _QUEUE_READINGS = 5
 
 
 class NotCapturable(Exception):
-    pass
+    """The work cannot be put in a CUDA graph."""
 
 
 class Replayed(Runnable):

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 
 class IdleTracker:
+    """Counts work in flight, so that other work can wait until there is none."""
+
     def __init__(self) -> None:
         self.in_flight = 0
         self._quiet = asyncio.Event()

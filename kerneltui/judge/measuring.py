@@ -11,6 +11,8 @@ Stage = Literal["compiling", "judging"]
 
 
 class Measuring(ABC):
+    """What a judge and a pool of judges both offer."""
+
     async def measure(
         self,
         source: str,

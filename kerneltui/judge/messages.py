@@ -100,6 +100,8 @@ class Baselines:
 
 @dataclass(frozen=True)
 class KernelJob:
+    """A compiled candidate, as a device worker gets it."""
+
     source: str
     tuned: TunedValues
     plan: Lowered
@@ -111,6 +113,8 @@ Job = KernelJob | PythonSource  # a kernel, or a KernelBench solution
 
 @dataclass(frozen=True)
 class Outcome:
+    """A worker's measurement, and whether the worker must be replaced."""
+
     measurement: Measurement
     tainted: bool = False  # the worker's memory or context can no longer be trusted
 
@@ -124,12 +128,16 @@ class Caught(Outcome):
 
 @dataclass(frozen=True)
 class Goal:
+    """The time to beat, and how thorough the measurement must be."""
+
     best: Timing | None = None
     probe: bool = False  # only a short timing, for the tuner
 
 
 @dataclass(frozen=True)
 class Replay:
+    """All that a profiler or a sanitizer needs to run a candidate once."""
+
     job: KernelJob
     size: int | None  # of a dynamic problem
     card_index: int
@@ -141,4 +149,4 @@ class FatalDraw(Exception):
 
 
 class OutOfMemory(Exception):
-    pass
+    """The device cannot hold the problem and its float64 copy."""

@@ -41,6 +41,8 @@ _COUNTERS = {
 
 @dataclass(frozen=True)
 class Sanitized:
+    """What compute-sanitizer found."""
+
     fault: str = ""
     notes: tuple[str, ...] = ()
 

@@ -23,6 +23,8 @@ _EMULATOR_SCRATCH_BYTES = 1 << 30
 
 
 class Runnable(ABC):
+    """Something that computes the problem's results, to be checked or timed."""
+
     all_streams = False  # whether it could put work on a stream other than ours
     name = ""  # unlike any other runnable's
     kept: tuple[str, ...] = ()  # the scratch that `once` fills, and the call may only read
@@ -47,6 +49,8 @@ class Runnable(ABC):
 
 
 class Kernels(Runnable):
+    """A candidate's launches, with its own outputs and scratch."""
+
     def __init__(self, workload: Workload, job: KernelJob, loaded: Program | None = None) -> None:
         """`loaded` is the same job at another size."""
         super().__init__(workload)

@@ -31,6 +31,8 @@ Arrange = Callable[[Tensor], Tensor]
 
 
 class Solution(Runnable):
+    """A `ModelNew` whose weights follow the reference's."""
+
     all_streams = True
 
     def __init__(self, workload: Workload, source: PythonSource) -> None:

@@ -29,6 +29,8 @@ _RESOLUTION_US = 0.1  # events tick in steps of 0.03
 
 @dataclass(frozen=True)
 class Effort:
+    """How long a timing goes on."""
+
     least: int  # turns, unless they are very slow
     most: int
     seconds: float

@@ -36,7 +36,7 @@ _LEAST_SENTINEL = 1e4
 
 
 class BadProblem(Exception):
-    pass
+    """No kernel can be judged by this reference."""
 
 
 def vet(workload: Workload) -> tuple[Precision, list[str]]:

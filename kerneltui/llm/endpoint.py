@@ -83,6 +83,8 @@ HOSTED = {
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A provider's address, a model there, and the variable that holds its key."""
+
     provider: str  # a hosted one, or a server's name
     model: str
     url: str

@@ -39,6 +39,8 @@ _WAIT_IN_BODY = re.compile(r"(?:retrydelay\W+|(?:retry|try again) in )(\d+(?:\.\
 
 
 class Kind(Enum):
+    """The sorts of failure that are handled differently."""
+
     BUSY = auto()  # turned away for now
     UNREACHABLE = auto()  # never sent
     REJECTED = auto()  # turned away because of this prompt
@@ -48,6 +50,8 @@ class Kind(Enum):
 
 @dataclass(eq=False)
 class Fault(Exception):
+    """One failed attempt at a call."""
+
     kind: Kind
     reason: str
     wait_s: float = 0.0  # as the server asked

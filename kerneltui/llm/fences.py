@@ -12,6 +12,8 @@ _OPENING_AFTER_PROSE = re.compile(r"[^`]++(?P<fence>`{3,}+)(?P<language>[\w+#.-]
 
 @dataclass(frozen=True)
 class Block:
+    """One fenced block of a reply."""
+
     language: str
     text: str
     closed: bool

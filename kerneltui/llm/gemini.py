@@ -25,6 +25,8 @@ _Envelope: type[pydantic.BaseModel] = pydantic.create_model(
 
 
 class GeminiProvider:
+    """Makes one attempt through Google's SDK."""
+
     def __init__(self, endpoint: Endpoint, effort: Effort | None) -> None:
         self._model = endpoint.model
         self._effort = effort

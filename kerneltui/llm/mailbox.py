@@ -22,6 +22,8 @@ _DELIVERY = (
 
 
 class Mailbox:
+    """Writes prompts to a folder, and waits for their answers."""
+
     spec = "mailbox"
 
     def __init__(self, folder: Path, settle_s: float = 0.5, patience_s: float = 60.0) -> None:

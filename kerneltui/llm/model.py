@@ -14,6 +14,8 @@ OnText = Callable[[str], None]
 
 @dataclass(frozen=True)
 class Request:
+    """One prompt, with its cap on output."""
+
     id: int  # the call's id in its session
     kind: CallKind
     prompt: str  # in `# ` sections, the most stable first, so that provider caches hit
@@ -22,6 +24,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
+    """A model's text, and what it used."""
+
     text: str
     usage: Usage
     output_tokens: int = 0  # as the provider counted them; 0 if it did not
@@ -57,6 +61,8 @@ class ServerBusy(ModelUnavailable):
 
 
 class Model(Protocol):
+    """Anything that answers prompts."""
+
     @property
     def spec(self) -> str: ...
 

@@ -17,6 +17,8 @@ _SOLD_ONLY = re.compile(r"claude-|gemini-|grok-|gpt-[3-9]|o[1-9](-|$)", re.I)
 
 @dataclass(frozen=True)
 class Tokens:
+    """A call's tokens, by how they are billed."""
+
     input: int  # the cached parts included
     output: int  # reasoning included
     cache_read: int = 0

@@ -83,6 +83,8 @@ def count(value: object) -> int:
 
 
 class Provider(Protocol):
+    """One SDK's way to stream a reply."""
+
     async def stream(self, request: Request, transcript: Transcript) -> None:
         """Sends one HTTP request, and lets the SDK's exceptions through."""
 

@@ -39,6 +39,8 @@ _PART_TOKENS = {"gemini": 65_536}
 
 @dataclass(frozen=True)
 class Limits:
+    """How many calls run at once, and how long each is tried."""
+
     concurrency: int = 32
     deadline_s: float = 2400.0  # from a call's turn to its last byte, waits included
     attempts: int = 8
@@ -47,6 +49,8 @@ class Limits:
 
 
 class RemoteModel:
+    """A provider's model, with retries and a deadline."""
+
     def __init__(
         self, endpoint: Endpoint, tariff: Tariff, connect: Callable[[], Provider], limits: Limits
     ) -> None:

@@ -50,6 +50,8 @@ class MalformedReply(ValueError):
 
 @dataclass(frozen=True)
 class ProposedIdea:
+    """An idea as a model wrote it."""
+
     title: str
     category: Category | None  # None: it named none of the six
     hypothesis: str

@@ -4,6 +4,8 @@ from kerneltui.records.base import Record
 
 
 class Card(Record):
+    """A GPU or the emulator, with its limits and its measured rates."""
+
     name: str
     emulated: bool = False
     capability: int  # 90 for sm_90

@@ -24,6 +24,8 @@ class EditIdea(Record):
 
 
 class AddIdea(Record):
+    """Add the user's own idea."""
+
     do: Literal["add_idea"] = "add_idea"
     title: str
     hypothesis: str = ""
@@ -32,11 +34,15 @@ class AddIdea(Record):
 
 
 class DropIdea(Record):
+    """Give up an idea."""
+
     do: Literal["drop_idea"] = "drop_idea"
     idea: int
 
 
 class MoreIdeas(Record):
+    """Ask a model for more ideas."""
+
     do: Literal["more_ideas"] = "more_ideas"
     hint: str = ""
     count: Count | None = None
@@ -44,6 +50,8 @@ class MoreIdeas(Record):
 
 
 class Branch(Record):
+    """Have kernels written for an idea."""
+
     do: Literal["branch"] = "branch"
     idea: int | None = None  # of any round; None: all that are still proposed
     count: Count | None = None
@@ -57,15 +65,21 @@ class NextRound(Record):
 
 
 class RunRounds(Record):
+    """Run more rounds without waiting for the user."""
+
     do: Literal["run_rounds"] = "run_rounds"
     count: Count | None = None  # None: to the end
 
 
 class Pause(Record):
+    """Start no new work."""
+
     do: Literal["pause"] = "pause"
 
 
 class Resume(Record):
+    """Go on after a pause."""
+
     do: Literal["resume"] = "resume"
 
 
@@ -76,22 +90,30 @@ class Cancel(Record):
 
 
 class Stop(Record):
+    """End the engine."""
+
     do: Literal["stop"] = "stop"
     when_idle: bool = False  # first finish all that can be done now
 
 
 class Pin(Record):
+    """Keep a candidate among the seeds, or release it."""
+
     do: Literal["pin"] = "pin"
     candidate: int
     pinned: bool = True
 
 
 class SetNote(Record):
+    """Set the note that goes into every later prompt."""
+
     do: Literal["set_note"] = "set_note"
     note: str
 
 
 class ChangeSettings(Record):
+    """Change some of the search's settings."""
+
     do: Literal["change_settings"] = "change_settings"
     changes: dict[str, Any]  # fields of Settings
 
@@ -107,22 +129,30 @@ class AddKernel(Record):
 
 
 class SetBaseline(Record):
+    """Set or remove the user's own baseline."""
+
     do: Literal["set_baseline"] = "set_baseline"
     source: PythonSource | None  # None removes it
 
 
 class Tune(Record):
+    """Search a candidate's tunable macros."""
+
     do: Literal["tune"] = "tune"
     candidate: int
 
 
 class Repair(Record):
+    """Ask a model to mend a failed candidate."""
+
     do: Literal["repair"] = "repair"
     candidate: int
     model: str | None = None
 
 
 class TakeProfile(Record):
+    """Profile a candidate with Nsight Compute."""
+
     do: Literal["profile"] = "profile"
     candidate: int
 

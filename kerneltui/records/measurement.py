@@ -15,6 +15,8 @@ UNSTAMPED = 3  # the last judge that did not store its version
 
 
 class Verdict(StrEnum):
+    """How a candidate fared."""
+
     OK = "ok"
     WRONG = "wrong"
     COMPILE_ERROR = "compile_error"
@@ -40,6 +42,8 @@ class Verdict(StrEnum):
 
 
 class Precision(StrEnum):
+    """How exact a kernel must be."""
+
     FP32 = "fp32"
     TF32 = "tf32"
     FP16 = "fp16"
@@ -111,6 +115,8 @@ class Trial(Record):
 
 
 class LaunchReport(Record):
+    """One launch's shape, resources and time."""
+
     kernel: str
     registers: int = 0
     spill_bytes: int = 0
@@ -125,6 +131,8 @@ class LaunchReport(Record):
 
 
 class Timing(Record):
+    """A time, with its interval."""
+
     median_us: float
     low_us: float  # a 95% interval of the median
     high_us: float
@@ -149,6 +157,8 @@ class SizeResult(Record):
 
 
 class Measurement(Record):
+    """A candidate's verdict, with its trials and times."""
+
     verdict: Verdict
     reason: str = ""
     line: int | None = None  # in the candidate's own file

@@ -48,6 +48,8 @@ class Dynamic(Record):
 
 
 class ProblemSource(PythonSource):
+    """A problem's files, with the flags that shape it."""
+
     name: str
     overrides: dict[str, str] = {}  # from --set: constant -> Python literal
     eval_mode: bool = False
@@ -81,6 +83,8 @@ class Extent(Record):
 
 
 class TensorInfo(Record):
+    """A tensor's name, shape and type."""
+
     name: str  # as a plan spells it: "x", "self.net[0].weight", "out[1]"
     shape: tuple[int, ...]
     dtype: str

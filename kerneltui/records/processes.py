@@ -7,6 +7,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Process:
+    """One process, as /proc shows it."""
+
     pid: int
     parent: int
     is_zombie: bool

@@ -18,6 +18,8 @@ BANK = "bank"
 
 
 class Origin(Record):
+    """A session's first record: its problem."""
+
     id: str
     created: float
     problem: ProblemSource
@@ -25,12 +27,16 @@ class Origin(Record):
 
 
 class Round(Record):
+    """One round, and the candidates that it starts from."""
+
     number: int
     seeds: tuple[int, ...] = ()
     finished: bool = False
 
 
 class Idea(Record):
+    """An optimisation in plain language, which branches into kernels."""
+
     id: int
     round: int
     parent: int | None  # the candidate that it would improve; None in round 0
@@ -43,6 +49,8 @@ class Idea(Record):
 
 
 class Usage(Record):
+    """Tokens and dollars."""
+
     input_tokens: int = 0
     output_tokens: int = 0  # reasoning included
     usd: float | None = 0.0  # None: the price is unknown
@@ -80,6 +88,8 @@ class Call(Record):
 
 
 class Candidate(Record):
+    """One kernel's source and tuned macros, and where it came from."""
+
     id: int
     round: int
     idea: int | None
@@ -92,6 +102,8 @@ class Candidate(Record):
 
 
 class Judgement(Record):
+    """A candidate's measurement."""
+
     candidate: int
     measurement: Measurement
 
@@ -104,11 +116,15 @@ class Baseline(Record):
 
 
 class BaselineJudgement(Record):
+    """The measurement of the user's baseline."""
+
     baseline: int
     measurement: Measurement
 
 
 class Profiled(Record):
+    """A candidate's profile."""
+
     candidate: int
     profile: Profile
 
@@ -143,6 +159,8 @@ class Steering(Record):
 
 
 class State(StrEnum):
+    """What a search is doing."""
+
     NEW = "new"
     RUNNING = "running"
     REVIEW = "review"  # ideas are written and wait for the user
@@ -154,6 +172,8 @@ class State(StrEnum):
 
 
 class Status(Record):
+    """A search's state, and the reason for it."""
+
     state: State = State.NEW
     reason: str = ""  # what is awaited, or why it ended
 

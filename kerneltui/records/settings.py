@@ -17,6 +17,8 @@ TUNE_SECONDS = 10.0
 
 
 class Settings(Record):
+    """A search's models, limits and devices."""
+
     model_config = ConfigDict(allow_inf_nan=False)
 
     models: tuple[str, ...] = ("none",)

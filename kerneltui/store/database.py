@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 
 class Database:
+    """One session's log and texts."""
+
     def __init__(self, path: Path, *, writable: bool) -> None:
         self.path = path
         with explained(path):

@@ -13,7 +13,7 @@ _NO_ACCESS = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_P
 
 
 class Damaged(Exception):
-    pass
+    """A store is cut short, or fails a checksum."""
 
 
 class Newer(Exception):

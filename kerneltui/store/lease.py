@@ -28,6 +28,8 @@ _SIGNATURE_BYTES = 512
 
 
 class Holder(Record):
+    """The process that holds a lease."""
+
     model_config = ConfigDict(extra="ignore")  # a newer release's engine holds it just as well
 
     host: str = ""
@@ -53,6 +55,8 @@ class Holder(Record):
 
 
 class LeaseHeld(UserError):
+    """Another engine is writing this session."""
+
     def __init__(self, folder: Path, other: Holder) -> None:
         where = f" (process {other.pid} on {other.host})" if other.pid else ""
         lapse = f" If it has died, its lease lapses within {EXPIRY_S:g} s."

@@ -13,6 +13,8 @@ from kerneltui.records.text import redact
 
 
 class Activity(Record):
+    """What the engine has in flight."""
+
     phase: str = ""  # in words, such as "vetting the problem"
     calls: tuple[int, ...] = ()  # being written by a model
     compiling: tuple[int, ...] = ()  # candidates

@@ -12,6 +12,8 @@ from kerneltui.records.files import DRAFT_PREFIX
 
 
 class Mount(NamedTuple):
+    """The locks and the clock of a folder's file system."""
+
     has_locks: bool = True
     clock_ahead_s: float = 0.0  # of the times that it gives files, against this host's clock
 

@@ -9,6 +9,8 @@ _BYTES = 1 << 20
 
 
 class Spare:
+    """A file that holds room on the disk."""
+
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILE_NAME
         self._held = False

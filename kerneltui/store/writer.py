@@ -19,6 +19,8 @@ _Rows = tuple[Sequence[tuple[int, str, str]], Sequence[tuple[str, str]]]  # reco
 
 
 class Writer:
+    """Appends to a store while its lease holds."""
+
     def __init__(self, path: Path, *, create: bool = False) -> None:
         self._check_lease = fence(path.parent)
         self._connection = open_draft(path) if create else open_to_write(path)

@@ -84,7 +84,7 @@ async def test_a_device_assertion_in_the_reference_condemns_nobody(problem, solu
     loss = problem("F.binary_cross_entropy(x, y)", "torch.rand(99), torch.rand(99)")
     async with Judge(loss, "cuda") as judge:
         result = await judge.measure_solution(
-            solution("-(y * x.log() + (1 - y) * (-x).log1p()).mean()")
+            solution("-(y * x.log().clamp(-100) + (1 - y) * (-x).log1p().clamp(-100)).mean()")
         )
     assert result.verdict == "ok", result.reason
 
@@ -120,7 +120,7 @@ async def test_a_stranger_on_the_card_is_reported(problem):
 async def test_a_launch_bound_problem_is_also_timed_as_graph_replays(problem, solution):
     chain = problem("x.add_(1); " + "x = x + 0; " * 30 + "2 * x")
     in_place = COPY.replace("const volatile ", "") % "out[i] = 2 * (x[i] += 1);"
-    waits = solution("x.add_(1); x * (2 + 0 * x[0, 0].item())")
+    waits = solution("x.add_(1); x[0, 0].item(); 2 * x")
     async with Judge(chain, "cuda") as judge:
         setup = await judge.baselines(CompileMode.DEFAULT)
         result = await judge.measure(in_place)

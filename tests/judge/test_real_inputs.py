@@ -213,11 +213,11 @@ CASES = {
         "zeros",
     ),
     "a probability of 1": (
-        "F.binary_cross_entropy(x, y, reduction='none')",
+        "x.log().clamp(min=-100) * y + (-x).log1p().clamp(min=-100)",
         "torch.rand(32, 16), torch.rand(32, 16)",
         "",
-        "-y * x.log().clamp(min=-100) - (1 - y) * (-x).log1p().clamp(min=-100)",
-        "-y * x.log().clamp(min=-100) - (1 - y) * (-x).log1p()",
+        "(-x).log1p().clamp(min=-100) + y * x.log().clamp(min=-100)",
+        "(-x).log1p() + y * x.log().clamp(min=-100)",
         "zeros",
     ),
     "a floor that is too high for gradients": (

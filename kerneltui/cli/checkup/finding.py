@@ -7,6 +7,8 @@ from kerneltui.records.text import printable, redact
 
 
 class Status(StrEnum):
+    """How a check came out."""
+
     OK = "ok"
     FAULT = "fault"  # searches cannot work as they should on this machine
     OPTIONAL = "optional"  # not available, and searches work without it
@@ -15,6 +17,8 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """One check's result, with the fix if it failed."""
+
     name: str
     status: Status
     detail: str

@@ -25,6 +25,8 @@ _OPENERS, _CLOSERS = ("(", "[", "{"), (")", "]", "}")
 
 
 class Token(NamedTuple):
+    """A token, and its line in the candidate's file."""
+
     text: str
     line: int
 

@@ -17,6 +17,8 @@ _STRAY = struct.Struct("<QII")  # the address, the site and the size
 
 
 class WatchedProgram(CudaProgram):
+    """A loaded build that checks its addresses and sleeps at random."""
+
     def _arrange(self, resolved: Resolved, addresses: Mapping[str, int]) -> None:
         self._tensors = resolved.tensors
         self._tagged = {

@@ -36,6 +36,8 @@ class Access:
 
 @dataclass(frozen=True)
 class Instruction:
+    """One instruction, and where it stands in the text."""
+
     span: tuple[int, int]
     guard: str  # its predicate, if it has one
     opcode: str
@@ -51,12 +53,16 @@ class Instruction:
 
 @dataclass(frozen=True)
 class Function:
+    """A kernel or a device function."""
+
     heading: tuple[int, int]  # up to and with its opening brace
     is_kernel: bool
     instructions: list[Instruction]
 
 
 class Ptx:
+    """A module's text, read as functions and instructions."""
+
     def __init__(self, text: str) -> None:
         self.text = _COMMENT.sub(lambda found: found[1] or "", text)
         self._registers = self._declared(r"\w+")

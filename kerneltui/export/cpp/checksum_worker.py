@@ -17,6 +17,8 @@ _LIMIT_S = 300
 
 
 class Handler:
+    """What a checksum worker can be asked to do."""
+
     def __init__(self, announce: Callable[[Phase], None]) -> None:
         self._announce = announce
 

@@ -25,6 +25,8 @@ _CLOSERS = {"(": ")", "{": "}", "<": ">", "[": "]"}
 
 @dataclass(frozen=True)
 class Declaration:
+    """A top-level declaration or directive of a CUDA file."""
+
     start: int  # where a specifier can go: after `template <...>` and `extern "C"`
     head: str  # from there to its body or semicolon, less attributes
     is_member: bool

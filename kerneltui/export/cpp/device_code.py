@@ -34,6 +34,8 @@ _BUILT_IN = re.compile(
 
 @dataclass(frozen=True)
 class DeviceCode:
+    """A candidate's source, ready to go into a C++ header."""
+
     text: str
     headers: tuple[str, ...]  # its includes, which must come before the namespace
     macros: tuple[str, ...]  # all that it, or its plan, defines or undefines

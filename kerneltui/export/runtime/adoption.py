@@ -26,6 +26,8 @@ class _Mismatch(Exception):
 
 
 class Adoption:
+    """Builds a `ModelNew` that shares an original's weights and attributes."""
+
     def __init__(
         self, plan: Plan, reference: ModuleType, differs: Callable[[nn.Module], str | None]
     ) -> None:

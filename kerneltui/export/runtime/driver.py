@@ -27,6 +27,8 @@ MAP_BYTES = MAP_ALIGNMENT = 128
 
 
 class DriverError(RuntimeError):
+    """A call of CUDA's driver failed."""
+
     def __init__(self, what: str, status: int) -> None:
         name = ctypes.c_char_p()
         library().cuGetErrorName(status, ctypes.byref(name))
@@ -34,10 +36,14 @@ class DriverError(RuntimeError):
 
 
 class LaunchAttribute(ctypes.Structure):
+    """The driver's CUlaunchAttribute."""
+
     _fields_ = (("id", ctypes.c_int), ("value", ctypes.c_uint64 * 8))
 
 
 class LaunchConfig(ctypes.Structure):
+    """The driver's CUlaunchConfig."""
+
     _fields_ = (
         ("grid", ctypes.c_uint * 3),
         ("block", ctypes.c_uint * 3),

@@ -19,6 +19,8 @@ class Unusable(Exception):
 
 
 class Gpu:
+    """One GPU, as the launcher uses it."""
+
     def __init__(self, device: torch.device, card: Card) -> None:
         if device.type != "cuda":
             raise Unusable(f"the tensors are on {device}, and it was verified on {card.name}")

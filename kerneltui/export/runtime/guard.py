@@ -22,6 +22,8 @@ REFUSED = object()  # the reference must run
 
 
 class FallbackGuard:
+    """Runs the kernel for a call that it was verified for, and refuses any other."""
+
     def __init__(self, plan: Plan, kernel: Kernel, reference: ModuleType) -> None:
         self._plan, self._kernel, self._model_class = plan, kernel, reference.Model
         self._verified = read_reference(reference, plan.eval_mode, plan.needs_grad)

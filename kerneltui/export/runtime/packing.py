@@ -44,6 +44,8 @@ class _Packed:
 
 
 class Packer:
+    """A cache of packed weights, which it packs again when they change."""
+
     def __init__(self, name: str, gpu: Gpu, pack: Pack) -> None:
         self._name, self._gpu, self._pack = name, gpu, pack
         self._packed: dict[tuple[int, ...], _Packed] = {}  # by the weights' ids

@@ -32,6 +32,8 @@ class _Sized(NamedTuple):
 
 
 class Program:
+    """A plan that is loaded on one GPU."""
+
     def __init__(self, plan: Plan, cubin: bytes, device: torch.device) -> None:
         self._plan, self._device, self._gpu = plan, device, Gpu(device, plan.card)
         self._made = (*plan.outputs, *plan.scratch)

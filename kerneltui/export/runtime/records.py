@@ -24,6 +24,8 @@ class Range:
 
 @dataclass(frozen=True)
 class Operand:
+    """A tensor that the kernel takes or makes."""
+
     name: str  # as `forward` spells it
     dtype: torch.dtype
     shape: Sides
@@ -45,6 +47,8 @@ class TensorMap:
 
 @dataclass(frozen=True)
 class Number:
+    """A scalar argument, with its C type."""
+
     dtype: str  # of the kernel's parameter
     value: Formula[float]
 
@@ -81,6 +85,8 @@ Argument = Address | Number | Descriptor | PointerTable
 
 @dataclass(frozen=True)
 class Launch:
+    """One launch of a kernel."""
+
     symbol: str
     grid: Sides
     block: Sides
@@ -94,12 +100,16 @@ class Launch:
 
 @dataclass(frozen=True)
 class Loop:
+    """Launches that are repeated in turn."""
+
     count: Formula[int]
     launches: tuple[Launch, ...]
 
 
 @dataclass(frozen=True)
 class Card:
+    """The model of GPU on which the kernel was verified."""
+
     name: str
     capability: int  # 90 for sm_90
     sm_count: int
@@ -107,6 +117,8 @@ class Card:
 
 @dataclass(frozen=True)
 class Plan:
+    """All of a package's tensors and launches."""
+
     op_name: str
     card: Card
     eval_mode: bool

@@ -48,6 +48,8 @@ class Tree:
 
 @dataclass(frozen=True)
 class ReferenceSpec:
+    """The reference's settings, arguments and result, as they were verified."""
+
     construction: str
     model: Layer
     signature: inspect.Signature  # of `forward`

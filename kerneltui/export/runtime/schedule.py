@@ -16,6 +16,8 @@ Steps = Sequence[Launch | Loop]
 
 
 class Schedule:
+    """The driver calls of one size."""
+
     def __init__(self, module: Module, steps: Steps, cells: Cells, size: int) -> None:
         self._module, self._cells = module, cells
         self._lock = threading.Lock()  # the cells hold one call's addresses at a time

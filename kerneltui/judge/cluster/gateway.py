@@ -25,6 +25,8 @@ _CALLS_AT_ONCE = 100_000  # they queue in the judge itself, where `abandon` can 
 
 
 class Gateway:
+    """The Ray actors of one pool, and the requests that reach them."""
+
     def __init__(self) -> None:
         self._actors: dict[int, Any] = {}  # by handle
         self._calls = 0

@@ -38,6 +38,8 @@ class _Cluster:
 
 
 class RayHandle:
+    """A judge in a Ray actor."""
+
     def __init__(self, cluster: _Cluster, number: int) -> None:
         self._cluster, self._number = cluster, number
         self._node: str | None = None

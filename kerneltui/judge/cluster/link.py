@@ -27,7 +27,7 @@ _LOG_PREFIX = re.compile(r"^\[[^]]*\] \S+: ")  # the time and the place in Ray's
 
 
 class LinkBroken(Exception):
-    pass
+    """The gateway's process has ended."""
 
 
 class Link:

@@ -23,6 +23,8 @@ class _Unfit(Exception):
 
 
 class Membership:
+    """Admits judges to a pool, and replaces those that are lost."""
+
     def __init__(self, handles: Handles) -> None:
         self.scheduler = Scheduler()
         self.compile_mode = CompileMode.OFF  # whoever joins from now on times that first

@@ -12,7 +12,7 @@ from kerneltui.judge.workers import Result
 
 
 class NoCardLeft(Exception):
-    pass
+    """Every judge of the pool is gone for good."""
 
 
 @dataclass(eq=False)

@@ -39,6 +39,8 @@ class _Change:
 
 
 class Effects:
+    """Finds what the statements of a program may change."""
+
     def __init__(self, program: Program) -> None:
         self._program = program
 
