@@ -158,6 +158,21 @@ CASES = {
         "C = {'size': 4, 'db': 'LEAK', 'auth': {\n  'user': 'LEAK',  # LEAK\n}}", "C['size']"
     ),
     "a field of a class": with_config("class C:\n    size = 4\n    db = 'LEAK'  # LEAK", "C.size"),
+    "fields of records that are imported by name": problem(
+        "from config import C, D as d\ndef wide():\n    from config import N\n    return N.size",
+        "C.size, d['size'], wide()",
+        config="""
+        import types
+        class C:
+            size = 4
+            db = "LEAK"
+        D = {"size": 4, "db": {"pw": "LEAK"}}
+        N = types.SimpleNamespace(size=4, db="LEAK")
+        """,
+    ),
+    "a record that is imported by name and handed on": problem(
+        "from config import D", "D['size'], list(D.values())", config="D = {'size': 4, 'act': 'up'}"
+    ),
     "a field of an instance": with_config(
         """
         import dataclasses

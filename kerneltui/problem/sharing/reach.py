@@ -79,6 +79,7 @@ class Reach:
         read = {
             member for name in piece.binds for member in self.members.get((piece.file, name), ())
         }
+        read.discard("__name__")  # an import only needs it to be there
         fields = dict(members_of(record))
         is_plain = isinstance(record, ast.Dict) or _is_record(record)
         if read and is_plain and read <= fields.keys():  # and it is never handed on as a whole
