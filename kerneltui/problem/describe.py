@@ -20,6 +20,7 @@ from kerneltui.records.problem import (
 
 _META = torch.device("meta")
 _NEEDS_VALUES = ("meta", "data-dependent", "data dependent", "data-independent", "fake")
+_GROUPED_MM_ON_META = "Expected inputs of BF16 type"  # with values, it takes other types too
 
 
 def describe(source: ProblemSource) -> ProblemInfo:
@@ -30,6 +31,7 @@ def describe(source: ProblemSource) -> ProblemInfo:
     except UserError as error:
         cause = error.__cause__
         lacks_values = any(sign in str(cause).lower() for sign in _NEEDS_VALUES)
+        lacks_values |= _GROUPED_MM_ON_META in str(cause)
         if not (lacks_values or isinstance(cause, NotImplementedError)):
             raise
     # `.item()` or a boolean index cannot run on shapes alone.

@@ -124,6 +124,12 @@ def test_a_forward_that_needs_values_is_run_for_real(described):
     assert described(simple("x / x.abs().max().item()")).outputs[0].shape == (4, 8)
 
 
+def test_a_grouped_product_need_not_be_in_bfloat16(described):
+    forward = "torch._grouped_mm(x, w, torch.tensor([1, 4], dtype=torch.int32))"
+    info = described(simple(forward, "torch.ones(4, 8), torch.ones(2, 8, 16)", "x, w"))
+    assert (info.ops, info.flops) == (("_grouped_mm",), 2 * 4 * 8 * 16)
+
+
 def test_causal_attention_counts_half(described):
     attention = "torch.nn.functional.scaled_dot_product_attention(x, x, x, is_causal={})"
     full, causal = (
