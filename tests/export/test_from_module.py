@@ -53,6 +53,16 @@ class Negated(Layer):
         return -super().forward(x, cache)
 
 
+ACTIVATION, SHIFT = nn.LeakyReLU(0.5), torch.ones(32)
+
+
+class WithGlobals(Layer):
+    """Hugging Face's attention layers call a module that is a global of their file."""
+
+    def forward(self, x):
+        return ACTIVATION(self.inner(x, None) * self.config.gain + SHIFT)
+
+
 @pytest.fixture(scope="module")
 def captured(tmp_path_factory):
     folder = tmp_path_factory.mktemp("captured")
@@ -86,6 +96,20 @@ def test_each_layer_runs_the_kernel_and_keeps_its_own_cache(package):
         for fast in swapped:
             fast(x, cache := dict(cache) or {"first": 0})
     assert list(cache) == ["first", 0, 1, 2]
+
+
+def test_a_layer_may_use_global_modules_and_tensors(tmp_path, monkeypatch):
+    layer, x = WithGlobals(1).eval(), torch.randn(32)
+    kerneltui.capture(WithGlobals(0).eval(), x, path=tmp_path / "problem.py")
+    (tmp_path / "kernel.cu").write_text(KERNEL)
+    package = exports.exported(exports.verified(tmp_path / "kernel.cu"), tmp_path / "fast_globals")
+    fast = package.ModelNew.from_module(layer)
+    assert fast.SHIFT is SHIFT
+    assert not any(module.training for module in fast.modules())
+    assert_close(package.reference.Model.forward(fast, x), layer(x))
+    monkeypatch.setattr(ACTIVATION, "negative_slope", 0.25)
+    with pytest.raises(ValueError, match=r"negative_slope is not 0\.5"):
+        package.ModelNew.from_module(layer)
 
 
 def test_load_state_dict_is_right_or_refuses(package):

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import re
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from types import ModuleType
@@ -44,8 +45,7 @@ class Adoption:
             _take_over(model, original, "self")
             if cause := self._differs(model):
                 raise _Mismatch(cause)
-            for name, module in model.named_modules():
-                module.training = original.get_submodule(name).training
+            _take_modes(model, original)
             if type(original) not in self._alike:
                 self._compare(model, original)
         except _Mismatch as cause:
@@ -123,14 +123,29 @@ def _take_over(ours: nn.Module, theirs: nn.Module, name: str) -> None:
             raise _Mismatch(f"the problem has no {name}.{key}")
     for table in (ours._parameters, ours._buffers):
         for key, own in table.items():
-            table[key] = _tensor(own, getattr(theirs, key, None), f"{name}.{key}")
+            table[key] = _tensor(own, _member(theirs, key, own), f"{name}.{key}")
     _take_attributes(ours, theirs, name)
     for key, child in ours._modules.items():
-        other = theirs._modules.get(key)
+        other = _member(theirs, key, child)
         if child is not None:
             if other is None or not _is_copy_of(type(child), type(other)):
                 raise _Mismatch(f"{name}.{key} is not a {type(child).__name__}")
             _take_over(child, other, f"{name}.{key}")
+
+
+def _member(module: nn.Module, key: str, own: object) -> Any:
+    """Capture makes a member of each global tensor or module that the code uses."""
+    if own is None or hasattr(module, key):
+        return getattr(module, key, None)
+    files = (sys.modules.get(kind.__module__) for kind in type(module).__mro__)
+    return next((getattr(file, key) for file in files if hasattr(file, key)), None)
+
+
+def _take_modes(ours: nn.Module, theirs: nn.Module) -> None:
+    ours.training = theirs.training
+    for key, child in ours.named_children():
+        if (other := theirs._modules.get(key)) is not None:  # eval() never reaches a global
+            _take_modes(child, other)
 
 
 def _take_attributes(ours: nn.Module, theirs: nn.Module, name: str) -> None:
