@@ -15,6 +15,7 @@ from kerneltui.plan.errors import PlanError
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import Scalar
+from kerneltui.records.text import first_line
 
 INSTALL_HINT = "Install kerneltui[cu13], or kerneltui[cu12] for a driver older than 580."
 
@@ -121,7 +122,7 @@ def _library() -> Any:
 
         nvrtc.nvrtcVersion()
     except (ImportError, RuntimeError, OSError) as error:
-        cause = str(error).strip().split("\n")[0]
+        cause = first_line(error)
         raise UserError(
             f"NVRTC, the CUDA compiler, is missing ({cause}). {INSTALL_HINT}"
         ) from error

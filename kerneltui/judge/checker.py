@@ -55,10 +55,12 @@ class Checker:
         for kind in (GIVEN,) if self._is_paper else self.workload.kinds:
             if every or kind.at_every_size:
                 self.try_kind(kind)
+        if every and not self._is_paper:
+            self._try_planting()
+
+    def _try_planting(self) -> None:
         try:
-            for trial in (
-                planting.trials(self.workload, self._run) if every and not self._is_paper else ()
-            ):
+            for trial in planting.trials(self.workload, self._run):
                 self._note(trial)
         except planting.Hidden as hidden:
             self._note(Trial(kind=hidden.label, error=math.inf, bound=0))

@@ -116,7 +116,7 @@ class Evidence:
                 if self.kind.is_large and (is_beyond & truth.isfinite()).any():
                     is_beyond.fill_(True)  # a masked product spreads it
                 is_beyond &= tensor.isnan()
-                self.open[name] = is_beyond | self.open.get(name, is_beyond)
+                self._leave_open(name, is_beyond)
 
     def follow_picks(self, got: Tensors, precision: Precision) -> None:
         """Where `topk` or `sort` could as well have given the runnable's indices, they do.
@@ -148,7 +148,7 @@ class Evidence:
             for name, tensor in first.items():
                 differs = ~torch.isclose(tensor.double(), last[name].double(), 1e-6, 0)
                 if differs.any():
-                    self.open[name] = differs | self.open.get(name, differs)
+                    self._leave_open(name, differs)
 
     def settle_ties(self, name: str, got: Tensor, precision: Precision, worst: float) -> None:
         """Takes a disagreeing element as true if the reference gives it on nudged inputs."""
@@ -161,6 +161,9 @@ class Evidence:
             self.workload.fill(self.kind, seed)
             results.append(run())
         return joined(results)
+
+    def _leave_open(self, name: str, places: Tensor) -> None:
+        self.open[name] = places | self.open[name] if name in self.open else places
 
     def _settled(
         self, name: str, got: Tensor, truth: Tensor, precision: Precision, worst: float

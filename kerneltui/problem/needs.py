@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 import torch
 from torch import Tensor
 
+from kerneltui.problem.counting import count_true
 from kerneltui.problem.operators import widened
 from kerneltui.problem.reference import Reference
 from kerneltui.problem.state import Tensors
@@ -91,7 +92,7 @@ def _proposals(idle: Tensors) -> Iterator[Tensors]:
 
 
 def _share(mask: Tensor) -> float:
-    return int(mask.count_nonzero()) / max(mask.numel(), 1)
+    return count_true(mask) / max(mask.numel(), 1)
 
 
 def _same(first: Tensor, second: Tensor, counted: Tensor | None) -> bool:

@@ -15,7 +15,7 @@ from kerneltui.judge.workers import python_module
 from kerneltui.llm import endpoint
 from kerneltui.records.errors import UserError
 from kerneltui.records.settings import Settings
-from kerneltui.records.text import without_secrets
+from kerneltui.records.text import last_line, without_secrets
 
 _PROBES = (probes.driver, probes.torch, probes.cupy, probes.nvrtc, probes.host_compiler)
 _SECONDS = 180
@@ -103,5 +103,5 @@ def _run(command: list[str]) -> tuple[str, str]:
     if done.returncode < 0:
         return "", f"the process died ({signal.strsignal(-done.returncode)})"
     if done.returncode:
-        return "", done.stderr.strip().rpartition("\n")[2][:300] or f"exit code {done.returncode}"
+        return "", last_line(done.stderr) or f"exit code {done.returncode}"
     return done.stdout, ""

@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import Any
 
 from kerneltui.device.select import has_driver
+from kerneltui.records.text import first_line
 
 Facts = dict[str, Any]
 
@@ -84,7 +85,7 @@ def nvrtc() -> Facts:
         try:
             compiler.compile_source(source, {}, ["probe"], arch)
         except CandidateError as error:
-            return str(error).split("\n")[0]
+            return first_line(error)
         return ""
 
     if broken := complaint("__global__ void probe() {}"):
