@@ -40,8 +40,8 @@ class Kind:
 
     @property
     def is_large(self) -> bool:
-        """Its values are far from 1, so that a result can overflow."""
-        return self.scale > 1 or bool(self.shift) or (self.harsh and not self.partial)
+        """Some of its values are far above 1, so that a result can overflow."""
+        return self.scale > 1 or bool(self.shift) or self is OUTLIERS or bool(self.own)
 
     def fill(self, tensor: Tensor, name: str = "") -> None:
         scale, shift = self.own.get(name, (self.scale, self.shift))

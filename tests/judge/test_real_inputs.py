@@ -386,3 +386,11 @@ def test_ignore_nan_lifts_the_rule(judged_on_each, problem, solution):
 def test_only_the_bytes_that_are_needed_count(judged_on_each, problem, forward, inputs, floats):
     (setup,) = judged_on_each(problem(forward, f"torch.randn(8, 64, 4), {inputs}"))
     assert setup.problem.bytes == 4 * 4 * (floats + 8) + 8 * 64
+
+
+def test_tiny_inputs_excuse_no_nan_in_the_place_of_an_infinity(judged, problem, solution):
+    masked = "(x / 2).masked_fill(torch.arange(64) > 9, -torch.inf)"
+    is_tiny = "(0 < x.abs().max()) & (x.abs().max() < 1e-6)"
+    faulty = f"h = {masked}; h.masked_fill(h.isinf() & {is_tiny}, torch.nan)"
+    _, result = judged(problem(masked), solution(faulty))
+    assert result.verdict == "wrong" and "1e-8" in result.reason, result.reason
