@@ -26,5 +26,5 @@ def test_every_key_with_a_label_reaches_the_footer():
 
 def test_the_manual_lists_every_key():
     manual = (Path(__file__).parents[2] / "docs" / "workbench.md").read_text()
-    listed = set(re.findall(r"`([^`]+)`", manual))
+    listed = set(re.findall(r"`([^`\n]+)`", manual))
     assert {key.shown for key in (*keymap.WORKBENCH_KEYS, *keymap.EDITOR)} <= listed

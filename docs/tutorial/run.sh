@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The whole of docs/walkthrough.md, on a GPU, in a new folder: run.sh [FOLDER]
+# The whole of docs/tutorial.md, on a GPU, in a new folder: run.sh [FOLDER]
 # The search is answered from replies/, which a model wrote from the prompts alone.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
