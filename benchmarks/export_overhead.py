@@ -58,7 +58,7 @@ def host_us(function, calls):
 def bare_launch(package, operands):
     """What any one-kernel call costs: its output's allocation, and the driver's launch."""
     kernel, device = package._kernel, operands[0].device
-    (recipe,), schedule = kernel._programs[device]._sizes[kernel.size(operands)]
+    (recipe,), schedule = kernel._programs[device]._sizes[kernel.point(operands)]
     (make, shape, dtype), (arguments,) = recipe, schedule._calls
     launch = schedule._cuda.cuLaunchKernelEx
     return lambda: (make(shape, dtype=dtype, device=device), launch(*arguments))

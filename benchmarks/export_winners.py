@@ -160,7 +160,7 @@ def main(names):
         report(exported.name, *means, "passed" if has_passed else "FAILED")
         if dynamic := exported.verified.problem.dynamic:
             for size, *pair in zip(dynamic.timed, judges, ours, strict=True):
-                report(f"  {dynamic.name}={size}", *pair)
+                report(f"  {dynamic.label}={size}", *pair)
         met += has_passed and abs(means[1] / means[0] - 1) <= TARGET
     seconds = time.monotonic() - start
     print(f"{met} of {len(names)} passed and are within {TARGET:.0%}. It took {seconds:.0f} s.")

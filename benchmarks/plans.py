@@ -20,13 +20,14 @@ from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import parse_plan
 from kerneltui.plan.resolve import resolve
 from kerneltui.records.card import ASSUMED_GPU
-from kerneltui.records.problem import Dynamic, Extent, ProblemInfo, TensorInfo
+from kerneltui.records.problem import ProblemInfo, TensorInfo
+from kerneltui.records.sizes import Dynamic
 
 MOST_SECONDS = 10
 MOST_MEGABYTES = 500
 
 STEPS = limits.REPEATS
-SEQUENCE = {"shape": (STEPS, 32, 256), "dtype": "float32", "extents": {0: Extent()}}
+SEQUENCE = {"shape": (STEPS, 32, 256), "dtype": "float32", "extents": {0: "steps"}}
 INFO = ProblemInfo(
     inputs=(TensorInfo(name="x", **SEQUENCE),),
     outputs=(TensorInfo(name="out", **SEQUENCE),),

@@ -33,8 +33,9 @@ def check(
     overrides: Mapping[str, object] | None = None,
     eval_mode: bool = False,
     ignore_nan: bool = False,
-    dynamic: str | None = None,
-    sizes: Sequence[int] | None = None,
+    dynamic: str | Sequence[str] | None = None,
+    sizes: Sequence[int | Mapping[str, float]] | None = None,
+    bound: str | Sequence[str] | None = None,
     device: str = "auto",
     ray: str | None = None,
     compile: str = "default",
@@ -51,7 +52,7 @@ def check(
         raise UserError("Name the files one by one after the problem: check(problem, *files).")
     if tune_seconds < 0 or (timeout is not None and timeout <= 0):
         raise UserError("tune_seconds cannot be negative, and timeout must be positive.")
-    options = ProblemOptions(overrides or {}, eval_mode, ignore_nan, _ranges(dynamic), sizes)
+    options = ProblemOptions(overrides or {}, eval_mode, ignore_nan, dynamic, sizes, bound)
     exactness = _chosen(Precision, "precision", precision) if precision else None
     job = Check(
         options.read(os.fspath(problem)),
@@ -75,8 +76,9 @@ def search(
     overrides: Mapping[str, object] | None = None,
     eval_mode: bool = False,
     ignore_nan: bool = False,
-    dynamic: str | None = None,
-    sizes: Sequence[int] | None = None,
+    dynamic: str | Sequence[str] | None = None,
+    sizes: Sequence[int | Mapping[str, float]] | None = None,
+    bound: str | Sequence[str] | None = None,
     progress: Callable[[str], object] | None = None,
     **settings: Any,
 ) -> Session:
@@ -86,7 +88,7 @@ def search(
     `progress` is given each line that the command would print, from another thread. An interrupt
     stops the search with nothing lost.
     """
-    options = ProblemOptions(overrides or {}, eval_mode, ignore_nan, _ranges(dynamic), sizes)
+    options = ProblemOptions(overrides or {}, eval_mode, ignore_nan, dynamic, sizes, bound)
     source = options.read(os.fspath(problem))
     files = [seed_files] if isinstance(seed_files, str | os.PathLike) else seed_files
     place, own = (Path(path) if path else None for path in (session, baseline))
@@ -130,10 +132,6 @@ def capture(
     for caveat in written.caveats:
         warnings.warn(f"In {destination.path}, {caveat}", stacklevel=2)
     return destination.path
-
-
-def _ranges(dynamic: str | None) -> list[str]:
-    return [dynamic] if dynamic else []
 
 
 def _scalar(name: str, value: object) -> Scalar:

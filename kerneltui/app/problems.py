@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kerneltui.problem.dynamic import Listed
 from kerneltui.problem.sharing.sources import is_same_code, used_part
 from kerneltui.problem.source import read_problem, read_python
 from kerneltui.records.card import Card
@@ -25,23 +26,15 @@ class ProblemOptions:
     overrides: Mapping[str, object] = field(default_factory=dict)
     eval_mode: bool = False
     ignore_nan: bool = False
-    dynamic: Sequence[str] = ()  # each as NAME=LOW..HIGH
-    sizes: Sequence[int] | str | None = None
-
-    def __post_init__(self) -> None:
-        if len(self.dynamic) > 1:
-            raise UserError(
-                "Only one constant can be dynamic, and --dynamic names "
-                f"{' and '.join(self.dynamic)}. Fix the others with --set, or fold them into one, "
-                "as batch and length into tokens."
-            )
+    dynamic: str | Sequence[str] | None = None  # each as NAME=LOW..HIGH
+    sizes: str | Sequence[Listed] | None = None  # the points to time
+    bound: str | Sequence[str] | None = None
 
     def read(self, name_or_path: str) -> ProblemSource:
         overrides = [f"{name}={value}" for name, value in self.overrides.items()]
-        dynamic, sizes = next(iter(self.dynamic), None), self.sizes
-        timed = sizes if sizes is None or isinstance(sizes, str) else ",".join(map(str, sizes))
+        dynamic, bound = self.dynamic or None, self.bound or None
         return read_problem(
-            name_or_path, overrides, self.eval_mode, dynamic, timed, self.ignore_nan
+            name_or_path, overrides, self.eval_mode, dynamic, self.sizes, self.ignore_nan, bound
         )
 
 

@@ -18,7 +18,7 @@ from kerneltui.store.session import Session as Store
 class SizeResult:
     """A kernel at one timed size of a dynamic problem."""
 
-    size: int
+    size: int | tuple[int, ...]  # of several dynamic sizes, each in the order of their ranges
     time_us: float
     speedup: float | None
     speedup_baseline: float | None
@@ -117,7 +117,7 @@ class Session:
 
 def size_result(entry: measured.SizeResult) -> SizeResult:
     return SizeResult(
-        size=entry.size,
+        size=entry.size.plain,
         time_us=entry.timing.median_us,
         speedup=speedup_over(entry, EAGER),
         speedup_baseline=speedup_over(entry, USER_BASELINE),

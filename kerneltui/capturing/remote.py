@@ -16,7 +16,7 @@ async def in_worker(
     source: ProblemSource, device: str, use: Callable[["Handler", ProblemSource, str], Result]
 ) -> Result:
     """`use` gets the problem at its largest size, and the first of several cards."""
-    source = source.at(source.dynamic.high) if source.dynamic else source
+    source = source.at()
     device = single_devices(device)[0]
     server: ForkServer[Handler] = ForkServer("kerneltui.capturing.worker")
     try:

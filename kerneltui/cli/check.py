@@ -28,7 +28,7 @@ from kerneltui.present.names import assignments, baseline_name
 from kerneltui.present.status import EMULATED_NOTICE, baseline_role
 from kerneltui.records.comparison import EAGER, USER_BASELINE, speedup_over
 from kerneltui.records.measurement import CompileMode, Measurement, Setup, Timing, Verdict
-from kerneltui.records.problem import Dynamic
+from kerneltui.records.sizes import Dynamic
 from kerneltui.records.text import printable
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ def describe(
     ops = ", ".join(dict.fromkeys(info.ops)) or "none"
     heading = f"{source.name}: {info.bytes:,} bytes moved, {info.flops:,} FLOPs in products"
     if info.dynamic:
-        heading += f", at {info.dynamic.name} = {info.dynamic.high}\n{mean_notice(info.dynamic)}"
+        heading += f", at {info.dynamic.label} = {info.dynamic.top}\n{mean_notice(info.dynamic)}"
     print(printable("\n".join([heading, f"operators: {ops}", "", *name_lines(info)])))
 
 
@@ -204,7 +204,7 @@ def _trials(measurement: Measurement, dynamic: Dynamic | None) -> Iterator[str]:
     tried = [trial for trial in measurement.trials if not trial.skipped]
     yield f"tried: {'; '.join(dict.fromkeys(trial.kind for trial in tried))}"
     if dynamic and (sizes := figures.checked_sizes(measurement)):
-        yield f"checked at {dynamic.name} = {sizes}"
+        yield f"checked at {dynamic.label} = {sizes}"
     yield from dict.fromkeys(
         f"skipped {trial.kind}: {trial.skipped}" for trial in measurement.trials if trial.skipped
     )

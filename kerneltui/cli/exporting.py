@@ -77,7 +77,10 @@ def export(
         problem, tuned = options.read(source), read_defines(define)
         verified = judged_file(problem, Path(kernel), tuned, JudgeOptions(device, ray, precision))
     elif precision or define or options != ProblemOptions(ignore_nan=options.ignore_nan):
-        raise UserError(f"--precision, --set, --eval, --dynamic, --sizes and --define {_FOR_FILES}")
+        raise UserError(
+            f"--precision, --set, --eval, --dynamic, --bound, --at, --sizes and --define "
+            f"{_FOR_FILES}"
+        )
     else:
         try:
             found = find_session(source)

@@ -10,8 +10,9 @@ from kerneltui.llm.specs import MAILBOX
 from kerneltui.records.base import finite
 from kerneltui.records.comparison import Timed, compared
 from kerneltui.records.measurement import Measurement, Setup, TunedValues
-from kerneltui.records.problem import Dynamic, ProblemInfo, TensorInfo
+from kerneltui.records.problem import ProblemInfo, TensorInfo
 from kerneltui.records.search import Candidate
+from kerneltui.records.sizes import Dynamic
 from kerneltui.store.lease import is_held
 from kerneltui.store.session import Session
 
@@ -55,19 +56,16 @@ def described_fields(info: ProblemInfo) -> dict[str, Any]:
     shown = {"scalars", "updated_inputs", "checked_buffers", "bytes", "flops", "dynamic"}
     groups = {"inputs": info.inputs, "outputs": info.outputs, "parameters": info.parameters}
     return {
-        **{
-            name: [_tensor_fields(t, info.dynamic) for t in group] for name, group in groups.items()
-        },
+        **{name: [_tensor_fields(t) for t in group] for name, group in groups.items()},
         # Strict JSON has no infinity, which a mask's constant can be.
         **json.loads(info.model_dump_json(include=shown), parse_constant=str),
     }
 
 
-def _tensor_fields(tensor: TensorInfo, dynamic: Dynamic | None) -> dict[str, Any]:
+def _tensor_fields(tensor: TensorInfo) -> dict[str, Any]:
     fields = tensor.model_dump(mode="json", include={"name", "shape", "dtype"})
-    if dynamic and tensor.extents:
-        axes = tensor.extents.items()
-        fields["dynamic_axes"] = {str(axis): extent.spelled(dynamic.name) for axis, extent in axes}
+    if tensor.extents:
+        fields["dynamic_axes"] = {str(axis): extent for axis, extent in tensor.extents.items()}
     return fields
 
 

@@ -150,15 +150,23 @@ _PROBLEM_FLAGS = {
     "dynamic": _flag(
         "--dynamic",
         list[str],
-        "One constant of the problem that a single kernel must serve over this whole range.",
+        "A constant of the problem that one kernel must serve over this whole range. Repeatable.",
         "NAME=LOW..HIGH",
     ),
-    "sizes": _flag(
-        "--sizes",
-        str,
-        "The sizes of the range that are timed. Kernels are ranked by the geometric mean.",
-        "N,N,...",
+    "bound": _flag(
+        "--bound",
+        list[str],
+        "A limit on the dynamic sizes together, such as 'batch * tokens <= 16384'. Repeatable.",
+        "A<=B",
     ),
+    "at": _flag(
+        "--at",
+        list[str],
+        "A point to time, such as batch=8,tokens=512,weight=3. Repeatable. Kernels are ranked by "
+        "the weighted geometric mean.",
+        "NAME=N,...",
+    ),
+    "sizes": _flag("--sizes", str, "The points to time, if there is one dynamic size.", "N,N,..."),
 }
 
 
@@ -170,7 +178,11 @@ def with_setting_flags(command: Callable[..., T]) -> Callable[..., T]:
 def with_problem_flags(command: Callable[..., T], *, leave_out: str = "") -> Callable[..., T]:
     """Gives a command the flags that shape a problem. It gets them as `options`."""
 
-    def options(overrides: Sequence[str] = (), **others: Any) -> ProblemOptions:
+    def options(
+        overrides: Sequence[str] = (), at: Sequence[str] = (), **others: Any
+    ) -> ProblemOptions:
+        if at and others.setdefault("sizes", at) is not at:
+            raise UserError("--sizes and --at both list the points to time. Use one of them.")
         return ProblemOptions(dict(map(split_assignment, overrides)), **others)
 
     flags = {name: flag for name, flag in _PROBLEM_FLAGS.items() if name != leave_out}

@@ -1,6 +1,7 @@
 """A lowered plan joined with its kernels' signatures, in the form that every export prints."""
 
 import itertools
+import random
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +13,7 @@ from kerneltui.plan import symbols
 from kerneltui.plan.errors import PlanError
 from kerneltui.plan.expressions import Term
 from kerneltui.plan.formulas import FAIL, Formula, Size, is_known, operation
-from kerneltui.plan.names import view_of
+from kerneltui.plan.names import formula_of, view_of
 from kerneltui.plan.resolve import (
     Lowered,
     LoweredLaunch,
@@ -22,13 +23,16 @@ from kerneltui.plan.resolve import (
     needs_capacity,
     varies,
 )
+from kerneltui.plan.sizes import random_sizes
 from kerneltui.plan.symbols import Symbol, TensorMap, View
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemInfo
+from kerneltui.records.sizes import Dynamic, Point
 
 Sides = tuple[Formula, ...]
 
-_MOST_SIZES_TRIED = 1 << 14
+_MOST_SIZES_TRIED = 1 << 14  # on the lines from the corners
+_RANDOM_DRAWS = 300
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class Range:
     high: int
     tensor: str
     axis: int
-    size: Formula  # gives the size, if that axis's length is put in its place
+    size: Formula  # of that axis's length, and of the sizes that were read before
 
 
 @dataclass(frozen=True)
@@ -121,7 +125,8 @@ class Loop:
 class Blueprint:
     """The tensors and launches of a call, at every size."""
 
-    dynamic: Range | None
+    dynamic: tuple[Range, ...]  # in the order in which they are read
+    bounds: tuple[Formula, ...]
     inputs: tuple[Operand, ...]
     parameters: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
@@ -154,12 +159,13 @@ def make_blueprint(plan: Lowered, binary: Binary) -> Blueprint:
     _check_requirements(plan)
     info = plan.info
     inputs, parameters, outputs = (
-        _operands(view_of(tensor, info) for tensor in tensors)
+        _operands(view_of(tensor) for tensor in tensors)
         for tensors in (info.inputs, info.parameters, info.outputs)
     )
     maps = (view for entry in plan.tensor_maps for view in symbols.leaves(entry.symbol))
     return Blueprint(
-        dynamic=_range(info),
+        dynamic=tuple(_ranges(info)),
+        bounds=tuple(map(formula_of, info.dynamic.bounds if info.dynamic else ())),
         inputs=inputs,
         parameters=parameters,
         outputs=outputs,
@@ -276,28 +282,34 @@ def _offset(symbol: Symbol) -> Formula:
     return symbol.offset if isinstance(symbol, View) else 0
 
 
-def _range(info: ProblemInfo) -> Range | None:
-    if not (dynamic := info.dynamic):
-        return None
-    axes = ((t, axis, e) for t in info.inputs for axis, e in t.extents.items() if e.divisor == 1)
-    tensor, axis, extent = min(axes, key=lambda each: (abs(each[2].scale), abs(each[2].offset)))
-    size = operation("-", Size(dynamic.name), extent.offset)
-    size = size if extent.scale == 1 else operation("//", size, extent.scale)
-    return Range(dynamic.name, dynamic.low, dynamic.high, tensor.name, axis, size)
+def _ranges(info: ProblemInfo) -> Iterator[Range]:
+    ranges = {each.name: each for each in info.dynamic.ranges} if info.dynamic else {}
+    for name, tensor, axis, size in info.readings:
+        yield Range(name, ranges[name].low, ranges[name].high, tensor, axis, formula_of(size))
 
 
 def _check_requirements(plan: Lowered) -> None:
-    """The judge tries some sizes, and an export promises them all."""
+    """The judge tries some points, and an export promises them all."""
     if not ((dynamic := plan.info.dynamic) and plan.requires):
         return
-    stride = (dynamic.high - dynamic.low) // _MOST_SIZES_TRIED | 1
-    for size, term in itertools.product(
-        range(dynamic.low, dynamic.high + 1, stride), plan.requires
-    ):
+    for point, term in itertools.product(filter(dynamic.holds, _many(dynamic)), plan.requires):
+        sizes = dynamic.named(point).items()
         try:
-            check_requirement(Scope(plan.written, {Size(dynamic.name): size}), term)
+            check_requirement(Scope(plan.written, {Size(name): n for name, n in sizes}), term)
         except PlanError:
             raise UserError(
                 f"The plan requires `{term.written}`, which does not hold with "
-                f"{dynamic.name}={size}. Serve that size too, or narrow --dynamic."
+                f"{dynamic.spelled(point)}. Serve that size too, or narrow --dynamic."
             ) from None
+
+
+def _many(dynamic: Dynamic) -> Iterator[Point]:
+    places = range(len(dynamic.ranges))
+    lines = sorted({(corner.moved(n, 0), n) for corner in dynamic.corners for n in places})
+    for line, place in lines:
+        low, high = dynamic.ranges[place].low, dynamic.ranges[place].high
+        stride = (high - low) * len(lines) // _MOST_SIZES_TRIED | 1
+        yield from (line.moved(place, size) for size in range(low, high + 1, stride))
+    luck = random.Random(0)
+    for _ in range(_RANDOM_DRAWS):
+        yield from random_sizes(dynamic, luck)

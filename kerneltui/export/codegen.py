@@ -6,7 +6,9 @@ import re
 from kerneltui.export.blueprint import Argument, Descriptor, Number, Operand, PointerTable, Sides
 from kerneltui.plan.expressions import OPERATORS
 from kerneltui.plan.formulas import FAIL, Formula, Operation, Size, Variable, is_known, variables
+from kerneltui.records.arithmetic import LENGTH
 
+_AT = "at.sizes[{!r}]"
 _IMPORTABLE = {
     "math": "inf nan",
     ".runtime.formulas": "cdiv checked_index fail pick whole",
@@ -19,7 +21,7 @@ _NODES = {
 }  # `==` and not `is`, which is first
 
 
-def python(formula: Formula, size: str = "at.size") -> str:
+def python(formula: Formula, size: str = _AT) -> str:
     """It needs runtime/formulas.py, `inf` and `nan`. `size` spells a size, with {} for its name."""
     return ast.unparse(_syntax(formula, size))
 
@@ -29,12 +31,12 @@ def formula(number: Formula) -> str:
 
 
 def sides(numbers: Sides) -> str:
-    text = _tuple(numbers, "at.size")
+    text = _tuple(numbers, _AT)
     return text if all(map(is_known, numbers)) else f"lambda at: {text}"
 
 
 def spelled_shape(operand: Operand) -> str:
-    """For people: with the problem's own name for the dynamic size."""
+    """For people: with the problem's own names for the dynamic sizes."""
     return _tuple(operand.shape, "{}")
 
 
@@ -90,7 +92,7 @@ def _deferred(option: Formula, syntax: ast.expr) -> ast.expr:
 
 def _syntax(formula: Formula, size: str) -> ast.expr:
     if isinstance(formula, Size):
-        return ast.Name(size.format(formula.name))
+        return ast.Name("length" if formula.name == LENGTH else size.format(formula.name))
     if isinstance(formula, Variable):
         return ast.Name(f"at.{formula}")
     if not isinstance(formula, Operation):

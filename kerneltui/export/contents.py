@@ -1,6 +1,7 @@
 """The files of an exported package."""
 
 import hashlib
+import itertools
 import keyword
 import shlex
 from collections.abc import Iterator
@@ -16,11 +17,12 @@ from kerneltui.export.rendering import encoded, environment, identifier
 from kerneltui.export.verified import Verified
 from kerneltui.judge import bounds
 from kerneltui.judge.compiler import Compiled
-from kerneltui.plan.sizes import usual_sizes
+from kerneltui.plan.sizes import switches, usual_sizes
 from kerneltui.present import figures
 from kerneltui.records.base import digest
 from kerneltui.records.comparison import compared
 from kerneltui.records.measurement import Precision
+from kerneltui.records.sizes import Dynamic, ascending
 from kerneltui.records.text import printable
 
 _HERE = Path(__file__).parent
@@ -66,15 +68,15 @@ def package_files(contents: Contents) -> dict[str, bytes]:
         "info": verified.setup.problem,
         "macros": compiled.job.plan.macros,
         "blueprint": blueprint,
-        "dynamic": blueprint.dynamic,
+        "dynamic": verified.setup.problem.dynamic,
         "packed": tuple(p.name for p in blueprint.parameters if p.name in read_once),
         "assumed": assumed,
         "unused": tuple(p.name for p in blueprint.parameters if p.name not in used),
         "figures": figures,
         "is_captured": _CAPTURED in verified.problem.text,
         "trials": measurement.worst_trials,
-        "checked_sizes": sorted({trial.size for trial in measurement.trials if trial.size}),
-        "tested_sizes": _tested_sizes(verified),
+        "checked_sizes": ascending(trial.size for trial in measurement.trials if trial.size),
+        "tested_sizes": _tested_sizes(verified, compiled),
         "codegen": codegen,
         "package": contents.package,
         "main_module": main_module(verified.problem),
@@ -119,16 +121,30 @@ def _flags(verified: Verified) -> Iterator[str]:
     if verified.problem.ignore_nan:
         yield "--ignore-nan"
     if dynamic := verified.problem.dynamic:
-        yield from ("--dynamic", figures.range_text(dynamic))
-        yield from ("--sizes", ",".join(map(str, dynamic.timed)))
+        for each in dynamic.ranges:
+            yield from ("--dynamic", str(each))
+        for bound in dynamic.bounds:
+            yield from ("--bound", bound)
+        yield from _point_flags(dynamic)
     for flag, values in (("--set", verified.problem.overrides), ("--define", verified.tuned)):
         for name, value in values.items():
             yield from (flag, f"{name}={value}")
 
 
-def _tested_sizes(verified: Verified) -> list[int]:
-    dynamic = verified.setup.problem.dynamic
-    return usual_sizes(dynamic) if dynamic else []
+def _point_flags(dynamic: Dynamic) -> Iterator[str]:
+    if not (dynamic.ranges[1:] or dynamic.weights):
+        yield from ("--sizes", ",".join(map(str, dynamic.timed)))
+        return
+    for point in dynamic.timed:
+        weight = f",weight={dynamic.weight(point)}" if dynamic.weights else ""
+        yield from ("--at", dynamic.spelled(point).replace(" ", "") + weight)
+
+
+def _tested_sizes(verified: Verified, compiled: Compiled) -> list[dict[str, int]]:
+    if not (dynamic := verified.setup.problem.dynamic):
+        return []
+    sides = itertools.chain(*switches(compiled.job.plan))
+    return [*map(dynamic.named, ascending([*usual_sizes(dynamic), *sides]))]
 
 
 def _tolerance(verified: Verified) -> float:

@@ -76,8 +76,9 @@ def _overrides(tree: ast.Module, problem: ProblemSource) -> Iterator[Edit]:
     """Setting a constant right after each assignment lets those derived from it follow."""
     values = {n: f"overridden({n!r}, {text!r}, globals())" for n, text in problem.overrides.items()}
     opening = "\nfrom ..runtime.overrides import overridden" * bool(values)
-    if dynamic := problem.dynamic:  # the package's test runs the file again for each size
-        values[dynamic.name] = f'globals().get("__dynamic_size__", {dynamic.high})'
+    if dynamic := problem.dynamic:  # the package's test runs the file again for each point
+        for name, size in dynamic.named(dynamic.top).items():
+            values[name] = f'globals().get("__sizes__", {{}}).get({name!r}, {size})'
     for statement in tree.body:
         names = [name for name in dict.fromkeys(assigned(statement)) if name in values]
         if names:

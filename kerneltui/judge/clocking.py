@@ -17,6 +17,7 @@ from kerneltui.records.measurement import (
     Timing,
     Verdict,
 )
+from kerneltui.records.sizes import Point
 
 _NO_GRAPH = "it has no time as a CUDA graph, because its work cannot be captured in one"
 
@@ -25,10 +26,11 @@ def measure(checkers: Sequence[Checker], goal: Goal) -> Measurement:
     """One checker for each timed size, smallest first. Raises WrongResult."""
     workload = checkers[0].workload
     is_emulated, is_dynamic = workload.device.card.emulated, workload.size is not None
+    weights = workload.findings.setup.weights
     effort = timing.PROBE if goal.probe else timing.EMULATED if is_emulated else timing.USUAL
     results = _raced(checkers, effort, None if is_dynamic else goal.best)
     # The fastest of many readings tends to be a lucky one, so a challenger's first is discarded.
-    own = mean_timing([result.timing for result in results])
+    own = mean_timing([result.timing for result in results], weights)
     retimed = bool(goal.best and not goal.probe and own.median_us < goal.best.median_us)
     if retimed:
         results = _raced(checkers, effort if is_emulated else timing.CAREFUL, None)
@@ -45,12 +47,12 @@ def measure(checkers: Sequence[Checker], goal: Goal) -> Measurement:
         results = [r.model_copy(update={"timing": _later(r.timing, once_us)}) for r in results]
     return Measurement(
         verdict=Verdict.OK,
-        timing=mean_timing([result.timing for result in results]),
+        timing=mean_timing([result.timing for result in results], weights),
         retimed=retimed,
-        baselines_us=means([result.baselines_us for result in results]),
+        baselines_us=means([result.baselines_us for result in results], weights),
         once_us=once_us,
-        graph_us=mean(result.graph_us for result in results),
-        graph_baselines_us=means([result.graph_baselines_us for result in results]),
+        graph_us=mean((result.graph_us for result in results), weights),
+        graph_baselines_us=means([result.graph_baselines_us for result in results], weights),
         sizes=tuple(results) if is_dynamic else (),
         launches=launches,
         warnings=tuple(warnings[:1]),
@@ -69,7 +71,9 @@ def _raced(
             )
         # Beside emulated kernels torch's time wanders, which would scramble their percentages.
         baselines = {} if workload.device.card.emulated else {"eager": eager.median_us}
-        results.append(SizeResult(size=workload.size or 0, timing=own, baselines_us=baselines))
+        results.append(
+            SizeResult(size=workload.size or Point(), timing=own, baselines_us=baselines)
+        )
     return results
 
 

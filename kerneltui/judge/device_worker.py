@@ -35,7 +35,7 @@ from kerneltui.judge.offspring import children, kill_with_offspring
 from kerneltui.judge.vetting import BadProblem, needed_bytes, vet, vet_other_sizes
 from kerneltui.judge.worker_client import STEPPED_ASIDE
 from kerneltui.judge.workloads import Workloads
-from kerneltui.plan.sizes import switching_sizes
+from kerneltui.plan.sizes import switches
 from kerneltui.problem.describe import describe
 from kerneltui.problem.kinds import GIVEN
 from kerneltui.problem.load import is_out_of_memory, is_unsupported
@@ -43,6 +43,7 @@ from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import SizeSetup, Verdict
 from kerneltui.records.problem import ProblemInfo, ProblemSource
+from kerneltui.records.sizes import Point, ascending
 
 # Any dispatch mode loads this, which would cost each new worker seconds. It starts no CUDA.
 importlib.import_module("torch._dynamo")
@@ -94,25 +95,26 @@ class Handler:
                 precision = findings.strictest
                 notes.append(f"the reference computes in {precision}, so no kernel can do better")
             self._device.measure_rates()
-            card, timed = self._device.card, workloads.timed
+            card, timed, dynamic = self._device.card, workloads.timed, workloads.dynamic
             for workload in timed:
                 workload.info = workload.info.model_copy(update={"bytes": needed_bytes(workload)})
             floors = [roofline.floor_us(workload.info, card, precision) for workload in timed]
             sizes = [
                 SizeSetup(
                     size=workload.size,
+                    weight=dynamic.weight(workload.size),
                     bytes=workload.info.bytes,
                     flops=workload.info.flops,
                     floor_us=floor,
                 )
                 for workload, floor in zip(timed, floors, strict=True)
-                if workload.size is not None
+                if dynamic and workload.size
             ]
             found = {
                 "card": card,
                 "problem": workloads.top.info,
                 "precision": precision,
-                "floor_us": mean(floors),
+                "floor_us": mean(floors, [size.weight for size in sizes] or [1]),
                 "sizes": tuple(sizes),
                 "notes": (*findings.setup.notes, *notes),
             }
@@ -143,11 +145,11 @@ class Handler:
             self._announce(Phase("running torch.compile", seconds=1800))
             return [baselines.time_compiled(workload, name) for workload in timed]
 
-    def telling_sizes(self, task: Task, findings: Findings, job: KernelJob) -> list[int | None]:
+    def telling_sizes(self, task: Task, findings: Findings, job: KernelJob) -> list[Point | None]:
         return _telling_sizes(task, job)
 
     def write_replay(
-        self, task: Task, findings: Findings, job: KernelJob, size: int | None, folder: Path
+        self, task: Task, findings: Findings, job: KernelJob, size: Point | None, folder: Path
     ) -> Replay:
         with self._turn(task, findings) as workloads:
             workload = workloads.top if size is None else workloads.at(size)
@@ -210,10 +212,9 @@ def _step_aside() -> None:
     os._exit(STEPPED_ASIDE)
 
 
-def _telling_sizes(task: Task, job: KernelJob) -> list[int | None]:
-    """A dynamic problem's ends, an odd size, and wherever other launches begin."""
+def _telling_sizes(task: Task, job: KernelJob) -> list[Point | None]:
+    """A dynamic problem's corners, an odd point, and wherever other launches begin."""
     if not (dynamic := task.problem.dynamic):
         return [None]
-    odd = min((dynamic.low + 1) | 1, dynamic.high)
-    switches = switching_sizes(job.plan)
-    return [*sorted({dynamic.low, odd, *switches[1::2], dynamic.high})]
+    beginnings = (after for _, after in switches(job.plan))
+    return [*ascending([*dynamic.corners, dynamic.odd_points[0], *beginnings])]

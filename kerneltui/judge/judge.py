@@ -41,6 +41,7 @@ from kerneltui.records.measurement import (
     Verdict,
 )
 from kerneltui.records.problem import ProblemInfo, ProblemSource, PythonSource
+from kerneltui.records.sizes import Point
 
 if TYPE_CHECKING:
     from kerneltui.judge.device_worker import Handler
@@ -213,13 +214,13 @@ class Judge(Measuring):
         for size in await self._client.call(lambda w, task: w.telling_sizes(task, findings, job)):
             found = await self._under_tool(nvidia_tools.sanitize, job, size)
             if found.fault:
-                where = f"with {dynamic.name}={size}, " if dynamic else ""
+                where = f"with {dynamic.spelled(size)}, " if dynamic and size else ""
                 return nvidia_tools.Sanitized(fault=where + found.fault)
             notes |= dict.fromkeys(found.notes)
         return nvidia_tools.Sanitized(notes=tuple(notes))
 
     async def _under_tool(
-        self, tool: Callable[[Replay], Made], job: KernelJob, size: int | None = None
+        self, tool: Callable[[Replay], Made], job: KernelJob, size: Point | None = None
     ) -> Made:
         """The caller holds the client's turn."""
         client, findings = self._client, await self._vetted()

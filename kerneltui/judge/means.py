@@ -1,7 +1,8 @@
 """Joining the figures of a problem's timed sizes, of which a fixed problem has one."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import geometric_mean
+from statistics import fmean
 from typing import TypeVar
 
 from kerneltui.judge.messages import Baselines
@@ -11,23 +12,22 @@ Timed = TypeVar("Timed", Setup, SizeSetup)
 Result = TypeVar("Result", Measurement, SizeResult)
 
 
-def mean(times: Iterable[float | None]) -> float | None:
+def mean(times: Iterable[float | None], weights: Sequence[float]) -> float | None:
     """Geometric, and only if every size has one."""
-    listed = list(times)
-    known = [time for time in listed if time]
-    if len(known) < len(listed):
+    known = [time for time in times if time]
+    if len(known) < len(weights):
         return None
-    return known[0] if len(known) == 1 else geometric_mean(known)
+    return known[0] if len(known) == 1 else math.exp(fmean(map(math.log, known), weights))
 
 
-def means(tables: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    found = {name: mean(table.get(name) for table in tables) for name in tables[0]}
+def means(tables: Sequence[Mapping[str, float]], weights: Sequence[float]) -> dict[str, float]:
+    found = {name: mean((table.get(name) for table in tables), weights) for name in tables[0]}
     return {name: time for name, time in found.items() if time}
 
 
-def mean_timing(timings: Sequence[Timing]) -> Timing:
+def mean_timing(timings: Sequence[Timing], weights: Sequence[float]) -> Timing:
     """Its interval is cautious: it takes every size to err the same way."""
-    times = means([timing.model_dump(exclude={"samples"}) for timing in timings])
+    times = means([timing.model_dump(exclude={"samples"}) for timing in timings], weights)
     return Timing(**times, samples=sum(timing.samples for timing in timings))
 
 
@@ -36,8 +36,8 @@ def with_baselines(setup: Setup, readings: Sequence[Baselines]) -> Setup:
         return _with(setup, readings[0])
     sizes = tuple(_with(size, reading) for size, reading in zip(setup.sizes, readings, strict=True))
     overall = Baselines(
-        times=means([size.baselines_us for size in sizes]),
-        graph_times=means([size.graph_baselines_us for size in sizes]),
+        times=means([size.baselines_us for size in sizes], setup.weights),
+        graph_times=means([size.graph_baselines_us for size in sizes], setup.weights),
         launch_bound=any(size.launch_bound for size in sizes),
     )
     return _with(setup.model_copy(update={"sizes": sizes}), overall)

@@ -12,6 +12,7 @@ from kerneltui.device.base import Build
 from kerneltui.plan.resolve import Lowered
 from kerneltui.records.measurement import Measurement, Precision, Setup, Timing, TunedValues
 from kerneltui.records.problem import ProblemSource, PythonSource
+from kerneltui.records.sizes import Point
 
 HEADER = struct.Struct("<Q")  # the length of the pickle that follows
 Request = tuple[str, tuple[object, ...]]  # a method's name, and its arguments
@@ -139,7 +140,7 @@ class Replay:
     """All that a profiler or a sanitizer needs to run a candidate once."""
 
     job: KernelJob
-    size: int | None  # of a dynamic problem
+    size: Point | None  # of a dynamic problem
     card_index: int
     files: dict[str, Path]  # each input's and parameter's bytes
 

@@ -25,7 +25,9 @@ def with_rates(measurement: Measurement, setup: Setup) -> Measurement:
     )
     rates = _rates(setup.problem, setup.floor_us, measurement)
     if sizes:
-        rates = {name: mean(getattr(size, name) for size in sizes) for name in rates}
+        rates = {
+            name: mean((getattr(size, name) for size in sizes), setup.weights) for name in rates
+        }
     shares = [size.floor_share or 0 for size in sizes] or [rates["floor_share"] or 0]
     floors = [size.floor_us for size in setup.sizes] or [setup.floor_us]
     warnings = [

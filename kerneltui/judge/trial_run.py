@@ -12,6 +12,7 @@ from kerneltui.judge.workloads import Workloads
 from kerneltui.plan import sizes
 from kerneltui.plan.errors import CandidateError, KernelFault
 from kerneltui.records.measurement import Measurement, Precision, Trial, Verdict
+from kerneltui.records.sizes import Point, ascending
 
 _SHARED_CARD = "another process is using the card, so the times may be too long"
 _PAPER = "checked only by allclose at 1e-2, which wrong kernels can pass"
@@ -55,7 +56,7 @@ class _TrialRun:
         warnings += [_PAPER] if reached is Precision.PAPER else []
         if unchecked and workloads.dynamic:
             listed = ", ".join(str(trial.size) for trial in unchecked)
-            where = f"with {workloads.dynamic.name}={listed}"
+            where = f"with {workloads.dynamic.label}={listed}"
             warnings.append(f"nothing was checked {where}, because {unchecked[0].skipped}")
         found = {"reached": reached, "warnings": (*measurement.warnings, *warnings)}
         return measurement.model_copy(update={**found, **self._memory, "assumed": assumed})
@@ -75,12 +76,8 @@ class _TrialRun:
             checker = Checker(workload, self._runnable(workload))
             self._trials.append(checker.trials)
             if not goal.probe:
-                # Between the ends a kernel goes wrong by its indexing, which a few kinds show.
-                is_main = not dynamic or workload.size in (
-                    dynamic.low,
-                    dynamic.high,
-                    *dynamic.timed,
-                )
+                # Between the corners a kernel goes wrong by its indexing, which a few kinds show.
+                is_main = not dynamic or workload.size in (*dynamic.corners, *dynamic.timed)
                 running = checker.runnable.running
                 checker.try_kinds(every=is_main or running not in self._fully_checked)
                 self._fully_checked.add(running)
@@ -103,12 +100,12 @@ class _TrialRun:
         self._loaded.callback(kernels.program.close)
         return kernels
 
-    def _untimed_sizes(self) -> list[int]:
+    def _untimed_sizes(self) -> list[Point]:
         dynamic, job = self._workloads.dynamic, self._job
         if not dynamic:
             return []
         found = {*sizes.usual_sizes(dynamic), *sizes.random_sizes(dynamic)}
         found.update(self._workloads.captured_sizes)
         if isinstance(job, KernelJob):
-            found.update(sizes.switching_sizes(job.plan))
-        return sorted(found.difference(dynamic.timed))
+            found.update(*sizes.switches(job.plan))
+        return ascending(found.difference(dynamic.timed))

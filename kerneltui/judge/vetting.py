@@ -27,6 +27,7 @@ from kerneltui.problem.placement import seed_everything
 from kerneltui.problem.state import Tensors
 from kerneltui.problem.structure import Domain
 from kerneltui.records.measurement import Precision, Trial
+from kerneltui.records.sizes import ascending
 
 _DOMAINS: tuple[Domain, ...] = ("positive", "between 0 and 1", "as given")
 _ARCS = {"asin", "acos", "atanh", "erfinv"}
@@ -64,7 +65,7 @@ def vet(workload: Workload) -> tuple[Precision, list[str]]:
 def vet_other_sizes(workloads: Workloads) -> None:
     """A trace has no values, so an index that is too large for a small size shows only here."""
     if dynamic := workloads.dynamic:
-        for size in sorted({dynamic.low, *dynamic.timed} - {dynamic.high}):
+        for size in ascending({*dynamic.corners, *dynamic.timed} - {dynamic.top}):
             with failing_at(dynamic, size):
                 _run_as_given(workloads.at(size))
 

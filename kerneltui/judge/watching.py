@@ -14,6 +14,7 @@ from kerneltui.plan.errors import CandidateError, KernelFault
 from kerneltui.plan.sizes import at_size
 from kerneltui.problem.kinds import Kind
 from kerneltui.records.measurement import Measurement, Precision
+from kerneltui.records.sizes import Point
 
 _FEWEST_DRAWS, _MOST_DRAWS = 2, 12
 _SECONDS = 0.03  # after which the fewest will do
@@ -23,7 +24,7 @@ _RACE = (
 )
 
 
-def watch(workloads: Workloads, job: KernelJob, sizes: Sequence[int | None]) -> Caught | None:
+def watch(workloads: Workloads, job: KernelJob, sizes: Sequence[Point | None]) -> Caught | None:
     try:
         _try_sizes(workloads, job, sizes)
     except CandidateError as error:
@@ -35,7 +36,7 @@ def watch(workloads: Workloads, job: KernelJob, sizes: Sequence[int | None]) -> 
     return None
 
 
-def _try_sizes(workloads: Workloads, job: KernelJob, sizes: Sequence[int | None]) -> None:
+def _try_sizes(workloads: Workloads, job: KernelJob, sizes: Sequence[Point | None]) -> None:
     first: Kernels | None = None
     with ExitStack() as loaded:
         for size in sizes:

@@ -1,7 +1,7 @@
 """One problem's tensors on one device, with the reference that says what is right on them."""
 
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -26,6 +26,7 @@ from kerneltui.problem.state import Tensors
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Setup, SizeSetup
 from kerneltui.records.problem import ProblemInfo, TensorInfo
+from kerneltui.records.sizes import Point
 from kerneltui.records.text import first_line
 
 GIVES_NAN = "the reference gives NaN"
@@ -50,7 +51,7 @@ class Workload:
         device: Device,
         announce: Callable[[Phase], None],
         info: ProblemInfo,
-        size: int | None,
+        size: Point | None,
     ) -> None:
         announce(problem_phase("building the problem", max(_BUILD_SECONDS, task.timeout_s or 0)))
         self.task, self.findings, self.device, self.announce = task, findings, device, announce
@@ -150,7 +151,8 @@ class Workload:
     def candidate_running(self, kind: Kind) -> Iterator[None]:
         """A crash or a hang in here is the candidate's."""
         self.device.synchronize()
-        size = f" with {self.info.dynamic.name}={self.size}" if self.info.dynamic else ""
+        dynamic = self.info.dynamic
+        size = f" with {dynamic.spelled(self.size)}" if dynamic and self.size else ""
         self.announce(Phase(f"running on the input '{kind.name}'{size}", self.timeout_s, True))
         try:
             yield
@@ -170,5 +172,6 @@ class Workload:
     def timeout_s(self) -> float:
         """For one call. A plain translation can be hundreds of times slower than torch."""
         setup = self.findings.setup
-        eager_s = (setup.sizes[-1] if setup.sizes else setup).baselines_us.get("eager", 0) / 1e6
+        timed: Sequence[Setup | SizeSetup] = setup.sizes or [setup]
+        eager_s = max(each.baselines_us.get("eager", 0) for each in timed) / 1e6
         return self.task.timeout_s or min(max(_LEAST_TIMEOUT_S, 1000 * eager_s), _MOST_TIMEOUT_S)

@@ -1,4 +1,4 @@
-"""A problem's workloads: one, or one for each size of a dynamic problem."""
+"""A problem's workloads: one, or one for each point of a dynamic problem."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,21 +9,21 @@ from kerneltui.judge.messages import Findings, Phase, Task, problem_phase
 from kerneltui.judge.workload import Workload
 from kerneltui.problem import stated
 from kerneltui.problem.describe import describe
+from kerneltui.problem.extents import check_point, failing_at
+from kerneltui.records.sizes import Point
 
 _COUNTS = {"bytes", "flops", "longest_reduction"}
 
 
 class Workloads:
-    """The largest and the timed ones are kept. Any other lasts as long as its check."""
+    """The top and the timed ones are kept. Any other lasts as long as its check."""
 
     def __init__(
         self, task: Task, findings: Findings, device: Device, announce: Callable[[Phase], None]
     ) -> None:
         self._problem = problem = task.problem
         self.dynamic = dynamic = problem.dynamic
-        if dynamic:
-            task = replace(task, problem=problem.at(dynamic.high))
-        size = dynamic.high if dynamic else None
+        task, size = replace(task, problem=problem.at()), dynamic.top if dynamic else None
         self.top = Workload(task, findings, device, announce, findings.setup.problem, size)
         self._kept = {size: self.top}
 
@@ -32,28 +32,25 @@ class Workloads:
         return [self.at(size) for size in self.dynamic.timed] if self.dynamic else [self.top]
 
     @cached_property
-    def captured_sizes(self) -> list[int]:
-        """The size of the range at which the captured inputs fit, if there is one."""
+    def captured_sizes(self) -> list[Point]:
+        """The point at which the captured inputs fit, if there is one."""
         tensors, info = stated.captured_inputs(self.top.reference.problem), self.top.info
         if not tensors or not self.dynamic:
             return []
-        sizes = {
-            (tensors[tensor.name].shape[axis] - extent.offset) // extent.scale
-            for tensor in info.inputs
-            for axis, extent in tensor.extents.items()
-            if extent.divisor == 1 and tensor.name in tensors and axis < tensors[tensor.name].dim()
-        }
-        inside = (size for size in sizes if self.dynamic.low <= size <= self.dynamic.high)
-        return [size for size in inside if stated.fit(tensors, info.at(size))]
+        point = info.point_of({name: tensor.shape for name, tensor in tensors.items()})
+        return [point] if point and stated.fit(tensors, info.at(point)) else []
 
-    def at(self, size: int) -> Workload:
+    def at(self, size: Point) -> Workload:
         if size in self._kept:
             return self._kept[size]
         assert self.dynamic
         top, problem = self.top, self._problem.at(size)
-        doing = f"tracing the problem with {self.dynamic.name}={size}"
+        doing = f"tracing the problem with {self.dynamic.spelled(size)}"
         top.announce(problem_phase(doing, top.task.timeout_s))
-        info = top.info.at(size).model_copy(update=describe(problem).model_dump(include=_COUNTS))
+        with failing_at(self.dynamic, size):
+            traced = describe(problem, top.device.torch_device)
+        check_point(top.info, size, traced)
+        info = top.info.at(size).model_copy(update=traced.model_dump(include=_COUNTS))
         task = replace(top.task, problem=problem)
         workload = Workload(task, top.findings, top.device, top.announce, info, size)
         workload.inputs.keep_structures_of(top.inputs)

@@ -1,13 +1,16 @@
 """The names that a plan's expressions can use."""
 
+from collections.abc import Iterator
+
 from kerneltui.plan.formulas import Formula, Size, operation, product
 from kerneltui.plan.symbols import Symbol, View
+from kerneltui.records.arithmetic import fold
 from kerneltui.records.card import Card
 from kerneltui.records.problem import ProblemInfo, TensorInfo
 
 
 def problem_names(info: ProblemInfo, card: Card) -> dict[str, Symbol]:
-    tensors = {name: view_of(tensor, info) for name, tensor in info.tensors.items()}
+    tensors = {name: view_of(tensor) for name, tensor in info.tensors.items()}
     return {
         "SM_COUNT": card.sm_count,
         "SHARED_MAX": card.shared_max,
@@ -17,13 +20,19 @@ def problem_names(info: ProblemInfo, card: Card) -> dict[str, Symbol]:
     }
 
 
-def view_of(tensor: TensorInfo, info: ProblemInfo) -> View[Formula]:
-    shape: list[Formula] = list(tensor.shape)
-    if info.dynamic:
-        for axis, extent in tensor.extents.items():
-            length = operation("+", product(Size(info.dynamic.name), extent.scale), extent.offset)
-            shape[axis] = operation("//", length, extent.divisor) if extent.divisor > 1 else length
-    return View(tensor.name, tensor.dtype, tuple(shape), 0)
+def formula_of(text: str) -> Formula:
+    """An extent or a bound."""
+    return fold(text, lambda leaf: Size(leaf) if isinstance(leaf, str) else leaf, _applied)
+
+
+def _applied(operator: str, left: Formula, right: Formula) -> Formula:
+    return product(left, right) if operator == "*" else operation(operator, left, right)
+
+
+def view_of(tensor: TensorInfo) -> View[Formula]:
+    extents = {axis: formula_of(extent) for axis, extent in tensor.extents.items()}
+    shape = tuple(extents.get(axis, length) for axis, length in enumerate(tensor.shape))
+    return View(tensor.name, tensor.dtype, shape, 0)
 
 
 def name_lines(info: ProblemInfo) -> list[str]:
@@ -36,7 +45,7 @@ def name_lines(info: ProblemInfo) -> list[str]:
             role = "buffer, updated in place"
         elif tensor.name in info.updated_buffers:
             role = "buffer; a kernel need not update it"
-        return f"{tensor.name}: {tensor.dtype} [{', '.join(_axes(tensor, info))}] ({role})"
+        return f"{tensor.name}: {tensor.dtype} [{', '.join(tensor.axes)}] ({role})"
 
     return [
         *(line(tensor, "input") for tensor in info.inputs),
@@ -48,24 +57,18 @@ def name_lines(info: ProblemInfo) -> list[str]:
     ]
 
 
-def _axes(tensor: TensorInfo, info: ProblemInfo) -> list[str]:
-    axes = [str(length) for length in tensor.shape]
-    if info.dynamic:
-        for axis, extent in tensor.extents.items():
-            axes[axis] = extent.spelled(info.dynamic.name)
-    return axes
-
-
-def _range_lines(info: ProblemInfo) -> list[str]:
+def _range_lines(info: ProblemInfo) -> Iterator[str]:
     if not (dynamic := info.dynamic):
-        return []
-    readings = (
-        f" as {tensor.name}.shape[{axis}]"
-        for tensor in info.inputs
-        for axis, extent in tensor.extents.items()
-        if extent.spelled(dynamic.name) == dynamic.name
-    )
-    return [
-        f"{dynamic.name} is any size from {dynamic.low} to {dynamic.high}; "
-        f"a plan reads it{next(readings, ' from those shapes')}, and never in a macro"
-    ]
+        return
+    for each in dynamic.ranges:
+        readings = (
+            f"it as {tensor.name}.shape[{axis}]"
+            for tensor in info.inputs
+            for axis, extent in tensor.extents.items()
+            if extent == each.name
+        )
+        yield (
+            f"{each.name} is any size from {each.low} to {each.high}; "
+            f"a plan reads {next(readings, 'it from those shapes')}, and never in a macro"
+        )
+    yield from (f"{bound} always holds" for bound in dynamic.bounds)

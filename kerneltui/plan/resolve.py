@@ -264,7 +264,7 @@ class Resolved:
     def tensors(self) -> list[TensorInfo]:
         """All that a launch could be given, each once."""
         info = self.plan.info
-        given = (_tensor(view_of(tensor, info), self.scope) for tensor in info.tensors.values())
+        given = (_tensor(view_of(tensor), self.scope) for tensor in info.tensors.values())
         return [*given, *self.scratch]
 
     @property
@@ -275,8 +275,8 @@ class Resolved:
 
 
 def resolve(plan: Lowered, sizes: Mapping[str, int] | None = None) -> Resolved:
-    """A size that is not given is at its largest. Raises PlanError."""
-    chosen = {**largest_sizes(plan.info), **(sizes or {})}
+    """Without sizes, at the top of the ranges. Raises PlanError."""
+    chosen = sizes or largest_sizes(plan.info)
     scope = Scope(plan.written, {Size(name): size for name, size in chosen.items()})
     for term in plan.requires:
         check_requirement(scope, term)
@@ -289,7 +289,7 @@ def resolve(plan: Lowered, sizes: Mapping[str, int] | None = None) -> Resolved:
 
 
 def largest_sizes(info: ProblemInfo) -> dict[str, int]:
-    return {info.dynamic.name: info.dynamic.high} if info.dynamic else {}
+    return info.dynamic.named(info.dynamic.top) if info.dynamic else {}
 
 
 def check_requirement(scope: Scope, term: Term) -> None:

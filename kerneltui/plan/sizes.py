@@ -1,92 +1,148 @@
-"""The sizes of a dynamic problem at which a candidate is checked."""
+"""The points of a dynamic problem at which a candidate is checked."""
 
 import bisect
 import functools
 import itertools
-import math
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from kerneltui.plan import formulas, symbols
 from kerneltui.plan.errors import CandidateError, PlanError
+from kerneltui.plan.formulas import COMPARISONS, ExpressionError, Formula, Operation, Size
 from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import Plan
 from kerneltui.plan.resolve import Lowered, Resolved, resolve
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import TunedValues
-from kerneltui.records.problem import Dynamic, ProblemInfo
+from kerneltui.records.problem import ProblemInfo
+from kerneltui.records.sizes import Dynamic, Point, ascending
 
-_SCANNED = 48  # sizes, in even ratios, between which a change of launches is looked for
-_MOST_SWITCHES = 8
+Switch = tuple[Point, Point]  # neighbours at which different launches run
+
+_SCANNED = 48  # points of a line, in even ratios, between which a change is looked for
+_MOST_LINES = 16  # for each size
+_MOST_SWITCHES = 8  # on one line, and for each size
+_DRAWS = 20  # for a random point within the bounds, before one is moved there
 
 
-def resolve_at(plan: Lowered, size: int | None) -> Resolved:
-    """At one size of the problem's range. None is the largest, or a fixed problem's only one."""
+def resolve_at(plan: Lowered, point: Point | None) -> Resolved:
+    """At one point of the problem's ranges. None is the top, or a fixed problem's only one."""
     dynamic = plan.info.dynamic
-    return resolve(plan, {dynamic.name: size} if dynamic and size is not None else None)
+    return resolve(plan, dynamic.named(point) if dynamic and point else None)
 
 
 def allowed(plan: Plan, tuned: TunedValues, info: ProblemInfo, card: Card) -> bool:
-    """Whether this point is worth compiling: `requires` holds and its launches are possible."""
+    """Whether these values are worth compiling: `requires` holds and its launches are possible."""
     try:
         lowered = lower(plan, tuned, info, card)
-        for size in usual_sizes(info.dynamic) if info.dynamic else [None]:
-            resolve_at(lowered, size)
+        for point in usual_sizes(info.dynamic) if info.dynamic else [None]:
+            resolve_at(lowered, point)
     except PlanError:
         return False
     return True
 
 
-def usual_sizes(dynamic: Dynamic) -> list[int]:
-    """The ends, the timed sizes, and odd ones near each end and in the middle."""
-    low, high = dynamic.low, dynamic.high
-    odd = ((low + 1) | 1, math.isqrt(low * high) | 1, (high - 2) | 1)
-    return sorted({low, high, *dynamic.timed, *(size for size in odd if low <= size <= high)})
+def usual_sizes(dynamic: Dynamic) -> list[Point]:
+    return ascending([*dynamic.corners, *dynamic.timed, *dynamic.odd_points])
 
 
-def random_sizes(dynamic: Dynamic) -> list[int]:
+def random_sizes(dynamic: Dynamic, luck: random.Random | None = None) -> list[Point]:
     """One from anywhere, and two in which small sizes are as likely as large ones."""
-    luck = random.SystemRandom()  # a worker's global generator is seeded with each draw
-    return [
-        luck.randint(dynamic.low, dynamic.high),
-        *(_between(dynamic, luck.random()) for _ in range(2)),
-    ]
+    luck = luck or random.SystemRandom()  # a worker's global generator is seeded with each draw
+
+    def drawn(is_even: bool) -> Point:
+        for _ in range(_DRAWS):
+            point = Point(
+                luck.randint(each.low, each.high) if is_even else each.between(luck.random())
+                for each in dynamic.ranges
+            )
+            if dynamic.holds(point):
+                break
+        return dynamic.within(point)
+
+    return [drawn(True), drawn(False), drawn(False)]
 
 
-def switching_sizes(plan: Lowered) -> list[int]:
-    """Both sides of each size at which other launches run, where a gap between `when`s would be."""
+def switches(plan: Lowered) -> list[Switch]:
+    """Both sides of each place at which other launches run, where a gap between `when`s would be.
+
+    It follows one size at a time: from the corners, and then from wherever a comparison in a
+    `when` has changed, which leads into a region that touches no edge.
+    """
     dynamic = plan.info.dynamic
     assert dynamic
+    whens = (symbols.number(launch.when.symbol) for launch in plan.launches)
+    tests = list(dict.fromkeys(test for when in whens for test in _comparisons(when)))
 
     @functools.cache
-    def running(size: int) -> tuple[bool, ...]:
-        with at_size(dynamic, size):
-            return resolve_at(plan, size).running
+    def state(point: Point) -> tuple[object, ...] | None:
+        """The launches that run, and then each comparison's result."""
+        if not dynamic.holds(point):
+            return None
+        with at_size(dynamic, point):
+            resolved = resolve_at(plan, point)
+        return resolved.running, *(_result(test, resolved.scope.point) for test in tests)
 
-    scanned = sorted(
-        {*usual_sizes(dynamic), *(_between(dynamic, n / _SCANNED) for n in range(_SCANNED))}
-    )
-    switches = (s for ends in itertools.pairwise(scanned) for s in _switches(running, *ends))
-    return [size + side for size in itertools.islice(switches, _MOST_SWITCHES) for side in (-1, 0)]
+    usual, starts = usual_sizes(dynamic), [*dynamic.corners, dynamic.odd_points[1]]
+    seen, lines = set(map(state, starts)), set[Point]()
+    found: dict[object, list[Switch]] = {}
+    for start in starts:  # which grows
+        for place, each in enumerate(dynamic.ranges):
+            if (line := start.moved(place, 0)) in lines or len(lines) >= _MOST_LINES * len(start):
+                continue
+            lines.add(line)
+            sizes = {each.between(n / _SCANNED) for n in range(_SCANNED + 1)}
+            sizes.update(point[place] for point in (start, *usual))
+            changes = _changes(state, line, place, sorted(sizes))
+            for sides in itertools.islice(changes, _MOST_SWITCHES * (1 + len(tests))):
+                before, after = map(state, sides)
+                if before and after and before[0] != after[0]:
+                    found.setdefault((place, before[0], after[0]), []).append(sides)
+                starts += [side for side in sides if state(side) and state(side) not in seen]
+                seen.update((before, after))
+    # One of each kind of change comes first, and then its other places.
+    ranked = filter(None, itertools.chain(*itertools.zip_longest(*found.values())))
+    most = min(max(len(found), _MOST_SWITCHES), _MOST_SWITCHES * len(dynamic.ranges))
+    return list(itertools.islice(ranked, most))
 
 
 @contextmanager
-def at_size(dynamic: Dynamic | None, size: int | None) -> Iterator[None]:
-    """Names the size in a candidate's fault."""
+def at_size(dynamic: Dynamic | None, point: Point | None) -> Iterator[None]:
+    """Names the point in a candidate's fault."""
     try:
         yield
     except CandidateError as error:
-        if dynamic:
-            raise type(error)(f"with {dynamic.name}={size}, {error.reason}", error.line) from None
+        if dynamic and point:
+            raise type(error)(
+                f"with {dynamic.spelled(point)}, {error.reason}", error.line
+            ) from None
         raise
 
 
-def _between(dynamic: Dynamic, share: float) -> int:
-    size: int = round(dynamic.low * (dynamic.high / dynamic.low) ** share)
-    return size
+def _comparisons(formula: Formula) -> Iterator[Formula]:
+    """Those of nothing but sizes."""
+    if isinstance(formula, Operation):
+        if formula.operator in COMPARISONS and all(isinstance(v, Size) for v in formula.variables):
+            yield formula
+        else:
+            for operand in formula.operands:
+                yield from _comparisons(operand)
 
 
-def _switches(running: Callable[[int], object], low: int, high: int) -> Iterator[int]:
-    while (first := running(low)) != running(high):
-        low += bisect.bisect_left(range(low, high), True, key=lambda size: running(size) != first)
-        yield low
+def _result(test: Formula, point: formulas.Point) -> object:
+    with suppress(ExpressionError):  # it may be in a branch that is not taken there
+        return formulas.evaluate(test, point)
+    return None
+
+
+def _changes(
+    state: Callable[[Point], object], line: Point, place: int, sizes: list[int]
+) -> Iterator[Switch]:
+    def at(size: int) -> object:
+        return state(line.moved(place, size))
+
+    for low, high in itertools.pairwise(sizes):
+        while (first := at(low)) != at(high):
+            low += bisect.bisect_left(range(low, high), True, key=lambda size: at(size) != first)
+            yield line.moved(place, low - 1), line.moved(place, low)

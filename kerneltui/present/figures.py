@@ -15,7 +15,7 @@ from kerneltui.records.comparison import (
     time_of,
 )
 from kerneltui.records.measurement import LaunchReport, Measurement, Precision, Setup, Timing
-from kerneltui.records.problem import Dynamic
+from kerneltui.records.sizes import Dynamic, Point, ascending
 
 Table = list[list[str]]  # the headings, and then the rows
 
@@ -25,16 +25,23 @@ MEMORY_KINDS = ("scratch", "packed weights")
 
 
 def range_text(dynamic: Dynamic) -> str:
-    return f"{dynamic.name}={dynamic.low}..{dynamic.high}"
+    bounds = f" where {' and '.join(dynamic.bounds)}" if dynamic.bounds else ""
+    return ", ".join(map(str, dynamic.ranges)) + bounds
+
+
+def timed_text(dynamic: Dynamic) -> str:
+    """Such as `batch×tokens = 1×64, 8×512 (weight 3)`."""
+    weights = ((point, dynamic.weight(point)) for point in dynamic.timed)
+    points = (f"{point} (weight {w:g})" if w != 1 else str(point) for point, w in weights)
+    return f"{dynamic.label} = {', '.join(points)}"
 
 
 def mean_notice(dynamic: Dynamic | None) -> str:
     if dynamic is None:
         return ""
-    sizes = ", ".join(map(str, dynamic.timed))
     return (
         f"One kernel serves {range_text(dynamic)}. Headline times are geometric means over "
-        f"{dynamic.name} = {sizes}."
+        f"{timed_text(dynamic)}."
     )
 
 
@@ -43,7 +50,7 @@ def launch_bound_notice(setup: Setup | None) -> str:
     if not (setup and (setup.launch_bound or sizes)):
         return ""
     dynamic = setup.problem.dynamic
-    where = f" at {dynamic.name} = {', '.join(sizes)}" if dynamic and sizes else ""
+    where = f" at {dynamic.label} = {', '.join(sizes)}" if dynamic and sizes else ""
     return (
         f"Launch-bound{where}: eager torch takes longer to queue its work than the card to do "
         "it, so both sides are also timed as CUDA graph replays."
@@ -90,7 +97,7 @@ def problem_notices(setup: Setup) -> list[str]:
 
 def checked_sizes(measurement: Measurement) -> str:
     sizes = {trial.size for trial in measurement.trials if not trial.skipped}
-    return ", ".join(map(str, sorted(size for size in sizes if size is not None)))
+    return ", ".join(map(str, ascending(filter(None, sizes))))
 
 
 def launch_role(launch: LaunchReport) -> str:
@@ -145,7 +152,7 @@ def size_table(measurement: Measurement, dynamic: Dynamic | None, *, graph: bool
     columns = {name: None for row in rows.values() for name in row}
     shown = [name for name in columns if any(row[name] for row in rows.values())]
     body = [[size, *(row[name] or "–" for name in shown)] for size, row in rows.items()]
-    return [[dynamic.name, *shown], *body] if body else []
+    return [[dynamic.label, *shown], *body] if body else []
 
 
 def size_lines(measurement: Measurement, dynamic: Dynamic | None) -> list[str]:
@@ -169,10 +176,10 @@ def times_table(corner: str, rows: Mapping[str, Times], dynamic: Dynamic | None)
     return [[corner, *headings], *body]
 
 
-def size_heading(size: int | None, dynamic: Dynamic | None) -> str:
+def size_heading(size: Point | None, dynamic: Dynamic | None) -> str:
     if dynamic is None:
         return "time"
-    return MEAN if size is None else f"{dynamic.name}={size}"
+    return MEAN if size is None else f"{dynamic.label}={size}"
 
 
 def aligned(table: Sequence[Sequence[str]]) -> list[str]:

@@ -49,8 +49,9 @@ def emulator_shapes(source: PythonSource) -> dict[str, str]:
 
 def for_emulator(problem: ProblemSource) -> ProblemSource:
     overrides, dynamic = emulator_shapes(problem) | problem.overrides, problem.dynamic
-    if dynamic and (high := overrides.pop(dynamic.name, "")).isdigit():
-        dynamic = ending_at(dynamic, int(high))
+    if dynamic:
+        highs = {name: overrides.pop(name, "") for name in dynamic.names}
+        dynamic = ending_at(dynamic, {name: int(n) for name, n in highs.items() if n.isdigit()})
     return problem.model_copy(update={"overrides": overrides, "dynamic": dynamic})
 
 

@@ -23,9 +23,10 @@ _NEEDS_VALUES = ("meta", "data-dependent", "data dependent", "data-independent",
 _GROUPED_MM_ON_META = "Expected inputs of BF16 type"  # with values, it takes other types too
 
 
-def describe(source: ProblemSource) -> ProblemInfo:
+def describe(source: ProblemSource, device: torch.device = CPU) -> ProblemInfo:
+    """`device` is used only if the problem needs values."""
     if source.dynamic:
-        return with_extents(source.dynamic, lambda size: describe(source.at(size)))
+        return with_extents(source, describe)
     try:
         return _describe_on(source, _META)
     except UserError as error:
@@ -35,7 +36,7 @@ def describe(source: ProblemSource) -> ProblemInfo:
         if not (lacks_values or isinstance(cause, NotImplementedError)):
             raise
     # `.item()` or a boolean index cannot run on shapes alone.
-    return _describe_on(source, CPU)
+    return _describe_on(source, device)
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -57,11 +57,16 @@ class Arguments:
 class Problem:
     """The loaded file."""
 
-    def __init__(self, source: ProblemSource, device: torch.device) -> None:
+    def __init__(
+        self,
+        source: ProblemSource,
+        device: torch.device,
+        symbols: Mapping[str, object] | None = None,
+    ) -> None:
         self.source = source
         self.device = device
         with placed_on(CPU), like_a_gpu():
-            self.module: ModuleType = load_module(source, source.overrides)
+            self.module: ModuleType = load_module(source, source.overrides, symbols)
         for name, what in (("Model", "class Model(nn.Module)"), ("get_inputs", "get_inputs()")):
             if not callable(getattr(self.module, name, None)):
                 raise UserError(f"{source.main} has no {name}. Define {what}, as KernelBench does.")

@@ -20,7 +20,10 @@ from kerneltui.records.problem import ProblemSource, PythonSource
 _OVERRIDE = "__kerneltui_override__"
 
 
-def load_module(source: PythonSource, overrides: Mapping[str, str]) -> ModuleType:
+def load_module(
+    source: PythonSource, overrides: Mapping[str, str], symbols: Mapping[str, object] | None = None
+) -> ModuleType:
+    """`symbols` stand in for some of the overrides."""
     tree = parse_python(source.text, source.main)
     if unknown := [name for name in overrides if name not in constants(source)]:
         known = ", ".join(constants(source)) or "none"
@@ -37,7 +40,11 @@ def load_module(source: PythonSource, overrides: Mapping[str, str]) -> ModuleTyp
     _forget_namesakes(source, folder)
     module = ModuleType(f"kerneltui_user_{folder.name}")
     module.__file__ = str(folder / source.main)
-    vars(module)[_OVERRIDE] = lambda name: _override(name, overrides[name], vars(module))
+    vars(module)[_OVERRIDE] = lambda name: (
+        symbols[name]
+        if symbols and name in symbols
+        else _override(name, overrides[name], vars(module))
+    )
     sys.modules[module.__name__] = module
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
     with blamed_on(source):

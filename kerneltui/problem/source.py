@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from importlib.util import decode_source
 from pathlib import Path
 
-from kerneltui.problem.dynamic import read_dynamic
+from kerneltui.problem.dynamic import Listed, read_dynamic
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import decode, read_bytes
 from kerneltui.records.paths import bundled_kernels
@@ -23,11 +23,12 @@ def read_problem(
     name_or_path: str,
     overrides: Sequence[str] = (),
     eval_mode: bool = False,
-    dynamic: str | None = None,
-    sizes: str | None = None,
+    dynamic: str | Sequence[str] | None = None,
+    sizes: str | Sequence[Listed] | None = None,
     ignore_nan: bool = False,
+    bound: str | Sequence[str] | None = None,
 ) -> ProblemSource:
-    """`dynamic` and `sizes` are as on the command line: "tokens=1..8192" and "1,64,8192"."""
+    """`dynamic`, `sizes` and `bound` are as on the command line, or lists of what repeats."""
     path = _locate(name_or_path)
     source = read_python(path)
     fixed, tree = dict(map(split_assignment, overrides)), parse_python(source.text, source.main)
@@ -38,7 +39,7 @@ def read_problem(
         overrides=fixed,
         eval_mode=eval_mode,
         ignore_nan=ignore_nan,
-        dynamic=read_dynamic(tree, source.main, fixed, dynamic, sizes),
+        dynamic=read_dynamic(tree, source.main, fixed, dynamic, sizes, bound),
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
@@ -114,7 +115,8 @@ class WholeLayers(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        if name in _RECURRENT and len(args) == 9 and isinstance(args[3], bool) and args[0].is_meta:
+        is_recurrent = name in _RECURRENT and len(args) == 9 and isinstance(args[3], bool)
+        if is_recurrent and (args[0].is_meta or isinstance(args[0], FakeTensor)):
             return self._recurrent(name, *args)
         if name != "scaled_dot_product_attention":
             return func(*args, **kwargs)

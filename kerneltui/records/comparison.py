@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from kerneltui.records.measurement import Measurement, Setup, SizeResult, SizeSetup
+from kerneltui.records.sizes import Point
 
 EAGER = "eager"
 COMPILED = ("compile", "max-autotune")
@@ -12,7 +13,7 @@ FLOOR = "floor"
 USER_BASELINE = "baseline"  # the user's own, beside torch's in `baselines_us`
 
 Timed = Measurement | SizeResult
-Times = dict[int | None, float]  # at each size, and under None overall
+Times = dict[Point | None, float]  # at each size, and under None overall
 _Whole = TypeVar("_Whole", Measurement, Setup)
 _Holder = TypeVar("_Holder", Measurement, Setup, SizeResult, SizeSetup)
 
@@ -31,9 +32,9 @@ def speedup_over(timed: Timed, *names: str, graph: bool = False) -> float | None
     return min(times) / own if times and own else None
 
 
-def by_size(measurement: Measurement) -> dict[int | None, Timed]:
+def by_size(measurement: Measurement) -> dict[Point | None, Timed]:
     """Each size, and then under None the whole."""
-    sizes: dict[int | None, Timed] = {entry.size: entry for entry in measurement.sizes}
+    sizes: dict[Point | None, Timed] = {entry.size: entry for entry in measurement.sizes}
     return sizes | {None: measurement}
 
 
@@ -47,7 +48,7 @@ def baselines(
 ) -> dict[str, Times]:
     """All that candidates are set beside: torch's baselines, the user's, and the floor."""
     found: dict[str, Times] = defaultdict(dict)
-    setups: dict[int | None, Setup | SizeSetup] = {entry.size: entry for entry in setup.sizes}
+    setups: dict[Point | None, Setup | SizeSetup] = {entry.size: entry for entry in setup.sizes}
     setups[None] = setup
     for size, entry in setups.items():
         for name, time_us in _times_in(entry, graph).items():

@@ -6,6 +6,7 @@ from enum import StrEnum
 from kerneltui.records.base import Record
 from kerneltui.records.card import Card
 from kerneltui.records.problem import ProblemInfo, Scalar
+from kerneltui.records.sizes import Point
 
 TunedValues = dict[str, Scalar]  # a point of a plan's [tune]; macros left out take their default
 
@@ -60,9 +61,10 @@ class CompileMode(StrEnum):
 
 
 class SizeSetup(Record):
-    """One timed size of a dynamic problem."""
+    """One timed point of a dynamic problem."""
 
-    size: int
+    size: Point
+    weight: float = 1  # in the geometric mean
     bytes: int
     flops: int
     baselines_us: dict[str, float] = {}
@@ -96,6 +98,11 @@ class Setup(Record):
     def is_outdated(self) -> bool:
         return self.judge_version < JUDGE_VERSION
 
+    @property
+    def weights(self) -> list[float]:
+        """Of each timed point, of which a fixed problem has one."""
+        return [size.weight for size in self.sizes] or [1]
+
 
 class Trial(Record):
     """One kind of input that a candidate was given."""
@@ -104,7 +111,7 @@ class Trial(Record):
     error: float | None = None  # norm of the difference over norm of the truth
     bound: float | None = None
     skipped: str = ""  # why it proves nothing
-    size: int | None = None  # of a dynamic problem
+    size: Point | None = None  # of a dynamic problem
 
     @property
     def severity(self) -> float:
@@ -146,7 +153,7 @@ class Timing(Record):
 class SizeResult(Record):
     """A candidate at one timed size of a dynamic problem. The fields are as in Measurement."""
 
-    size: int
+    size: Point
     timing: Timing
     baselines_us: dict[str, float] = {}
     gbps: float | None = None

@@ -1,8 +1,14 @@
 """A problem as its files, and as what tracing it found."""
 
 import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from pydantic import model_validator
+
+from kerneltui.records.arithmetic import LENGTH, SizeFormula, evaluate, names_in, solve
 from kerneltui.records.base import Record
+from kerneltui.records.sizes import Dynamic, Point
 
 Scalar = bool | int | float
 
@@ -38,15 +44,6 @@ class PythonSource(Record):
         return self.files[self.main]
 
 
-class Dynamic(Record):
-    """A constant of the problem that one kernel must serve over a whole range."""
-
-    name: str
-    low: int
-    high: int
-    timed: tuple[int, ...]  # ascending; candidates are ranked by the geometric mean over these
-
-
 class ProblemSource(PythonSource):
     """A problem's files, with the flags that shape it."""
 
@@ -56,30 +53,22 @@ class ProblemSource(PythonSource):
     ignore_nan: bool = False  # a kernel may turn a NaN into a number
     dynamic: Dynamic | None = None
 
-    def at(self, size: int) -> "ProblemSource":
-        """The fixed problem at one size of its range."""
-        assert self.dynamic
-        overrides = self.overrides | {self.dynamic.name: str(size)}
+    def at(self, point: Point | None = None) -> "ProblemSource":
+        """The fixed problem at one point of its ranges. None is the top."""
+        if not self.dynamic:
+            return self
+        sizes = self.dynamic.named(point or self.dynamic.top)
+        overrides = self.overrides | {name: str(size) for name, size in sizes.items()}
         return self.model_copy(update={"overrides": overrides, "dynamic": None})
 
 
-class Extent(Record):
-    """The length of an axis, given the dynamic size."""
+class Reading(NamedTuple):
+    """How an input's axis tells a dynamic size. Of sizes that round alike, it gives the least."""
 
-    scale: int = 1
-    offset: int = 0
-    divisor: int = 1
-
-    def at(self, size: int) -> int:
-        return (self.scale * size + self.offset) // self.divisor
-
-    def spelled(self, name: str) -> str:
-        text = name if self.scale == 1 else f"{self.scale} * {name}"
-        if self.offset:
-            text += f" {'+' if self.offset > 0 else '-'} {abs(self.offset)}"
-        if self.divisor == 1:
-            return text
-        return f"{text if text == name else f'({text})'} // {self.divisor}"
+    name: str
+    tensor: str
+    axis: int
+    formula: str  # of LENGTH, and of the sizes that were read before
 
 
 class TensorInfo(Record):
@@ -88,13 +77,16 @@ class TensorInfo(Record):
     name: str  # as a plan spells it: "x", "self.net[0].weight", "out[1]"
     shape: tuple[int, ...]
     dtype: str
-    extents: dict[int, Extent] = {}  # by axis: those that follow the dynamic size
+    extents: dict[int, SizeFormula] = {}  # by axis: those that follow the dynamic sizes
 
-    def at(self, size: int) -> "TensorInfo":
-        shape = (
-            self.extents[a].at(size) if a in self.extents else n for a, n in enumerate(self.shape)
-        )
-        return self.model_copy(update={"shape": tuple(shape)})
+    def at(self, sizes: Mapping[str, int]) -> "TensorInfo":
+        lengths = {axis: evaluate(extent, sizes) for axis, extent in self.extents.items()}
+        shape = tuple(lengths.get(axis, length) for axis, length in enumerate(self.shape))
+        return self.model_copy(update={"shape": shape})
+
+    @property
+    def axes(self) -> list[str]:
+        return [self.extents.get(axis, str(length)) for axis, length in enumerate(self.shape)]
 
     @property
     def numel(self) -> int:
@@ -123,14 +115,69 @@ class ProblemInfo(Record):
     float_dtypes: tuple[str, ...] = ()  # every floating type that the reference computes in
     random_modules: tuple[str, ...] = ()  # what draws random numbers in `forward`
     needs_grad: bool = False  # `forward` calls autograd, and does not switch it on itself
-    # Only inputs and outputs follow it, and some axis of an input gives it exactly (divisor 1).
-    # The shapes and counts above are at its `high`.
+    # Only inputs and outputs follow it, and the inputs' shapes tell the outputs'.
+    # The shapes and counts above are at its `top`.
     dynamic: Dynamic | None = None
 
-    def at(self, size: int) -> "ProblemInfo":
-        """With the shapes at another size, for plans. `bytes` and `flops` do not follow."""
-        inputs, outputs = (tuple(t.at(size) for t in ts) for ts in (self.inputs, self.outputs))
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, fields: Any) -> Any:
+        """The first release stored an extent as the three numbers of one formula."""
+        if isinstance(fields, dict) and isinstance(dynamic := fields.get("dynamic"), dict):
+            formula = "({scale} * {name} + {offset}) // {divisor}"
+            for tensor in (*fields.get("inputs", ()), *fields.get("outputs", ())):
+                for axis, old in tensor.get("extents", {}).items():
+                    if isinstance(old, dict):
+                        tensor["extents"][axis] = formula.format_map(dynamic | old)
+        return fields
+
+    def at(self, point: Point) -> "ProblemInfo":
+        """With the shapes at another point, for plans. `bytes` and `flops` do not follow."""
+        assert self.dynamic
+        sizes = self.dynamic.named(point)
+        inputs, outputs = (tuple(t.at(sizes) for t in ts) for ts in (self.inputs, self.outputs))
         return self.model_copy(update={"inputs": inputs, "outputs": outputs})
+
+    @property
+    def readings(self) -> list[Reading]:
+        """Of each size that the inputs' shapes tell, in an order in which they can be read."""
+        found: list[Reading] = []
+        while options := self._next_readings({reading.name for reading in found}):
+            found.append(min(options, key=lambda option: option[0])[1])
+        return found
+
+    def _next_readings(self, known: set[str]) -> list[tuple[tuple[bool, int], Reading]]:
+        """Each with a rank, by which exact and short ones come first."""
+        dynamic, options = self.dynamic, []
+        corners = [dynamic.named(corner) for corner in dynamic.corners] if dynamic else []
+        lows = {each.name: each.low for each in dynamic.ranges} if dynamic else {}
+        for tensor in self.inputs:
+            for axis, extent in tensor.extents.items():
+                unknown = [*set(names_in(extent)).difference(known)]
+                if len(unknown) != 1 or not (solution := solve(extent, name := unknown[0])):
+                    continue
+                formula, is_rounded = solution
+                try:
+                    told = [evaluate(formula, {**c, LENGTH: evaluate(extent, c)}) for c in corners]
+                except ZeroDivisionError:  # another factor of the length can be 0
+                    continue
+                if min(told) < lows[name]:
+                    formula = f"max({formula}, {lows[name]})"
+                rank = (is_rounded, len(formula))
+                options.append((rank, Reading(name, tensor.name, axis, formula)))
+        return options
+
+    def point_of(self, shapes: Mapping[str, Sequence[int]]) -> Point | None:
+        """The point that inputs of these shapes would be at, if the kernel must serve it."""
+        assert self.dynamic
+        sizes: dict[str, int] = {}
+        try:
+            for name, tensor, axis, formula in self.readings:
+                sizes[name] = evaluate(formula, {**sizes, LENGTH: shapes[tensor][axis]})
+            point = Point(sizes[name] for name in self.dynamic.names)
+        except (LookupError, ZeroDivisionError):
+            return None
+        return point if self.dynamic.holds(point) else None
 
     @property
     def held_bytes(self) -> int:

@@ -109,9 +109,9 @@ def accuracy(search: Search) -> list[Block]:
         "the norm of the true result."
     )
     if dynamic and (sizes := checked_sizes(measurement)):
-        intro += f" It was checked at {dynamic.name} = {sizes}; each row is the worst of those."
+        intro += f" It was checked at {dynamic.label} = {sizes}; each row is the worst of those."
     rows = map(_row, measurement.worst_trials)
-    headings = ("input", dynamic.name if dynamic else "", "error", "bound", "of the bound", "note")
+    headings = ("input", dynamic.label if dynamic else "", "error", "bound", "of the bound", "note")
     return section("Accuracy", [Paragraph(intro), *table(headings, rows, words=(0, 5))])
 
 

@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 
 from kerneltui.app.sessions import current_status
 from kerneltui.records.base import Record
-from kerneltui.records.problem import Dynamic
 from kerneltui.records.search import Call, Candidate, Idea, Judgement, State, Usage
+from kerneltui.records.sizes import Dynamic
 from kerneltui.store.folder import is_example
 from kerneltui.store.lease import is_held
 from kerneltui.store.live import Activity, Live

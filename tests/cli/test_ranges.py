@@ -83,9 +83,9 @@ def test_describe_names_the_axes_that_follow(in_process):
     assert "dynamic_axes" not in described["parameters"][0]
 
 
-def test_a_second_range_is_refused():
-    with pytest.raises(UserError, match="Only one constant can be dynamic"):
-        cli("describe", "softmax", "--dynamic", "a=1..4", "--dynamic", "b=1..4")
+def test_a_second_range_for_one_size_is_refused():
+    with pytest.raises(UserError, match="a is given two ranges"):
+        cli("describe", "softmax", "--dynamic", "a=1..4", "--dynamic", "a=2..4")
 
 
 @pytest.mark.parametrize(("result", "verdict"), [("x.relu()", "ok"), ("x.abs()", "wrong")])

@@ -11,7 +11,8 @@ from kerneltui.judge.timing import by_launch
 from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import parse_plan
 from kerneltui.plan.resolve import resolve
-from kerneltui.records.problem import Dynamic, Extent, ProblemInfo, TensorInfo
+from kerneltui.records.problem import ProblemInfo, TensorInfo
+from kerneltui.records.sizes import Dynamic
 
 SOURCE = """/* plan
 [scratch]
@@ -71,7 +72,7 @@ __global__ void watch(volatile float* marks, int turn) {
   cudaGridDependencySynchronize();
 }
 """
-ROWS = {"shape": (256, 32), "dtype": "float32", "extents": {0: Extent()}}
+ROWS = {"shape": (256, 32), "dtype": "float32", "extents": {0: "steps"}}
 WEIGHTS = [f"self.layers[{layer}].weight" for layer in range(2)]
 INFO = ProblemInfo(
     inputs=(TensorInfo(name="x", **ROWS),),

@@ -31,7 +31,16 @@ from tests.export.cpp import programs
 
 KERNEL = """__global__ void probe(const float* p, long long n, float f,
                       kerneltui::PointerTable<const float, 3> table) {}"""
-SIZES = (1, 2, 3, 4, 5, 8, 17, 39, 40)
+POINTS = {
+    "one size": [(size,) for size in (1, 2, 3, 4, 5, 8, 17, 39, 40)],
+    "two sizes": [(1, 1), (1, 4), (1, 5), (2, 3), (3, 1), (3, 40), (4, 9), (7, 17), (8, 15)],
+}
+TWO_SIZES = {
+    "rows = 8": "batch, context = 2, 9\nrows = batch * ((context + 3) // 4)",
+    '"rows=1..40"': '["batch=1..8", "context=1..40"]\nDYNAMIC_BOUND = "batch * context <= 120"',
+    "(self, x)": "(self, x, edges)",
+    "randn(shape)": "randn(shape), torch.randn(batch + 1, context)",
+}
 NUMBERS = ("0", "1", "2", "3", "7", "T", "x.shape[0]", "x.size(-2)", "out.numel()", "h.shape[1]")
 FORMS = (
     *("({n} + {n})", "({n} - {n})", "({n} * {n})", "({n} // {n})", "({n} % {n})", "cdiv({n}, {n})"),
@@ -65,17 +74,17 @@ class Drawn:
         return form.format_map(Drawn(self.luck, *self.names, depth=self.depth - 1))
 
 
-def random_source(luck):
+def random_source(luck, *names):
     rows = luck.choice(["x.shape[0]", "2 * x.shape[0] / 2", "cdiv(x.shape[0], 3)"])
     lines = ["[tune]\nT = [4]\n[scratch]", f'h = {{ dtype = "float", shape = [2, "{rows}", 4] }}']
-    loop = Drawn(luck)["n"] + " % 4"
+    loop = Drawn(luck, *names)["n"] + " % 4"
     for _ in range(luck.randint(1, 3)):
         step = ["t"] if luck.random() < 0.6 else []
-        outer, inner = Drawn(luck), Drawn(luck, *step, "MAX_BLOCKS")
+        outer, inner = Drawn(luck, *names), Drawn(luck, *names, *step, "MAX_BLOCKS")
         table = luck.choice(["{table}", "{table} if {test} else {table}"]).format_map(inner)
         keys = {
             "kernel": "probe",
-            "when": luck.choice([True, Drawn(luck, *step)["test"]]),
+            "when": luck.choice([True, Drawn(luck, *names, *step)["test"]]),
             "grid": [inner["n"] + " % 5", luck.choice([1, "x.shape[0] / 1"])],
             "block": [outer["n"] + " % 64 + 1"],
             "shared": outer["n"] + " % 9",
@@ -86,13 +95,20 @@ def random_source(luck):
     return "/* plan\n" + "\n".join(lines) + f"\n*/\n{KERNEL}"
 
 
-@pytest.fixture(scope="module")
-def cases(compiled_case):
+@pytest.fixture(scope="module", params=POINTS)
+def cases(request, compiled_case, tmp_path_factory):
     """The layered problem with random plans."""
-    kernel, _ = compiled_case("layered", "cpu")
+    (kernel, _), names = compiled_case("layered", "cpu"), ()
+    if request.param == "two sizes":
+        folder, text = tmp_path_factory.mktemp("layered"), kernel.problem.text
+        for old, new in TWO_SIZES.items():
+            text = text.replace(old, new)
+        (folder / "problem.py").write_text(text)
+        (folder / "kernel.cu").write_text(kernel.source)
+        kernel, names = exports.verified(folder / "kernel.cu"), ("edges.shape[0]", "edges.size(1)")
     build, found = Build(compile_source(KERNEL, {}, ["probe"], "sm_90")), []
-    for seed in range(120):
-        source = random_source(random.Random(seed))
+    for seed in range(100):
+        source = random_source(random.Random(seed), *names)
         try:
             plan = lower(parse_plan(source), {}, kernel.setup.problem, kernel.setup.card)
         except PlanError:  # a `when` that fails at every size
@@ -110,7 +126,7 @@ def addresses_of(case):
 def outcomes(case, blocks=3):
     """For each size, the judge's launches, or None if it finds an argument at fault."""
     job, addresses = case.compiled.job, addresses_of(case)
-    for size in SIZES:
+    for size in POINTS["two sizes" if job.plan.info.dynamic.bounds else "one size"]:
         try:
             launches = make_launches(
                 resolve_at(job.plan, size), job.build.binary, lambda *_: blocks
@@ -129,7 +145,7 @@ def outcomes(case, blocks=3):
 
 def test_the_random_plans_launch_and_fail(cases):
     found = [calls for case in cases for _, calls in outcomes(case)]
-    assert sum(map(bool, found)) > 200 and found.count(None) > 100
+    assert sum(map(bool, found)) > 160 and found.count(None) > 80
 
 
 def test_a_package_launches_what_the_judge_does(cases, packages, monkeypatch):
@@ -137,6 +153,7 @@ def test_a_package_launches_what_the_judge_does(cases, packages, monkeypatch):
     driver = exports.driver_of(package)
     monkeypatch.setattr(driver, "_kernels", [*cases[0].compiled.job.build.binary.kernels.items()])
     monkeypatch.setattr("kerneltui.export.contents.environment", functools.cache(environment))
+    monkeypatch.setattr("kerneltui.export.contents.switches", lambda _: [])  # it stops at a fault
     for case in cases:
         printed = {"__package__": package.__name__, "__name__": f"{package.__name__}.other"}
         exec(package_files(case)["plan.py"], printed)
@@ -145,9 +162,10 @@ def test_a_package_launches_what_the_judge_does(cases, packages, monkeypatch):
             patch.setattr(package.runtime.program.Program, "_prepare", lambda *_: None)
             program = package.runtime.program.Program(printed["PLAN"], b"", torch.device("cpu"))
         for size, expected in outcomes(case):
+            sizes = case.verified.problem.dynamic.named(size)
             try:
                 with driver.recording(emulated=False) as launched:
-                    program._prepare(size).schedule.run(
+                    program._prepare(tuple(sizes.items())).schedule.run(
                         [*map(addresses_of(case).get, program._names)], 0
                     )
                 made = [launch[1:5] for launch in launched]
@@ -159,7 +177,7 @@ def test_a_package_launches_what_the_judge_does(cases, packages, monkeypatch):
 @programs.needs_nvcc
 def test_a_header_launches_what_the_judge_does(cases, tmp_path):
     headers = {}
-    for case in cases[:60]:
+    for case in cases[:40]:
         header = Header(case.verified, case.compiled, case.blueprint, case.folder_name, {})
         headers[path := tmp_path / f"{header.name}.cuh"] = header, case
         path.write_text(header.text(["A random plan."]))
@@ -171,6 +189,6 @@ def test_a_header_launches_what_the_judge_does(cases, tmp_path):
         for size, expected in outcomes(case, blocks=2 * 132):  # as fake_runtime.cpp has it
             card.serve(library)
             *tensors, workspace = addresses_of(case).values()
-            status = programs.call(library, f"{header.name}_run", *tensors, size, workspace, 0)
+            status = programs.call(library, f"{header.name}_run", *tensors, *size, workspace, 0)
             made = [(each.grid, each.block, each.shared, each.arguments) for each in card.queued]
             assert (None if status else made) == expected, (size, case.verified.source)

@@ -74,7 +74,10 @@ def test_a_formula_agrees_with_the_plan(expression):
             expected = evaluate(formula, point)
         except ExpressionError:
             expected = None
-        assert computed(formula, formulas.At(size, step, blocks)) == expected, (size, step)
+        assert computed(formula, formulas.At({SIZE.name: size}, step, blocks)) == expected, (
+            size,
+            step,
+        )
 
 
 @pytest.mark.parametrize(
@@ -124,7 +127,7 @@ def test_the_package_launches_what_the_judge_would(packages, compiled_case):
     addresses = {name: (place + 1) << 32 for name, place in program._names.items()}
 
     for size in range(1, 41):
-        resolved = resolve_at(compiled.job.plan, size)
+        resolved = resolve_at(compiled.job.plan, (size,))
         launches = make_launches(resolved, compiled.job.build.binary)
         expected = [
             (
@@ -138,7 +141,7 @@ def test_the_package_launches_what_the_judge_would(packages, compiled_case):
             if not each.step.once
         ]
         with driver.recording(emulated=False) as launched:
-            program._prepare(size).schedule.run(list(addresses.values()), stream=0)
+            program._prepare((("rows", size),)).schedule.run(list(addresses.values()), stream=0)
         assert [launch[:5] for launch in launched] == expected
 
 
@@ -152,7 +155,7 @@ either = { tensor = "x if x.shape[0] > 5 else hidden[0]", box = [1, 4] }
     views = edited("[[launch]]", maps + "[[launch]]").tensor_maps
 
     def printed(numbers):
-        return tuple(computed(number, formulas.At(7)) for number in numbers)
+        return tuple(computed(number, formulas.At({"rows": 7})) for number in numbers)
 
     assert [
         (v.tensor, *map(printed, (v.shape, v.strides, v.box, (v.offset, v.swizzle)))) for v in views

@@ -54,10 +54,16 @@ def test_a_tensor_map_is_encoded_innermost_first_and_again_when_it_moves(monkeyp
     library = types.SimpleNamespace(cuTensorMapEncodeTiled=encode)
     monkeypatch.setattr(driver, "library", lambda: library)
     view = TensorMap(
-        "x", torch.float16, lambda at: (2, at.size, 64), (512, 64, 1), 16, (1, 4, 32), swizzle=64
+        "x",
+        torch.float16,
+        lambda at: (2, at.sizes["rows"], 64),
+        (512, 64, 1),
+        16,
+        (1, 4, 32),
+        swizzle=64,
     )
     cells = Cells({"x": 0}, {"tiles": view})
-    cell = cells.cell(Descriptor(("tiles",)), At(5))
+    cell = cells.cell(Descriptor(("tiles",)), At({"rows": 5}))
     for address in (2**40, 2**40, 2**41):
         cells.point_at([address])
     assert ctypes.string_at(cell, 128) == bytes(range(128))

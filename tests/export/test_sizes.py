@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import re
 
 import pytest
 import torch
@@ -124,11 +125,12 @@ def test_the_readme_and_the_test_cover_each_size(compiled_case):
         "fast.repack()",
     ):
         assert fact in files["README.md"].decode()
-    assert "SIZES = [1, 3, 4, 7, 16, 39, 40]" in files["test_kernel.py"].decode()
+    tested = re.findall(r"'rows': (\d+)", files["test_kernel.py"].decode())
+    assert [*map(int, tested)] == [1, 3, 4, 5, 7, 16, 39, 40]
 
 
 def test_the_packages_test_runs_the_problem_again_for_a_size(packages):
     package = packages("layered", "cpu")
     test = importlib.import_module(f"{package.__name__}.test_kernel")
-    assert test.reference_at(3).get_inputs()[0].shape == (3, 32)
+    assert test.reference_at({"rows": 3}).get_inputs()[0].shape == (3, 32)
     assert package.reference.get_inputs()[0].shape == (40, 32)

@@ -7,7 +7,7 @@ import pytest
 from kerneltui.plan import sizes
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Precision
-from kerneltui.records.problem import Dynamic
+from kerneltui.records.sizes import Dynamic, Point
 
 RANGE = Dynamic(name="rows", low=1, high=64, timed=(1, 8, 64))
 LAUNCH = """
@@ -41,16 +41,20 @@ def test_a_right_kernel_is_checked_over_the_range_and_ranked_by_the_mean(
     split = kernel("x.shape[0] < 21", "x.shape[0] >= 21")
     setup, result, mine = judged(doubling, split, solution("x + x"))
     assert (result.verdict, mine.verdict) == ("ok", "ok"), result.reason + mine.reason
-    assert {1, 3, 8, 9, 20, 21, 63, 64} <= {trial.size for trial in result.trials}
-    assert [(size.size, size.bytes) for size in setup.sizes] == [(1, 64), (8, 512), (64, 4096)]
+    assert {1, 3, 8, 9, 20, 21, 63, 64} <= {trial.size.plain for trial in result.trials}
+    assert [(size.size.plain, size.bytes) for size in setup.sizes] == [
+        (1, 64),
+        (8, 512),
+        (64, 4096),
+    ]
     for measured in (result, mine):
-        assert [size.size for size in measured.sizes] == [1, 8, 64]
+        assert [size.size.plain for size in measured.sizes] == [1, 8, 64]
         ratios = [size.baselines_us["eager"] / size.timing.median_us for size in measured.sizes]
         assert measured.speedup == pytest.approx(statistics.geometric_mean(ratios))
 
 
 def test_each_way_to_serve_only_some_sizes_fails_and_names_the_size(judged, doubling, monkeypatch):
-    monkeypatch.setattr(sizes, "random_sizes", lambda dynamic: [46])
+    monkeypatch.setattr(sizes, "random_sizes", lambda dynamic: [Point([46])])
     cases = {
         kernel(grid="max(1, x.shape[0] // 8 * 8)"): ("wrong", "with rows=3, "),
         kernel("x.shape[0] < 37", "x.shape[0] > 37"): ("wrong", "with rows=37, "),
@@ -66,7 +70,7 @@ def test_each_way_to_serve_only_some_sizes_fails_and_names_the_size(judged, doub
 
 def test_random_sizes_are_fresh_and_within_the_range():
     wide = Dynamic(name="rows", low=5, high=10**6, timed=(5,))
-    drawn = [size for _ in range(100) for size in sizes.random_sizes(wide)]
+    drawn = [size for _ in range(100) for (size,) in sizes.random_sizes(wide)]
     assert len(set(drawn)) > 200
     assert 5 <= min(drawn) < 100 and 10**5 < max(drawn) <= 10**6
 
@@ -98,7 +102,7 @@ def test_a_launch_for_the_middle_of_the_range_gets_every_kind_of_input(judged, d
 def test_a_maximum_meets_its_extremes_at_odd_sizes_too(judged, problem, solution):
     maximum = problem("x.amax(0)", "torch.rand(rows, 64)", extra="rows = 5", dynamic=RANGE)
     _, result = judged(maximum, solution("x.max(0).values"))
-    assert ("extremes last", 63) in {(trial.kind, trial.size) for trial in result.trials}
+    assert ("extremes last", 63) in {(trial.kind, *trial.size) for trial in result.trials}
 
 
 @pytest.mark.filterwarnings("ignore:var")

@@ -61,7 +61,7 @@ def test_each_size_has_its_own_rates_and_floor():
         key="", card=CARD, problem=work(), precision=Precision.FP32, floor_us=10, sizes=sizes
     )
     results = [SizeResult(size=n, timing=summarise([t])) for n, t in ((1, 20), (100, 80))]
-    timing = mean_timing([result.timing for result in results])
+    timing = mean_timing([result.timing for result in results], setup.weights)
     result = with_rates(Measurement(verdict=Verdict.OK, timing=timing, sizes=results), setup)
     assert [size.floor_share for size in result.sizes] == pytest.approx([0.05, 1.25])
     assert (result.time_us, result.floor_share) == pytest.approx((40, 0.25))

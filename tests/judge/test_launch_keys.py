@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 from kerneltui.judge.judge import Judge
-from kerneltui.records.problem import Dynamic, ProblemSource
+from kerneltui.records.problem import ProblemSource
+from kerneltui.records.sizes import Dynamic
 
 PROBLEM = ProblemSource(
     name="decay",
@@ -88,7 +89,7 @@ async def test_each_key_is_judged_and_each_misuse_is_caught(request, device):
             ("scan", False),
         ]
         assert right.once_us > 0
-        assert {6, 7} <= {trial.size for trial in right.trials}
+        assert {6, 7} <= {trial.size.plain for trial in right.trials}
         for old, new, verdict, cause in MISUSES:
             misused = await judge.measure(RIGHT.replace(old, new))
             assert (misused.verdict, cause in misused.reason) == (verdict, True), misused.reason

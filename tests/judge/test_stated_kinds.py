@@ -7,7 +7,7 @@ import torch
 
 from kerneltui.problem import captured
 from kerneltui.records.errors import UserError
-from kerneltui.records.problem import Dynamic
+from kerneltui.records.sizes import Dynamic
 
 STATED = """
 def get_input_kinds():

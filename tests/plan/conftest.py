@@ -1,6 +1,7 @@
 import pytest
 
-from kerneltui.records.problem import Dynamic, Extent, ProblemInfo, TensorInfo
+from kerneltui.records.problem import ProblemInfo, TensorInfo
+from kerneltui.records.sizes import Dynamic
 
 
 @pytest.fixture(scope="session")
@@ -31,8 +32,8 @@ def dynamic_info():
         return TensorInfo(name=name, shape=shape, dtype="float32", **fields)
 
     return ProblemInfo(
-        inputs=(tensor("x", 64, 32, extents={0: Extent()}), tensor("bias", 32)),
-        outputs=(tensor("out", 2, 65, extents={1: Extent(offset=1)}),),
+        inputs=(tensor("x", 64, 32, extents={0: "tokens"}), tensor("bias", 32)),
+        outputs=(tensor("out", 2, 65, extents={1: "tokens + 1"}),),
         parameters=tuple(tensor(f"self.layers[{n}].weight", 4, 32) for n in range(3)),
         scalars={"self.eps": 1e-5},
         bytes=0,

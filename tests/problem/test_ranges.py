@@ -23,6 +23,10 @@ def get_inputs():
 """
 
 
+def points(*sizes):
+    return tuple((size,) for size in sizes)
+
+
 @pytest.fixture
 def read(tmp_path):
     def read(head="", init="pass", result="x * 2", shape="n, width", **flags):
@@ -34,21 +38,22 @@ def read(tmp_path):
 
 
 def test_the_timed_sizes_are_spread_over_the_range_unless_listed(read):
-    assert read(dynamic="n=1..8192").dynamic.timed == (1, 16, 512, 8192)
-    assert read(dynamic="n = 5 .. 6").dynamic.timed == (5, 6)
-    assert read(dynamic="n=1..8192", sizes="64, 1,64").dynamic.timed == (1, 64)
+    assert read(dynamic="n=1..8192").dynamic.timed == points(1, 16, 512, 8192)
+    assert read(dynamic="n = 5 .. 6").dynamic.timed == points(5, 6)
+    assert read(dynamic="n=1..8192", sizes="64, 1,64").dynamic.timed == points(1, 64)
 
 
 def test_a_file_can_state_its_range_and_flags_come_first(read):
     head = (
         'DYNAMIC = "n=1..99"\nDYNAMIC_SIZES = [2, 50, 99]\nEMULATOR_SHAPES = {"n": 9, "width": 2}'
     )
-    assert read(head).dynamic.timed == (2, 50, 99)
-    assert read(head, sizes="7").dynamic.timed == (7,)
-    assert read(head, dynamic="n=3..4").dynamic.timed == (3, 4)
+    assert read(head).dynamic.timed == points(2, 50, 99)
+    assert read(head, sizes="7").dynamic.timed == points(7)
+    assert read(head, dynamic="n=3..4").dynamic.timed == points(3, 4)
     assert read(head, overrides=["n=7"]).dynamic is None
     small = for_emulator(read(head))
-    assert (small.dynamic.high, small.dynamic.timed, small.overrides) == (9, (2, 9), {"width": "2"})
+    assert (small.dynamic.top, small.dynamic.timed) == ((9,), points(2, 9))
+    assert small.overrides == {"width": "2"}
 
 
 @pytest.mark.parametrize(
@@ -61,7 +66,7 @@ def test_a_file_can_state_its_range_and_flags_come_first(read):
         ({"dynamic": "n=1..8", "overrides": ["n=2"]}, "both"),
         ({"dynamic": "n=1..8", "sizes": "9"}, "outside the range"),
         ({"dynamic": "n=1..8", "sizes": "1;2"}, "not a list"),
-        ({"dynamic": "n=1..80", "sizes": ",".join(map(str, range(1, 20)))}, "too many"),
+        ({"dynamic": "n=1..80", "sizes": ",".join(map(str, range(1, 66)))}, "too many"),
         ({"sizes": "4"}, "needs a range"),
         ({"head": "DYNAMIC = {'n': 3}"}, "DYNAMIC must be a literal"),
         ({"dynamic": "m=1..8"}, "no constant m"),
@@ -69,10 +74,7 @@ def test_a_file_can_state_its_range_and_flags_come_first(read):
         ({"dynamic": "n=1..8", "init": "self.w = torch.ones(n)"}, "self.w is not the same"),
         ({"dynamic": "n=1..8", "init": "self.scale = 1 / n"}, "self.scale is not the same"),
         ({"dynamic": "n=1..8", "result": "x.squeeze()"}, "out is not the same"),
-        (
-            {"dynamic": "n=1..80", "result": "x.flatten().outer(x.flatten())[0].repeat(len(x))"},
-            "Axis 0 of out",
-        ),
+        ({"dynamic": "n=1..800", "result": "x[: int(len(x) ** 0.5)]"}, "Axis 0 of out"),
         ({"dynamic": "n=1..8", "result": "x[3]"}, "With n=1: "),
     ],
 )
@@ -86,9 +88,15 @@ def test_what_cannot_be_dynamic_is_refused_with_the_cause(read, options, words):
     [
         ("torch.cat([x, x, x[:1]])", "2 * n + 1"),
         ("x[1:]", "n - 1"),
-        ("F.max_pool1d(x.T, 5, 3).T", "(n - 2) // 3"),
+        ("x[:500]", "min(n, 500)"),
+        ("F.max_pool1d(x.T, 5, 3).T", "(n - 5) // 3 + 1"),
         ("x[::128]", "(n + 127) // 128"),
-        ("x[::999]", "(n + 986) // 993"),
+        ("x[::999]", "(n + 998) // 999"),
+        ("x[:, 0].outer(x[:, 0]).flatten()", "n * n"),
+        ("torch.stack([x[t] for t in range(1, len(x))])", "n - 1"),
+        ("torch.stack([x[t] for t in range(0, len(x), 50)])", "(n + 49) // 50"),
+        ("x[: -(-x.shape[0] // 16)]", "(n + 15) // 16"),
+        ("F.pad(x, (0, 0, 0, -x.shape[0] % 8))", "n + -n % 8"),
     ],
 )
 def test_an_axis_follows_the_size_exactly(read, result, spelled):
@@ -96,8 +104,8 @@ def test_an_axis_follows_the_size_exactly(read, result, spelled):
     info = describe(problem)
     assert list(info.outputs[0].extents) == [0]
     for size in (8, 9, 10, 128, 129, 777, 999, 1000):
-        assert info.at(size).outputs[0].shape == describe(problem.at(size)).outputs[0].shape
-    assert info.outputs[0].extents[0].spelled("n") == spelled
+        assert info.at((size,)).outputs[0].shape == describe(problem.at((size,))).outputs[0].shape
+    assert info.outputs[0].extents[0] == spelled
 
 
 def test_a_neighbours_constant_is_refused_only_if_that_file_uses_it(read, tmp_path):

@@ -12,8 +12,9 @@ from kerneltui.records.measurement import (
     Trial,
     Verdict,
 )
-from kerneltui.records.problem import Dynamic, PythonSource
+from kerneltui.records.problem import PythonSource
 from kerneltui.records.search import Baseline, BaselineJudgement, State, Status, Usage
+from kerneltui.records.sizes import Dynamic
 from tests.report.searches import EMULATED, OTHER_GPU, run
 from tests.tui.sample import GPU, INFO, WRONG, timed
 

@@ -3,8 +3,9 @@
 from statistics import geometric_mean
 
 from kerneltui.records.measurement import LaunchReport, SizeResult, SizeSetup, Timing, Trial
-from kerneltui.records.problem import Dynamic, Extent, PythonSource
+from kerneltui.records.problem import PythonSource
 from kerneltui.records.search import Baseline, BaselineJudgement, State, Status
+from kerneltui.records.sizes import Dynamic
 from tests.tui.sample import GPU, INFO, WRONG, Sample, timed
 
 TOKENS = Dynamic(name="tokens", low=1, high=4096, timed=(1, 64, 4096))
@@ -17,7 +18,7 @@ RANGED_INFO = INFO.model_copy(
     update={
         "dynamic": TOKENS,
         **{
-            group: (getattr(INFO, group)[0].model_copy(update={"extents": {0: Extent()}}),)
+            group: (getattr(INFO, group)[0].model_copy(update={"extents": {0: "tokens"}}),)
             for group in ("inputs", "outputs")
         },
     }
@@ -39,7 +40,7 @@ SETUP = GPU.model_copy(
                 launch_bound=size == 1,
                 graph_baselines_us={"eager": 12, "compile": 6} if size == 1 else {},
             )
-            for size, eager in zip(TOKENS.timed, EAGER_US, strict=True)
+            for size, eager in zip((1, 64, 4096), EAGER_US, strict=True)
         ),
     }
 )
@@ -60,9 +61,9 @@ def at_sizes(*times_us, graph_us, **fields):
             graph_us=graph_us if size == 1 else None,
             graph_baselines_us={"eager": 12} if size == 1 else {},
         )
-        for size, time, eager in zip(TOKENS.timed, times_us, EAGER_US, strict=True)
+        for size, time, eager in zip((1, 64, 4096), times_us, EAGER_US, strict=True)
     )
-    errors = zip(TOKENS.timed, (1e-7, 3e-7, 2e-7), strict=True)
+    errors = zip((1, 64, 4096), (1e-7, 3e-7, 2e-7), strict=True)
     trials = tuple(Trial(kind="given", error=e, bound=1e-5, size=size) for size, e in errors)
     measurement = timed(round(geometric_mean(times_us), 6), sizes=sizes, **fields)
     return measurement.model_copy(update={"baselines_us": {"eager": 200}, "trials": trials})

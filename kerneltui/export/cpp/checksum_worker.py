@@ -26,7 +26,7 @@ class Handler:
         self, problem: ProblemSource, names: Sequence[str], older_judge: bool
     ) -> Checksums:
         self._announce(Phase("building the model", _LIMIT_S))
-        source = problem.at(problem.dynamic.high) if problem.dynamic else problem
+        source = problem.at()
         as_built = AsBuilt(Problem(source, CPU).module, names)
         devices = [CPU, torch.device("cuda")] if torch.cuda.is_available() else [CPU]
         turn = open_gpu("cuda").exclusive() if len(devices) > 1 else nullcontext()

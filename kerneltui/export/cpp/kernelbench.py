@@ -64,7 +64,7 @@ def caveats(verified: Verified) -> Iterator[str]:
 
 
 def solution(header: Header, summary: Sequence[str]) -> str:
-    info, dynamic = header.verified.setup.problem, header.blueprint.dynamic
+    info = header.verified.setup.problem
     cuda = _for_the_checker(header.text([]))
     flags = ["-std=c++17", *header.code.flags, *(f"-U__CUDA_NO_{s}__" for s in _HALF_SWITCHES)]
     if arch := header.specific_arch:
@@ -92,8 +92,7 @@ def solution(header: Header, summary: Sequence[str]) -> str:
             for name, value in header.numbers.items()
             if value is None or math.isfinite(value)
         ],
-        dynamic=dynamic,
-        size=python(dynamic.size, "length") if dynamic else None,
+        python=python,
     )
     return printable(text)
 

@@ -49,12 +49,12 @@ class Launcher:
         given = (*blueprint.inputs, *blueprint.parameters, *blueprint.outputs)
         inner = [o.name for o in (*blueprint.scratch, *blueprint.kept)]
         inner += [view.name for view in blueprint.tensor_maps]
-        size = f" {blueprint.dynamic.name if blueprint.dynamic else ''}"  # unlike any tensor's name
-        self._names = identifiers([*(o.name for o in given), size, *inner])
-        self.size = self._names[size]
+        sizes = info.dynamic.names if info.dynamic else []
+        spaced = [f" {name}" for name in sizes]  # unlike any tensor's name
+        self._names = identifiers([*(o.name for o in given), *spaced, *inner])
+        self.sizes = {name: self._names[f" {name}"] for name in sizes}
         self._variables: dict[Size | Variable, str] = {v: str(v) for v in Variable}
-        if blueprint.dynamic:
-            self._variables[Size(blueprint.dynamic.name)] = self.size
+        self._variables |= {Size(name): spelled for name, spelled in self.sizes.items()}
         every = launches((*blueprint.once, *blueprint.steps))
         self.kernels = list(dict.fromkeys(launch.kernel for launch in every))
         each_call, once = blueprint.tensors(blueprint.steps), blueprint.tensors(blueprint.once)
@@ -65,6 +65,13 @@ class Launcher:
 
     def total_bytes(self, operands: Sequence[Operand]) -> str:
         return "\n         + ".join(f"host::padded({self._bytes(o)})" for o in operands) or "0"
+
+    def refusals(self) -> Iterator[str]:
+        """Conditions under which the kernel does not serve the sizes."""
+        for size in self._blueprint.dynamic:
+            name = self.sizes[size.name]
+            yield f"{name} < {size.low} || {name} > {size.high}"
+        yield from (f"!({self._cpp(bound)})" for bound in self._blueprint.bounds)
 
     def run(self) -> Iterator[str]:
         blueprint = self._blueprint
@@ -124,8 +131,9 @@ class Launcher:
             yield from _wrapped("host::require_aligned({", always, "});")
 
     def _can_be_empty(self, tensor: TensorInfo) -> bool:
-        dynamic = self._blueprint.dynamic
-        return not (tensor.numel and (tensor.at(dynamic.low).numel if dynamic else 1))
+        dynamic = self._info.dynamic
+        corners = [tensor.at(dynamic.named(point)) for point in dynamic.corners] if dynamic else []
+        return not all(each.numel for each in (tensor, *corners))
 
     def _carved(self, buffer: str, operands: Sequence[Operand]) -> Iterator[str]:
         if operands:

@@ -5,11 +5,14 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 T = TypeVar("T")
 
+Sizes = dict[str, int]  # the dynamic sizes, by name
+Point = tuple[tuple[str, int], ...]  # their items, as a key
+
 
 class At(NamedTuple):
     """Where a formula is evaluated."""
 
-    size: int  # the problem's dynamic size
+    sizes: Sizes
     step: int = 0  # of a loop
     max_blocks: int = 0  # how many of a launch fit on the card at once
     max_clusters: int = 0

@@ -13,14 +13,14 @@ _REMEMBERED = 1 << 14
 
 
 class GuardCache(Generic[T]):
-    """One for each shape of the tensor at `place`.
+    """One for each choice of shapes for the tensors at `places`.
 
     torch.compile's own guard compares the types, dtypes, devices, shapes and strides, and the
     dispatch keys, which change under autocast, a tracer, a dispatch mode or a torch.func transform.
     """
 
-    def __init__(self, place: int) -> None:
-        self._place = place
+    def __init__(self, places: Sequence[int]) -> None:
+        self._places = places
         self._known: dict[object, tuple[Any, T]] = {}
 
     def find(self, tensors: Sequence[Any]) -> T | None:
@@ -35,9 +35,12 @@ class GuardCache(Generic[T]):
 
     def _key(self, tensors: Sequence[Any]) -> object:
         """With the settings that the guard does not see."""
-        tensor = tensors[self._place]
+        shapes = []
+        for place in self._places:
+            tensor = tensors[place]
+            shapes.append(tensor.shape if type(tensor) is torch.Tensor else None)
         return (
-            tensor.shape if type(tensor) is torch.Tensor else None,
+            *shapes,
             torch.is_grad_enabled(),
             torch._C._is_torch_function_mode_enabled(),
             forward_ad._current_level,

@@ -12,14 +12,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.fx.experimental.symbolic_shapes import guard_or_false, guard_or_true
 
 from .fallback import StandIn, warn_of_fallback
-from .formulas import At, value
+from .formulas import At, Point, Sizes, value
 from .gpu import Unusable
 from .guard_cache import GuardCache
 from .program import Program
-from .records import Plan
+from .records import Plan, Range
 from .tables import Tables
 
 NAMESPACE = "kerneltui"
@@ -28,7 +28,6 @@ Launched = list[Tensor] | str  # the outputs, or why the tables rule the kernel 
 Launcher = Callable[[Sequence[Tensor]], Launched]
 
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter, FakeTensor)
-_ANYWHERE = At(0)
 _MOST_ARGUMENTS = 64  # that torch lets an operator have
 
 
@@ -42,7 +41,8 @@ class Kernel:
         self._plan = plan
         self._operands = (*plan.inputs, *plan.parameters)
         names = [operand.name for operand in plan.inputs]
-        self._sizer = names.index(plan.dynamic.tensor) if plan.dynamic else 0
+        self._sizers = [names.index(size.tensor) for size in plan.dynamic]
+        places = sorted({*self._sizers} or {0})
         self._takes_lists = len(self._operands) > _MOST_ARGUMENTS
         self._is_mutated = [operand.name in plan.mutated for operand in self._operands]
         self._tables, self._stand_in = Tables(plan, reference), StandIn(plan, reference)
@@ -52,8 +52,8 @@ class Kernel:
         # torch.compile must not trace the launcher, even where it gives up on the caller.
         run = self._guarded_run if plan.assumed else Program.run
         self._untraced_run = torch.compiler.disable(run)  # type: ignore[no-untyped-call]
-        self.guard_cache = GuardCache[Launcher](self._sizer)  # of `launcher`
-        self._dispatched = GuardCache[tuple[Program, int]](self._sizer)  # of `op`
+        self.guard_cache = GuardCache[Launcher](places)  # of `launcher`
+        self._dispatched = GuardCache[tuple[Program, Point]](places)  # of `op`
         self._programs: dict[torch.device, Program | str] = {}
         # The name holds a digest, so one that is taken is from another copy of this package.
         if not hasattr(getattr(torch.ops, NAMESPACE), plan.op_name):
@@ -66,19 +66,27 @@ class Kernel:
             return self._dispatch
         program = self._programs[tensors[0].device]
         assert isinstance(program, Program)
-        launch = functools.partial(self._untraced_run, program, self.size(tensors))
+        launch = functools.partial(self._untraced_run, program, self.point(tensors))
         self.guard_cache.add(tensors, launch)
         return launch
 
     def mismatch(self, tensors: Sequence[Any]) -> str | None:
         """How these differ from the tensors that the kernel was verified on."""
         dynamic, device = self._plan.dynamic, getattr(tensors[0], "device", None)
-        at = At(self.size(tensors)) if dynamic else _ANYWHERE
         differ: Callable[[Any, Any], bool] = operator.ne
-        holds: Callable[[Any], bool] = bool
+        may_hold: Callable[[Any], bool] = bool
         if dynamic and (torch.compiler.is_compiling() or type(tensors[0]) is FakeTensor):
             # An unbacked size cannot be known yet. The operator checks it when it runs.
-            differ, holds = _are_known_to_differ, guard_or_false
+            differ, may_hold = _are_known_to_differ, guard_or_true
+        sizes: Sizes = {}
+        for place, size in enumerate(dynamic):  # the next one may divide by it
+            sizes[size.name] = found = _read(size, tensors[self._sizers[place]], sizes)
+            if not (may_hold(found >= size.low) and may_hold(found <= size.high)):
+                return f"{size.name} is outside {size.low}..{size.high}"
+        for text, bound in self._plan.bounds.items():
+            if not may_hold(bound(sizes)):
+                return f"{text} does not hold"
+        at = At(sizes)
         for tensor, operand in zip(tensors, self._operands, strict=True):
             if type(tensor) not in _PLAIN_TENSORS or tensor.layout is not torch.strided:
                 return f"{operand.name} is not a plain, dense tensor"
@@ -87,25 +95,22 @@ class Kernel:
                 return f"{operand.name} is not {operand.dtype} of shape {operand.spelled or shape}"
             if tensor.device != device:
                 return f"{operand.name} is not on the same device as {self._operands[0].name}"
-        if dynamic and (holds(at.size < dynamic.low) or holds(at.size > dynamic.high)):
-            return f"{dynamic.name} is outside {dynamic.low}..{dynamic.high}"
         return None
 
-    def size(self, tensors: Sequence[Tensor]) -> int:
-        """The dynamic size, which is symbolic while torch.compile traces. 0 if there is none."""
-        dynamic = self._plan.dynamic
-        if dynamic is None:
-            return 0
-        shape = getattr(tensors[self._sizer], "shape", ())
-        return dynamic.size(shape[dynamic.axis]) if dynamic.axis < len(shape) else 0
+    def point(self, tensors: Sequence[Tensor]) -> Point:
+        """The sizes of tensors that have been checked. Under torch.compile they are symbolic."""
+        sizes: Sizes = {}
+        for size, place in zip(self._plan.dynamic, self._sizers, strict=True):
+            sizes[size.name] = _read(size, tensors[place], sizes)
+        return tuple(sizes.items())
 
     def obstacle(self, device: torch.device) -> str | None:
         """Why the kernel cannot run on this device. The first question loads it there."""
         program = self._programs.get(device) or self._load(device)
         return program if isinstance(program, str) else None
 
-    def _guarded_run(self, program: Program, size: int, tensors: Sequence[Tensor]) -> Launched:
-        return self._tables.differ(tensors, program.is_capturing()) or program.run(size, tensors)
+    def _guarded_run(self, program: Program, point: Point, tensors: Sequence[Tensor]) -> Launched:
+        return self._tables.differ(tensors, program.is_capturing()) or program.run(point, tensors)
 
     def _load(self, device: torch.device) -> Program | str:
         try:
@@ -164,12 +169,12 @@ class Kernel:
             program = self._programs.get(device) or self._load(device)
             if isinstance(program, str):
                 raise ValueError(self._refusal(program))
-            self._dispatched.add(tensors, known := (program, self.size(tensors)))
-        program, size = known
+            self._dispatched.add(tensors, known := (program, self.point(tensors)))
+        program, point = known
         if self._plan.assumed and (cause := self._tables.differ(tensors, program.is_capturing())):
             warn_of_fallback(self._plan, cause, self.warned)
             return _returned(self._stand_in.run(tensors))
-        return _returned(program.run(size, tensors, may_share_memory=True))
+        return _returned(program.run(point, tensors, may_share_memory=True))
 
     def _dispatch(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         returned = self.op(*(self._as_lists(tensors) if self._takes_lists else tensors))
@@ -178,7 +183,7 @@ class Kernel:
     def _fake(self, *arguments: Any) -> object:
         tensors = self._from_lists(*arguments) if self._takes_lists else arguments
         self._check(tensors)
-        at, new = At(self.size(tensors)), tensors[0].new_empty
+        at, new = At(dict(self.point(tensors))), tensors[0].new_empty
         return _returned([new(value(o.shape, at), dtype=o.dtype) for o in self._plan.outputs])
 
     def _check(self, tensors: Sequence[Tensor]) -> None:
@@ -194,6 +199,12 @@ def needs_gradients(tensors: Sequence[Tensor]) -> str | None:
     if is_recorded or torch.autograd.forward_ad._current_level >= 0:
         return "gradients are needed, and the kernel has none; for inference, use torch.no_grad()"
     return None
+
+
+def _read(size: Range, tensor: Any, known: Sizes) -> int:
+    """Any size will do for what has no such axis, since it is refused for its shape."""
+    shape = getattr(tensor, "shape", ())
+    return size.size(shape[size.axis], known) if size.axis < len(shape) else size.low
 
 
 def _are_known_to_differ(shape: Sequence[int], other: Sequence[int]) -> bool:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .arguments import Cells
 from .driver import DriverError
-from .formulas import At, value, whole
+from .formulas import At, Point, Sizes, value, whole
 from .gpu import Gpu, Module, Unusable, is_capturing
 from .packing import Packer
 from .records import Operand, Plan
@@ -51,9 +51,8 @@ class Program:
             if operand.name not in (*plan.unused, *plan.mutated, *plan.updated_buffers)
         ]
         self._plain_weights = Packer(plan.op_name, self._gpu, _copies)
-        self._sizes: dict[int, _Sized] = {}
+        self._sizes: dict[Point, _Sized] = {}
         self._remembered = 0
-        top = plan.dynamic.high if plan.dynamic else 0
         try:
             needed = symbols((*plan.once, *plan.steps))
             self._module = Module(device.index, plan.card, cubin, set(needed))
@@ -61,16 +60,16 @@ class Program:
             raise Unusable(f"the driver does not load kernel.cubin ({error})") from error
         places = {name: place for place, name in enumerate((*plan.packed, *_names(*plan.kept)))}
         try:
-            self._once = self._schedule(plan.once, places, top)
-            self._prepare(top)
+            self._once = self._schedule(plan.once, places, plan.top)
+            self._prepare(tuple(plan.top.items()))
         except ValueError as error:
             raise Unusable(str(error)) from error
 
     def run(
-        self, size: int, given: Sequence[Tensor], may_share_memory: bool = False
+        self, point: Point, given: Sequence[Tensor], may_share_memory: bool = False
     ) -> list[Tensor]:
         """The caller has checked the shapes, dtypes and devices."""
-        recipes, schedule = self._sizes.get(size) or self._prepare(size)
+        recipes, schedule = self._sizes.get(point) or self._prepare(point)
         for index in self._updated:
             given[index].data_ptr()  # tells whatever watches it of the write
         tensors, addresses = given, [*map(address, given)]
@@ -110,28 +109,29 @@ class Program:
                 tensors[index] = _copy(given[index])
         return tensors
 
-    def _prepare(self, size: int) -> _Sized:
+    def _prepare(self, point: Point) -> _Sized:
+        sizes = dict(point)
         try:
-            made = [self._recipe(operand, size) for operand in self._made]
-            schedule = self._schedule(self._plan.steps, self._names, size)
+            made = [self._recipe(operand, sizes) for operand in self._made]
+            schedule = self._schedule(self._plan.steps, self._names, sizes)
         except (ArithmeticError, TypeError, ValueError, struct.error) as error:
-            where = f" at {self._plan.dynamic.name} = {size}" if self._plan.dynamic else ""
+            where = ",".join(f" at {name} = {size}" for name, size in point)
             raise ValueError(f"{self._plan.op_name} cannot run{where}: {error}") from error
         self._remembered += len(schedule) + 1
         if self._remembered > _REMEMBERED_LAUNCHES:
             self._sizes, self._remembered = {}, len(schedule)
-        return self._sizes.setdefault(size, _Sized(made, schedule))
+        return self._sizes.setdefault(point, _Sized(made, schedule))
 
-    def _schedule(self, steps: Steps, places: dict[str, int], size: int) -> Schedule:
-        return Schedule(self._module, steps, Cells(places, self._plan.tensor_maps), size)
+    def _schedule(self, steps: Steps, places: dict[str, int], sizes: Sizes) -> Schedule:
+        return Schedule(self._module, steps, Cells(places, self._plan.tensor_maps), sizes)
 
-    def _recipe(self, operand: Operand, size: int) -> _Recipe:
+    def _recipe(self, operand: Operand, sizes: Sizes) -> _Recipe:
         make = torch.zeros if operand.name in self._plan.zero else torch.empty
-        return make, tuple(map(whole, value(operand.shape, At(size)))), operand.dtype
+        return make, tuple(map(whole, value(operand.shape, At(sizes)))), operand.dtype
 
     def _pack(self, weights: Sequence[Tensor], kept: list[Tensor] | None) -> list[Tensor]:
         if kept is None:
-            recipes = [self._recipe(operand, 0) for operand in self._plan.kept]
+            recipes = [self._recipe(operand, {}) for operand in self._plan.kept]
             kept = [make(shape, dtype=dtype, device=self._device) for make, shape, dtype in recipes]
         plain = [*map(_plain, weights)]
         self._once.run([*map(address, plain + kept)], self._gpu.stream())

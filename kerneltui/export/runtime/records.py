@@ -5,21 +5,21 @@ from dataclasses import dataclass, field
 
 import torch
 
-from .formulas import Formula
+from .formulas import Formula, Sizes
 
 Sides = Formula[tuple[int, ...]]
 
 
 @dataclass(frozen=True)
 class Range:
-    """The dynamic size, and the axis of an input that tells it."""
+    """A dynamic size, and the axis of an input that tells it."""
 
     name: str
     low: int
     high: int
     tensor: str
     axis: int
-    size: Callable[[int], int]  # from that axis's length
+    size: Callable[[int, Sizes], int]  # from that axis's length, and the sizes before it
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,9 @@ class Plan:
     inputs: tuple[Operand, ...]
     steps: tuple[Launch | Loop, ...]
     sha256: dict[str, str]  # of the files that were verified together
-    dynamic: Range | None = None
+    dynamic: tuple[Range, ...] = ()
+    bounds: dict[str, Callable[[Sizes], bool]] = field(default_factory=dict)  # by their text
+    top: Sizes = field(default_factory=dict)  # the sizes at which a GPU first tries the plan
     parameters: tuple[Operand, ...] = ()  # and buffers
     outputs: tuple[Operand, ...] = ()
     scratch: tuple[Operand, ...] = ()

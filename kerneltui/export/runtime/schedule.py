@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from . import driver
 from .arguments import Cells
-from .formulas import At, value, whole
+from .formulas import At, Sizes, value, whole
 from .gpu import Module
 from .records import Launch, Loop
 
@@ -18,7 +18,7 @@ Steps = Sequence[Launch | Loop]
 class Schedule:
     """The driver calls of one size."""
 
-    def __init__(self, module: Module, steps: Steps, cells: Cells, size: int) -> None:
+    def __init__(self, module: Module, steps: Steps, cells: Cells, sizes: Sizes) -> None:
         self._module, self._cells = module, cells
         self._lock = threading.Lock()  # the cells hold one call's addresses at a time
         self._cuda, self._current, self._stream = driver.library(), (ctypes.c_void_p * 1)(), 0
@@ -26,11 +26,11 @@ class Schedule:
         self._calls: list[tuple[object, ...]] = []
         for step in steps:
             if isinstance(step, Launch):
-                self._add(step, At(size))
+                self._add(step, At(sizes))
                 continue
-            for turn in range(whole(value(step.count, At(size)))):
+            for turn in range(whole(value(step.count, At(sizes)))):
                 for launch in step.launches:
-                    self._add(launch, At(size, turn))
+                    self._add(launch, At(sizes, turn))
 
     def __len__(self) -> int:
         return len(self._calls)
@@ -62,7 +62,7 @@ class Schedule:
         blocks = self._module.capacity(launch.symbol, block, shared, launch.cluster)
         if not blocks:
             raise ValueError(f"no block of {launch.symbol} fits on this card")
-        at = At(at.size, at.step, blocks, blocks // math.prod(launch.cluster or ()))
+        at = At(at.sizes, at.step, blocks, blocks // math.prod(launch.cluster or ()))
         grid = tuple(map(whole, value(launch.grid, at)))
         if 0 in grid:
             return

@@ -28,7 +28,8 @@ Files = tuple[tuple[str, str], ...]
 # All that kerneltui reads from a problem's file.
 ENTRY_POINTS = (
     *("Model", "get_inputs", "get_init_inputs", "get_input_kinds", "get_exact_output"),
-    *("REPLACE_INPUT_KINDS", "CAPTURED_INPUTS", "EMULATOR_SHAPES", "DYNAMIC", "DYNAMIC_SIZES"),
+    *("REPLACE_INPUT_KINDS", "CAPTURED_INPUTS", "EMULATOR_SHAPES"),
+    *("DYNAMIC", "DYNAMIC_SIZES", "DYNAMIC_BOUND"),
 )
 MAX_BLOCK_CHARS = 60_000  # in a prompt
 _MOST_LISTED = 6
@@ -158,7 +159,7 @@ def _roots(source: PythonSource) -> Iterator[str]:
     yield from (*ENTRY_POINTS, *source.overrides)
     yield from re.findall(r"\w+", " ".join(source.overrides.values()))
     if source.dynamic:
-        yield source.dynamic.name
+        yield from source.dynamic.names
     with suppress(UserError):  # the judge says what is wrong with it
         yield from emulator_shapes(source)
 

@@ -94,7 +94,7 @@ def _conditions(view: SessionView, measurement: Measurement) -> list[Text]:
     return facts(
         ("device", measurement.device),
         ("precision", f"{measurement.precision}{reached}" if measurement.precision else ""),
-        (view.dynamic.name if view.dynamic else "", checked_sizes(measurement)),
+        (view.dynamic.label if view.dynamic else "", checked_sizes(measurement)),
         ("timed", "twice, since it looked like a new best" if measurement.retimed else ""),
         ("copied", "from an earlier candidate with the same binary" if measurement.repeat else ""),
     )

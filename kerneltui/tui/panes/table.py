@@ -172,7 +172,10 @@ class CandidateTable(Rows[Entry]):
     def _size_columns(self, needs: int = 0) -> list[Column]:
         setup = self.view.session.setup
         sizes = [s.size for s in (setup.sizes if setup else ()) if s.launch_bound or not self.GRAPH]
-        return [Column(str(size), _SIZE_WIDTH, needs, numeric=True) for size in sizes]
+        return [
+            Column(name, max(_SIZE_WIDTH, len(name) + 1), needs, numeric=True)
+            for name in map(str, sizes)
+        ]
 
     def _lay_out(self, cells: dict[str, Text]) -> Text:
         columns = [column for column in self.columns() if column.needs <= self.line_width]
@@ -276,7 +279,7 @@ class SizeTable(CandidateTable):
     def column_title(self, name: str) -> Text:
         dynamic = self.view.dynamic
         if name == "id" and dynamic:
-            return safe.label(f"{dynamic.name} =")
+            return safe.label(f"{dynamic.label} =")
         return super().column_title(name)
 
     def redraw(self) -> None:

@@ -29,7 +29,7 @@ def export(*words):
 def test_each_format_writes_its_file_and_says_how_to_use_it(open_judge, tmp_path, form, file):
     flags = ("--format", form, "--dynamic", "tokens=1..40", "--sizes", "2,9")
     result = export(CASE, CASE / "kernel.cu", "-o", tmp_path / "fast", *flags)
-    assert open_judge.call_args.args[0].dynamic.timed == (2, 9)
+    assert open_judge.call_args.args[0].dynamic.timed == ((2,), (9,))
     assert "__global__" in (tmp_path / "fast" / file).read_text()
     assert str(tmp_path / "fast" / file) in result.stdout.splitlines()[-1]
 

@@ -43,7 +43,7 @@ def built(tmp_path_factory):
 class Call:
     def __init__(self, built, name, size=None):
         self.library, self.name, verified = built[0], name, built[1][name]
-        problem = verified.problem.at(size) if size else verified.problem
+        problem = verified.problem.at((size,) if size else None)
         module = load_module(problem, problem.overrides)
         with torch.device("cuda"), torch.no_grad():
             model, inputs = (
