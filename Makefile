@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-oldest lint setup
+.PHONY: run test test-oldest lint figures setup
 
 run: setup
 	$(BIN)/kerneltui run softmax $(ARGS)
@@ -20,6 +20,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# BENCH is one or more files of `kerneltui bench --json`.
+figures: setup
+	$(BIN)/python scripts/write_figures.py $(BENCH)
 
 setup: .venv/installed
 

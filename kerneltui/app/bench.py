@@ -1,10 +1,14 @@
 """The bundled kernels against torch, measured on this GPU."""
 
 import asyncio
+import platform
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib import metadata
 
 from kerneltui.app.problems import JudgeOptions
+from kerneltui.compile import nvrtc
 from kerneltui.plan.parse import parse_plan
 from kerneltui.plan.sizes import allowed
 from kerneltui.plan.source import read_candidate
@@ -50,6 +54,17 @@ async def run_bench(
         return result
 
     return await asyncio.gather(*map(measure, names or bundled_names()))
+
+
+def software_versions(judging: JudgeOptions) -> dict[str, str]:
+    """What the times were taken with. A cluster's software is not known here."""
+    if judging.ray not in (None, "off"):
+        return {}
+    versions = {"NVRTC": nvrtc.version(), "Python": platform.python_version()}
+    for name in ("torch", "cupy", "cupy-cuda12x", "cupy-cuda13x"):
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
 
 
 async def _measure(name: str, judging: JudgeOptions, mode: CompileMode) -> BenchResult:

@@ -40,14 +40,18 @@ def bench(
     as_json: JsonOption = False,
 ) -> None:
     """Check and time the bundled kernels. Exits 1 if one is faulty or a problem has none."""
-    from kerneltui.app.bench import run_bench
+    from kerneltui.app.bench import run_bench, software_versions
+
+    judging = JudgeOptions(device, ray)
 
     def on_result(result: "BenchResult") -> None:
         if as_json:
-            print(json.dumps(_fields(result)), flush=True)
+            print(
+                json.dumps(_fields(result) | {"versions": software_versions(judging)}), flush=True
+            )
 
     mode = compile_mode or CompileMode.MAX_AUTOTUNE
-    results = asyncio.run(run_bench(problems or (), JudgeOptions(device, ray), mode, on_result))
+    results = asyncio.run(run_bench(problems or (), judging, mode, on_result))
     if not as_json:
         _print(results)
     verdicts = [

@@ -1,0 +1,224 @@
+"""Rewrites the marked figures of README.md and docs/measurements.md from `kerneltui bench --json`.
+
+If a problem is in several files, the last one counts.
+"""
+
+import argparse
+import json
+import re
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kerneltui.present.figures import format_factor, format_percent
+from kerneltui.present.names import baseline_name
+from kerneltui.problem.source import bundled_names
+from kerneltui.records.comparison import COMPILED, EAGER
+from kerneltui.records.errors import UserError
+from kerneltui.records.files import decode, read_bytes, write_whole
+
+Fields = dict[str, Any]  # of a problem, a kernel or one of its sizes, as `bench --json` gives them
+
+COMPARED = ("speed-up", "strongest baseline", "kernel µs", "baseline µs", "eager µs")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A kernel's time beside the baselines that were timed in the same way."""
+
+    time_us: float
+    baselines_us: dict[str, float]
+    label: str = ""
+
+    @property
+    def strongest(self) -> str:
+        return min(self.baselines_us, key=self.baselines_us.__getitem__)
+
+    @property
+    def speedup(self) -> float:
+        return self.baselines_us[self.strongest] / self.time_us
+
+    @property
+    def over_eager(self) -> float | None:
+        eager = self.baselines_us.get(EAGER)
+        return eager and eager / self.time_us
+
+    def cells(self) -> list[str]:
+        times = (self.time_us, self.baselines_us[self.strongest], self.baselines_us.get(EAGER))
+        return [format_factor(self.speedup), baseline_name(self.strongest), *map(digits, times)]
+
+
+def compare(timed: Fields) -> Comparison:
+    """Of ordinary calls and graph replays, the one that is less kind to the kernel."""
+    ways = [Comparison(timed["time_us"], timed["baselines_us"])]
+    if timed["graph_us"] and timed["graph_baselines_us"]:
+        ways.append(Comparison(timed["graph_us"], timed["graph_baselines_us"], ", as CUDA graphs"))
+    return min(ways, key=lambda way: way.speedup)
+
+
+def read_problems(files: Iterable[Path]) -> list[Fields]:
+    problems = {}
+    for file in files:
+        for number, line in enumerate(decode(read_bytes(file), file).splitlines(), 1):
+            if line.strip():
+                problem = read_problem(line, f"{file}, line {number}")
+                problems[problem["problem"]] = problem
+    if not problems:
+        raise UserError("There are no results in the input.")
+    if len({(p["device"], json.dumps(p["versions"])) for p in problems.values()}) > 1:
+        raise UserError("The results are from different GPUs or software. Use one machine's.")
+    for name, problem in problems.items():
+        if not problem["kernels"]:
+            raise UserError(f"{name} has no correct kernel. Mend it, or remove its line.")
+    return [problems[name] for name in sorted(problems)]
+
+
+def read_problem(line: str, place: str) -> Fields:
+    """With only its correct kernels, fastest first."""
+    try:
+        problem = json.loads(line)
+        correct = (kernel for kernel in problem["kernels"] if kernel["verdict"] == "ok")
+        return {"versions": {}, **problem, "kernels": sorted(correct, key=lambda k: k["time_us"])}
+    except (ValueError, KeyError, TypeError):
+        raise UserError(f"{place} is not a line of `kerneltui bench --json`.") from None
+
+
+def headline(problems: Sequence[Fields]) -> Iterator[str]:
+    yield paragraph(device(problems), *untimed(problems, COMPILED, "`torch.compile`"))
+    rows = []
+    for problem in problems:
+        best = compare(problem["kernels"][0])
+        over_eager = format_factor(best.over_eager) if best.over_eager else "–"
+        rows.append(
+            [f"`{problem['problem']}`{best.label}", format_factor(best.speedup), over_eager]
+        )
+    yield table(["problem", "over the strongest baseline", "over eager torch"], rows)
+
+
+def tables(problems: Sequence[Fields]) -> Iterator[str]:
+    yield paragraph(*conditions(problems))
+    rows = []
+    for problem in problems:
+        kernel = problem["kernels"][0]
+        best = compare(kernel)
+        title = f"`{problem['problem']}`, {problem['precision']}{best.label}"
+        rows.append([title, name_of(kernel), *best.cells(), format_percent(kernel["floor_share"])])
+    yield table(["problem", "fastest kernel", *COMPARED, "of the floor"], rows)
+    for problem in problems:
+        if problem["dynamic"]:
+            yield f"The times of `{problem['problem']}` are geometric means over these sizes:"
+            yield size_table(problem)
+    others = [
+        [f"`{problem['problem']}`", ", ".join(map(name_and_speedup, problem["kernels"][1:]))]
+        for problem in problems
+        if problem["kernels"][1:]
+    ]
+    if others:
+        yield table(["problem", "other kernels, over the strongest baseline"], others)
+
+
+def size_table(problem: Fields) -> str:
+    ranges = problem["dynamic"].get("ranges", [problem["dynamic"]])
+    rows = []
+    for timed in problem["kernels"][0]["sizes"]:
+        sizes = timed["size"] if isinstance(timed["size"], list) else [timed["size"]]
+        comparison = compare(timed)
+        title = " × ".join(map(str, sizes)) + comparison.label
+        rows.append([title, *comparison.cells(), format_percent(timed["copy_share"])])
+    names = " × ".join(each["name"] for each in ranges)
+    return table([names, *COMPARED, "of the copy rate"], rows)
+
+
+def conditions(problems: Sequence[Fields]) -> Iterator[str]:
+    yield device(problems)
+    if rates := [problem["copy_gbps"] for problem in problems if problem["copy_gbps"]]:
+        yield f"It copied up to {max(rates):,.0f} GB/s."
+    versions = ", ".join(" ".join(pair) for pair in problems[0]["versions"].items())
+    yield f"The software is {versions}." if versions else "The software was not recorded."
+    yield from untimed(problems, COMPILED, "`torch.compile`")
+    if compiled := [problem for problem in problems if has_baseline(problem, COMPILED)]:
+        yield from untimed(compiled, ["max-autotune"], "The `max-autotune` mode")
+    measured = {problem["problem"] for problem in problems}
+    if missing := [name for name in bundled_names() if name not in measured]:
+        yield f"This run left out {listed(missing)}."
+
+
+def device(problems: Sequence[Fields]) -> str:
+    if problems[0]["kernels"][0]["emulated"]:
+        return "**These times are emulated, and say nothing about a GPU.**"
+    return f"The GPU is an {problems[0]['device'].removeprefix('cuda (').removesuffix(')')}."
+
+
+def untimed(problems: Sequence[Fields], baselines: Sequence[str], title: str) -> list[str]:
+    names = [problem["problem"] for problem in problems if not has_baseline(problem, baselines)]
+    if len(names) == len(problems):
+        return [f"{title} was not timed."]
+    return [f"{title} was not timed for {listed(names)}."] if names else []
+
+
+def has_baseline(problem: Fields, baselines: Sequence[str]) -> bool:
+    return any(name in problem["kernels"][0]["baselines_us"] for name in baselines)
+
+
+def name_of(kernel: Fields) -> str:
+    return f"`{Path(kernel['candidate']).stem}`"
+
+
+def name_and_speedup(kernel: Fields) -> str:
+    return f"{name_of(kernel)} {format_factor(compare(kernel).speedup)}"
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def digits(time_us: float | None) -> str:
+    """At least three significant ones."""
+    if time_us is None:
+        return "–"
+    return f"{time_us:.{0 if time_us >= 100 else 1 if time_us >= 10 else 2}f}"
+
+
+def paragraph(*sentences: str) -> str:
+    return textwrap.fill(" ".join(sentences), 100, break_on_hyphens=False)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    first, *rest = (f"| {' | '.join(row)} |" for row in (headings, *rows))
+    return "\n".join([first, "|" + "---|" * len(headings), *rest])
+
+
+def filled(page: Path, blocks: Iterable[str]) -> str:
+    parts = re.split(
+        r"(?s)(<!-- bench:\w+ -->\n).*?(<!-- /bench -->)", decode(read_bytes(page), page)
+    )
+    if len(parts) != 4:
+        raise UserError(f"{page} needs one <!-- bench:NAME --> ... <!-- /bench --> section.")
+    before, opening, closing, after = parts
+    return before + opening + "\n\n".join(blocks) + "\n" + closing + after
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", type=Path, nargs="+", metavar="FILE")
+    parser.add_argument("--root", type=Path, default=Path(__file__).parents[1], help="the checkout")
+    options = parser.parse_args(arguments)
+    try:
+        problems = read_problems(options.files)
+        pages = {
+            options.root / "README.md": headline,
+            options.root / "docs/measurements.md": tables,
+        }
+        texts = {page: filled(page, blocks(problems)) for page, blocks in pages.items()}
+        for page, text in texts.items():
+            write_whole(page, text, private=False)
+    except UserError as error:
+        sys.exit(str(error))
+    print(paragraph(*conditions(problems)))
+
+
+if __name__ == "__main__":
+    main()
