@@ -68,7 +68,7 @@ def read_problems(files: Iterable[Path]) -> list[Fields]:
                 problems[problem["problem"]] = problem
     if not problems:
         raise UserError("There are no results in the input.")
-    if len({(p["device"], json.dumps(p["versions"])) for p in problems.values()}) > 1:
+    if len({(p["device"], frozenset(p["versions"].items())) for p in problems.values()}) > 1:
         raise UserError("The results are from different GPUs or software. Use one machine's.")
     for name, problem in problems.items():
         if not problem["kernels"]:
@@ -136,7 +136,7 @@ def conditions(problems: Sequence[Fields]) -> Iterator[str]:
     yield device(problems)
     if rates := [problem["copy_gbps"] for problem in problems if problem["copy_gbps"]]:
         yield f"It copied up to {max(rates):,.0f} GB/s."
-    versions = ", ".join(" ".join(pair) for pair in problems[0]["versions"].items())
+    versions = ", ".join(" ".join(pair) for pair in sorted(problems[0]["versions"].items()))
     yield f"The software is {versions}." if versions else "The software was not recorded."
     yield from untimed(problems, COMPILED, "`torch.compile`")
     if compiled := [problem for problem in problems if has_baseline(problem, COMPILED)]:
@@ -217,6 +217,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             write_whole(page, text, private=False)
     except UserError as error:
         sys.exit(str(error))
+    except (KeyError, TypeError) as error:
+        sys.exit(f"The input lacks a field of `bench --json`, or has one of another type: {error}")
     print(paragraph(*conditions(problems)))
 
 

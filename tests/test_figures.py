@@ -91,6 +91,7 @@ def test_unfit_results_are_refused_and_change_nothing(result, write, tmp_path):
     for lines, cause in [
         ([], "no results"),
         ([result, {"ok": True}], "line 2 is not"),
+        ([with_kernel(result, time_us="10")], "another type"),
         ([result, elsewhere], "different GPUs"),
         ([with_kernel(result, verdict="wrong")], "softmax has no correct kernel"),
     ]:
