@@ -41,6 +41,8 @@ class Handler:
             )
         if emulated:
             emulator.host_compiler()
+        else:  # NVRTC's first compile loads it, which the first candidate should not wait for
+            nvrtc.compile_source("__global__ void warm() {}", {}, (), f"sm_{capability}")
 
     def build(
         self,

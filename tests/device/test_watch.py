@@ -5,7 +5,7 @@ import re
 import pytest
 
 from kerneltui.compile.nvrtc import compile_source
-from kerneltui.device.watch import build
+from kerneltui.device.watch import build, flow
 from kerneltui.device.watch.ptx import Ptx
 
 SOURCE = """#include <mma.h>
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(1024, 2) run(float* x, half* h, int n) {
     ],
 )
 def test_each_form_of_access_has_its_size(instruction, size, is_write):
-    (access,) = accesses_in(instruction)
+    (access,) = (each for each in accesses_in(instruction) if each.may_be_tagged)
     assert access.setup.partition("kt_bytes, ")[2] == size
     assert not size or access.is_write == is_write
 
@@ -54,13 +54,73 @@ def test_each_form_of_access_has_its_size(instruction, size, is_write):
     ],
 )
 def test_what_cannot_reach_a_tensor_is_left_alone(instruction):
-    assert not accesses_in(instruction)
+    assert not any(access.may_be_tagged for access in accesses_in(instruction))
 
 
 def accesses_in(instruction):
-    ptx = Ptx(f".visible .entry run() {{\n{instruction}\n}}")
-    (function,) = ptx.functions()
-    return [access for each in function.instructions for access in ptx.accesses(each)]
+    return read(instruction)[2]
+
+
+def read(body):
+    arrays = ".shared .align 4 .b8 a[512];\n.extern .shared .align 16 .b8 b[];"
+    ptx = Ptx(f"{arrays}\n.visible .entry run() {{\n{body}\n}}")
+    (function,) = ptx.functions
+    accesses = [access for each in function.instructions for access in each.accesses]
+    return function, flow.Pointers(function, ptx.variables), accesses
+
+
+@pytest.mark.parametrize(
+    ("steps", "size"),
+    [
+        ("mad.lo.s32 %r9, %r5, 4, %r1;", "512"),
+        ("mov.u32 %r9, %r1; again: add.s32 %r9, %r9, 16; @%p1 bra again;", "512"),
+        ("add.s32 %r3, %r2, 1023; and.b32 %r9, %r3, -1024;", "%dynamic_smem_size"),
+        ("neg.s32 %r3, %r2; and.b32 %r4, %r3, 127; add.s32 %r9, %r2, %r4;", "%dynamic_smem_size"),
+        ("selp.b32 %r9, %r1, %r2, %p1;", None),
+        ("mov.u32 %r9, %r1; @%p1 ld.param.u32 %r9, [other];", None),
+        ("sub.s32 %r3, %r5, %r1; add.s32 %r9, %r3, %r1;", None),
+        ("sub.s32 %r3, %r2, %r1; add.s32 %r9, %r3, %r1;", None),
+        ("and.b32 %r3, %r1, 127; add.s32 %r9, %r5, %r3;", None),
+        ("mapa.shared::cluster.u32 %r9, %r1, 1;", None),
+    ],
+)
+def test_an_access_is_held_to_an_array_only_if_it_is_surely_meant_for_it(steps, size):
+    _, pointers, accesses = read(f"mov.u32 %r1, a; mov.u32 %r2, b; {steps} st.shared.u8 [%r9], 0;")
+    variable = pointers.variable(accesses[-1])
+    assert (variable and variable.size) == size
+
+
+@pytest.mark.parametrize(
+    ("between", "checked"),
+    [
+        ("", ["0", "8"]),
+        ("add.s32 %r1, %r1, 4;", ["4", "0", "8"]),
+        ("@%p1 bra on;", ["4", "0", "8"]),
+    ],
+)
+def test_a_row_of_accesses_is_checked_at_its_ends(between, checked):
+    first, second, third = (f"ld.shared.f32 %f1, [%r1+{offset}];" for offset in (4, 0, 8))
+    function, _, accesses = read(first + second + between + third)
+    assert [access.offset for access in accesses if access in flow.outermost(function)] == checked
+
+
+@pytest.mark.parametrize(
+    ("body", "count"),
+    [
+        ("STORE LOAD", 2),
+        ("STORE bar.warp.sync -1; LOAD", 0),
+        ("STORE @%p1 bar.sync 0; LOAD", 2),
+        ("STORE ld.shared.f32 %f1, [b+4];", 0),
+        ("STORE ld.volatile.shared.f32 %f1, [a];", 0),
+        ("again: STORE bar.sync 0; LOAD @%p1 bra again;", 2),
+        ("again: STORE bar.sync 0; LOAD bar.sync 0; @%p1 bra again;", 0),
+        ("@%p1 bra other; STORE bra.uni end; other: LOAD end: ret;", 2),
+    ],
+)
+def test_lanes_record_only_the_accesses_that_could_race(body, count):
+    body = body.replace("STORE", "st.shared.f32 [a], %f1;")
+    function, pointers, _ = read(body.replace("LOAD", "ld.shared.f32 %f1, [a+4];"))
+    assert len(flow.unordered(function, pointers)) == count
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
@@ -70,5 +130,5 @@ def test_it_compiles_within_the_same_registers_and_knows_its_lines(arch):
     assert plain.kernels["run"].symbol.encode() in compile_source(source, {}, (), arch).cubin
     assert build.architecture(plain) == arch
     assert re.findall(r"\.maxnreg (\d+)", source) == ["32"]
-    sites = [int(number) // 2 for number in re.findall(r"kt_site, (\d+);", source)]
+    sites = [build.decoded(int(code))[0] for code in re.findall(r"u32 kt_code, (\d+);", source)]
     assert {3, 7, 9, 10} <= {build.source_line(plain, with_lines, site) for site in sites}

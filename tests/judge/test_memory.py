@@ -57,6 +57,47 @@ STRAYS = {
     ),
 }
 
+# The emulator knows only the end of all shared memory.
+OVERRUNS = {
+    "reads past a shared array": (
+        "__shared__ float u[128]; s[t] = u[t] = v; __syncthreads();"
+        + unused("s[t + n % 2] + u[t ^ 1]"),
+        "read past the end of an array in shared memory, at byte 512 of 512",
+    ),
+    "writes into the next shared array": (
+        "__shared__ float u[128], w[128]; u[t + n % 2] = s[t] = w[t] = v; __syncthreads();"
+        + unused("s[t ^ 1] + u[t ^ 1] + w[t ^ 1]"),
+        "wrote past the end of an array in shared memory",
+    ),
+    "reads before a shared array": (
+        "s[t] = v; __syncthreads();" + unused("s[t - n % 2]"),
+        "read before the start of an array in shared memory, at byte -4",
+    ),
+    "reads past a variable": (unused("(float)(&tally)[n % 2]"), "a __device__ variable"),
+    "reads past a local array": (
+        "float w[16]; for (int k = 0; k < 16; ++k) w[(k + n) % 16] = v + k;"
+        + unused("w[16 + n % 2]"),
+        "local arrays",
+    ),
+}
+
+# A warp's lanes nearly always keep in step on a GPU, so these give the right result there.
+LANE_RACES = {
+    "a lane reads its neighbour's value": ("s[t] = v;" + unused("s[t ^ 1]"), "__syncwarp()"),
+    "no warp barrier before a write": (
+        "s[t] = v; __syncthreads(); float w = s[t ^ 1]; s[t] = w; __syncthreads(); v = s[t ^ 1];",
+        "__syncwarp()",
+    ),
+    "one lane tells the others": (
+        "if (t % 32 == 0) s[t] = n; if (s[t & 96] != n) v = 0;",
+        "__syncwarp()",
+    ),
+    "through global memory": (
+        "if (!t) flags[b] = n; if (t == 1 && flags[b] != n) v = 0;",
+        "__syncwarp()",
+    ),
+}
+
 LAST_BLOCK = """if (!t) { parts[b] = b + n; %s flag = atomicAdd(flags, 1) == gridDim.x - 1; }
   __syncthreads();
   if (flag && t < gridDim.x && parts[t] != t + n) v = 0;
@@ -77,7 +118,7 @@ RACES = {
         "shared memory",
     ),
 }
-# Whatever these do to memory, the result is right. Only the emulator sees them.
+# Whatever these do to memory, the result is right. The emulator sees them all.
 SILENT_RACES = {
     "blocks add with no atomic": ("if (!t) flags[3] += 1;", "element 3 of flags"),
     "threads add with no atomic": (
@@ -111,6 +152,15 @@ RIGHT = {
     ),
     "all store one value": "flag = n; flags[0] = 7; __syncwarp(); if (flag != n) v = 0;",
     "idle threads dump values": "s[t < 64 ? t : 127] = v; __syncthreads(); if (t < 64) v = s[t];",
+    "a warp's barriers in a loop": (
+        "for (int k = 0; k < n % 3 * 2; ++k) { s[t] = v; __syncwarp(); v = s[t ^ 1];"
+        "if (n > k) __syncwarp(); }"
+    ),
+    "each lane its own slot": "s[t ^ 1] = v; v = s[t ^ (n & 1)];",
+    "a choice of shared arrays": (
+        "__shared__ float u[256]; float* p = n & 1 ? u + 128 : s; p[t] = v; __syncthreads();"
+        "v = p[t ^ (n & 2) ^ 2];"
+    ),
     "each its own byte": "if (t < 4) ((char*)(flags + b))[t] += 1;",
     "volatile lanes in step": (
         "s[t] = 1; __syncthreads(); volatile float* w = s;"
@@ -184,6 +234,17 @@ async def test_a_stray_access_is_wrong_and_has_its_line(verdicts, device):
     results = await verdicts(device, bodies_of(STRAYS))
     assert not missed(STRAYS, results)
     assert {result.line for result in results.values()} == {BODY_LINE}
+
+
+@pytest.mark.gpu
+async def test_a_gpu_holds_each_array_to_its_own_ends(verdicts):
+    results = await verdicts("cuda", bodies_of(OVERRUNS))
+    assert not missed(OVERRUNS, results)
+    assert {result.line for result in results.values()} == {BODY_LINE}
+
+
+async def test_a_race_within_a_warp_is_wrong(verdicts, device):
+    assert not missed(LANE_RACES, await verdicts(device, bodies_of(LANE_RACES)))
 
 
 async def test_right_kernels_pass(verdicts, device):

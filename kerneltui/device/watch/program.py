@@ -9,11 +9,21 @@ from kerneltui.compile.launches import Argument
 from kerneltui.device import driver
 from kerneltui.device.cuda_program import CudaProgram
 from kerneltui.device.faults import StrayAccess, StrayStore, out_of_bounds
-from kerneltui.device.watch.build import SEED_AT, STATE, STRAY_AT, TAG_SHIFT
+from kerneltui.device.watch.build import SEED_AT, STATE, STRAY_AT, TAG_SHIFT, decoded
 from kerneltui.plan.resolve import Resolved
 from kerneltui.plan.symbols import TensorMap
 
-_STRAY = struct.Struct("<QII")  # the address, the site and the size
+_STRAY = struct.Struct("<qII")  # the address or an offset in a variable, the code, and the size
+_VARIABLES = {
+    "shared": "an array in shared memory",
+    "global": "a __device__ variable",
+    "const": "a __constant__ variable",
+    "local": "a thread's local arrays",
+}
+_RACE = (
+    "it has a race: one lane {} what another lane of its warp had just {}, with no __syncwarp() "
+    "between them"
+)
 
 
 class WatchedProgram(CudaProgram):
@@ -52,9 +62,17 @@ class WatchedProgram(CudaProgram):
 
     def _check(self) -> None:
         driver.synchronize()
-        address, site, size = _STRAY.unpack(driver.read(self._state + 8 * STRAY_AT, _STRAY.size))
-        if size:
-            site, is_write = divmod(site, 2)
+        address, code, size = _STRAY.unpack(driver.read(self._state + 8 * STRAY_AT, _STRAY.size))
+        if not (code or size):  # an array of dynamic shared memory can have no bytes
+            return
+        site, finding, is_write = decoded(code)
+        verb = "wrote" if is_write else "read"
+        if finding == "race":
+            raise StrayAccess(_RACE.format(verb, "read" if is_write else "written"), site)
+        if finding == "tensor":
             tensor = min(self._tensors, key=lambda each: abs(address - self._tagged[each.name]))
-            reason = out_of_bounds(tensor, address - self._tagged[tensor.name], bool(is_write))
-            raise (StrayStore if is_write else StrayAccess)(reason, site)
+            reason = out_of_bounds(tensor, address - self._tagged[tensor.name], is_write)
+        else:
+            side = "before the start" if address < 0 else "past the end"
+            reason = f"it {verb} {side} of {_VARIABLES[finding]}, at byte {address} of {size}"
+        raise (StrayStore if is_write else StrayAccess)(reason, site)

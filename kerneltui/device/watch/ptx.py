@@ -1,4 +1,4 @@
-"""Reading PTX: its instructions, and how each of them touches global memory."""
+"""Reading PTX: its variables and instructions, and how each instruction touches memory."""
 
 import re
 from collections.abc import Iterator
@@ -7,45 +7,74 @@ from functools import cached_property
 
 from kerneltui.compile.headers import FILE_NAME
 
-_NAME = r"[%\w$]+"
+NAME = r"[%\w$]+"
+LABEL = "label"  # stands in for an opcode
+
 # That pragma describes the next load, which would be one of ours.
 _COMMENT = re.compile(r'\.pragma "used_bytes_mask.*?;|("[^"\n]*")|//.*|/\*[\s\S]*?\*/')
 _FUNCTION = re.compile(r"\.(?P<kind>entry|func)\b[^{;]*(?:\.pragma[^{;]*;[^{;]*)*\{")
-_INSTRUCTION = re.compile(
-    rf"""(?<![\w.$%"/])(?:@\s*(?P<guard>!?\s*{_NAME})\s+)?
-    (?P<opcode>[a-z]\w*(?:\.[\w:]+)+)(?P<operands>[^;"]*);""",
+_STATEMENT = re.compile(
+    rf"""(?<![\w.$%"/])(?:(?P<label>{NAME}):(?!:)|(?:@\s*(?P<guard>!?\s*{NAME})\s+)?
+    (?P<opcode>[a-z]\w*(?:\.[\w:]+)+|(?:bra|call|ret|exit)\b)(?P<operands>[^;"]*);)""",
     re.VERBOSE,
 )
-_ADDRESS = re.compile(rf"\[\s*(?P<base>{_NAME})\s*(?P<offset>[-+][^\],]*)?")
+_VARIABLE = re.compile(
+    rf"""\.(?P<space>global|shared|local|const)\s+\.align\s+\d+\s+\.[a-z]+(?P<bits>\d+)\s+
+    (?P<name>{NAME})(?:\[(?P<count>\d*)\])?\s*[;=]""",
+    re.VERBOSE,
+)
+_ADDRESS = re.compile(rf"\[\s*(?P<base>{NAME})\s*(?P<offset>[-+][^\],]*)?")
+_RESULT = re.compile(r"\s*\{[^}]*|[^,\[]*")
 _SPACES = ("global", "shared", "local", "const", "param")
 _LOADS_AND_STORES = ("ld", "ldu", "st", "atom", "red")
+_MATRIX_MOVES = ("ldmatrix", "stmatrix")
 # These take an address, and either touch nothing or are kept in bounds by the hardware.
 _HINTS = ("prefetch", "prefetchu", "discard", "applypriority", "createpolicy", "fence", "tensormap")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Access:
-    """An address that may be in global memory."""
+    """An address in global memory or in the block's own."""
 
     span: tuple[int, int]  # where it is in the operands
+    space: str  # "generic" if the instruction names none
     base: str
     offset: str
     is_write: bool
     setup: str  # PTX that puts the number of bytes in kt_bytes; empty if none are touched
+    in_register: bool  # otherwise the base is a variable's name
+
+    @property
+    def may_be_tagged(self) -> bool:
+        """Whether it can have come from a kernel's argument."""
+        return self.in_register and self.space in ("global", "generic")
 
 
 @dataclass(frozen=True)
+class Variable:
+    """An array or a scalar that the module declares. A thread's stack is one too."""
+
+    name: str
+    space: str
+    size: str  # in bytes, as an operand
+
+
+@dataclass(frozen=True, eq=False)
 class Instruction:
-    """One instruction, and where it stands in the text."""
+    """One instruction or label, and where it stands in the text."""
 
     span: tuple[int, int]
     guard: str  # its predicate, if it has one
     opcode: str
     operands: str
+    parts: list[str]  # of the opcode
+    accesses: list[Access]
 
     @cached_property
-    def parts(self) -> list[str]:
-        return [part.partition("::")[0] for part in self.opcode.split(".")]
+    def results(self) -> list[str]:
+        """The registers that it may set."""
+        first = _RESULT.match(self.operands)
+        return re.findall(NAME, first[0]) if first else []
 
     def with_operands(self, operands: str) -> str:
         return f"{'@' + self.guard if self.guard else ''} {self.opcode}{operands};"
@@ -61,39 +90,14 @@ class Function:
 
 
 class Ptx:
-    """A module's text, read as functions and instructions."""
+    """A module's text, read as variables, functions and instructions."""
 
     def __init__(self, text: str) -> None:
         self.text = _COMMENT.sub(lambda found: found[1] or "", text)
         self._registers = self._declared(r"\w+")
         self._predicates = self._declared("pred")
-
-    def functions(self) -> Iterator[Function]:
-        headings = list(_FUNCTION.finditer(self.text))
-        ends = [*(heading.start() for heading in headings[1:]), len(self.text)]
-        for heading, end in zip(headings, ends, strict=False):
-            instructions = [
-                Instruction(found.span(), found["guard"] or "", found["opcode"], found["operands"])
-                for found in _INSTRUCTION.finditer(self.text, heading.end(), end)
-            ]
-            yield Function(heading.span(), heading["kind"] == "entry", instructions)
-
-    def accesses(self, instruction: Instruction) -> Iterator[Access]:
-        parts = instruction.parts
-        if parts[0] not in (*_LOADS_AND_STORES, *_HINTS, "cp", "wmma"):
-            return
-        spaces = [part for part in parts if part in _SPACES]
-        if not spaces and ("async" in parts or "bulk" in parts):
-            return
-        addresses = _ADDRESS.finditer(instruction.operands)
-        for place, (found, space) in enumerate(zip(addresses, spaces or ["global"], strict=False)):
-            if space == "global" and self.is_register(found["base"]):
-                reads = parts[0] in ("ld", "ldu") or "load" in parts or place > 0
-                offset, setup = (found["offset"] or "0").lstrip("+"), self._bytes(instruction)
-                yield Access(found.span(), found["base"], offset, not reads, setup)
-
-    def is_register(self, name: str) -> bool:
-        return name.startswith("%") or bool({name, name.rstrip("0123456789")} & self._registers)
+        self.variables = {each.name: each for each in self._variables()}
+        self.functions = list(self._functions())
 
     def source_line(self, instruction: Instruction) -> int | None:
         """In the candidate's file, if it was compiled with line information."""
@@ -104,6 +108,49 @@ class Ptx:
                     return int(found[1]) or None
         return None
 
+    def _variables(self) -> Iterator[Variable]:
+        for found in _VARIABLE.finditer(self.text):
+            if found["count"] != "":
+                size = int(found["bits"]) // 8 * int(found["count"] or 1)
+                yield Variable(found["name"], found["space"], str(size))
+            elif found["space"] == "shared":
+                yield Variable(found["name"], "shared", "%dynamic_smem_size")
+
+    def _functions(self) -> Iterator[Function]:
+        headings = list(_FUNCTION.finditer(self.text))
+        ends = [*(heading.start() for heading in headings[1:]), len(self.text)]
+        for heading, end in zip(headings, ends, strict=False):
+            statements = _STATEMENT.finditer(self.text, heading.end(), end)
+            instructions = [self._instruction(found) for found in statements]
+            yield Function(heading.span(), heading["kind"] == "entry", instructions)
+
+    def _instruction(self, found: re.Match[str]) -> Instruction:
+        opcode, operands = found["opcode"] or LABEL, found["label"] or found["operands"]
+        parts = [part.partition("::")[0] for part in opcode.split(".")]
+        instruction = Instruction(found.span(), found["guard"] or "", opcode, operands, parts, [])
+        if parts[0] in (*_LOADS_AND_STORES, *_MATRIX_MOVES, *_HINTS, "cp", "wmma"):
+            instruction.accesses.extend(self._accesses(instruction))
+        return instruction
+
+    def _accesses(self, instruction: Instruction) -> Iterator[Access]:
+        parts = instruction.parts
+        named = zip(instruction.opcode.split("."), parts, strict=True)
+        spaces = [whole.removesuffix("::cta") for whole, part in named if part in _SPACES]
+        if parts[:3] == ["cp", "async", "mbarrier"] or (
+            not spaces and {"async", "bulk"} & {*parts}
+        ):
+            return
+        addresses = _ADDRESS.finditer(instruction.operands)
+        for place, (found, space) in enumerate(zip(addresses, spaces or ["generic"], strict=False)):
+            if not space.startswith(("param", "shared::cluster")):
+                base, offset = found["base"], (found["offset"] or "0").lstrip("+")
+                reads = parts[0] in ("ld", "ldu", "ldmatrix") or "load" in parts or place > 0
+                setup, in_register = self._bytes(instruction), self._is_register(base)
+                yield Access(found.span(), space, base, offset, not reads, setup, in_register)
+
+    def _is_register(self, name: str) -> bool:
+        return name.startswith("%") or bool({name, name.rstrip("0123456789")} & self._registers)
+
     def _declared(self, kind: str) -> set[str]:
         lists = re.findall(rf"\.reg\s*\.{kind}\s+([^;)]*)", self.text)
         return {name.partition("<")[0].strip() for names in lists for name in names.split(",")}
@@ -113,6 +160,10 @@ class Ptx:
         if parts[0] in _LOADS_AND_STORES:
             lanes = next((int(part[1:]) for part in parts if re.fullmatch(r"v\d", part)), 1)
             return f"mov.u32 kt_bytes, {lanes * _type_bits(parts) // 8};"
+        if parts[0] in _MATRIX_MOVES:  # each matrix takes its rows from eight lanes
+            lanes = 8 if "x1" in parts else 16 if "x2" in parts else 32
+            is_used = f"mov.u32 kt_bytes, %laneid; setp.lt.u32 kt_stray, kt_bytes, {lanes};"
+            return f"{is_used} selp.u32 kt_bytes, 16, 0, kt_stray;"
         if parts[0] == "wmma":
             return _fragment_bytes(instruction)
         if parts[0] != "cp" or "tensor" in parts or "prefetch" in parts:
@@ -136,7 +187,7 @@ def _fragment_bytes(instruction: Instruction) -> str:
     """From a wmma tile's first element to its last."""
     parts, bits = instruction.parts, _type_bits(instruction.parts)
     shape = re.search(r"m(\d+)n(\d+)k(\d+)", instruction.opcode)
-    stride = re.search(rf",\s*({_NAME})\s*$", instruction.operands)
+    stride = re.search(rf",\s*({NAME})\s*$", instruction.operands)
     if not shape or not stride or bits < 8:
         return ""
     m, n, k = map(int, shape.groups())
