@@ -141,9 +141,11 @@ class Handler:
 
     def time_compiled(self, task: Task, findings: Findings, name: str) -> list[Baselines]:
         with self._turn(task, findings) as workloads:
-            timed = workloads.timed
-            self._announce(Phase("running torch.compile", seconds=1800))
-            return [baselines.time_compiled(workload, name) for workload in timed]
+            readings = []
+            for workload in workloads.timed:
+                self._announce(Phase("running torch.compile", seconds=1800))
+                readings.append(baselines.time_compiled(workload, name))
+            return readings
 
     def telling_sizes(self, task: Task, findings: Findings, job: KernelJob) -> list[Point | None]:
         return _telling_sizes(task, job)

@@ -19,6 +19,8 @@ from kerneltui.records.sizes import Dynamic, Point, ascending
 
 Table = list[list[str]]  # the headings, and then the rows
 
+_MOST_ABREAST = 13  # sizes, with their mean
+
 MEAN = "geomean"
 EXTRA_MEMORY = "extra GPU memory"
 MEMORY_KINDS = ("scratch", "packed weights")
@@ -162,7 +164,7 @@ def size_lines(measurement: Measurement, dynamic: Dynamic | None) -> list[str]:
 
 
 def times_table(corner: str, rows: Mapping[str, Times], dynamic: Dynamic | None) -> Table:
-    """A row for each contender, and a column for each size that any of them has."""
+    """A row for each contender, and a column for each size. Many sizes become the rows."""
     found = {size for times in rows.values() for size in times}
     sizes = [size for size in (*(dynamic.timed if dynamic else ()), None) if size in found]
     if not sizes:
@@ -173,7 +175,8 @@ def times_table(corner: str, rows: Mapping[str, Times], dynamic: Dynamic | None)
         for name, times in rows.items()
         if times
     )
-    return [[corner, *headings], *body]
+    table = [[corner, *headings], *body]
+    return [*map(list, zip(*table, strict=True))] if len(sizes) > _MOST_ABREAST else table
 
 
 def size_heading(size: Point | None, dynamic: Dynamic | None) -> str:

@@ -154,8 +154,8 @@ def _matches(
 ) -> Iterator[str]:
     """For a length that torch lost, as after a Python loop, a branch or a trip through NumPy."""
     terms = list(dict.fromkeys(known))
-    products = (f"({a}) * ({b})" for a, b in itertools.combinations_with_replacement(terms, 2))
-    for term in (*terms, *products):
+    pairs = list(itertools.combinations_with_replacement(terms, 2))
+    for term in (*terms, *(f"({a}) {sign} ({b})" for sign in "*+" for a, b in pairs)):
         lengths = {evaluate(term, dynamic.named(point)): length(point) for point in points}
         least, most = min(lengths), max(lengths)
         if least < most and (scale := (lengths[most] - lengths[least]) // (most - least)) > 0:

@@ -1,7 +1,8 @@
 """A problem as its files, and as what tracing it found."""
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import model_validator
@@ -97,6 +98,31 @@ class TensorInfo(Record):
         return self.numel * DTYPE_BYTES[self.dtype]
 
 
+def _readings(
+    inputs: Sequence[TensorInfo], dynamic: Dynamic, known: set[str]
+) -> Iterator[tuple[bool, Reading]]:
+    """Each way to read one more size, after whether it is rounded."""
+    corners = [dynamic.named(corner) for corner in dynamic.corners]
+    for tensor, each in itertools.product(inputs, dynamic.ranges):
+        for axis, extent in tensor.extents.items():
+            if {*names_in(extent)} - known != {each.name}:
+                continue
+            if not (solution := solve(extent, each.name)):
+                continue
+            formula, is_rounded = solution
+            try:
+                told = [evaluate(formula, {**c, LENGTH: evaluate(extent, c)}) for c in corners]
+            except ZeroDivisionError:  # another factor of the length can be 0
+                continue
+            # The least size that rounds alike must still lie within the range and the bounds.
+            if min(told) < each.low:
+                formula = f"max({formula}, {each.low})"
+            for least, _, most in (bound.partition(" <= ") for bound in dynamic.bounds):
+                if is_rounded and most == each.name and {*names_in(least)} <= known:
+                    formula = f"max({formula}, {least})"
+            yield is_rounded, Reading(each.name, tensor.name, axis, formula)
+
+
 class ProblemInfo(Record):
     """Everything that a plan, a prompt or the floor needs to know about a problem."""
 
@@ -142,30 +168,12 @@ class ProblemInfo(Record):
     def readings(self) -> list[Reading]:
         """Of each size that the inputs' shapes tell, in an order in which they can be read."""
         found: list[Reading] = []
-        while options := self._next_readings({reading.name for reading in found}):
-            found.append(min(options, key=lambda option: option[0])[1])
+        while self.dynamic:
+            known = {reading.name for reading in found}
+            if not (options := [*_readings(self.inputs, self.dynamic, known)]):
+                break
+            found.append(min(options, key=lambda pair: (pair[0], len(pair[1].formula)))[1])
         return found
-
-    def _next_readings(self, known: set[str]) -> list[tuple[tuple[bool, int], Reading]]:
-        """Each with a rank, by which exact and short ones come first."""
-        dynamic, options = self.dynamic, []
-        corners = [dynamic.named(corner) for corner in dynamic.corners] if dynamic else []
-        lows = {each.name: each.low for each in dynamic.ranges} if dynamic else {}
-        for tensor in self.inputs:
-            for axis, extent in tensor.extents.items():
-                unknown = [*set(names_in(extent)).difference(known)]
-                if len(unknown) != 1 or not (solution := solve(extent, name := unknown[0])):
-                    continue
-                formula, is_rounded = solution
-                try:
-                    told = [evaluate(formula, {**c, LENGTH: evaluate(extent, c)}) for c in corners]
-                except ZeroDivisionError:  # another factor of the length can be 0
-                    continue
-                if min(told) < lows[name]:
-                    formula = f"max({formula}, {lows[name]})"
-                rank = (is_rounded, len(formula))
-                options.append((rank, Reading(name, tensor.name, axis, formula)))
-        return options
 
     def point_of(self, shapes: Mapping[str, Sequence[int]]) -> Point | None:
         """The point that inputs of these shapes would be at, if the kernel must serve it."""

@@ -24,11 +24,12 @@ runpy.run_module(f"{sys.argv.pop()}.test_kernel", run_name="__main__", alter_sys
 """
 
 
-def test_a_package_passes_its_own_test_without_kerneltui(packages, device):
-    folder = Path(packages("layered", device).__file__).parent
+@pytest.mark.parametrize(("case", "count"), [("layered", 4), ("ragged", 3)])
+def test_a_package_passes_its_own_test_without_kerneltui(packages, device, case, count):
+    folder = Path(packages(case, device).__file__).parent
     command = [sys.executable, "-c", WITHOUT_KERNELTUI, folder.name]
     done = subprocess.run(command, cwd=folder.parent, capture_output=True, text=True)
-    assert done.returncode == 0 and "Ran 4 tests" in done.stderr, done.stderr
+    assert done.returncode == 0 and f"Ran {count} tests" in done.stderr, done.stderr
 
 
 def test_inductor_keeps_an_update_in_place(load, device):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import itertools
 import re
 
 import pytest
@@ -134,3 +135,44 @@ def test_the_packages_test_runs_the_problem_again_for_a_size(packages):
     test = importlib.import_module(f"{package.__name__}.test_kernel")
     assert test.reference_at({"rows": 3}).get_inputs()[0].shape == (3, 32)
     assert package.reference.get_inputs()[0].shape == (40, 32)
+
+
+def ragged(batch, pages, device="cpu"):
+    return torch.randn(batch * pages, 32, device=device), torch.randn(batch + 1, device=device)
+
+
+@on_a_card_too
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_two_sizes_are_read_from_the_shapes(load, device, is_compiled):
+    package, model, original = load("ragged")
+    backend = CompileCounterWithBackend("inductor" if device == "cuda" else "aot_eager")
+    function = compiled(model, backend, dynamic=True) if is_compiled else model
+    for shape in [(3, 4), (4, 3), (2, 6), (6, 2), (3, 10), (8, 4)] * 2:  # some share a product
+        inputs = ragged(*shape, device)
+        assert_close(function(*inputs), original(*inputs))
+    assert backend.frame_count == is_compiled
+    for shape, cause in {
+        (8, 5): "batch * context <= 120 does not hold",
+        (9, 2): "batch is outside 1..8",
+        (2, 11): "context is outside 1..40",
+    }.items():
+        with one_warning(package, cause):
+            inputs = ragged(*shape, device)
+            assert_close(function(*inputs), original(*inputs))
+
+
+def test_lengths_that_no_sizes_give_are_refused(load):
+    package, _, _ = load("ragged")
+    for rows, edges, cause in ((7, 3, "x is not"), (4, 1, "batch is"), (0, 3, "context is")):
+        with pytest.raises(ValueError, match=cause):
+            package.op(torch.randn(rows, 32), torch.randn(edges))
+
+
+def test_the_packages_test_covers_two_ranges_within_the_bound(packages):
+    package = packages("ragged", "cpu")
+    test = importlib.import_module(f"{package.__name__}.test_kernel")
+    listed = {(sizes["batch"], sizes["context"]) for sizes in test.POINTS}
+    assert {(1, 1), (8, 1), (1, 40), (3, 40), (8, 15), (8, 12), (3, 3)} <= listed
+    drawn = list(itertools.islice(test.random_points(), 50))
+    assert all(sizes["batch"] * sizes["context"] <= 120 for sizes in drawn) and len(drawn) == 50
+    assert test.reference_at({"batch": 3, "context": 5}).get_inputs()[0].shape == (6, 32)

@@ -270,11 +270,13 @@ class SizeTable(CandidateTable):
     """The ranked candidates at each timed size. If not all fit, the two ends stay."""
 
     def columns(self) -> Sequence[Column]:
-        sizes = self._size_columns()
-        while len(sizes) > 2 and _width([_ID, *sizes]) > self.line_width + 1:
+        sizes, dynamic = self._size_columns(), self.view.dynamic
+        title = len(f"{dynamic.label} =") if dynamic else 0
+        first = _ID._replace(width=max(_ID.width, min(title, self.line_width // 3)))
+        while len(sizes) > 2 and _width([first, *sizes]) > self.line_width + 1:
             del sizes[len(sizes) // 2]
-        taken = _width([_ID, *sizes, _TIME])
-        return (_ID, *sizes, _TIME._replace(needs=taken - 1), _IDEA._replace(needs=taken + 8))
+        taken = _width([first, *sizes, _TIME])
+        return (first, *sizes, _TIME._replace(needs=taken - 1), _IDEA._replace(needs=taken + 8))
 
     def column_title(self, name: str) -> Text:
         dynamic = self.view.dynamic

@@ -17,6 +17,7 @@ from kerneltui.export.cpp.formats import export_kernelbench
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Precision
 from kerneltui.records.problem import ProblemSource
+from tests.export import exports
 from tests.export.cpp import programs
 
 TORCHS_FLAGS = ("-D__CUDA_NO_HALF_OPERATORS__", "-D__CUDA_NO_HALF_CONVERSIONS__", "-arch=sm_90")
@@ -186,3 +187,20 @@ def test_what_the_evaluator_may_object_to_is_said(case):
     caveats = kernelbench.caveats(doubtful)
     for caveat, words in zip(caveats, ("tf32", "n = 2", "--eval", "`try`"), strict=True):
         assert words in caveat
+
+
+@programs.needs_nvcc
+def test_two_sizes_reach_the_header_in_their_order(tmp_path, monkeypatch):
+    kernel = exports.verified(exports.CASES / "ragged" / "kernel.cu")
+    names = evaluated(kernel, tmp_path)
+    programs.FakeCard(kernel, tmp_path).serve(names["_library"])
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=0))
+    new, original = names["ModelNew"](), names["Model"]()
+    with torch.no_grad(), AlignedAsOnACard():
+        for batch, pages in ((1, 10), (8, 3)):
+            inputs = torch.randn(batch * pages, 32), torch.randn(batch + 1)
+            torch.testing.assert_close(new(*inputs), original(*inputs))
+        with pytest.raises(ValueError, match=r"needs batch \* context <= 120"):
+            new(torch.randn(40, 32), torch.randn(9))
+    workspace_bytes = names["_library"].kerneltui_bytes
+    assert [workspace_bytes((ctypes.c_longlong * 2)(n, 8)) for n in (15, 16)] == [4096, 0]
