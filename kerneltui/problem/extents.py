@@ -76,7 +76,8 @@ def with_extents(
 def check_point(info: ProblemInfo, point: Point, traced: ProblemInfo) -> None:
     """Raises UserError unless the formulas give what a trace at that point has found."""
     assert info.dynamic
-    _check_alike(info.dynamic, point, traced, info)
+    # A number that get_inputs() draws is another on another device. The first one is used.
+    _check_alike(info.dynamic, point, traced.model_copy(update={"scalars": info.scalars}), info)
     for name, tensor in info.at(point).tensors.items():
         if (shape := traced.tensors[name].shape) != tensor.shape:
             raise UserError(

@@ -62,3 +62,12 @@ def test_a_point_at_which_a_formula_fails_is_the_problems_fault(judged, problem,
     inputs = "torch.rand(batch * tokens + (1 if tokens == 46 else 0), 8), torch.rand(batch + 1)"
     with pytest.raises(UserError, match=r"With batch=5, tokens=46, x has the shape \[231, 8\]"):
         judged(problem("2 * x", inputs, extra=SIZES, dynamic=RANGES), kernel())
+
+
+def test_a_problem_that_needs_values_is_traced_on_the_device(judged_on_each, problem):
+    inputs = "torch.rand(batch * tokens, 8), torch.rand(batch + 1)"
+    looking = problem("(2 * x, y.sum().item())[0]", inputs, extra=SIZES, dynamic=RANGES)
+    split, gap = (kernel(f"{BATCH} < 7", f"{BATCH} {sign} 7") for sign in (">=", ">"))
+    _, right, wrong = judged_on_each(looking, split, gap)
+    assert right.verdict == "ok" and len(right.sizes) == 2, right.reason
+    assert wrong.verdict == "wrong" and "with batch=7, " in wrong.reason, wrong.reason
