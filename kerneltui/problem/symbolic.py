@@ -10,8 +10,12 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
 from torch._functorch import config
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    FakeTensorMode,
+)
+from torch.fx.experimental.symbolic_shapes import DimDynamic, GuardOnDataDependentSymNode, ShapeEnv
 from torch.utils._sympy.functions import FloorDiv
 
 from kerneltui.problem.emulation import like_a_gpu
@@ -24,6 +28,11 @@ from kerneltui.records.sizes import Point
 
 Lengths = dict[tuple[str, int], str]  # by tensor and axis, or by a derived constant's name and 0
 
+_NEEDS_VALUES = (
+    GuardOnDataDependentSymNode,
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+)
 _INFIX = {"Mod": "%", "PythonMod": "%", "FloorDiv": "//", "CleanDiv": "//"}
 
 
@@ -31,9 +40,13 @@ def symbolic_lengths(source: ProblemSource, point: Point, needs_grad: bool) -> L
     """As many as torch gets to. They are proposals, since each branch is taken as at `point`."""
     found: Lengths = {}
     for has_values in (False, True):  # `.item()` needs them, and they cost the weights' memory
-        with suppress(Exception), _quietly():
-            found.update(_lengths(source, point, needs_grad, has_values))
-            break
+        try:
+            with _quietly():
+                found.update(_lengths(source, point, needs_grad, has_values))
+        except Exception as error:  # the plain traces passed, so the fault is not the problem's
+            if isinstance(error.__cause__ or error, _NEEDS_VALUES):
+                continue
+        break
     return found
 
 
