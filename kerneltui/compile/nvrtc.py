@@ -3,7 +3,8 @@
 import functools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,6 +65,30 @@ def compile_source(
     arch: str,
     line_info: bool = False,
 ) -> Binary:
+    with _compiled(source, macros, kernels, arch, line_info) as (program, log):
+        ptx = _text(program, "PTX")
+        return Binary(
+            cubin=_read(program, "CUBIN"),
+            ptx=ptx,
+            kernels={kernel: _kernel(program, kernel, log, ptx) for kernel in kernels},
+            notes=diagnostics.performance_notes(log),
+            global_bytes=_global_bytes(ptx),
+        )
+
+
+def compile_to_ptx(
+    source: str, macros: Mapping[str, Scalar], kernels: Sequence[str], arch: str
+) -> str:
+    """The PTX of `compile_source`, in about half its time."""
+    with _compiled(source, macros, kernels, arch.replace("sm_", "compute_"), False) as (program, _):
+        return _text(program, "PTX")
+
+
+@contextmanager
+def _compiled(
+    source: str, macros: Mapping[str, Scalar], kernels: Sequence[str], arch: str, line_info: bool
+) -> Iterator[tuple[Any, str]]:
+    """NVRTC's program, and its log."""
     nvrtc = _library()
     unit = translation_unit(source, macros)
     program = call(
@@ -83,20 +108,13 @@ def compile_source(
         options += ["--no-cache"] if tuple(nvrtc.nvrtcVersion()[1:]) >= (12, 9) else []
         options += ["--generate-line-info"] if line_info else []
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
-        log = _read(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+        log = _text(program, "ProgramLog")
         if status == nvrtc.nvrtcResult.NVRTC_ERROR_INVALID_OPTION:
             raise PlanError(f"arch: NVRTC {version()} cannot compile for {arch}")
         if status:
             raise diagnostics.failure(log, source, kernels)
         diagnostics.refuse_redefinition(log, macros)
-        ptx = _read(program, "PTX").rstrip(b"\0").decode(errors="replace")
-        return Binary(
-            cubin=_read(program, "CUBIN"),
-            ptx=ptx,
-            kernels={kernel: _kernel(program, kernel, log, ptx) for kernel in kernels},
-            notes=diagnostics.performance_notes(log),
-            global_bytes=_global_bytes(ptx),
-        )
+        yield program, log
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
@@ -134,6 +152,10 @@ def _read(program: Any, what: str) -> bytes:
     buffer = bytes(call(getattr(nvrtc, f"nvrtcGet{what}Size"), program))
     call(getattr(nvrtc, f"nvrtcGet{what}"), program, buffer)
     return buffer
+
+
+def _text(program: Any, what: str) -> str:
+    return _read(program, what).rstrip(b"\0").decode(errors="replace")
 
 
 def _global_bytes(ptx: str) -> int:

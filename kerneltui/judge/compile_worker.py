@@ -59,9 +59,22 @@ class Handler:
         )
         return Build(pickle.loads(binary))
 
-    def build_watched(self, binary: nvrtc.Binary) -> Build:
-        built = self.build(watch.watched_source(binary), {}, (), watch.architecture(binary), False)
-        return Build(replace(binary, cubin=built.binary.cubin, ptx=""), is_watched=True)
+    def build_watched(self, binary: nvrtc.Binary, is_cooperative: bool) -> Build:
+        limited = binary.kernels if is_cooperative or watch.needs_registers(binary.ptx) else {}
+        registers = {kernel.symbol: kernel.resources.registers for kernel in limited.values()}
+        cubin = self._watched(binary.ptx, registers)
+        return Build(replace(binary, cubin=cubin, ptx=""), is_watched=True)
+
+    def begin_watched(
+        self, source: str, macros: dict[str, Scalar], kernels: Sequence[str], arch: str
+    ) -> None:
+        """Puts the watched build in the cache while another worker makes the plain one."""
+        key = digest(nvrtc.compiler_identity(), source, repr((macros, kernels, arch, "PTX")))
+        ptx = self._cached(
+            key, lambda: nvrtc.compile_to_ptx(source, macros, kernels, arch).encode()
+        )
+        if not watch.needs_registers(ptx.decode()):
+            self._watched(ptx.decode(), {})
 
     def source_line(self, plain: nvrtc.Binary, with_lines: nvrtc.Binary, site: int) -> int | None:
         return watch.source_line(plain, with_lines, site)
@@ -72,6 +85,10 @@ class Handler:
         key = digest(emulator.build_version(), source, repr((macros, kernels)))
         seconds = limits.COMPILE_SECONDS - 1
         return self._cached(key, lambda: emulator.build(source, macros, kernels, seconds))
+
+    def _watched(self, ptx: str, registers: dict[str, int]) -> bytes:
+        source = watch.watched_source(ptx, registers)
+        return self.build(source, {}, (), watch.architecture(ptx), False).binary.cubin
 
     def _cached(self, key: str, make: Callable[[], bytes]) -> bytes:
         path = cache_dir() / "builds" / digest(_CACHE_FORMAT, key)

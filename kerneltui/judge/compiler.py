@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -54,9 +55,13 @@ class Compiler:
         self._idle: list[Worker[Handler]] = []
         workers = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
         self._places = asyncio.Semaphore(math.ceil(workers / sharers))
+        self._begun: dict[str, asyncio.Task[None]] = {}  # watched builds, by source and macros
 
     async def check_tools(self, card: Card) -> None:
-        await self._call(lambda w: w.check_tools(card.capability, card.emulated))
+        """On a GPU it also warms two workers, for a candidate's two builds."""
+        workers = range(1 if card.emulated else 2)
+        checks = (lambda w: w.check_tools(card.capability, card.emulated) for _ in workers)
+        await asyncio.gather(*map(self._call, checks))
 
     async def compile(
         self,
@@ -65,6 +70,7 @@ class Compiler:
         info: ProblemInfo,
         card: Card,
         line_info: bool = False,
+        will_watch: bool = False,
     ) -> Compiled:
         """Raises PlanError or CompileError."""
         plan = parse_plan(source)
@@ -76,9 +82,13 @@ class Compiler:
             if obstacle:  # it may only ask for more than this card has
                 raise NeedsGpu(obstacle) from None
             raise
-        arguments = (source, lowered.macros, lowered.kernels, arch, line_info)
+        arguments = (source, lowered.macros, lowered.kernels, arch)
+        key = source + repr(lowered.macros)
+        if will_watch and not (obstacle or _is_cooperative(plan) or key in self._begun):
+            begin = self._begin(key, lambda w: w.begin_watched(*arguments))
+            self._begun[key] = asyncio.create_task(begin)
         try:
-            build = await self._call(lambda w: w.build(*arguments))
+            build = await self._call(lambda w: w.build(*arguments, line_info))
         except WorkerLost as lost:
             if not lost.candidates_fault:
                 raise
@@ -98,7 +108,7 @@ class Compiler:
     async def for_emulator(self, compiled: Compiled) -> KernelJob:
         """Raises NeedsGpu."""
         job, plan = compiled.job, compiled.job.plan.written
-        if plan.tensor_map or any(launch.cooperative for launch in plan.launch):
+        if plan.tensor_map or _is_cooperative(plan):
             raise NeedsGpu("the emulator has no tensor maps or cooperative launches")
         library = await self._call(
             lambda w: w.build_for_host(job.source, job.plan.macros, plan.kernels)
@@ -107,7 +117,10 @@ class Compiler:
 
     async def watched(self, job: KernelJob) -> KernelJob:
         """Ahead of all that waits to be compiled, because a card waits for this."""
-        return replace(job, build=await self._call_now(lambda w: w.build_watched(job.build.binary)))
+        if begun := self._begun.get(job.source + repr(job.plan.macros)):
+            await asyncio.wait([begun])
+        arguments = (job.build.binary, _is_cooperative(job.plan.written))
+        return replace(job, build=await self._call_now(lambda w: w.build_watched(*arguments)))
 
     async def source_line(
         self, job: KernelJob, info: ProblemInfo, card: Card, site: int
@@ -117,9 +130,21 @@ class Compiler:
         return await self._call(lambda w: w.source_line(job.build.binary, with_lines, site))
 
     async def close(self) -> None:
+        for begun in self._begun.values():
+            begun.cancel()
+        await asyncio.gather(*self._begun.values(), return_exceptions=True)
         if self._server:
             await self._server.close()
         self._server, self._idle = None, []
+
+    async def _begin(self, key: str, use: Callable[["Handler"], None]) -> None:
+        """Only on a spare core. Any failure comes again, and is reported, in `watched`."""
+        try:
+            with suppress(Exception):
+                if not self._places.locked():
+                    await self._call(use)
+        finally:
+            del self._begun[key]
 
     async def _call(self, use: Callable[["Handler"], Result]) -> Result:
         async with self._places:
@@ -134,6 +159,10 @@ class Compiler:
             return await worker.call(use)
         finally:
             self._idle.append(worker)
+
+
+def _is_cooperative(plan: Plan) -> bool:
+    return any(launch.cooperative for launch in plan.launch)
 
 
 def _checked_launches(resolved: Resolved, build: Build) -> list[Launch]:

@@ -121,7 +121,9 @@ class Judge(Measuring):
         """The user's mark to beat. A pool times it on every card."""
         return await self.measure_solution(solution)
 
-    async def build(self, source: str, tuned: TunedValues) -> Built | Measurement:
+    async def build(
+        self, source: str, tuned: TunedValues, will_watch: bool = False
+    ) -> Built | Measurement:
         """The first half of `measure`. A measurement says why there is nothing to run."""
 
         async def runnable(compiled: Compiled) -> Built | Measurement:
@@ -136,7 +138,9 @@ class Judge(Measuring):
         setup = await self.prepare()
         if setup.fault is Verdict.BAD_PROBLEM:
             return _stamped(Measurement(verdict=setup.fault, reason=setup.reason), setup)
-        compiling = self._compiler.compile(source, tuned, setup.problem, setup.card)
+        compiling = self._compiler.compile(
+            source, tuned, setup.problem, setup.card, will_watch=will_watch
+        )
         if isinstance(compiled := await _verdict_of(compiling), Measurement):
             return _stamped(compiled, setup)
         built = await _verdict_of(runnable(compiled))
@@ -279,7 +283,8 @@ class Judge(Measuring):
         with self._idle.busy():
             setup = await self.prepare()
             on_stage("compiling")
-            if isinstance(built := await self.build(source, tuned), Measurement):
+            will_watch = not (setup.card.emulated or setup.fault or goal().probe)
+            if isinstance(built := await self.build(source, tuned, will_watch), Measurement):
                 return built
             async with self._client.turn:
                 if repeat := repeat_of(built, known, setup):

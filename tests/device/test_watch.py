@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from kerneltui.compile.nvrtc import compile_source
+from kerneltui.compile.nvrtc import compile_source, compile_to_ptx
 from kerneltui.device.watch import build, flow
 from kerneltui.device.watch.ptx import Ptx
 
@@ -126,9 +126,25 @@ def test_lanes_record_only_the_accesses_that_could_race(body, count):
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
 def test_it_compiles_within_the_same_registers_and_knows_its_lines(arch):
     plain, with_lines = (compile_source(SOURCE, {}, ["run"], arch, info) for info in (False, True))
-    source = build.watched_source(plain)
+    assert compile_to_ptx(SOURCE, {}, ["run"], arch) == plain.ptx
+    source = build.watched_source(plain.ptx, {plain.kernels["run"].symbol: 30})
     assert plain.kernels["run"].symbol.encode() in compile_source(source, {}, (), arch).cubin
-    assert build.architecture(plain) == arch
+    assert build.architecture(plain.ptx) == arch
     assert re.findall(r"\.maxnreg (\d+)", source) == ["32"]
     sites = [build.decoded(int(code))[0] for code in re.findall(r"u32 kt_code, (\d+);", source)]
     assert {3, 7, 9, 10} <= {build.source_line(plain, with_lines, site) for site in sites}
+
+
+@pytest.mark.parametrize(
+    ("bounds", "body", "needed"),
+    [
+        ("__launch_bounds__(256)", "*x = 1; __syncthreads();", False),
+        ("__launch_bounds__(256)", "atomicAdd(x, 1);", False),
+        ("", "*x = 1;", True),
+        ("__launch_bounds__(256)", "while (!*(volatile int*)x);", True),
+        ("__launch_bounds__(256)", "while (atomicCAS(x, 0, 1));", True),
+    ],
+)
+def test_registers_are_limited_where_blocks_must_fit_as_before(bounds, body, needed):
+    ptx = compile_to_ptx(f"__global__ void {bounds} run(int* x) {{ {body} }}", {}, ["run"], "sm_90")
+    assert build.needs_registers(ptx) == needed

@@ -1,7 +1,10 @@
 """Stray accesses and races that leave the result right, and right kernels that resemble them."""
 
+import asyncio
+
 import pytest
 
+from kerneltui.compile import nvrtc
 from kerneltui.device.faults import StrayAccess
 from kerneltui.judge import watching
 from kerneltui.judge.judge import Judge
@@ -281,3 +284,16 @@ async def test_what_a_watched_build_finds_becomes_the_verdict(problem, in_proces
         result = await judge._run_and_watch(built.job, Goal())
     assert (result.verdict, result.line, result.timing) == ("wrong", BODY_LINE + 1, None)
     assert result.reason == f"it wrote past the end of out (line {BODY_LINE + 1})"
+
+
+async def test_the_watched_build_is_begun_beside_the_plain_one(
+    problem, in_process, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("KERNELTUI_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(4))
+    source = (KERNEL % "").replace("void run", "void __launch_bounds__(128) run")
+    async with Judge(problem("2 * x", f"torch.randn({N})"), "cpu") as judge:
+        built = await judge.build(source, {}, will_watch=True)
+        await asyncio.gather(*judge._compiler._begun.values())
+        monkeypatch.setattr(nvrtc, "compile_source", None)
+        assert (await judge._compiler.watched(built.job)).build.is_watched

@@ -7,7 +7,7 @@ cannot be parted that way, so in a few blocks they record their accesses for eac
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from kerneltui.compile.nvrtc import Binary
 from kerneltui.device.watch import flow
@@ -25,6 +25,10 @@ _RECORD_BITS = 17  # for each hashed address, its last write and its last read
 _STATE_BYTES = _RECORDS_BYTE + (16 << _RECORD_BITS)
 _UNTAG = f"and.b64 kt_address, kt_address, {(1 << TAG_SHIFT) - 1};"
 _LEAST_REGISTERS = 32  # fewer would not let more blocks fit on any card
+_MAY_WAIT = re.compile(
+    r"setmaxnreg|membar\.(gl|sys)|fence\S*\.(gpu|sys)|\bld\.(volatile|acquire|relaxed)(?!\S*shared)"
+)
+_ATOMIC_RESULT = re.compile(r"\batom\.(?!\S*shared)\S+\s+([^,]+),")
 _LIMITS = re.compile(r"\.(maxntid|minnctapersm|maxnreg)[\s\d,]+")
 
 _IN_TENSOR = f"""
@@ -119,17 +123,29 @@ _LONG_NAP = _NAP.format(shift=32 - 15)  # up to 33 µs
 _Edit = tuple[tuple[int, int], str]  # a span of the text, and what takes its place
 
 
-def watched_source(binary: Binary) -> str:
+def needs_registers(ptx: str) -> bool:
+    """Whether the watched build must be held to the registers that the plain build got.
+
+    Without launch bounds a block might no longer fit, and blocks that wait for each other must all
+    fit on the GPU as before.
+    """
+    headings = re.findall(r"\.entry [^(]*\(\s*\.param[^{]*", ptx)  # a signature's probe has none
+    results = (re.findall(rf"{re.escape(name)}\b", ptx) for name in _ATOMIC_RESULT.findall(ptx))
+    may_wait = _MAY_WAIT.search(ptx) or any(len(mentions) != 1 for mentions in results)
+    return bool(may_wait) or not all(".maxntid" in each for each in headings)
+
+
+def watched_source(ptx: str, registers: Mapping[str, int]) -> str:
     """NVRTC reads no PTX, but passes `asm` on as it is. So the text goes between two empty kernels.
 
     nvJitLink would make relocatable code, with another layout of shared memory and no setmaxnreg.
     """
-    between = f"ret;\n}}\n{_rewritten(binary)}\n.entry kt_after() {{"
+    between = f"ret;\n}}\n{_rewritten(Ptx(ptx), registers)}\n.entry kt_after() {{"
     return f'__global__ void kt_before() {{ asm volatile(R"kt({between})kt"); }}'
 
 
-def architecture(binary: Binary) -> str:
-    return binary.ptx.partition("\n.target ")[2].split()[0].rstrip(",")
+def architecture(ptx: str) -> str:
+    return ptx.partition("\n.target ")[2].split()[0].rstrip(",")
 
 
 def source_line(plain: Binary, with_lines: Binary, site: int) -> int | None:
@@ -147,10 +163,7 @@ def decoded(code: int) -> tuple[int, str, bool]:
     return site, FINDINGS[finding], bool(code % 2)
 
 
-def _rewritten(binary: Binary) -> str:
-    """Its kernels keep their registers, so that as many blocks fit on the card as before."""
-    ptx = Ptx(binary.ptx)
-    registers = {kernel.symbol: kernel.resources.registers for kernel in binary.kernels.values()}
+def _rewritten(ptx: Ptx, registers: Mapping[str, int]) -> str:
     sites = {instruction: site for site, instruction in enumerate(_sites(ptx))}
     pieces, done = [], 0
     for function in ptx.functions:
@@ -166,12 +179,13 @@ def _sites(ptx: Ptx) -> list[Instruction]:
     return [each for function in ptx.functions for each in function.instructions if each.accesses]
 
 
-def _opening(ptx: Ptx, function: Function, registers: dict[str, int]) -> _Edit:
+def _opening(ptx: Ptx, function: Function, registers: Mapping[str, int]) -> _Edit:
     heading = ptx.text[slice(*function.heading)]
     block, warp = _PROLOGUE + _MIX_IN, _WARP + _MIX_IN + _LANE + _ORDERED
     if count := registers.get(heading.partition("(")[0].split()[-1]):
         limit = max(-(-count // 8) * 8, _LEAST_REGISTERS)
         heading = f"{_LIMITS.sub('', heading)[:-1]}\n.maxnreg {min(limit, 255)}\n{{"
+    if function.is_kernel:
         return function.heading, heading + block + _LONG_NAP + warp + _SHORT_NAP
     return function.heading, heading + block + warp
 
