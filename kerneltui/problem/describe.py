@@ -9,6 +9,7 @@ from kerneltui.problem.extents import with_extents
 from kerneltui.problem.instance import CPU, Instance, Problem, named_outputs
 from kerneltui.problem.load import blamed_on
 from kerneltui.problem.tracing import Trace, WholeLayers, storage_of
+from kerneltui.problem.wiring import Wiring
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import (
     DTYPE_BYTES,
@@ -61,14 +62,15 @@ def _trace(problem: Problem, needs_grad: bool) -> ProblemInfo:
         name: tensor.to(problem.device, copy=True, memory_format=torch.contiguous_format)
         for name, tensor in arguments.tensors.items()
     }
-    trace = Trace()
+    state = instance.state
+    given = inputs | state.tensors
+    wiring = Wiring(given)
+    trace = Trace(wiring)
     _follow_modules(model, trace)
     call = instance.bind(inputs)
     with blamed_on(problem.source), WholeLayers(trace), trace:
         outputs = named_outputs(call())
 
-    state = instance.state
-    given = inputs | state.tensors
     trace.note_reads(outputs)  # one may be a view of an input
     written = {name: trace.written[storage_of(t)] for name, t in given.items()}
     written = {
@@ -82,6 +84,7 @@ def _trace(problem: Problem, needs_grad: bool) -> ProblemInfo:
         raise UserError(f"In {problem.source.main}, forward returns no tensor. Return its result.")
     moved = [(name, trace.read[storage_of(tensor)]) for name, tensor in given.items()]
     moved += [(name, written[name]) for name in (*updated, *checked)]
+    left = {name: inputs[name] for name in updated} | {n: state.current(n) for n in checked}
     return ProblemInfo(
         inputs=tuple(map(_info, inputs, inputs.values())),
         outputs=tuple(map(_info, outputs, outputs.values())),
@@ -96,6 +99,7 @@ def _trace(problem: Problem, needs_grad: bool) -> ProblemInfo:
         + sum(tensor.nbytes for tensor in outputs.values()),
         flops=trace.flops,
         ops=tuple(trace.ops),
+        graph=wiring.graph(outputs.values(), left),
         longest_reduction=trace.longest_reduction,
         float_dtypes=tuple(sorted(map(dtype_name, trace.float_dtypes))),
         random_modules=tuple(dict.fromkeys(trace.random)),

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -22,6 +22,9 @@ from kerneltui.problem.operators import (
     tensors_in,
 )
 
+if TYPE_CHECKING:
+    from kerneltui.problem.wiring import Wiring
+
 _BOOKKEEPING = ("empty", "_unsafe_view", "clone", "lift_fresh", "_local_scalar_dense", "new_empty")
 _ALONG_ONE_AXIS = ("_softmax", "_log_softmax", "_safe_softmax", "cumsum", "cumprod", "logcumsumexp")
 _SUMMING = ("sum", "mean", "var", "std", "norm", "loss", "avg_pool", "prod", "dot", "mv", "entropy")
@@ -36,8 +39,9 @@ def storage_of(tensor: Tensor) -> int:
 class Trace(TorchDispatchMode):
     """The operators of one call, and what they add up to."""
 
-    def __init__(self) -> None:
+    def __init__(self, wiring: "Wiring | None" = None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self.wiring = wiring
         self.ops: list[str] = []
         self.flops = 0
         self.longest_reduction = 1
@@ -67,9 +71,12 @@ class Trace(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
-        if not self.muted and not func.is_view:
+        if not self.muted:
             with own_work():
-                self._count(func, args, kwargs, result)
+                if self.wiring:
+                    self.wiring.follow(func, args, kwargs, result)
+                if not func.is_view:
+                    self._count(func, args, kwargs, result)
         return result
 
     def _count(self, func: Any, args: Any, kwargs: Any, result: Any) -> None:
@@ -131,6 +138,8 @@ class WholeLayers(TorchFunctionMode):
         flops = 2 * length * (given["query"].numel() + result.numel())
         self._trace.note(name, given, flops // 2 if given.get("is_causal") else flops, length)
         self._trace.note_reads(given)
+        if self._trace.wiring:
+            self._trace.wiring.add(name, _without_defaults(given), [result])
         if given.get("dropout_p"):
             self._trace.note_random("attention's Dropout")
         return result
@@ -145,7 +154,22 @@ class WholeLayers(TorchFunctionMode):
         if dropout and training and layers > 1:
             self._trace.random.append(f"the Dropout in {self._trace.module or name}")
         width = states[0].shape[-1] * (2 if both_ways else 1)
-        return x.new_empty(*x.shape[:2], width), *map(torch.empty_like, states)
+        results = x.new_empty(*x.shape[:2], width), *map(torch.empty_like, states)
+        if self._trace.wiring:
+            given = {"input": x, "hx": hidden, "params": weights, "options": str(options)}
+            self._trace.wiring.add(name, given, results)
+        return results
+
+
+def _without_defaults(attention: dict[str, Any]) -> dict[str, Any]:
+    """In one order, however they were passed."""
+    usual_scale = attention["query"].shape[-1] ** -0.5
+    return {
+        name: value
+        for name, value in sorted(attention.items())
+        if isinstance(value, Tensor)
+        or (value and not (name == "scale" and math.isclose(value, usual_scale)))
+    }
 
 
 def _scattered_bytes(name: str, given: dict[str, Any]) -> int:

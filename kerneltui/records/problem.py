@@ -9,6 +9,7 @@ from pydantic import model_validator
 
 from kerneltui.records.arithmetic import LENGTH, SizeFormula, evaluate, names_in, solve
 from kerneltui.records.base import Record
+from kerneltui.records.graph import Graph
 from kerneltui.records.sizes import Dynamic, Point
 
 Scalar = bool | int | float
@@ -137,6 +138,7 @@ class ProblemInfo(Record):
     bytes: int  # that must be read or written, each once; vetting leaves out what labels hide
     flops: int  # of matrix products, convolutions and attention
     ops: tuple[str, ...] = ()  # the traced operators in order, without views
+    graph: Graph | None = None  # the first release stored none
     longest_reduction: int = 1
     float_dtypes: tuple[str, ...] = ()  # every floating type that the reference computes in
     random_modules: tuple[str, ...] = ()  # what draws random numbers in `forward`
