@@ -14,6 +14,7 @@ from functools import partial
 from kerneltui.compile.launches import make_launches
 from kerneltui.compile.nvrtc import Binary, compile_source
 from kerneltui.llm import replies
+from kerneltui.llm.edits import EditFailed
 from kerneltui.plan import limits
 from kerneltui.plan.errors import PlanError
 from kerneltui.plan.lower import lower
@@ -108,7 +109,7 @@ def load(plan: str, binary: Binary) -> None:
 
 def read(reply: str) -> None:
     for reader in (replies.parse_ideas, replies.parse_code, replies.is_unfinished):
-        with suppress(replies.MalformedReply):
+        with suppress(replies.MalformedReply, EditFailed):
             reader(reply)
 
 

@@ -7,15 +7,17 @@ pauses the search.
 import re
 from collections import defaultdict
 
-from kerneltui.engine.prompting import retry_prompt
+from kerneltui.engine.prompting import retry_prompt, shown_source
 from kerneltui.engine.transaction import Transaction
+from kerneltui.llm.edits import EditFailed
 from kerneltui.llm.model import CallFailed, PromptRejected
-from kerneltui.llm.replies import MalformedReply, parse_code, parse_ideas
+from kerneltui.llm.replies import MalformedReply, code_so_far, parse_code, parse_ideas
 from kerneltui.records.search import Call
 from kerneltui.records.text import one_line, printable, redact
 from kerneltui.store.session import Session
 
 IDEAS_TRIES = 3  # for one seed in one round; without ideas the whole round would be lost
+EDIT_TRIES = 3  # for one branch; the last asks for the whole file
 MOST_IN_A_ROW = 3
 _LONGEST_QUOTE = 120
 
@@ -31,10 +33,15 @@ def take_reply(tx: Transaction, call: Call, text: str) -> str:
         if call.kind == "ideas":
             _take_ideas(tx, call, text)
         else:
-            source = parse_code(text)
+            parent = tx.session.candidates.get(call.parent or 0)
+            source = parse_code(text, shown_source(tx.session, parent) if parent else None)
             tx.candidate(
                 source, call.model, call.round, idea=call.idea, parent=call.parent, call=call.id
             )
+    except EditFailed as error:
+        take_failure(tx, call, str(error), text)
+        _ask_again(tx, call, str(error), code_so_far(text))
+        return ""
     except MalformedReply as error:
         take_failure(tx, call, str(error), text)
         return "" if isinstance(error, _NothingNew) else str(error)
@@ -55,6 +62,23 @@ def take_failure(tx: Transaction, call: Call, error: str, text: str) -> None:
     if failures < IDEAS_TRIES:
         prompt = retry_prompt(session.text(call.prompt), error)
         tx.call("ideas", call.round, prompt, parent=call.parent, count=call.count)
+
+
+def _ask_again(tx: Transaction, call: Call, cause: str, edits: str) -> None:
+    session = tx.session
+    first = session.calls[call.retry_of or call.id]
+    tries = 1 + sum(other.retry_of == first.id for other in session.calls.values())
+    if tries < EDIT_TRIES:
+        prompt = retry_prompt(session.text(first.prompt), cause, edits, tries + 1 == EDIT_TRIES)
+        tx.call(
+            call.kind,
+            call.round,
+            prompt,
+            parent=call.parent,
+            idea=call.idea,
+            model=call.model,
+            retry_of=first.id,
+        )
 
 
 def _take_ideas(tx: Transaction, call: Call, text: str) -> None:

@@ -45,7 +45,8 @@ def branch(tx: Transaction, idea: Idea, count: int, model: str | None = None) ->
     else:
         earlier = 0
         if idea.state != "proposed":
-            earlier = sum(c.idea == idea.id and c.kind == "code" for c in session.calls.values())
+            asked = (call for call in session.calls.values() if not call.retry_of)
+            earlier = sum(call.idea == idea.id and call.kind == "code" for call in asked)
         for number in range(earlier, earlier + count):
             prompt = code_prompt(session, idea, number, varied=earlier + count > 1)
             tx.call("code", idea.round, prompt, parent=idea.parent, idea=idea.id, model=model)

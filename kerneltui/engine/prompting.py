@@ -84,8 +84,15 @@ def repair_prompt(session: Session, failed: Candidate) -> str:
     return _render("repair", session, failed, idea=idea, failures=_failures(session, earlier))
 
 
-def retry_prompt(prompt: str, complaint: str) -> str:
-    return _templates().get_template("retry.md.j2").render(prompt=prompt, complaint=complaint)
+def retry_prompt(prompt: str, complaint: str, edits: str = "", whole: bool = False) -> str:
+    """`edits` are those that did not apply. With `whole`, it asks for no more of them."""
+    template = _templates().get_template("retry.md.j2")
+    return template.render(prompt=prompt, complaint=complaint, edits=edits, whole=whole)
+
+
+def shown_source(session: Session, candidate: Candidate) -> str:
+    """With its tuned values as the defaults. A reply's edits apply to this text."""
+    return with_defaults(session.text(candidate.source), candidate.tuned)[0]
 
 
 def target_card(session: Session) -> Card:
@@ -141,7 +148,7 @@ def _seen(session: Session, candidate: Candidate) -> _Seen:
     line = measurement.line if measurement else None
     return _Seen(
         candidate.id,
-        with_defaults(source, candidate.tuned)[0],
+        shown_source(session, candidate),
         one_line("".join(source.split("\n")[line - 1 : line]), 200) if line else "",
         measurement,
         session.profiles.get(candidate.id),

@@ -60,6 +60,7 @@ class Transaction:
         idea: int | None = None,
         model: str | None = None,
         count: int = 1,
+        retry_of: int | None = None,
     ) -> Call:
         """With no `model`, the session's models take turns."""
         earlier = len(self.session.calls) + len(self.calls)
@@ -73,6 +74,7 @@ class Transaction:
             parent=parent,
             prompt=self.text(prompt),
             count=count,
+            retry_of=retry_of,
         )
         self.calls.append(call)
         self.add(call)

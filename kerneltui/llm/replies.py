@@ -1,9 +1,10 @@
-"""Reading what a model wrote: a list of ideas, or a candidate's file."""
+"""Reading what a model wrote: a list of ideas, or a candidate's file, whole or as edits."""
 
 import re
 from dataclasses import dataclass
 from typing import Any
 
+from kerneltui.llm import edits
 from kerneltui.llm.fences import Block, fenced_blocks
 from kerneltui.llm.loose_json import objects_in
 from kerneltui.records.search import Category
@@ -75,9 +76,13 @@ def parse_ideas(reply: str) -> list[ProposedIdea]:
     )
 
 
-def parse_code(reply: str) -> str:
-    """The candidate's file, or MalformedReply. The judge reports a missing plan or kernel."""
-    file = _file(_answer(reply))
+def parse_code(reply: str, parent: str | None = None) -> str:
+    """The candidate's whole file. `parent` is the file that the prompt showed, which it may edit.
+
+    Raises MalformedReply or EditFailed. The judge reports a missing plan or kernel.
+    """
+    text = _answer(reply)
+    file = _edited(text, parent) or _file(text)
     if file is None:
         raise MalformedReply(
             "The reply holds no kernel. Expected the whole .cu file, with its /* plan comment, "
@@ -89,20 +94,26 @@ def parse_code(reply: str) -> str:
 
 
 def code_so_far(partial: str) -> str:
-    """The file in a reply that is still being written; empty until it starts."""
+    """The file or the edits in a reply that is still being written; empty until they start."""
     text = _answer(partial[:MAX_REPLY_CHARS])
     blocks = fenced_blocks(text)
     if blocks and not blocks[-1].closed and blocks[-1].language in _C_LANGUAGES:
         return blocks[-1].text.rstrip("`")
+    if span := edits.span_of_edits(text):
+        return text[slice(*span)]
     file = _file(text)
     return file.text if file else ""
 
 
 def is_unfinished(reply: str) -> bool:
-    """Whether the text breaks off inside its thinking, a code block, a file or a list."""
+    """Whether the text breaks off inside its thinking, a code block, an edit, a file or a list."""
     text = _answer(reply)
+    if edits.ends_inside_an_edit(text):
+        return True
     if blocks := fenced_blocks(text):
         return not blocks[-1].closed
+    if edits.span_of_edits(text):
+        return False
     if file := _file(text):
         return _breaks_off(file.text)
     if opened := _LIST_START.search(text):
@@ -114,9 +125,7 @@ def _answer(reply: str) -> str:
     """The reply after its thinking, without what a chat window or a broken stream leaves in it."""
     if len(reply) > MAX_REPLY_CHARS:
         raise MalformedReply(f"The reply is longer than {MAX_REPLY_CHARS:,} characters.")
-    text = re.sub("[\ufeff\u200b]", "", reply).replace("\r\n", "\n")
-    text = printable(re.sub("[\xa0\u202f\f]", " ", text.replace("\r", "\n")))
-    start = 0
+    text, start = _plain(reply), 0
     if not _THINKING_START.match(text) and (end := _LONE_THINKING_END.search(text)):
         start = end.end()
     while _THINKING_START.match(text, start):
@@ -124,6 +133,11 @@ def _answer(reply: str) -> str:
             return ""
         start = end.end()
     return text[start:]
+
+
+def _plain(text: str) -> str:
+    text = re.sub("[\ufeff\u200b]", "", text).replace("\r\n", "\n")
+    return printable(re.sub("[\xa0\u202f\f]", " ", text.replace("\r", "\n")))
 
 
 def _idea(fields: dict[str, Any]) -> ProposedIdea | None:
@@ -147,11 +161,35 @@ def _idea(fields: dict[str, Any]) -> ProposedIdea | None:
     )
 
 
+def _edited(text: str, parent: str | None) -> Block | None:
+    """A whole file after the edits is their result. One before them is what they edit."""
+    blocks = _blocks(text)
+    places = [place for place, block in enumerate(blocks) if _holds_edits(block)]
+    files = [at for at, block in enumerate(blocks) if _is_whole(block) and not _holds_edits(block)]
+    if not (places or edits.span_of_edits(text)):
+        return None
+    if files and places and files[-1] > places[-1]:
+        return blocks[files[-1]]
+    if places and not blocks[places[-1]].closed:  # more edits may have been meant to follow
+        raise edits.EditFailed("The reply breaks off before the end of its edits' fenced block.")
+    if (start := blocks[files[-1]].text if files else parent) is None:
+        raise MalformedReply("The reply holds edits, and there is no file to edit. Write it whole.")
+    return Block("", edits.apply_edits(_plain(start), edits.edits_in(text)), closed=True)
+
+
+def _holds_edits(block: Block) -> bool:
+    return block.language in edits.DIFFS or bool(edits.span_of_edits(block.text))
+
+
+def _is_whole(block: Block) -> bool:
+    return _KERNEL in block.text and bool(_PLAN.search(block.text))
+
+
 def _file(text: str) -> Block | None:
-    blocks = [inner for block in fenced_blocks(text) for inner in _unwrapped(block)]
-    plans = [block for block in blocks if _PLAN.search(block.text)]
-    if whole := [block for block in plans if _KERNEL in block.text]:
+    blocks = _blocks(text)
+    if whole := list(filter(_is_whole, blocks)):
         return whole[-1]
+    plans = [block for block in blocks if _PLAN.search(block.text)]
     kernels = [block for block in blocks if _KERNEL in block.text]
     if plans and kernels:  # one file, told in several blocks
         pieces = [
@@ -164,6 +202,10 @@ def _file(text: str) -> Block | None:
     if found := plans or kernels:
         return found[-1]
     return _unfenced(text)
+
+
+def _blocks(text: str) -> list[Block]:
+    return [inner for block in fenced_blocks(text) for inner in _unwrapped(block)]
 
 
 def _unwrapped(block: Block) -> list[Block]:

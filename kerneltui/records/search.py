@@ -85,6 +85,7 @@ class Call(Record):
     # The worst case of each try that began and did not end. It counts against the budget.
     reserved: Usage = Usage()
     reply_tokens: int = 0  # of its longest try, whole or cut, with the reasoning; 0: not known
+    retry_of: int | None = None  # the first call for this branch, if its edits did not apply
 
 
 class Candidate(Record):

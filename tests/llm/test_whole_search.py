@@ -10,6 +10,7 @@ from kerneltui.llm.prices import Tokens, tariff_of
 from kerneltui.records.settings import Settings
 from tests.llm.conftest import SPECS
 from tests.llm.server import KEYS, Answer, Refusal
+from tests.llm.test_edits import edit
 
 PROBLEM = """
 import torch
@@ -42,10 +43,11 @@ def test_a_search_runs_to_the_end(provider, server, tmp_path):
     server.script(
         Refusal(429, headers={"Retry-After": "0"}),
         Answer(KERNEL % "3"),
-        Answer(KERNEL % "2"),  # the repair
+        Answer(edit("* 3;", "* 2;")),  # the repair
         Answer(IDEAS),
         Answer(f"Your keys are {list(KEYS.values())}", ending="length"),
-        Answer(KERNEL % "2.0f"),  # the same call, with more room
+        Answer(edit("* 4;", "* 2.0f;")),  # the same call, with more room
+        Answer(edit("* 2;", "* 2.0f;")),  # asked again, since that edit does not apply
     )
     command = f"run twice.py --model {SPECS[provider]} --session s --json --device cpu --no-bank"
     command += " --rounds 1 --ideas 1 --branches 1"
@@ -57,14 +59,14 @@ def test_a_search_runs_to_the_end(provider, server, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     shown = json.loads(done.stdout)
-    assert (shown["state"], len(server.calls)) == ("done", 6)
+    assert (shown["state"], len(server.calls)) == ("done", 7)
     assert [candidate["verdict"] for candidate in shown["candidates"]] == ["wrong", "ok", "ok"]
     assert shown["best"] != shown["candidates"][0]["id"]
     assert "Use a float factor" in server.calls[4].prompt
     assert "the reply needs more than" in done.stderr
     assert done.stderr.index("the budget buys") < done.stderr.index("Round 0")
-    five_calls = tariff_of(SPECS[provider], Settings()).usage(Tokens(500, 100))
-    assert (shown["usage"]["input_tokens"], shown["usage"]["output_tokens"]) == (500, 100)
-    assert shown["usage"]["usd"] == pytest.approx(five_calls.usd)
+    six_calls = tariff_of(SPECS[provider], Settings()).usage(Tokens(600, 120))
+    assert (shown["usage"]["input_tokens"], shown["usage"]["output_tokens"]) == (600, 120)
+    assert shown["usage"]["usd"] == pytest.approx(six_calls.usd)
     stored = b"".join(path.read_bytes() for path in (tmp_path / "s").rglob("*") if path.is_file())
     assert not any(key.encode() in stored for key in KEYS.values())

@@ -9,6 +9,7 @@ from kerneltui.store.lease import Lease
 from kerneltui.store.live import Activity, Live
 from kerneltui.tui.pages import syntax
 from kerneltui.tui.pages.verdict import fault_lines
+from kerneltui.tui.view import Item
 from tests.tui.sample import INFO, KERNEL, timed
 
 
@@ -46,6 +47,18 @@ async def test_every_tab_has_something_to_say_of_every_row(opened, small):
             for tab in set(source.TABS) - ({"PTX", "SASS"} if row.kind == "candidate" else set()):
                 source.switch_to(tab)
                 assert any(line.plain for line in source.reader.page.lines), (row, tab)
+
+
+async def test_edits_are_shown_as_what_goes_and_what_comes(opened, small):
+    reply = "```cuda\n<<<<<<< SEARCH\nold;\n=======\nnew;\n>>>>>>> REPLACE\n```"
+    call = small.call("code", reply, idea=3, parent=3, state="failed", error="Edit 1 is lost.")
+    async with opened(small.flush().folder) as user:
+        user.bench.select(Item("call", call.id))
+        await user.press("9")
+        styles = {line.plain: line.style for line in user.bench.source.reader.page.lines}
+        assert (styles["old;"], styles["new;"]) == ("red", "green")
+        await user.press("4")
+        assert "Edit 1 is lost." in user.rows(user.bench.source)
 
 
 async def test_an_idea_shows_the_call_that_wrote_it(opened, small):

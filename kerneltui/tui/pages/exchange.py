@@ -1,5 +1,6 @@
 """The Prompt tab and the Reply tab: what a model was asked, and what it said, word for word."""
 
+from kerneltui.llm import edits
 from kerneltui.llm.specs import MAILBOX
 from kerneltui.present.figures import format_count
 from kerneltui.records.search import Call
@@ -9,6 +10,7 @@ from kerneltui.tui.pages.page import Page, remark
 from kerneltui.tui.view import Item, SessionView
 
 _NO_CALL = "No model was asked for this."
+_AFTER_MARKER = {edits.OPENING: "red", edits.DIVIDER: "green", edits.CLOSING: ""}
 
 
 def prompt_page(view: SessionView, item: Item) -> Page:
@@ -24,6 +26,7 @@ def reply_page(view: SessionView, item: Item) -> Page:
         return remark(_NO_CALL)
     if reply := reply_so_far(view, call):
         note = _note(call, call.usage.output_tokens)
+        note += " · not used: tab 4 says why" if call.state == "failed" else ""
         return _verbatim(reply, note, growing=call.state == "pending")
     return remark(silence(view, call))
 
@@ -52,13 +55,16 @@ def silence(view: SessionView, call: Call) -> str:
 
 def _verbatim(text: str, note: str, *, growing: bool = False) -> Page:
     lines = safe.lines(text)
-    in_code = False
+    in_code, in_edit = False, ""
     for line in lines:
+        marks = [style for marker, style in _AFTER_MARKER.items() if marker.match(line.plain)]
         if line.plain.startswith("```"):
             in_code = not in_code
             line.style = "dim"
-        elif in_code:
-            line.style = "cyan"
+        elif marks and (in_edit or edits.OPENING.match(line.plain)):
+            line.style, in_edit = "dim", marks[0]
+        elif in_edit or in_code:
+            line.style = in_edit or "cyan"
         elif line.plain.startswith("#"):
             line.style = "bold blue"
     return Page(lines, safe.clean(text), wrap=True, note=note, growing=growing)
