@@ -46,6 +46,7 @@ WINNERS = {
     "matmul": "wgmma_three_halves",
     "matmul_fp16": "wgmma_persistent",
     "mlp_norm": "interleaved_norm",
+    "paged_attention": "mma_even_shares",
     "rmsnorm_residual": "row_in_registers",
     "rnn": "cluster_exchange",
     "softmax": "cluster_registers",

@@ -75,7 +75,7 @@ class Reference:
             with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
                 for name, leaf in leaves.items():
                     if name in inputs:
-                        inputs[name] = leaf.clone()
+                        inputs[name] = leaf.clone() if name in self.info.updated_inputs else leaf
                     else:
                         is_parameter = isinstance(own[name], nn.Parameter)
                         state.substitute(name, leaf if is_parameter else leaf.clone())

@@ -18,6 +18,7 @@ RAGGED = {
     "gemv_int4": ["in_features=1120", "out_features=37", "group_size=160"],
     "layernorm": ["batch_size=5", "features=3", "height=37", "width=44"],
     "matmul": ["M=70", "K=37", "N=131"],
+    "paged_attention": ["batch=5", "context=37", "pool=11", "page_size=6", "heads=6", "kv_heads=3"],
     "rmsnorm_residual": ["tokens=5", "width=1048"],
     "rnn": ["steps=3", "batch_size=5", "width=128"],
     "softmax": ["rows=3", "cols=20012"],
