@@ -16,9 +16,10 @@ from kerneltui.app.create import create_session
 from kerneltui.app.run import work_on
 from kerneltui.engine.budget import Ledger
 from kerneltui.engine.configuration import load_settings
+from kerneltui.problem.definitions.schema import DEFINITION_FILE, is_definition
 from kerneltui.problem.sharing.pieces import STAR, Program
 from kerneltui.problem.sharing.sources import fingerprint
-from kerneltui.problem.source import bundled_names, read_text
+from kerneltui.problem.source import bundled_names, own_file, read_text
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemSource
@@ -49,7 +50,7 @@ class ProblemOutcome:
 
 def is_suite(name: str) -> bool:
     path = Path(name)
-    return path.is_dir() and name not in bundled_names() and not (path / "problem.py").is_file()
+    return path.is_dir() and name not in bundled_names() and not own_file(path)
 
 
 @dataclass(frozen=True)
@@ -70,16 +71,19 @@ class Suite:
         self.members: list[SuiteFile] = []
         self.skipped: list[str] = []  # what was read, and is no problem
         found: dict[Path, str] = {}  # -> why it cannot be read
-        for path, fault in sorted(_python_files(folder), key=lambda item: _natural(item[0])):
+        for path, fault in sorted(_files(folder), key=lambda item: _natural(item[0])):
             try:
-                if fault or _is_problem(path):
+                if fault or is_definition(path) or _is_problem(path):
                     found[path.relative_to(folder)] = fault
                 else:
                     self.skipped.append(path.relative_to(folder).as_posix())
             except UserError as error:
                 found[path.relative_to(folder)] = str(error)
         if not found:
-            raise UserError(f"{folder} holds no problem: no .py file in it defines get_inputs().")
+            raise UserError(
+                f"{folder} holds no problem: no .py file in it defines get_inputs(), and it has "
+                f"no {DEFINITION_FILE}."
+            )
         counts = Counter(map(_usual_name, found))
         for path, fault in found.items():
             name = _usual_name(path) if counts[_usual_name(path)] == 1 else path.as_posix()
@@ -209,7 +213,7 @@ def scores(outcomes: Sequence[ProblemOutcome], baseline: str) -> dict[str, float
     }
 
 
-def _python_files(folder: Path) -> Iterator[tuple[Path, str]]:
+def _files(folder: Path) -> Iterator[tuple[Path, str]]:
     """At any depth. A folder that cannot be listed comes with the cause."""
     errors: list[OSError] = []
     seen = set()
@@ -221,8 +225,11 @@ def _python_files(folder: Path) -> Iterator[tuple[Path, str]]:
             folders.clear()
             continue
         seen.add(real)
-        names = (name for name in files if name.endswith(".py") and not name.startswith("."))
-        yield from ((Path(parent, name), "") for name in names)
+        paths = [Path(parent, name) for name in files if not name.startswith(".")]
+        if DEFINITION_FILE in files:  # the Python beside it is its reference and its solutions
+            paths = [own_file(Path(parent)) or Path(parent, DEFINITION_FILE)]
+            folders.clear()
+        yield from ((path, "") for path in paths if path.suffix == ".py" or is_definition(path))
     yield from ((Path(e.filename), f"Cannot read {e.filename}: {e.strerror}.") for e in errors)
 
 
@@ -238,7 +245,7 @@ def _is_problem(path: Path) -> bool:
 
 
 def _usual_name(path: Path) -> str:
-    return "-".join(path.parts).removesuffix(".py").removesuffix("-problem")
+    return re.sub(r"(-problem)?\.py$|(-definition)?\.json$", "", "-".join(path.parts))
 
 
 def _natural(path: Path) -> str:

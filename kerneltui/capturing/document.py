@@ -15,7 +15,7 @@ WIDTH = 100
 _RESERVED = (
     *("self", "Model", "get_inputs", "get_init_inputs", "get_input_kinds", "get_exact_output"),
     *("EMULATOR_SHAPES", "DYNAMIC", "DYNAMIC_SIZES", "DYNAMIC_BOUND"),
-    *("CAPTURED_INPUTS", "ModelNew"),
+    *("DYNAMIC_LISTED_ONLY", "DYNAMIC_SHAPES", "CAPTURED_INPUTS", "ModelNew"),
 )
 _USUAL_ALIASES = {"torch.nn.functional": "F", "numpy": "np"}
 

@@ -23,7 +23,7 @@ ProblemArgument = Annotated[
     str,
     typer.Argument(
         metavar="PROBLEM",
-        help="A file in KernelBench's format, or a bundled name.",
+        help="A file in KernelBench's format, a folder with a definition.json, or a bundled name.",
         autocompletion=completion.problems,
     ),
 ]

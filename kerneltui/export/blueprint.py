@@ -165,7 +165,7 @@ def make_blueprint(plan: Lowered, binary: Binary) -> Blueprint:
     maps = (view for entry in plan.tensor_maps for view in symbols.leaves(entry.symbol))
     return Blueprint(
         dynamic=tuple(_ranges(info)),
-        bounds=tuple(map(formula_of, info.dynamic.bounds if info.dynamic else ())),
+        bounds=tuple(_bounds(info.dynamic)) if info.dynamic else (),
         inputs=inputs,
         parameters=parameters,
         outputs=outputs,
@@ -286,6 +286,16 @@ def _ranges(info: ProblemInfo) -> Iterator[Range]:
     ranges = {each.name: each for each in info.dynamic.ranges} if info.dynamic else {}
     for name, tensor, axis, size in info.readings:
         yield Range(name, ranges[name].low, ranges[name].high, tensor, axis, formula_of(size))
+
+
+def _bounds(dynamic: Dynamic) -> Iterator[Formula]:
+    def is_at(point: Point) -> Formula:
+        sizes = dynamic.named(point).items()
+        return operation("and", *(operation("==", Size(name), size) for name, size in sizes))
+
+    yield from map(formula_of, dynamic.bounds)
+    if dynamic.listed_only:
+        yield operation("or", *map(is_at, dynamic.timed))
 
 
 def _check_requirements(plan: Lowered) -> None:

@@ -121,7 +121,7 @@ def _flags(verified: Verified) -> Iterator[str]:
     if verified.problem.ignore_nan:
         yield "--ignore-nan"
     if dynamic := verified.problem.dynamic:
-        for each in dynamic.ranges:
+        for each in () if dynamic.listed_only else dynamic.ranges:  # a range would lift that
             yield from ("--dynamic", str(each))
         for bound in dynamic.bounds:
             yield from ("--bound", bound)

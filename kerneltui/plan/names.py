@@ -72,3 +72,5 @@ def _range_lines(info: ProblemInfo) -> Iterator[str]:
             f"a plan reads {next(readings, 'it from those shapes')}, and never in a macro"
         )
     yield from (f"{bound} always holds" for bound in dynamic.bounds)
+    if dynamic.listed_only:
+        yield f"only these occur: {dynamic.label} = {', '.join(map(str, dynamic.timed))}"

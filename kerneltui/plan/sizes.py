@@ -72,6 +72,8 @@ def switches(plan: Lowered) -> list[Switch]:
     """
     dynamic = plan.info.dynamic
     assert dynamic
+    if dynamic.listed_only:  # each point is checked anyway
+        return []
     whens = (symbols.number(launch.when.symbol) for launch in plan.launches)
     tests = list(dict.fromkeys(test for when in whens for test in _comparisons(when)))
 

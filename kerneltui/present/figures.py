@@ -28,7 +28,8 @@ MEMORY_KINDS = ("scratch", "packed weights")
 
 def range_text(dynamic: Dynamic) -> str:
     bounds = f" where {' and '.join(dynamic.bounds)}" if dynamic.bounds else ""
-    return ", ".join(map(str, dynamic.ranges)) + bounds
+    listed = ", at the listed points only" if dynamic.listed_only else ""
+    return ", ".join(map(str, dynamic.ranges)) + bounds + listed
 
 
 def timed_text(dynamic: Dynamic) -> str:

@@ -70,9 +70,10 @@ def read_dynamic(
         if broken := dynamic.broken_by(point):
             raise UserError(f"The point {dynamic.spelled(point)} is outside {broken}.")
     dynamic = _timing(dynamic, listed or _spread(dynamic))
-    if (count := len(dynamic.timed)) > MOST_TIMED:
-        raise UserError(f"{count} points are too many to time. List at most {MOST_TIMED}.")
-    return dynamic
+    listed_only = ranges is None and stated(tree, file, "DYNAMIC_LISTED_ONLY", bool, "True")
+    if listed_only and not listed:
+        raise UserError(f"{file} has DYNAMIC_LISTED_ONLY, and no listed point is left. Add one.")
+    return dynamic.model_copy(update={"listed_only": bool(listed_only)})
 
 
 def ending_at(dynamic: Dynamic, highs: Mapping[str, int]) -> Dynamic:
@@ -84,7 +85,10 @@ def ending_at(dynamic: Dynamic, highs: Mapping[str, int]) -> Dynamic:
 
     small = dynamic.model_copy(update={"ranges": tuple(map(cut, dynamic.ranges))})
     if not small.inside:
-        raise UserError(f"No point up to EMULATOR_SHAPES meets {' and '.join(dynamic.bounds)}.")
+        wanted = "is listed" if dynamic.listed_only else f"meets {' and '.join(dynamic.bounds)}"
+        raise UserError(f"No point up to EMULATOR_SHAPES {wanted}.")
+    if dynamic.listed_only:
+        return _timing(small, [(p, dynamic.weight(p)) for p in small.timed if small.holds(p)])
     return _timing(small, [(small.within(point), dynamic.weight(point)) for point in small.timed])
 
 
@@ -94,6 +98,8 @@ def _timing(dynamic: Dynamic, listed: Sequence[Weighted]) -> Dynamic:
     for point, weight in listed:
         totals[point] += weight
     timed = tuple(ascending(totals))
+    if len(timed) > MOST_TIMED:
+        raise UserError(f"{len(timed)} points are too many to time. List at most {MOST_TIMED}.")
     has_weights = any(weight != 1 for _, weight in listed)
     weights = tuple(totals[point] for point in timed) if has_weights else ()
     return dynamic.model_copy(update={"timed": timed, "weights": weights})

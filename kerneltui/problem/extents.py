@@ -9,8 +9,10 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
-from kerneltui.problem.symbolic import symbolic_lengths
-from kerneltui.records.arithmetic import evaluate, tidy
+from kerneltui.problem.literals import stated
+from kerneltui.problem.source import parse_python
+from kerneltui.problem.symbolic import Lengths, symbolic_lengths
+from kerneltui.records.arithmetic import evaluate, names_in, tidy
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemInfo, ProblemSource, TensorInfo
 from kerneltui.records.sizes import Dynamic, Point, ascending
@@ -34,14 +36,9 @@ def with_extents(
         return info
 
     top = traced(dynamic.top)
-    # Small, since a loop may run as often as a size says; and all unlike 1 and each other.
-    small = dynamic.within(each.low + 18 + 4 * n for n, each in enumerate(dynamic.ranges))
-    points, proposed = _samples(dynamic, small), {}
-    for key, formula in symbolic_lengths(source, small, top.needs_grad).items():
-        with suppress(ZeroDivisionError):  # it came from a branch that is not taken everywhere
-            for point in points:
-                evaluate(formula, dynamic.named(point))
-            proposed[key] = formula
+    points = [dynamic.corners[0], dynamic.top]
+    if not (proposed := _stated_lengths(source, {point: traced(point) for point in points})):
+        points, proposed = _proposed_lengths(source, top.needs_grad)
 
     def extent(name: str, axis: int) -> str | None:
         def length(point: Point) -> int:
@@ -51,7 +48,7 @@ def with_extents(
             return all(evaluate(formula, dynamic.named(p)) == length(p) for p in points)
 
         if fits(own := proposed.get((name, axis), "-1")):
-            return own
+            return own if names_in(own) else None
         if len(set(map(length, points))) == 1:
             return None
         known = [*dynamic.names, *proposed.values()]
@@ -101,6 +98,39 @@ def failing_at(dynamic: Dynamic, point: Point) -> Iterator[None]:
         elif point[1:] and point != dynamic.top:
             fix = " If the sizes are never like that, rule it out with --bound."
         raise UserError(f"{where}: {error}{fix}") from error
+
+
+def _stated_lengths(source: ProblemSource, traces: Mapping[Point, ProblemInfo]) -> Lengths:
+    """The file's `DYNAMIC_SHAPES`, if they give every shape of these traces."""
+    assert source.dynamic
+    tree, example = parse_python(source.text, source.main), '{"x": ["batch + 1", 64]}'
+    shapes = stated(tree, source.main, "DYNAMIC_SHAPES", dict[str, list[int | str]], example) or {}
+    try:
+        found = {(n, a): tidy(str(own)) for n in shapes for a, own in enumerate(shapes[n])}
+        for point, info in traces.items():
+            sizes = source.dynamic.named(point)
+            for tensor in (*info.inputs, *info.outputs):
+                lengths = enumerate(tensor.shape)
+                if any(evaluate(found[tensor.name, axis], sizes) != n for axis, n in lengths):
+                    return {}
+    except (KeyError, ValueError, ZeroDivisionError):  # as when --set has fixed a size
+        return {}
+    return found
+
+
+def _proposed_lengths(source: ProblemSource, needs_grad: bool) -> tuple[list[Point], Lengths]:
+    """With the points that must bear them out."""
+    dynamic = source.dynamic
+    assert dynamic
+    # Small, since a loop may run as often as a size says; and all unlike 1 and each other.
+    small = dynamic.within(each.low + 18 + 4 * n for n, each in enumerate(dynamic.ranges))
+    points, proposed = _samples(dynamic, small), {}
+    for key, formula in symbolic_lengths(source, small, needs_grad).items():
+        with suppress(ZeroDivisionError):  # it came from a branch that is not taken everywhere
+            for point in points:
+                evaluate(formula, dynamic.named(point))
+            proposed[key] = formula
+    return points, proposed
 
 
 def _samples(dynamic: Dynamic, small: Point) -> list[Point]:
@@ -163,7 +193,7 @@ def _matches(
             yield tidy(f"{scale} * ({term}) + {lengths[least] - scale * least}")
         yield tidy(f"min({term}, {lengths[most]})")
         yield tidy(f"max({term}, {lengths[least]})")
-    for place, name in enumerate(dynamic.names):
+    for place, name in () if dynamic.listed_only else enumerate(dynamic.names):
         yield _strided(dynamic, place, name, length)
 
 

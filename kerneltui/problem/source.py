@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from importlib.util import decode_source
 from pathlib import Path
 
+from kerneltui.problem.definitions.schema import DEFINITION_FILE
+from kerneltui.problem.definitions.writing import problem_files
 from kerneltui.problem.dynamic import Listed, read_dynamic
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import decode, read_bytes
@@ -13,6 +15,7 @@ from kerneltui.records.paths import bundled_kernels
 from kerneltui.records.problem import ProblemSource, PythonSource
 
 _PROBLEM_FILE = "problem.py"
+_OWN_FILES = (_PROBLEM_FILE, DEFINITION_FILE)  # that make their folder a problem
 
 
 def bundled_names() -> list[str]:
@@ -30,17 +33,23 @@ def read_problem(
 ) -> ProblemSource:
     """`dynamic`, `sizes` and `bound` are as on the command line, or lists of what repeats."""
     path = _locate(name_or_path)
-    source = read_python(path)
-    fixed, tree = dict(map(split_assignment, overrides)), parse_python(source.text, source.main)
+    fixed = dict(map(split_assignment, overrides))
+    source = problem_files(path, fixed) if path.suffix == ".json" else read_python(path)
+    tree = parse_python(source.text, source.main)
     return ProblemSource(
         main=source.main,
         files=source.files,
-        name=path.resolve().parent.name if path.name == _PROBLEM_FILE else path.stem,
+        name=path.resolve().parent.name if path.name in _OWN_FILES else path.stem,
         overrides=fixed,
         eval_mode=eval_mode,
         ignore_nan=ignore_nan,
         dynamic=read_dynamic(tree, source.main, fixed, dynamic, sizes, bound),
     )
+
+
+def own_file(folder: Path) -> Path | None:
+    """The file that makes this folder one problem."""
+    return next(filter(Path.is_file, (folder / name for name in _OWN_FILES)), None)
 
 
 def split_assignment(text: str) -> tuple[str, str]:
@@ -81,9 +90,10 @@ def _locate(name_or_path: str) -> Path:
         return path
     if name_or_path in bundled_names():
         return bundled_kernels() / name_or_path / _PROBLEM_FILE
-    if (path / _PROBLEM_FILE).is_file():
-        return path / _PROBLEM_FILE
-    what = f"{path} is a folder with no {_PROBLEM_FILE}" if path.is_dir() else f"No file {path}"
+    if file := own_file(path):
+        return file
+    own = " and no ".join(_OWN_FILES)
+    what = f"{path} is a folder with no {own}" if path.is_dir() else f"No file {path}"
     raise UserError(f"{what}. Give a Python file, or one of: {', '.join(bundled_names())}.")
 
 

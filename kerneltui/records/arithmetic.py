@@ -65,7 +65,7 @@ def names_in(text: str) -> list[str]:
     return fold(text, lambda leaf: [leaf] if isinstance(leaf, str) else [], lambda _, a, b: a + b)
 
 
-def tidy(text: str, values: Mapping[str, int] | None = None) -> str:
+def tidy(text: str, values: Mapping[str, int | str] | None = None) -> str:
     """With `values` in the place of those names, and no needless terms. Raises ValueError."""
 
     def joined(sign: str, left: str, right: str) -> str:

@@ -66,11 +66,14 @@ class Dynamic(Record):
     bounds: tuple[SizeFormula, ...] = ()  # such as "batch * tokens <= 16384"
     timed: tuple[Point, ...]  # ascending; candidates are ranked by the geometric mean over these
     weights: tuple[float, ...] = ()  # of the timed points in that mean, unless all are equal
+    listed_only: bool = False  # the timed points are all that it must serve
 
     @model_serializer(mode="wrap")
     def _flattened(self, dump: Callable[["Dynamic"], dict[str, Any]]) -> dict[str, Any]:
         """One range stands beside the other fields. Setups' keys are digests of this form."""
         fields = dump(self)
+        if not self.listed_only:
+            fields.pop("listed_only", None)
         if len(self.ranges) > 1:
             return fields
         [only] = fields.pop("ranges")
@@ -115,7 +118,7 @@ class Dynamic(Record):
             except ZeroDivisionError:
                 pass
             return f"the bound {bound}"
-        return None
+        return "the listed points" if self.listed_only and point not in self.timed else None
 
     def holds(self, point: Point) -> bool:
         return not self.broken_by(point)
@@ -127,6 +130,8 @@ class Dynamic(Record):
     @property
     def top(self) -> Point:
         """Each size at its high. Under a bound, they give way alike until it holds."""
+        if self.listed_only:
+            return self.timed[-1]
         point = self.within(self.between(1))
         for place, each in enumerate(self.ranges):
             point = self._towards(point.moved(place, each.high), point)
@@ -136,6 +141,8 @@ class Dynamic(Record):
     @functools.lru_cache(64)  # noqa: B019 - a cached_property would survive a model_copy
     def corners(self) -> tuple[Point, ...]:
         """One that a bound cuts off is replaced by the points where the bound meets its edges."""
+        if self.listed_only:
+            return self.timed
         found = []
         for corner in self._ends():
             edges = (
@@ -169,6 +176,9 @@ class Dynamic(Record):
 
     def within(self, sizes: Iterable[int]) -> Point:
         """That point, or one near it that lies within the ranges and the bounds."""
+        if self.listed_only:
+            logs = [math.log(max(size, 1)) for size in sizes]
+            return min(self.timed, key=lambda point: math.dist(logs, [*map(math.log, point)]))
         pairs = zip(sizes, self.ranges, strict=True)
         point, inside = Point(min(max(n, each.low), each.high) for n, each in pairs), self.inside
         assert inside

@@ -91,8 +91,8 @@ class Picker(BaseScreen):
         await self._browse()
 
     def _browse(self) -> Awaitable[object]:
-        title = "A Python file with Model and get_inputs()"
-        chooser = FileChooser(title, ".py", lambda path: self._start(str(path)), ())
+        title = "A Python file with Model and get_inputs(), or a definition.json"
+        chooser = FileChooser(title, (".py", ".json"), lambda path: self._start(str(path)), ())
         return self.app.push_screen(chooser)
 
     def _sections(self) -> dict[str, list[_Entry]]:

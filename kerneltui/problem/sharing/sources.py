@@ -29,10 +29,11 @@ Files = tuple[tuple[str, str], ...]
 ENTRY_POINTS = (
     *("Model", "get_inputs", "get_init_inputs", "get_input_kinds", "get_exact_output"),
     *("REPLACE_INPUT_KINDS", "CAPTURED_INPUTS", "EMULATOR_SHAPES"),
-    *("DYNAMIC", "DYNAMIC_SIZES", "DYNAMIC_BOUND"),
+    *("DYNAMIC", "DYNAMIC_SIZES", "DYNAMIC_BOUND", "DYNAMIC_LISTED_ONLY", "DYNAMIC_SHAPES"),
 )
 MAX_BLOCK_CHARS = 60_000  # in a prompt
 _MOST_LISTED = 6
+_MOST_BYTES = 16  # of a literal; a longer one is data, such as a stored tensor
 
 
 def used_part(source: Source, baseline: PythonSource | None = None) -> Source:
@@ -170,8 +171,11 @@ def _code(files: Mapping[str, str]) -> dict[str, str]:
 
 @functools.lru_cache(maxsize=64)
 def _shown(name: str, text: str) -> str:
-    strings = private_strings(parse_python(text, name))
-    return without_gaps(edited(text, [same_lines(node, f'"{HIDDEN}"') for node in strings]))
+    tree = parse_python(text, name)
+    hidden = [same_lines(node, f'"{HIDDEN}"') for node in private_strings(tree)]
+    constants = (node for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    data = (c for c in constants if isinstance(c.value, bytes) and c.value[_MOST_BYTES:])
+    return without_gaps(edited(text, [*hidden, *(same_lines(node, 'b"..."') for node in data)]))
 
 
 @functools.lru_cache(maxsize=64)  # the workbench asks at each redraw

@@ -81,7 +81,11 @@ class FileChooser(Chooser):
     """Completes a path as a shell does. Other choices stand above the files."""
 
     def __init__(
-        self, title: str, suffix: str, choose: Callable[[Path], object], others: Sequence[ListEntry]
+        self,
+        title: str,
+        suffix: str | tuple[str, ...],
+        choose: Callable[[Path], object],
+        others: Sequence[ListEntry],
     ) -> None:
         super().__init__(title, others, "type a name, or a path such as ../ or ~/")
         self._suffix = suffix

@@ -1,0 +1,1 @@
+"""FlashInfer-Trace and SOL-ExecBench definitions, written out as ordinary problem files."""
