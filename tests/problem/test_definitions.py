@@ -276,6 +276,15 @@ def test_names_and_descriptions_stay_text(tmp_path):
     assert describe(problem).inputs[0].name == "x"
 
 
+def test_sorted_keys_give_the_same_operands(tmp_path):
+    reference = "def run(x, gain):\n    y, a = gain * x[..., :4], x[:, 0, :1]\n    return y, a"
+    outputs = dict(zip("ya", SCALE["outputs"].values(), strict=True))
+    definition = SCALE | {"reference": reference, "outputs": outputs}
+    clean = describe(read_problem(written(tmp_path, definition)))
+    written(tmp_path, json.loads(json.dumps(definition, sort_keys=True)))
+    assert describe(read_problem(str(tmp_path))) == clean
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_that_windows_saved_give_the_same_problem(tmp_path, encoding):
     clean = read_problem(written(tmp_path))

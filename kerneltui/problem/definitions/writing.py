@@ -4,7 +4,6 @@ import ast
 import keyword
 import math
 import re
-import symtable
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -57,8 +56,7 @@ def problem_files(path: Path, fixed: Mapping[str, str]) -> PythonSource:
     definition, workloads = read_definition(path)
     try:
         _check_operands(definition, workloads)
-        _check_reference(definition)
-        return _Writer(path, definition, workloads, fixed).source()
+        return _Writer(path, _fitted_to_reference(definition), workloads, fixed).source()
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
@@ -288,16 +286,27 @@ def _check_operands(definition: Definition, workloads: Iterable[Workload]) -> No
             )
 
 
-def _check_reference(definition: Definition) -> None:
+def _fitted_to_reference(definition: Definition) -> Definition:
+    """Operands go by position. Where the JSON's keys were sorted, `run` still has their order."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            defined = symtable.symtable(definition.reference, "", "exec").get_identifiers()
+            body = ast.parse(definition.reference).body
     except (SyntaxError, ValueError, RecursionError) as error:
         line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
         raise UserError(f"Its reference{line} is not valid Python: {error.args[0]}.") from None
+    functions = {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
     for name in filter(None, ("run", definition.custom_inputs_entrypoint)):
-        if name not in defined:
+        if name not in functions:
             raise UserError(f"Its reference defines no {name}().")
+    returned = getattr(getattr(functions["run"].body[-1], "value", None), "elts", [])
+    orders = {
+        "inputs": [parameter.arg for parameter in functions["run"].args.args],
+        "outputs": [ast.unparse(result) for result in returned],
+    }
+    for field, names in orders.items():
+        if sorted(names) == sorted(operands := getattr(definition, field)):
+            definition = definition.model_copy(update={field: {n: operands[n] for n in names}})
+    return definition
 
 
 def _weights(points: Sequence[Point]) -> dict[Point, int]:
