@@ -181,6 +181,20 @@ def test_a_length_stays_a_multiple_of_what_it_always_is(tmp_path):
     assert describe(free).inputs[0].axes == ["1", "tokens", "8"]
 
 
+def test_an_output_may_be_a_fraction_of_a_size(tmp_path):
+    definition = {
+        "axes": {"patches": VAR, "merged": VAR},
+        "constraints": ["x[0] > 0"],
+        "inputs": {"x": tensor("patches")},
+        "outputs": {"y": tensor("merged")},
+        "reference": "def run(x):\n    x[0].item()\n    return x.view(-1, 4).sum(1)",
+    }
+    workloads = [{"axes": {"patches": 4 * n, "merged": n}, "inputs": {}} for n in (1, 2, 7)]
+    problem = read_problem(written(tmp_path, definition, workloads))
+    assert problem.dynamic.listed_only
+    assert describe(problem).outputs[0].axes == ["patches // 4"]
+
+
 def test_a_generator_gets_every_axis_of_its_workload(tmp_path):
     definition = {
         "axes": {"rows": VAR, "start": VAR, "step": const(2)},
@@ -305,6 +319,7 @@ def test_files_that_windows_saved_give_the_same_problem(tmp_path, encoding):
         ({"axes": SCALE["axes"] | {"half": expr("tokens / 2")}}, "whole number: it gives 2.5"),
         ({"axes": SCALE["axes"] | {"half": expr("half")}}, "it depends on itself"),
         ({"axes": SCALE["axes"] | {"more": VAR}}, "no value to the axis more"),
+        ({"reference": "def run(x, gain): x.view(torch.float4_e2m1fn_x2)"}, "computes in FP4"),
         ({"reference": None}, "definition.json is not a definition: 'reference'"),
         ({"reference": "def run(:"}, "reference, line 1 is not valid Python"),
         ({"reference": "def go(x): ..."}, "reference defines no run"),

@@ -191,3 +191,5 @@ class Axes:
             scale = (most - least) // (high - low or 1)
             if scale > 0:
                 yield f"{scale} * {term} + {least - scale * low}"
+            elif 0 < most < high:
+                yield f"{term} // {high // most}"

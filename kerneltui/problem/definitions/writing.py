@@ -290,11 +290,13 @@ def _fitted_to_reference(definition: Definition) -> Definition:
     """Operands go by position. Where the JSON's keys were sorted, `run` still has their order."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            body = ast.parse(definition.reference).body
+            tree = ast.parse(definition.reference)
     except (SyntaxError, ValueError, RecursionError) as error:
         line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
         raise UserError(f"Its reference{line} is not valid Python: {error.args[0]}.") from None
-    functions = {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
+    if any(getattr(node, "attr", "").startswith("float4") for node in ast.walk(tree)):
+        raise UserError("Its reference computes in FP4, a type that kerneltui cannot judge.")
+    functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
     for name in filter(None, ("run", definition.custom_inputs_entrypoint)):
         if name not in functions:
             raise UserError(f"Its reference defines no {name}().")
