@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kerneltui.problem.dynamic import Listed
-from kerneltui.problem.sharing.sources import is_same_code, used_part
+from kerneltui.problem.sharing.sources import is_same_code, read_part, used_part
 from kerneltui.problem.source import read_problem, read_python
 from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError
@@ -48,8 +48,11 @@ class JudgeOptions:
     timeout_s: float | None = None
 
     def open(self, problem: ProblemSource) -> "AnyJudge":
+        from kerneltui.judge.cluster.address import cluster_of
         from kerneltui.judge.opening import open_judge
 
+        if cluster_of(self.ray):
+            problem = shareable(problem)
         return open_judge(problem, self.device or "auto", self.precision, self.timeout_s, self.ray)
 
 
@@ -79,14 +82,27 @@ async def describe(problem: ProblemSource) -> ProblemInfo:
 def shareable(
     problem: ProblemSource, info: ProblemInfo | None = None, baseline: PythonSource | None = None
 ) -> ProblemSource:
-    """Only the definitions that it uses, once a trace shows that they are the same problem."""
-    used = used_part(problem, baseline)
-    if is_same_code(used, problem):
-        return used
-    info = info or asyncio.run(describe(problem))
+    """Only the definitions and the text that it uses, once traces show the same problem."""
+    from kerneltui.judge.messages import Task
+    from kerneltui.judge.worker_client import WorkerClient
+
+    async def confirmed() -> ProblemSource:
+        used = used_part(problem, baseline)
+        if not is_same_code(used, problem):
+            await _check_same(used, info or await describe(problem))
+        client = WorkerClient(Task(used, "cpu", None, None))
+        try:
+            return await read_part(used, baseline, client.trace_digest)
+        finally:
+            await client.close()
+
+    return asyncio.run(confirmed())
+
+
+async def _check_same(problem: ProblemSource, info: ProblemInfo) -> None:
     try:
-        if repr(asyncio.run(describe(used))) == repr(info):
-            return used
+        if repr(await describe(problem)) == repr(info):
+            return
         cause = "it has other shapes, numbers or operators"
     except UserError as error:
         cause = str(error).removesuffix(". Mend the file.")

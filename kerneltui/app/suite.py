@@ -18,7 +18,7 @@ from kerneltui.engine.budget import Ledger
 from kerneltui.engine.configuration import load_settings
 from kerneltui.problem.definitions.schema import DEFINITION_FILE, is_definition
 from kerneltui.problem.sharing.pieces import STAR, Program
-from kerneltui.problem.sharing.sources import fingerprint
+from kerneltui.problem.sharing.sources import fingerprint, is_stored_as
 from kerneltui.problem.source import bundled_names, own_file, read_text
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
@@ -102,7 +102,7 @@ class Suite:
             return own
         if is_session(usual):
             with Session(usual) as session:
-                if fingerprint(session.origin.problem) != identity:
+                if not is_stored_as(problem, session.origin.problem):
                     return own
         self._taken.add(usual)
         return usual

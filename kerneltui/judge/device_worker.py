@@ -36,7 +36,7 @@ from kerneltui.judge.vetting import BadProblem, needed_bytes, vet, vet_other_siz
 from kerneltui.judge.worker_client import STEPPED_ASIDE
 from kerneltui.judge.workloads import Workloads
 from kerneltui.plan.sizes import switches
-from kerneltui.problem.describe import describe
+from kerneltui.problem.describe import describe, trace_digest
 from kerneltui.problem.kinds import GIVEN
 from kerneltui.problem.load import is_out_of_memory, is_unsupported
 from kerneltui.records.card import Card
@@ -64,6 +64,10 @@ class Handler:
     def describe(self, problem: ProblemSource, timeout_s: float | None = None) -> ProblemInfo:
         self._announce(problem_phase("loading the problem and tracing its forward", timeout_s))
         return describe(problem)
+
+    def trace_digest(self, problem: ProblemSource) -> str:
+        self._announce(problem_phase("loading the problem and tracing its forward", None))
+        return trace_digest(problem)
 
     def card(self, device: str) -> tuple[Card, str | None]:
         """And why there is no GPU, if there is none."""

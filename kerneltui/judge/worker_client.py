@@ -77,6 +77,14 @@ class WorkerClient:
                 raise UserError(f"{problem.main} cannot be loaded: {error}.") from error
         return self._described[key]
 
+    async def trace_digest(self, problem: ProblemSource) -> str:
+        """In a new worker, which has imported none of the problem's files."""
+        async with self.spare_worker() as worker:
+            try:
+                return await worker.call(lambda w: w.trace_digest(problem))
+            except (WorkerLost, RuntimeError) as error:
+                raise UserError(f"{problem.main} cannot be loaded: {error}.") from error
+
     async def vet(self, card: Card) -> Findings:
         problem, notes = self.task.problem, []
         if card.emulated:

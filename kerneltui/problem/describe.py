@@ -8,8 +8,10 @@ from torch import Tensor, nn
 from kerneltui.problem.extents import with_extents
 from kerneltui.problem.instance import CPU, Instance, Problem, named_outputs
 from kerneltui.problem.load import blamed_on
-from kerneltui.problem.tracing import Trace, WholeLayers, storage_of
+from kerneltui.problem.placement import seed_everything
+from kerneltui.problem.tracing import CallLog, Trace, WholeLayers, storage_of
 from kerneltui.problem.wiring import Wiring
+from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import (
     DTYPE_BYTES,
@@ -38,6 +40,15 @@ def describe(source: ProblemSource, device: torch.device = CPU) -> ProblemInfo:
             raise
     # `.item()` or a boolean index cannot run on shapes alone.
     return _describe_on(source, device)
+
+
+def trace_digest(source: ProblemSource) -> str:
+    """Differs between two problems that are built or run by other operators or arguments."""
+    seed_everything(0)
+    with CallLog() as log:
+        points = source.dynamic.corners if source.dynamic else [None]
+        described = [repr(describe(source.at(point))) for point in points]
+    return digest(*described, *log.lines)
 
 
 def dtype_name(dtype: torch.dtype) -> str:

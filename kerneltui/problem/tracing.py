@@ -3,12 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Callable
+from numbers import Number
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
@@ -109,6 +111,25 @@ class Trace(TorchDispatchMode):
                     self.written[storage_of(tensor)] += tensor.nbytes if moved is None else moved
         if torch.Tag.nondeterministic_seeded in func.tags:
             self.note_random(name)
+
+
+class CallLog(TorchFunctionMode):
+    """Each call of torch as a line, with its arguments. A tensor is given by its shape and type."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: list[str] = []
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        shown = [
+            (leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf
+            for leaf in pytree.tree_leaves((args, kwargs))
+            if isinstance(leaf, Tensor | Number | str | torch.dtype)
+        ]
+        self.lines.append(f"{getattr(func, '__name__', '')}{shown}")
+        return func(*args, **(kwargs or {}))
 
 
 class WholeLayers(TorchFunctionMode):

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from kerneltui.app.problems import JudgeOptions
 from kerneltui.cli.main import app
 from kerneltui.engine.transaction import Transaction
 from kerneltui.export.package import export
@@ -111,6 +112,30 @@ def test_an_export():
     export(verified(Path("kernel.cu").absolute()), Path("out/package"))
     assert holding("SIZE = 4096", "out") == {"config.py"}
     assert not holding("LEAK", "out") | holding("BLOCK = 64", "out")
+
+
+def test_an_unread_field_of_a_used_config_stays_on_the_machine(monkeypatch):
+    Path("config.py").write_text(
+        "import dataclasses\nBLOCK = 64\n@dataclasses.dataclass\nclass Config:\n    size: int\n"
+        "    notes: str\n    how: str\nCONFIG = Config(4096, 'a LEAK', how='two by two')\n"
+    )
+    Path("layers.py").write_text(
+        "from config import CONFIG\ndef scale():\n    return len([*vars(CONFIG).values()][2])\n"
+    )
+    problem = FILES["problem.py"].replace("SIZE, TOKEN", "CONFIG\nfrom layers import scale")
+    Path("problem.py").write_text(problem.replace("SIZE", "CONFIG.size").replace("2", "scale()"))
+    cli("new problem.py --model mailbox --no-bank --session s --baseline mine.py")
+    assert not holding("LEAK", "s")
+    with Session(Path("s")) as session:
+        stored = session.origin.problem
+    assert """Config(4096, "[unread]", how='two by two')""" in stored.files["config.py"]
+
+    sent = []
+    monkeypatch.setattr(
+        "kerneltui.judge.opening.cluster_handles", lambda t, _: sent.append(t) or []
+    )
+    JudgeOptions(ray="127.0.0.1:1").open(read_problem("problem.py"))
+    assert "LEAK" not in sent[0].problem.model_dump_json()
 
 
 def test_a_problem_that_would_change_is_refused(in_process):

@@ -11,6 +11,7 @@ _SHORTEST = 8
 # A URL with a password, or one word with a long run of letters and digits.
 _KEY_LIKE = re.compile(r"\S+://[^/\s]+@\S+|\S*?(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{20}\S*")
 _LONGEST = 4096
+_LONGEST_WORD = 24  # characters, such as the name of an activation
 _PUBLIC = ("CAPTURED_INPUTS",)
 
 
@@ -22,6 +23,13 @@ def is_private(name: str, value: ast.AST) -> bool:
     if is_secret_name(name) and len(text) >= _SHORTEST and not is_marker:
         return True
     return len(text) < _LONGEST and bool(_KEY_LIKE.fullmatch(text))
+
+
+def is_plain_word(name: str, value: ast.AST) -> bool:
+    """Text such as "gelu", which is a setting rather than the user's own."""
+    text = value.value if isinstance(value, ast.Constant) else None
+    is_word = isinstance(text, str) and len(text) <= _LONGEST_WORD and text.isidentifier()
+    return is_word and not is_secret_name(name) and not is_private(name, value)
 
 
 def private_strings(tree: ast.AST) -> dict[ast.expr, str]:

@@ -18,7 +18,7 @@ from kerneltui.problem.sharing.pieces import (
     imports_in,
     words_in,
 )
-from kerneltui.problem.sharing.private import is_private, members_of, private_strings
+from kerneltui.problem.sharing.private import is_plain_word, is_private, members_of, private_strings
 from kerneltui.records.text import is_secret_name
 
 # Their settings reach a problem that never names them.
@@ -26,7 +26,6 @@ _AMBIENT_PACKAGES = ("torch", "triton", "numpy", "random", "sys", "warnings")
 _AMBIENT_VARIABLES = re.compile(
     r"(PY)?TORCH|TRITON|CU[A-Z]+(_|$)|NV|OMP_|MKL_|HF_|TRANSFORMERS_|LD_|(PATH|CC|CXX|MAX_JOBS)$"
 )
-_LONGEST_SETTING = 24  # characters, such as the name of an activation
 _RECORD_MAKERS = ("dict", "SimpleNamespace", "Namespace")
 
 
@@ -263,8 +262,7 @@ def _is_setting(piece: Piece) -> bool:
     value = piece.node if isinstance(piece.node, ast.expr) else getattr(piece.node, "value", None)
     if not piece.binds or value is None or any(isinstance(n, ast.Call) for n in ast.walk(value)):
         return False
-    constants = [n.value for n in ast.walk(value) if isinstance(n, ast.Constant)]
-    texts = [text for text in constants if isinstance(text, str | bytes)]
-    is_named_secret = any(map(is_secret_name, piece.binds))
-    is_word = all(len(t) <= _LONGEST_SETTING and str(t).isidentifier() for t in texts)
-    return is_word and not is_named_secret and not private_strings(value)
+    constants = (node for node in ast.walk(value) if isinstance(node, ast.Constant))
+    texts = (node for node in constants if isinstance(node.value, str | bytes))
+    is_word = all(is_plain_word("", text) for text in texts)
+    return is_word and not any(map(is_secret_name, piece.binds)) and not private_strings(value)

@@ -6,12 +6,13 @@ import io
 import json
 import re
 import tokenize
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import TypeVar
 
 from kerneltui.problem.constants import emulator_shapes
 from kerneltui.problem.editing import edited
+from kerneltui.problem.sharing.fields import Text, unread_texts
 from kerneltui.problem.sharing.pieces import Program, Reference
 from kerneltui.problem.sharing.private import private_strings
 from kerneltui.problem.sharing.reach import Reach
@@ -32,6 +33,7 @@ ENTRY_POINTS = (
     *("DYNAMIC", "DYNAMIC_SIZES", "DYNAMIC_BOUND", "DYNAMIC_LISTED_ONLY", "DYNAMIC_SHAPES"),
 )
 MAX_BLOCK_CHARS = 60_000  # in a prompt
+UNREAD = "[unread]"  # sessions hold it in the place of a string, so it cannot change
 _MOST_LISTED = 6
 _MOST_BYTES = 16  # of a literal; a longer one is data, such as a stored tensor
 
@@ -47,12 +49,40 @@ def used_part(source: Source, baseline: PythonSource | None = None) -> Source:
     return source.model_copy(update={"files": {n: files[n] for n in source.files if n in files}})
 
 
+async def read_part(
+    used: ProblemSource,
+    baseline: PythonSource | None,
+    trace_digest: Callable[[ProblemSource], Awaitable[object]],
+) -> ProblemSource:
+    """Without the text that it stores, as in a config object, and never reads.
+
+    A string goes if no code leads to a read of it, and the `trace_digest` stays the same.
+    """
+    found = _unread(used_part(used)).keys() - _left_out(used)
+    if found and baseline:
+        own = used_part(baseline)
+        together = unread_texts(own.files | used.files, [*_roots(used), *_roots(own)])
+        found &= together.keys()
+    if not found:
+        return used
+    expected, gone, waiting = await trace_digest(used), list[Text](), [sorted(found)]
+    while waiting:
+        texts = waiting.pop()
+        with suppress(UserError):
+            if await trace_digest(_without(used, [*gone, *texts])) == expected:
+                gone += texts
+                continue
+        if half := len(texts) // 2:
+            waiting += [texts[:half], texts[half:]]
+    return _without(used, gone)
+
+
 def used_beside(solution: PythonSource, problem: ProblemSource) -> PythonSource:
     """With the problem's own copy of each file that they share, if that has all that it uses.
 
     They then run on the same modules, with the same classes and the same `--set`.
     """
-    own = used_part(solution)
+    own = _without(used_part(solution), _left_out(problem))
     shared = {name: problem.files[name] for name in own.files if name in problem.files}
     shared.pop(own.main, None)
     joined = own.model_copy(update={"files": own.files | shared})
@@ -63,9 +93,9 @@ def used_beside(solution: PythonSource, problem: ProblemSource) -> PythonSource:
 
 
 def shown_part(source: Source) -> Source:
-    """To be read and not run: without the gaps, and with what looks like a credential hidden."""
+    """To be read and not run: without gaps, unread text, or what looks like a credential."""
     try:
-        files = {name: _shown(name, text) for name, text in used_part(source).files.items()}
+        files = _shown_files(tuple(used_part(source).files.items()), tuple(_roots(source)))
     except UserError:  # a session's files were Python when it was made, though maybe a newer one
         files = {source.main: "# Left out: this Python cannot tell which parts are used.\n"}
     return source.model_copy(update={"files": files})
@@ -95,6 +125,11 @@ def without_gaps(text: str) -> str:
 
 def is_same_code(one: PythonSource, other: PythonSource) -> bool:
     return _code(one.files) == _code(other.files)
+
+
+def is_stored_as(problem: ProblemSource, stored: ProblemSource) -> bool:
+    """Whether a session's problem is this one, whatever text the session has left out."""
+    return fingerprint(_without(used_part(problem), _left_out(stored))) == fingerprint(stored)
 
 
 def fingerprint(problem: ProblemSource) -> str:
@@ -127,6 +162,33 @@ def sharing_notice(*sources: PythonSource | None) -> str:
             "and data sets hide it, but a session, an export and a Ray cluster get it, to run."
         )
     return " ".join(sentences)
+
+
+def _unread(source: PythonSource) -> dict[Text, list[ast.expr]]:
+    return unread_texts(source.files, _roots(source))
+
+
+def _left_out(source: PythonSource) -> set[Text]:
+    if not any(UNREAD in text for text in source.files.values()):
+        return set()
+    found = _unread(source).items()
+    return {text for text, nodes in found if getattr(nodes[0], "value", None) == UNREAD}
+
+
+def _without(source: Source, texts: Collection[Text]) -> Source:
+    """Those of the texts stay that this source reads."""
+    found = _unread(source) if texts else {}
+    files = _blanked(source.files, {text: found[text] for text in texts if text in found})
+    return source.model_copy(update={"files": files})
+
+
+def _blanked(files: Mapping[str, str], found: Mapping[Text, list[ast.expr]]) -> dict[str, str]:
+    def blanked(name: str) -> str:
+        nodes = {node for text in found if text.file == name for node in found[text]}
+        nodes -= {part for node in nodes for part in ast.walk(node) if part is not node}
+        return edited(files[name], [same_lines(node, f'"{UNREAD}"') for node in nodes])
+
+    return {**files, **{name: blanked(name) for name in {text.file for text in found}}}
 
 
 def _agree(one: PythonSource, other: PythonSource) -> bool:
@@ -170,6 +232,11 @@ def _code(files: Mapping[str, str]) -> dict[str, str]:
 
 
 @functools.lru_cache(maxsize=64)
+def _shown_files(files: Files, roots: tuple[str, ...]) -> dict[str, str]:
+    read = _blanked(dict(files), unread_texts(dict(files), roots, will_run=False))
+    return {name: _shown(name, text) for name, text in read.items()}
+
+
 def _shown(name: str, text: str) -> str:
     tree = parse_python(text, name)
     hidden = [same_lines(node, f'"{HIDDEN}"') for node in private_strings(tree)]
