@@ -73,6 +73,8 @@ def start(folder: Path) -> None:
 def send(folder: Path, command: Command, *, wake: bool = True) -> Receipt:
     """Have a command carried out or refused. With `wake`, an engine then does the work it makes."""
     check_changeable(folder)
+    if isinstance(command, commands.ChangeSettings):  # the engine runs in another folder
+        command = commands.ChangeSettings(changes=configuration.with_whole_paths(command.changes))
     with closing(Database(folder / FILE_NAME, writable=False)) as database:
         seq, inbox = database.last_seq(), Inbox(folder)
         _record_consent(folder, command)

@@ -1,6 +1,7 @@
 """Making a session."""
 
 import asyncio
+import logging
 import time
 import uuid
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,8 @@ from typing import Any
 
 from kerneltui.app.problems import describe, read_baseline, shareable
 from kerneltui.app.sessions import fresh_folder
-from kerneltui.engine.bank import BankEntry, bank_entries
+from kerneltui.engine.bank.matching import entries_for, seeds_for
+from kerneltui.engine.bank.storage import Bank, read_bank
 from kerneltui.engine.budget import capped
 from kerneltui.engine.configuration import load_settings
 from kerneltui.engine.consent import Consent, Grants
@@ -23,10 +25,9 @@ from kerneltui.records.measurement import TunedValues
 from kerneltui.records.problem import ProblemInfo, ProblemSource, PythonSource
 from kerneltui.records.search import BANK, USER, Baseline, Candidate, Origin
 from kerneltui.records.settings import Settings
+from kerneltui.records.text import printable
 from kerneltui.store.folder import check_free
 from kerneltui.store.session import Session
-
-MAX_PAST_WINNERS = 4  # the newest; each costs a measurement in round 0
 
 
 def new_search(
@@ -60,16 +61,17 @@ def create_session(
     info = info or asyncio.run(describe(problem))
     problem = shareable(problem, info, baseline)
     baseline = baseline and used_beside(baseline, problem)
-    entries = _bank_seeds(info) if settings.bank else []
+    bank = _read_bank(settings)
+    entries = seeds_for(info, bank.entries)
     if NONE in settings.models and not entries and not seed_files:
-        cause = _why_no_seeds(info) if settings.bank else "the bank is off"
+        cause = _why_no_seeds(info, bank) if settings.bank else "the bank is off"
         raise UserError(
             f"There is nothing to search {problem.name} with: no model, and {cause}. Give a "
             f"kernel to tune with --seed-file, or {HOW_TO_GET_A_MODEL}."
         )
     seeds: list[tuple[str, str, str, TunedValues]]
     seeds = [(USER, name, source, {}) for name, source in seed_files]
-    seeds += [(BANK, entry.name, entry.source_for(info), entry.tuned) for entry in entries]
+    seeds += [(BANK, entry.name, entry.source, entry.tuned) for entry in entries]
     candidates = [
         Candidate(
             id=number,
@@ -92,19 +94,22 @@ def create_session(
     consent.choose_device(settings.device)
     consent.choose_ray(settings.ray)
     consent.grant(Grants.of(settings))
-    named = [entry.source_for(info) for entry in entries if not entry.session]
+    named = [entry.source for entry in entries if entry.is_chosen]
     consent.trust(*(source for _, source in seed_files), *named)
     Session.create(folder, origin, settings, *baselines, *candidates, texts=texts)
     return folder
 
 
-def _bank_seeds(info: ProblemInfo) -> list[BankEntry]:
-    entries = [entry for entry in bank_entries() if entry.seeds(info)]
-    winners = [entry for entry in entries if entry.session]
-    return [entry for entry in entries if not entry.session] + winners[-MAX_PAST_WINNERS:]
+def _read_bank(settings: Settings) -> Bank:
+    if not settings.bank:
+        return Bank()
+    bank = read_bank(Path(settings.team_bank) if settings.team_bank else None)
+    for sentence in bank.skipped:
+        logging.getLogger(__name__).warning("%s", printable(sentence))
+    return bank
 
 
-def _why_no_seeds(info: ProblemInfo) -> str:
-    if info.dynamic and any(entry.computes(info) for entry in bank_entries()):
+def _why_no_seeds(info: ProblemInfo, bank: Bank) -> str:
+    if info.dynamic and entries_for(info, bank.entries):
         return f"the bank's kernels for it do not serve all of {range_text(info.dynamic)}"
     return "the bank has no kernel for it"

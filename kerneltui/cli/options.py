@@ -75,6 +75,12 @@ CompileOption = Annotated[
         "bench max-autotune.",
     ),
 ]
+TeamBankOption = Annotated[
+    str | None,
+    typer.Option(
+        "--team-bank", metavar="DIR", help="The folder in which a team shares kernels, or off."
+    ),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 T = TypeVar("T")
 Flags = dict[str, Any]  # fields of Settings, only those that were given
@@ -131,6 +137,7 @@ _SETTING_FLAGS = {
     "strategy": _flag("--strategy", Strategy, "sequential revises one kernel."),
     "tune_seconds": _flag("--tune-seconds", float, "For each idea's best; 0: never."),
     "bank": _flag("--bank/--no-bank", bool, "Use the bank, and keep the winner in it."),
+    "team_bank": TeamBankOption,
     "profile": _flag("--profile/--no-profile", bool, "Profile seeds, where permitted."),
     "rounds": _flag("--rounds", int, "Rounds after round 0."),
     "budget_usd": _flag("--budget-usd", float, "A hard cap. Paid models default to 5."),

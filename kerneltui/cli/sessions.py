@@ -97,7 +97,7 @@ def trust(
     ] = None,
     remove: Annotated[bool, typer.Option("--remove", help="Take your trust back.")] = False,
 ) -> None:
-    """Let kerneltui.toml or a copied session choose an address, a command or a higher budget."""
+    """Let kerneltui.toml or a copied session choose an address, a folder, a command or a budget."""
     from kerneltui.app.control import set_trust
     from kerneltui.app.sessions import find_session
 

@@ -200,14 +200,17 @@ def seed(
     as_json: JsonOption = False,
 ) -> None:
     """Have a kernel of your own, or one from the bank, judged in this search."""
-    from kerneltui.app.bank import bank_entries, seed_command
+    from kerneltui.app.bank import seed_command, session_bank
     from kerneltui.app.sessions import read_session
 
     file = Path(kernel)
-    entry = next((e for e in bank_entries() if e.name == kernel and not file.is_file()), None)
-    if not (entry or file.exists()):
-        raise UserError(f"{kernel} is neither a file nor in the bank. `kerneltui bank` lists that.")
     with read_session(session) as stored:
+        entries = [] if file.is_file() else session_bank(stored).entries
+        entry = next((entry for entry in entries if entry.name == kernel), None)
+        if not (entry or file.exists()):
+            raise UserError(
+                f"{kernel} is neither a file nor in the bank. `kerneltui bank` lists that."
+            )
         command = seed_command(entry or file, stored.origin.info, parent)
     _send(session, command, as_json, start)
 

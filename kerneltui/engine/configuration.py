@@ -33,6 +33,7 @@ _ENTRY_FORMS = {
     "prices": "SPEC=INPUT,OUTPUT in dollars for a million tokens, such as local:my-model=5,25",
     "servers": "NAME=URL, such as mine=http://localhost:8080/v1",
 }
+_OFF = "off"
 _OWN_CLUSTER = "auto"  # the one that this machine is part of
 
 
@@ -41,11 +42,8 @@ def load_settings(flags: Mapping[str, Any] | None = None) -> Settings:
     given = {name: value for name, value in (flags or {}).items() if value is not None}
     file = _read_file(Path(FILE_NAME))
     settings = _layered(file, given)
-    if file and (wishes := _wishes(settings, _layered({}, given))) and not _is_trusted(file):
-        raise UserError(
-            f"{FILE_NAME} in this folder would {'; '.join(wishes)}. It may have come with someone "
-            "else's code, so that needs your consent. If you agree, run `kerneltui trust`."
-        )
+    if file:
+        _check_file(file, _wishes(settings, _layered({}, given)))
     named = {name for spec in settings.models for name in (spec, spec.partition(":")[0])}
     if strays := _table("prices", given.get("prices", {}), "").keys() - named:
         raise UserError(f"--price names {min(strays)}, which is not one of this search's models.")
@@ -55,6 +53,31 @@ def load_settings(flags: Mapping[str, Any] | None = None) -> Settings:
 def own_settings() -> Settings:
     """What the user's own file and environment say."""
     return _layered({}, {})
+
+
+def team_bank(flag: str | None = None) -> Path | None:
+    """The team's folder, for a command that starts no search."""
+    file, given = _read_file(Path(FILE_NAME)), {} if flag is None else {"team_bank": flag}
+    settings, without = _layered(file, given), _layered({}, given)
+    _check_file(
+        file, _wishes(without.model_copy(update={"team_bank": settings.team_bank}), without)
+    )
+    return Path(settings.team_bank) if settings.team_bank else None
+
+
+def trusted_team_bank(session: Session) -> Path | None:
+    """A session that was copied from elsewhere may name any folder."""
+    folder = session.settings.team_bank
+    return Path(folder) if folder and folder in _granted(session).team_banks else None
+
+
+def with_whole_paths(changes: Mapping[str, Any], start: Path = Path()) -> dict[str, Any]:
+    """A relative folder means another one wherever it is read, so it is settled at once."""
+    whole = dict(changes)
+    for key in whole.keys() & {"team_bank", "team-bank"}:
+        if isinstance(folder := whole[key], str | os.PathLike) and folder not in ("", _OFF):
+            whole[key] = os.path.abspath(start / os.path.expanduser(folder))  # noqa: PTH100, PTH111
+    return whole
 
 
 def grants_in(changes: Mapping[str, Any]) -> Grants:
@@ -110,6 +133,14 @@ def _wishes(with_file: Settings, without: Settings) -> list[str]:
     return wishes
 
 
+def _check_file(file: Mapping[str, Any], wishes: list[str]) -> None:
+    if wishes and not _is_trusted(file):
+        raise UserError(
+            f"{FILE_NAME} in this folder would {'; '.join(wishes)}. It may have come with someone "
+            "else's code, so that needs your consent. If you agree, run `kerneltui trust`."
+        )
+
+
 def _is_trusted(file: Mapping[str, Any]) -> bool:
     with suppress(OSError):
         return _trust_path().read_bytes() == _fingerprint(file).encode()
@@ -150,7 +181,7 @@ def _check_served(models: tuple[str, ...], flag: str, server: str) -> None:
 
 def _merged(settings: Settings, changes: Mapping[str, Any], where: str) -> Settings:
     values = settings.model_dump()
-    for key, value in changes.items():
+    for key, value in with_whole_paths(changes).items():
         name = key.replace("-", "_")
         if name not in values:
             near = difflib.get_close_matches(name, values, n=1)
@@ -158,6 +189,8 @@ def _merged(settings: Settings, changes: Mapping[str, Any], where: str) -> Setti
             raise UserError(f"'{key}'{where} is not a setting. {fix}")
         if name == "models" and isinstance(value, str):
             value = [spec.strip() for spec in value.split(",")]
+        elif name == "team_bank" and value in ("", _OFF):
+            value = None
         elif name in _ENTRY_FORMS:
             value = values[name] | _table(name, value, where)
         values[name] = value
@@ -196,7 +229,7 @@ def _table(name: str, value: object, where: str) -> dict[str, Any]:
 
 def _read_file(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(decode(path.read_bytes(), path))
+        return with_whole_paths(tomllib.loads(decode(path.read_bytes(), path)), path.parent)
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:

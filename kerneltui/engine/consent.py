@@ -32,6 +32,7 @@ class Grants(Record):
     servers: frozenset[tuple[str, str]] = frozenset()  # each name, which picks the key, and address
     commands: frozenset[str] = frozenset()  # their specs
     prices: frozenset[tuple[str, Price]] = frozenset()  # a low one would void the cap in dollars
+    team_banks: frozenset[str] = frozenset()
     usd: float | None = None
     tokens: int | None = None
 
@@ -41,6 +42,7 @@ class Grants(Record):
             servers=frozenset(servers_of(settings).items()),
             commands=frozenset(filter(is_command, (*settings.models, *more_models))),
             prices=frozenset(settings.prices.items()),
+            team_banks=frozenset(filter(None, [settings.team_bank])),
             usd=settings.budget_usd,
             tokens=settings.budget_tokens,
         )
@@ -63,6 +65,7 @@ class Grants(Record):
             servers=self.servers | other.servers,
             commands=self.commands | other.commands,
             prices=self.prices | other.prices,
+            team_banks=self.team_banks | other.team_banks,
             usd=max((usd for usd in (self.usd, other.usd) if usd is not None), default=None),
             tokens=max((n for n in (self.tokens, other.tokens) if n is not None), default=None),
         )
@@ -80,6 +83,10 @@ class Grants(Record):
         wishes += [
             f"count {spec} at ${price[0]:g} and ${price[1]:g} for a million tokens"
             for spec, price in sorted(self.prices - granted.prices)
+        ]
+        wishes += [
+            f"copy your winning kernels to {folder}, and judge those that it holds"
+            for folder in sorted(self.team_banks - granted.team_banks)
         ]
         if (self.usd or 0) > (DEFAULT_CAP_USD if granted.usd is None else granted.usd):
             wishes.append(f"spend up to ${self.usd:,.2f}")

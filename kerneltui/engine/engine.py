@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from kerneltui.engine.bank import keep_winner
+from kerneltui.engine.bank.winners import keep_winner
 from kerneltui.engine.branching import repair_if_due
 from kerneltui.engine.caller import Caller
 from kerneltui.engine.judge_queue import JudgeQueue
@@ -83,7 +83,7 @@ class Engine:
         try:
             keep_winner(self._session)
         except UserError as error:  # the session itself is whole
-            logging.getLogger(__name__).warning("The best was not added to the bank. %s", error)
+            logging.getLogger(__name__).warning("The best was not added to a bank. %s", error)
         return self._session.status
 
     async def _loop(self) -> None:

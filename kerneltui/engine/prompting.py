@@ -9,7 +9,9 @@ from typing import get_args
 
 import jinja2
 
-from kerneltui.engine.bank import related_entry
+from kerneltui.engine.bank.entry import BankEntry
+from kerneltui.engine.bank.matching import related_entry
+from kerneltui.engine.bank.storage import read_bank
 from kerneltui.engine.consent import CPU, Consent
 from kerneltui.plan.names import name_lines
 from kerneltui.plan.source import with_defaults
@@ -18,7 +20,7 @@ from kerneltui.present.figures import format_percent
 from kerneltui.present.names import assignments
 from kerneltui.present.templates import templates_in
 from kerneltui.problem.sharing.sources import MAX_BLOCK_CHARS, shown_part
-from kerneltui.records.card import ASSUMED_GPU, Card
+from kerneltui.records.card import ASSUMED_GPU, EMULATOR, Card
 from kerneltui.records.comparison import USER_BASELINE, baselines, speedup_over
 from kerneltui.records.measurement import Measurement, Precision, Profile
 from kerneltui.records.problem import PythonSource
@@ -70,7 +72,7 @@ def code_prompt(session: Session, idea: Idea, branch: int, *, varied: bool) -> s
         "code",
         session,
         seed,
-        example=related_entry(session.origin.info) if session.settings.bank else None,
+        example=_example(session) if session.settings.bank else None,
         idea=idea,
         branch=branch,
         varied=varied,
@@ -128,6 +130,13 @@ def _render(kind: str, session: Session, seed: Candidate | None, **task: object)
             **task,
         )
     )
+
+
+def _example(session: Session) -> BankEntry | None:
+    card = target_card(session)
+    if card is ASSUMED_GPU and Consent(session.origin.id, session.folder).device == CPU:
+        card = EMULATOR
+    return related_entry(session.origin.info, card, read_bank().entries)
 
 
 def _baseline_times(session: Session, *, graph: bool = False) -> figures.Table:

@@ -119,14 +119,6 @@ class Space:
         return tuple(self.complete(tuned).values())
 
 
-def serves_range(source: str, tuned: TunedValues, info: ProblemInfo, card: Card) -> bool:
-    """False if its plan bakes a dynamic size in, or rules some sizes of the range out."""
-    try:
-        return info.dynamic is None or allowed(parse_plan(source), tuned, info, card)
-    except PlanError:
-        return False
-
-
 def parse_assignments(text: str) -> TunedValues:
     """Every NAME=VALUE in a text. A later one wins."""
     return {name: _scalar(value.lower()) for name, value in _ASSIGNMENT.findall(text)}

@@ -31,6 +31,7 @@ class Settings(Record):
     branches: int = Field(default=2, ge=1, le=MAX_COUNT)
     seeds: int = Field(default=2, ge=1)
     bank: bool = True
+    team_bank: str | None = None  # a folder whose kernels seed it, and which gets its winner
     budget_usd: float | None = Field(default=None, ge=0)
     budget_tokens: int | None = Field(default=None, ge=0)
     device: str = "auto"  # as last asked for; each machine keeps its own choice

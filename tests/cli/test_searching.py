@@ -130,7 +130,6 @@ def test_a_failed_search_exits_with_1():
         ("step absent", "no session at absent"),
         ("ls absent", "no folder absent"),
         ("show absent --candidate 1 --call 1", "not both"),
-        ("seed absent softmax/misspelt", "neither a file nor in the bank"),
     ],
 )
 def test_bad_usage_is_explained_and_leaves_no_session(line, message):

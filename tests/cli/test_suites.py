@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from kerneltui.cli.main import app
-from kerneltui.engine.bank import BankEntry
+from kerneltui.engine.bank.entry import BankEntry
 from kerneltui.problem.source import read_problem
 from kerneltui.records.search import Origin
 from kerneltui.records.settings import Settings

@@ -11,7 +11,9 @@ import kerneltui
 from kerneltui.app.control import change_settings, choose_device
 from kerneltui.app.suite import ProblemOutcome, scores
 from kerneltui.cli.main import app
-from kerneltui.engine import bank, prompting
+from kerneltui.engine import prompting
+from kerneltui.engine.bank.matching import seeds_for
+from kerneltui.engine.bank.storage import read_bank
 from kerneltui.engine.engine import Engine
 from kerneltui.records.measurement import JUDGE_VERSION, Verdict
 from kerneltui.records.paths import bundled_examples, data_dir
@@ -123,7 +125,7 @@ def test_the_bank_labels_an_older_entry_and_still_offers_it_to_be_judged():
     shutil.copytree(RELEASED / "bank", data_dir() / "bank")
     (line,) = (line for line in command("bank").splitlines() if "older judge" in line)
     with Session(RELEASED / "session") as session:
-        assert bank.find_entry(line.split()[0]).seeds(session.info)
+        assert seeds_for(session.info, [read_bank().find(line.split()[0])])
 
 
 def test_a_suite_does_not_score_both_judges_together():

@@ -3,7 +3,8 @@
 import pytest
 
 from kerneltui.app.create import create_session
-from kerneltui.engine import bank
+from kerneltui.engine.bank.entry import BankEntry, Signature
+from kerneltui.engine.bank.storage import add_entry
 from kerneltui.engine.prompting import ideas_prompt
 from kerneltui.engine.tuning import Space
 from kerneltui.records.errors import UserError
@@ -23,8 +24,8 @@ PLANS = {
 
 def add_to_bank(*names):
     for name in names:
-        source, signature = kernel(plan=PLANS[name]), bank.Signature.of(RANGED)
-        bank.add_entry(bank.BankEntry(name=name, source=source, signature=signature, author=USER))
+        source, signature = kernel(plan=PLANS[name]), Signature.of(RANGED)
+        add_entry(BankEntry(name=name, source=source, signature=signature, author=USER))
 
 
 def seeds(folder, info):

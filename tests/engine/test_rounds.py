@@ -1,7 +1,7 @@
 import pytest
 
 from kerneltui.app.control import send
-from kerneltui.engine.bank import bank_entries
+from kerneltui.engine.bank.storage import read_bank
 from kerneltui.records import commands
 from kerneltui.records.measurement import Verdict
 from kerneltui.records.search import State
@@ -40,7 +40,7 @@ async def test_a_search_goes_from_translation_through_ideas_to_a_better_kernel(f
     assert session.setup.baselines_us["compile"] == 400
     assert gpu_box.asked.count("baselines") == 1
     assert gpu_box.asked.count("measure") == 6
-    assert [entry.source for entry in bank_entries() if entry.session] == [kernel(300)]
+    assert [entry.source for entry in read_bank().entries if entry.session] == [kernel(300)]
 
 
 async def test_a_step_with_nothing_to_judge_leaves_the_judge_alone(folder, gpu_box):

@@ -5,7 +5,7 @@ import re
 from functools import partial
 from pathlib import Path
 
-from kerneltui.app.bank import BankEntry, bank_entries, seed_command
+from kerneltui.app.bank import BankEntry, seed_command, seeds_for, session_bank
 from kerneltui.app.problems import read_baseline
 from kerneltui.plan.source import with_defaults
 from kerneltui.present.figures import format_count
@@ -55,9 +55,11 @@ async def seed(bench: Workbench) -> None:
     def add(kernel: BankEntry | Path) -> None:
         bench.send(seed_command(kernel, info), then=bench.go_to_new)
 
+    entries = session_bank(bench.view.session).entries
+    fitting = {entry.name for entry in entries if seeds_for(info, [entry])}
     bank = [
-        ListEntry(e.name, "bank, this problem" if e.seeds(info) else "bank", partial(add, e))
-        for e in sorted(bank_entries(), key=lambda entry: not entry.seeds(info))
+        ListEntry(e.name, "bank, this problem" if e.name in fitting else "bank", partial(add, e))
+        for e in sorted(entries, key=lambda entry: entry.name not in fitting)
     ]
     await bench.app.push_screen(FileChooser("Seed from the bank or a file", ".cu", add, bank))
 
