@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from kerneltui.app.capture import Destination, capture_call
 from kerneltui.app.check import Check
 from kerneltui.app.create import new_search
-from kerneltui.app.problems import JudgeOptions, ProblemOptions
+from kerneltui.app.problems import JudgeOptions, ProblemOptions, warm_seconds
 from kerneltui.app.results import Result, Session, result_of, snapshot
 from kerneltui.app.run import wait_for, work_on
 from kerneltui.app.sessions import read_session
@@ -43,6 +43,7 @@ def check(
     tune_seconds: float = 0,
     sanitize: bool = False,
     timeout: float | None = None,
+    fresh: bool = False,
 ) -> list[Result]:
     """Compile, check and time files, as `kerneltui check` does. Gives a result for each, in order.
 
@@ -58,7 +59,7 @@ def check(
         options.read(os.fspath(problem)),
         [Path(file) for file in files],
         baseline=Path(baseline) if baseline else None,
-        judging=JudgeOptions(device, ray, exactness, timeout),
+        judging=JudgeOptions(device, ray, exactness, timeout, fresh, warm_seconds()),
         compile_mode=_chosen(CompileMode, "compile", compile),
         defined={name: _scalar(name, value) for name, value in (define or {}).items()},
         tune_seconds=tune_seconds,

@@ -36,6 +36,7 @@ def private_machine(tmp_path_factory):
         patch.setenv("KERNELTUI_CONFIG_DIR", str(tmp_path_factory.mktemp("config")))
         patch.setenv("KERNELTUI_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("KERNELTUI_DATA_DIR", str(tmp_path_factory.mktemp("data")))
+        patch.setenv("KERNELTUI_WARM_SECONDS", "0")  # or its processes would outlive the tests
         yield
 
 
@@ -48,7 +49,7 @@ def private_data(tmp_path_factory, monkeypatch):
 class InProcess:
     """Stands in for a fork server and its workers, which would import torch for each test."""
 
-    is_alive = True
+    is_alive, has_slept = True, False
 
     def __init__(self, module):
         self.module = module

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kerneltui.app.problems import JudgeOptions, read_baseline
 from kerneltui.engine.tuning import tune
+from kerneltui.judge.footprint import Stamps
 from kerneltui.plan.errors import PlanError
 from kerneltui.plan.parse import parse_plan
 from kerneltui.plan.source import read_candidate
@@ -69,6 +70,11 @@ class Check:
         for name in self.defined:
             if not any(names is None or name in names for names in tunables):
                 raise UserError(f"--define {name}: no file has {name} in its plan's [tune].")
+
+    @property
+    def problems_footprint(self) -> Stamps:
+        """The files that the problem's own code read. A pool does not tell."""
+        return getattr(self._judge, "footprint", {})
 
     async def run(
         self,

@@ -1,7 +1,9 @@
 """A problem, a baseline and a judge as the user names them, and what a worker finds in them."""
 
 import asyncio
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -17,6 +19,9 @@ from kerneltui.records.problem import ProblemInfo, ProblemSource, PythonSource
 
 if TYPE_CHECKING:
     from kerneltui.judge.opening import AnyJudge
+
+_WARM_VARIABLE = "KERNELTUI_WARM_SECONDS"
+_WARM_SECONDS, _MOST_WARM_SECONDS = 300, 86400
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,8 @@ class JudgeOptions:
     ray: str | None = None
     precision: Precision | None = None
     timeout_s: float | None = None
+    fresh: bool = False  # vet and time torch again, whatever an earlier run found
+    warm_seconds: float = 0  # for which the judge's workers stay afterwards
 
     def open(self, problem: ProblemSource) -> "AnyJudge":
         from kerneltui.judge.cluster.address import cluster_of
@@ -53,7 +60,25 @@ class JudgeOptions:
 
         if cluster_of(self.ray):
             problem = shareable(problem)
-        return open_judge(problem, self.device or "auto", self.precision, self.timeout_s, self.ray)
+        where = self.device or "auto", self.precision, self.timeout_s, self.ray
+        return open_judge(problem, *where, self.fresh, self.warm_seconds)
+
+
+def warm_seconds(given: float | None = None) -> float:
+    """How long a judge stays ready after `check` or `describe`."""
+    text = os.environ.get(_WARM_VARIABLE) or _WARM_SECONDS
+    with suppress(ValueError):
+        if 0 <= (seconds := float(text if given is None else given)) <= _MOST_WARM_SECONDS:
+            return seconds
+    name = f"{_WARM_VARIABLE}={text}" if given is None else f"--warm-seconds {given:g}"
+    raise UserError(f"{name} is not a number of seconds from 0 to {_MOST_WARM_SECONDS}.")
+
+
+def stop_warm_judges() -> bool:
+    """Whether there was one."""
+    from kerneltui.judge import warm
+
+    return warm.stop()
 
 
 def read_baseline(path: Path) -> PythonSource:
@@ -72,10 +97,10 @@ def read_baseline(path: Path) -> PythonSource:
     return source
 
 
-async def describe(problem: ProblemSource) -> ProblemInfo:
+async def describe(problem: ProblemSource, warm_seconds: float = 0) -> ProblemInfo:
     from kerneltui.judge.judge import Judge
 
-    async with Judge(problem) as judge:
+    async with Judge(problem, warm_seconds=warm_seconds) as judge:
         return await judge.describe()
 
 

@@ -42,7 +42,7 @@ def bench(
     """Check and time the bundled kernels. Exits 1 if one is faulty or a problem has none."""
     from kerneltui.app.bench import run_bench, software_versions
 
-    judging = JudgeOptions(device, ray)
+    judging = JudgeOptions(device, ray, fresh=True)
 
     def on_result(result: "BenchResult") -> None:
         if as_json:

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -27,6 +29,7 @@ from kerneltui.present.figures import format_percent, format_time, mean_notice
 from kerneltui.present.names import assignments, baseline_name
 from kerneltui.present.status import EMULATED_NOTICE, baseline_role
 from kerneltui.records.comparison import EAGER, USER_BASELINE, speedup_over
+from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import CompileMode, Measurement, Setup, Timing, Verdict
 from kerneltui.records.sizes import Dynamic
 from kerneltui.records.text import printable
@@ -67,25 +70,50 @@ def check(
             min=0.1, metavar="SECONDS", help="For one call. Default: 10, or more if torch is slow."
         ),
     ] = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Check again whenever a file is saved.")
+    ] = False,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Vet the problem and time torch again.")
+    ] = False,
+    warm_seconds: Annotated[
+        float | None,
+        typer.Option(help="How long the judge stays ready for the next check. Default: 300."),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Compile, check and time files. Exits 0 if all are ok, or else 1."""
     from kerneltui.app.check import Check
 
-    job = Check(
-        options.read(problem),
-        files,
-        baseline=baseline,
-        judging=JudgeOptions(device, ray, precision, timeout),
-        compile_mode=compile_mode or CompileMode.DEFAULT,
-        defined=read_defines(define),
-        tune_seconds=tune_seconds if tune else 0,
-        sanitize=sanitize,
+    judging = JudgeOptions(
+        device, ray, precision, timeout, fresh, problems.warm_seconds(warm_seconds)
     )
-    report = asyncio.run(job.run() if as_json else _run_aloud(job))
-    if as_json:
-        _print_json(report)
-    raise typer.Exit(0 if all(f.measurement.verdict is Verdict.OK for f in report.files) else 1)
+
+    def read() -> Check:
+        return Check(
+            options.read(problem),
+            files,
+            baseline=baseline,
+            judging=judging,
+            compile_mode=compile_mode or CompileMode.DEFAULT,
+            defined=read_defines(define),
+            tune_seconds=tune_seconds if tune else 0,
+            sanitize=sanitize,
+        )
+
+    def run(job: Check) -> bool:
+        nonlocal judging
+        report = asyncio.run(job.run() if as_json else _run_aloud(job))
+        judging = replace(judging, fresh=False)
+        if as_json:
+            _print_json(report)
+        return all(file.measurement.verdict is Verdict.OK for file in report.files)
+
+    if watch:
+        from kerneltui.app import watching
+
+        watching.watch(read, run, _tell_of_waiting)
+    raise typer.Exit(0 if run(read()) else 1)
 
 
 def describe(
@@ -98,7 +126,7 @@ def describe(
     from kerneltui.plan.names import name_lines
 
     source = options.read(problem)
-    info = asyncio.run(problems.describe(source))
+    info = asyncio.run(problems.describe(source, problems.warm_seconds()))
     if as_json:
         print(json.dumps({"name": source.name, **described_fields(info)}))
         return
@@ -107,6 +135,12 @@ def describe(
     if info.dynamic:
         heading += f", at {info.dynamic.label} = {info.dynamic.top}\n{mean_notice(info.dynamic)}"
     print(printable("\n".join([heading, f"operators: {ops}", "", *name_lines(info)])))
+
+
+def _tell_of_waiting(fault: UserError | None) -> None:
+    if fault:
+        say(f"kerneltui: {fault}", as_json=True)
+    say(f"\n{time.strftime('%T')}: waiting for a change. Ctrl-C ends this.\n", as_json=True)
 
 
 def _print_json(report: "CheckReport") -> None:
@@ -120,7 +154,9 @@ def _print_json(report: "CheckReport") -> None:
         "notes": setup.notes,
     }
     for file in report.files:
-        print(json.dumps(result_fields(file.name, file.measurement, file.tuned) | shared))
+        print(
+            json.dumps(result_fields(file.name, file.measurement, file.tuned) | shared), flush=True
+        )
 
 
 async def _run_aloud(job: "Check") -> "CheckReport":

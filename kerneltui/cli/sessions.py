@@ -78,8 +78,26 @@ def show(
             print_session(stored, as_json=as_json)
 
 
-def stop(session: SessionArgument) -> None:
+def stop(
+    session: Annotated[
+        str | None,
+        typer.Argument(
+            help="A session's folder, or its name in `ls`.", autocompletion=completion.sessions
+        ),
+    ] = None,
+    warm: Annotated[
+        bool, typer.Option("--warm", help="End the judge that `check` has left ready.")
+    ] = False,
+) -> None:
     """End a session's engine and its workers. Nothing is lost."""
+    if warm:
+        from kerneltui.app.problems import stop_warm_judges
+
+        print("Stopped the warm judge." if stop_warm_judges() else "No judge is warm.")
+    if session is None:
+        if not warm:
+            raise UserError("Name the session to stop, or pass --warm for the judge of `check`.")
+        return
     from kerneltui.app import control
     from kerneltui.app.sessions import find_session
 

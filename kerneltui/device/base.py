@@ -57,6 +57,7 @@ class Device(Protocol):
 
     card: Card
     torch_device: "torch.device"
+    identity: str  # unlike that of any other device, even of the same model
 
     def load(self, resolved: Resolved, build: Build, addresses: Mapping[str, int]) -> Program: ...
 
@@ -74,3 +75,9 @@ class Device(Protocol):
 
     def is_shared(self) -> bool:
         """Whether a process other than kerneltui's is on the device."""
+
+    def rest(self) -> bool:
+        """Frees what it can after a turn. False if an idle process must not stay on the device."""
+
+    def is_crowded(self) -> bool:
+        """Whether so much memory is in use, by anyone, that an idle process should leave."""

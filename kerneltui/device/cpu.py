@@ -33,6 +33,7 @@ class Emulator:
 
     card = EMULATOR
     torch_device = torch.device("cpu")
+    identity = "emulator"
 
     def __init__(self, must_confine: bool = True) -> None:
         if must_confine:
@@ -62,6 +63,12 @@ class Emulator:
         """An emulator has no floor worth showing."""
 
     def is_shared(self) -> bool:
+        return False
+
+    def rest(self) -> bool:
+        return True
+
+    def is_crowded(self) -> bool:
         return False
 
 

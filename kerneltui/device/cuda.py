@@ -11,6 +11,7 @@ import pynvml
 import torch
 
 from kerneltui.compile.nvrtc import INSTALL_HINT
+from kerneltui.device import cuda_graphs
 from kerneltui.device.base import Build, Program, Result
 from kerneltui.device.card_lock import CardLock
 from kerneltui.plan.resolve import Resolved
@@ -33,6 +34,7 @@ _HEAD_START_CYCLES = 1_800_000
 _LAUNCH_CYCLE = 8  # twice the one that an H200 shows
 _COPY_BYTES = 1 << 30
 _KEPT_BYTES = 1 << 30
+_IDLE_BYTES = 2 << 30  # a context with torch's kernels in it, and little else
 _EXIT_SECONDS = 1
 
 
@@ -50,8 +52,8 @@ class Gpu:
             l2_bytes=properties.L2_cache_size,
             memory_bytes=properties.total_memory,
         )
-        self._uuid = f"GPU-{properties.uuid}"
-        self._lock = CardLock(self._uuid)
+        self.identity = f"GPU-{properties.uuid}"
+        self._lock = CardLock(self.identity)
         self._sole: SoleContext | None = None
         if driver.is_exclusive_process(index):
             self._sole = SoleContext(index, self._lock, self._pids, leave)
@@ -122,6 +124,18 @@ class Gpu:
             return self._has_stranger()
         return False
 
+    def rest(self) -> bool:
+        if self._sole:
+            return False
+        vars(self).pop("_cache_filler", None)
+        torch.cuda.synchronize()
+        cuda_graphs.free_pools()
+        return not self.is_crowded()
+
+    def is_crowded(self) -> bool:
+        free, total = torch.cuda.mem_get_info(self.torch_device)
+        return total - free > min(_IDLE_BYTES, total / 10)
+
     def _time_from_idle_to_idle(self, call: Callable[[], Result]) -> tuple[float, Result]:
         """No stream's work escapes this clock, but it also counts the host's launches."""
         start, end, _ = self._events
@@ -154,7 +168,7 @@ class Gpu:
     @cached_property
     def _nvml_handle(self) -> object:
         pynvml.nvmlInit()
-        return pynvml.nvmlDeviceGetHandleByUUID(self._uuid)
+        return pynvml.nvmlDeviceGetHandleByUUID(self.identity)
 
     @cached_property
     def _cache_filler(self) -> torch.Tensor:

@@ -1,5 +1,7 @@
 """Timing torch itself: eager, at a lower precision, and compiled."""
 
+import math
+
 import torch
 
 from kerneltui.judge import bounds, graphs, timing
@@ -11,6 +13,7 @@ from kerneltui.records.measurement import Precision
 
 # torch's own CUDA graphs would add a copy of every input to each call.
 _TORCH_MODES = {"compile": "default", "max-autotune": "max-autotune-no-cudagraphs"}
+_DRIFT, _DRIFT_US = 0.03, 0.5  # about twice what torch differs from itself
 
 
 def time_eager(workload: Workload, default: Precision) -> Baselines:
@@ -37,7 +40,25 @@ def time_compiled(workload: Workload, name: str) -> Baselines:
         compiled.ready()()
     time_us = timing.race(workload, compiled, timing.CAREFUL)[0].median_us
     replays = graphs.race(compiled, timing.USUAL) if workload.figures.launch_bound else None
-    return Baselines({name: time_us}, {name: replays[0]} if replays else {})
+    is_disturbed = not is_as_fast_as_vetted(workload) and workload.device.is_shared()
+    return Baselines({name: time_us}, {name: replays[0]} if replays else {}, False, is_disturbed)
+
+
+def is_as_fast_as_vetted(workload: Workload) -> bool:
+    """Whether eager torch takes the time that it did. Clocks, heat and other programs change it."""
+    if workload.device.card.emulated:
+        return True  # its times are only a rough guide
+    figures = workload.figures
+    # A launch-bound problem's ordinary time wanders with the host.
+    then = (figures.graph_baselines_us if figures.launch_bound else figures.baselines_us)["eager"]
+    for effort in (timing.PROBE, timing.USUAL):
+        if figures.launch_bound:
+            now = (graphs.race(Torch(workload), effort) or (0, 0))[1]
+        else:
+            now = timing.race(workload, Torch(workload), effort)[1].median_us
+        if math.isclose(now, then, rel_tol=_DRIFT, abs_tol=_DRIFT_US):
+            return True
+    return False
 
 
 def _eager_times(workload: Workload, default: Precision) -> dict[str, float]:

@@ -1,12 +1,10 @@
 """The worker that compiles. It loads no torch, and its builds are cached by content."""
 
 import pickle
-import random
 import resource
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from kerneltui.compile import nvrtc
 from kerneltui.device.base import Build
@@ -15,9 +13,8 @@ from kerneltui.device.watch import build as watch
 from kerneltui.judge.messages import Phase
 from kerneltui.plan import limits
 from kerneltui.records.base import digest
+from kerneltui.records.cache import read_entry, write_entry
 from kerneltui.records.errors import UserError
-from kerneltui.records.files import write_whole
-from kerneltui.records.paths import cache_dir
 from kerneltui.records.problem import Scalar
 
 _CACHE_FORMAT = "3"  # builds are pickled, so it changes when their classes do
@@ -91,20 +88,8 @@ class Handler:
         return self.build(source, {}, (), watch.architecture(ptx), False).binary.cubin
 
     def _cached(self, key: str, make: Callable[[], bytes]) -> bytes:
-        path = cache_dir() / "builds" / digest(_CACHE_FORMAT, key)
-        with suppress(OSError):
-            checksum, _, content = path.read_bytes().partition(b"\n")
-            if checksum.decode(errors="replace") == digest(content):
-                return content
-        self._announce(Phase("compiling", limits.COMPILE_SECONDS, candidate_runs=True))
-        content = make()
-        with suppress(UserError, OSError):  # a cache that cannot be written only costs time
-            write_whole(path, f"{digest(content)}\n".encode() + content)
-            if random.random() < 0.01:
-                _prune(path.parent)
+        name = digest(_CACHE_FORMAT, key)
+        if (content := read_entry("builds", name)) is None:
+            self._announce(Phase("compiling", limits.COMPILE_SECONDS, candidate_runs=True))
+            write_entry("builds", name, content := make(), _CACHED_BUILDS)
         return content
-
-
-def _prune(folder: Path) -> None:
-    for path in sorted(folder.iterdir(), key=lambda path: -path.stat().st_mtime)[_CACHED_BUILDS:]:
-        path.unlink()

@@ -13,6 +13,7 @@ from kerneltui.compile.fingerprint import fingerprint
 from kerneltui.compile.launches import Launch, make_launches
 from kerneltui.device.base import Build
 from kerneltui.judge.messages import KernelJob
+from kerneltui.judge.warm import WarmServer
 from kerneltui.judge.workers import ForkServer, Result, Worker, WorkerLost
 from kerneltui.plan import limits
 from kerneltui.plan.errors import CompileError, NeedsGpu, PlanError
@@ -49,8 +50,9 @@ class Compiled(Built):
 class Compiler:
     """Lowers plans, and compiles their sources on a pool of workers."""
 
-    def __init__(self, sharers: int = 1) -> None:
+    def __init__(self, sharers: int = 1, warm_seconds: float = 0) -> None:
         """`sharers` is the number of compilers on this machine, which divide its cores."""
+        self._warm_seconds = warm_seconds
         self._server: ForkServer[Handler] | None = None
         self._idle: list[Worker[Handler]] = []
         workers = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
@@ -152,7 +154,8 @@ class Compiler:
 
     async def _call_now(self, use: Callable[["Handler"], Result]) -> Result:
         if not (self._server and self._server.is_alive):
-            self._server = ForkServer("kerneltui.judge.compile_worker")
+            module, seconds = "kerneltui.judge.compile_worker", self._warm_seconds
+            self._server = WarmServer(module, seconds, "any") if seconds else ForkServer(module)
         self._idle = [worker for worker in self._idle if worker.is_alive]
         worker = self._idle.pop() if self._idle else await self._server.spawn()
         try:

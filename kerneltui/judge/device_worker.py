@@ -1,7 +1,9 @@
 """The worker that owns a device, and runs the reference and the candidates on it."""
 
+import gc
 import importlib
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
@@ -14,7 +16,7 @@ import torch._dynamo  # a dispatch mode needs it, and a new worker must start at
 from kerneltui.device.base import Device, Result
 from kerneltui.device.opening import missing_gpu, open_device, open_gpu
 from kerneltui.device.select import has_driver
-from kerneltui.judge import baselines, bounds, roofline, trial_run, watching
+from kerneltui.judge import baselines, bounds, footprint, roofline, trial_run, watching
 from kerneltui.judge.means import mean, with_baselines
 from kerneltui.judge.messages import (
     WAITING,
@@ -22,6 +24,7 @@ from kerneltui.judge.messages import (
     Caught,
     Findings,
     Goal,
+    Imprint,
     Job,
     KernelJob,
     Outcome,
@@ -32,13 +35,20 @@ from kerneltui.judge.messages import (
     problem_phase,
 )
 from kerneltui.judge.offspring import children, kill_with_offspring
-from kerneltui.judge.vetting import BadProblem, needed_bytes, vet, vet_other_sizes
+from kerneltui.judge.vetting import (
+    BadProblem,
+    answers,
+    answers_alike,
+    needed_bytes,
+    vet,
+    vet_other_sizes,
+)
 from kerneltui.judge.worker_client import STEPPED_ASIDE
 from kerneltui.judge.workloads import Workloads
 from kerneltui.plan.sizes import switches
 from kerneltui.problem.describe import describe, trace_digest
 from kerneltui.problem.kinds import GIVEN
-from kerneltui.problem.load import is_out_of_memory, is_unsupported
+from kerneltui.problem.load import forget_users_modules, is_out_of_memory, is_unsupported
 from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import SizeSetup, Verdict
@@ -59,6 +69,7 @@ class Handler:
         self._announce = announce
         self._device_name = "auto"
         self._workloads: Workloads | None = None
+        self._inherited = set(sys.modules)
         torch.set_grad_enabled(False)
 
     def describe(self, problem: ProblemSource, timeout_s: float | None = None) -> ProblemInfo:
@@ -73,6 +84,39 @@ class Handler:
         """And why there is no GPU, if there is none."""
         self._device_name = device
         return self._device.card, missing_gpu()
+
+    def identity(self, device: str) -> str:
+        self._device_name = device
+        return self._device.identity
+
+    def imprint(self, task: Task, findings: Findings) -> Imprint | None:
+        """Just after `vet`. None where nothing records what is read."""
+        if not footprint.recording:
+            return None
+        with self._turn(task, findings) as workloads:
+            sums = answers(workloads.top)
+        footprint.recording.add_mapped_files()
+        return Imprint(dict(footprint.recording.stamps), sums)
+
+    def confirm(self, task: Task, findings: Findings, imprint: Imprint) -> bool:
+        """Whether an earlier run's findings hold. The problem itself is loaded anew."""
+        if not (footprint.recording and footprint.recording.agrees_with(imprint.stamps)):
+            return False
+        with self._turn(task, findings) as workloads:
+            is_same = answers_alike(workloads.top, imprint.answers)
+            return is_same and baselines.is_as_fast_as_vetted(workloads.timed[-1])
+
+    def rest(self) -> bool:
+        """Lets go of the problem and its memory. False if this worker must end instead."""
+        if not self._workloads:
+            return False
+        self._workloads = None
+        forget_users_modules(self._inherited)
+        gc.collect()
+        return self._device.rest()
+
+    def is_in_the_way(self) -> bool:
+        return self._device.is_crowded()
 
     def vet(self, task: Task, findings: Findings) -> Findings:
         try:

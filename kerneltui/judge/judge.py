@@ -3,7 +3,6 @@
 import asyncio
 import tempfile
 from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -11,6 +10,7 @@ from kerneltui.device.faults import with_line
 from kerneltui.device.select import check_spelling
 from kerneltui.judge import nvidia_tools, roofline
 from kerneltui.judge.compiler import Built, Compiled, Compiler
+from kerneltui.judge.footprint import Stamps
 from kerneltui.judge.idle import IdleTracker
 from kerneltui.judge.means import with_baselines, with_setups_baselines
 from kerneltui.judge.measuring import Measuring, Stage
@@ -74,11 +74,19 @@ class Judge(Measuring):
         precision: Precision | None = None,
         timeout_s: float | None = None,
         compiler: Compiler | None = None,
+        *,
+        reuse: bool = False,
+        warm_seconds: float = 0,
     ) -> None:
+        """With `reuse`, an earlier run's vetting and baselines stand while they hold. With
+        `warm_seconds`, the workers stay that long for the next judge.
+        """
         check_spelling(device)
         self._problem = problem
-        self._client = WorkerClient(Task(problem, device, precision, timeout_s))
-        self._compiler = compiler or Compiler()
+        self._client = WorkerClient(
+            Task(problem, device, precision, timeout_s, reuse=reuse), warm_seconds
+        )
+        self._compiler = compiler or Compiler(warm_seconds=warm_seconds)
         self._owned: list[WorkerClient | Compiler] = (
             [self._client] if compiler else [self._client, self._compiler]
         )
@@ -91,6 +99,11 @@ class Judge(Measuring):
 
     async def __aexit__(self, *exception: object) -> None:
         await asyncio.gather(*(part.close() for part in self._owned))
+
+    @property
+    def footprint(self) -> Stamps:
+        """What the problem has read, once it is vetted."""
+        return self._client.kept.imprint.stamps if self._client.kept else {}
 
     async def card(self) -> Card:
         """What the device resolves to, without vetting."""
@@ -251,25 +264,39 @@ class Judge(Measuring):
     async def _with_compiled(self, findings: Findings, mode: CompileMode) -> Setup:
         setup = findings.setup
         wanted = [name for name in _COMPILED_BASELINES[mode] if name not in setup.baselines_us]
-        if setup.fault or setup.card.emulated or not wanted:
+        if setup.fault or setup.card.emulated:
             return setup
+        if kept := self._client.kept:
+            for name in [name for name in wanted if name in kept.compiled]:
+                setup = with_baselines(setup, kept.compiled[name])
+                wanted.remove(name)
+        if not wanted:
+            return setup
+        cause = kept and kept.recent_failure(wanted[0])
+        return _without_compiled(setup, cause) if cause else await self._timed(setup, wanted)
 
-        def time_it(name: str, worker: "Handler") -> list[Baselines]:
-            return worker.time_compiled(self._client.task, findings, name)
+    async def _timed(self, setup: Setup, names: list[str]) -> Setup:
+        client, findings, name = self._client, await self._vetted(), names[0]
 
-        async with self._client.spare_worker() as worker:
+        def time_it(worker: "Handler") -> list[Baselines]:
+            return worker.time_compiled(client.task, findings, name)
+
+        async with client.spare_worker() as worker:
             try:
-                await worker.call(lambda w: w.load_compiler(self._client.task.device))
-                for name in wanted:
+                await worker.call(lambda w: w.load_compiler(client.task.device))
+                for name in names:
                     await self._idle.wait()
-                    async with self._client.turn:
-                        readings = await worker.call(partial(time_it, name))
+                    async with client.turn:
+                        readings = await worker.call(time_it)
                     setup = with_baselines(setup, readings)
+                    if client.kept:
+                        client.kept.add_compiled(name, readings)
             except FatalDraw:
                 raise
             except Exception as error:
-                notes = (*setup.notes, f"torch.compile gave no baseline: {error}"[:400])
-                setup = setup.model_copy(update={"notes": notes})
+                if client.kept and isinstance(error, RuntimeError):  # not a kill, or full memory
+                    client.kept.add_failure(name, str(error))
+                setup = _without_compiled(setup, str(error))
         return setup
 
     async def _measure(
@@ -369,6 +396,11 @@ async def _verdict_of(work: Awaitable[Made]) -> Made | Measurement:
         raise
     except Exception as error:
         return Measurement(verdict=Verdict.UNJUDGED, reason=str(error) or repr(error))
+
+
+def _without_compiled(setup: Setup, cause: str) -> Setup:
+    notes = (*setup.notes, f"torch.compile gave no baseline: {cause}"[:400])
+    return setup.model_copy(update={"notes": notes})
 
 
 def _unwatched(passed: Measurement, cause: str) -> Measurement:

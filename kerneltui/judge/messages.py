@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from kerneltui.device.base import Build
+from kerneltui.judge.footprint import Stamps
 from kerneltui.plan.resolve import Lowered
 from kerneltui.records.measurement import Measurement, Precision, Setup, Timing, TunedValues
 from kerneltui.records.problem import ProblemSource, PythonSource
@@ -73,6 +74,7 @@ class Task:
     precision: Precision | None
     timeout_s: float | None
     fatal: frozenset[str] = frozenset()  # the draws and graph captures that ruined earlier workers
+    reuse: bool = False  # whether an earlier run's vetting and baselines may stand
 
 
 @dataclass
@@ -91,12 +93,21 @@ class Findings:
 
 
 @dataclass(frozen=True)
+class Imprint:
+    """What tells whether a problem is still the one that was vetted."""
+
+    stamps: Stamps
+    answers: list[float]  # they also follow what native code has read
+
+
+@dataclass(frozen=True)
 class Baselines:
     """Torch's times at one size, by name."""
 
     times: dict[str, float]
     graph_times: dict[str, float]
     launch_bound: bool = False
+    is_disturbed: bool = False  # by another program on the card
 
 
 @dataclass(frozen=True)

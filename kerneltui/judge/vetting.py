@@ -33,6 +33,7 @@ _DOMAINS: tuple[Domain, ...] = ("positive", "between 0 and 1", "as given")
 _ARCS = {"asin", "acos", "atanh", "erfinv"}
 _FEWEST_DRAWS, _MOST_DRAWS, _DRAWING_SECONDS = 5, 25, 1  # for the bytes that are needed
 _SAMPLE = 1 << 20
+_SUMS = 61
 _LEAST_SENTINEL = 1e4
 
 
@@ -68,6 +69,21 @@ def vet_other_sizes(workloads: Workloads) -> None:
         for size in ascending({*dynamic.corners, *dynamic.timed} - {dynamic.top}):
             with failing_at(dynamic, size):
                 _run_as_given(workloads.at(size))
+
+
+def answers(workload: Workload) -> list[float]:
+    """The truth on fixed draws, folded into a few sums."""
+    sums = []
+    for kind in (GIVEN, NORMAL):
+        for tensor in (_answer(workload, kind) or {}).values():
+            padded = torch.nn.functional.pad(_comparable(tensor), (0, -len(tensor) % _SUMS))
+            sums += padded.view(-1, _SUMS).sum(0).tolist()
+    return sums
+
+
+def answers_alike(workload: Workload, earlier: list[float]) -> bool:
+    now, then = ({"": torch.tensor(s, dtype=torch.float64)} for s in (answers(workload), earlier))
+    return len(now[""]) == len(earlier) and not _differ(workload, now, then)
 
 
 def _run_as_given(workload: Workload) -> Tensors:

@@ -7,7 +7,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from kerneltui.device.select import has_driver, is_emulator
+from kerneltui.judge.kept import Kept
 from kerneltui.judge.messages import FatalDraw, Findings, Task
+from kerneltui.judge.surroundings import surroundings
+from kerneltui.judge.warm import WarmServer
 from kerneltui.judge.workers import ForkServer, Result, Worker, WorkerLost
 from kerneltui.problem.constants import for_emulator
 from kerneltui.records.base import digest
@@ -44,6 +47,10 @@ class WorkerSlot:
                 if lost.phase.candidate_runs or await worker.end() != STEPPED_ASIDE:
                     raise
 
+    @property
+    def has_slept(self) -> bool:
+        return bool(self._worker and self._worker.is_alive and self._worker.has_slept)
+
     async def end(self) -> None:
         if self._worker:
             await self._worker.end()
@@ -52,8 +59,10 @@ class WorkerSlot:
 class WorkerClient:
     """The parent's side of a device worker, for one problem."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, warm_seconds: float = 0) -> None:
         self.task = task
+        self.kept: Kept | None = None  # once the problem is vetted
+        self._warm_seconds = warm_seconds
         self.turn = asyncio.Lock()  # callers hold it around `call`
         self._server: ForkServer[Handler] | None = None
         self._slot = WorkerSlot(self._spawn)
@@ -92,6 +101,52 @@ class WorkerClient:
                 notes.append(f"emulated, because {self._no_gpu}")
             problem = for_emulator(problem)
             self.task = replace(self.task, problem=problem)
+        identity = await self._slot.call(lambda w: w.identity(self.task.device))
+        asked = problem.model_dump_json(), self.task.precision, card, identity, notes
+        key = digest(surroundings(), repr(asked))
+        self.kept = await self._recalled(key)
+        if self.kept:
+            return replace(self.kept.findings)
+        findings = await self._vetted(card, notes)
+        if not findings.setup.fault:
+            await self._keep(key, findings)
+        return findings
+
+    async def _recalled(self, key: str) -> Kept | None:
+        """After a miss, the slot has no worker that has seen the problem before."""
+        kept = Kept.load(key) if self.task.reuse else None
+        while kept or self._slot.has_slept:
+            if kept and await self._holds(kept):
+                self.task = replace(self.task, fatal=kept.fatal)
+                return kept
+            if not self._slot.has_slept:  # or the fault may be that worker's alone
+                kept = None
+            await self.replace_worker()
+        return None
+
+    async def _holds(self, kept: Kept) -> bool:
+        task = replace(self.task, fatal=kept.fatal)
+        try:
+            return await self._slot.call(lambda w: w.confirm(task, kept.findings, kept.imprint))
+        except WorkerLost as lost:
+            if lost.timed_out:  # vetting would wait as long again
+                raise UserError(f"{task.problem.main} cannot be loaded: {lost}.") from lost
+            return False
+        except Exception:  # vetting will say what is wrong
+            return False
+
+    async def _keep(self, key: str, findings: Findings) -> None:
+        try:
+            imprint = await self.call(lambda w, task: w.imprint(task, findings))
+        except Exception:  # it only costs the next run time
+            await self.replace_worker()
+            return
+        if imprint:
+            self.kept = Kept(key, replace(findings), self.task.fatal, imprint)
+            self.kept.save()
+
+    async def _vetted(self, card: Card, notes: list[str]) -> Findings:
+        problem = self.task.problem
         info = await self.describe(problem)
         precision = self.task.precision or Precision.FP32
         setup = Setup(key="", card=card, problem=info, precision=precision, notes=tuple(notes))
@@ -142,7 +197,10 @@ class WorkerClient:
 
     async def _spawn(self) -> "Worker[Handler]":
         if not (self._server and self._server.is_alive):
-            self._server = ForkServer("kerneltui.judge.device_worker")
+            module, task = "kerneltui.judge.device_worker", self.task
+            label = digest(task.problem.model_dump_json(), task.device, str(task.reuse))
+            seconds = self._warm_seconds
+            self._server = WarmServer(module, seconds, label) if seconds else ForkServer(module)
         return await self._server.spawn()
 
 

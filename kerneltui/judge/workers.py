@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import os
+import select
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -45,63 +46,88 @@ class ForkServer(Generic[Served]):
     """Makes workers that serve `Handler` of one module. They never get API keys."""
 
     def __init__(self, module: str) -> None:
-        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed in `close`
         self._asking = threading.Lock()
-        self._workers: set[Worker[Served]] = set()
+        self._workers: list[Worker[Served]] = []
+        self._process: subprocess.Popen[bytes] | None = None
+        self._control = self._connect(module)
+
+    async def spawn(self) -> "Worker[Served]":
+        ours, theirs = socket.socketpair()
+        try:
+            pid, _ = await asyncio.to_thread(self._ask, "fork", [theirs])
+        except BaseException:
+            ours.close()
+            raise
+        if pid is None:
+            ours.close()
+            self._log.seek(0)
+            cause = last_line(self._log.read().decode(errors="replace")) or "its server has ended"
+            raise UserError(f"A worker cannot start: {cause}. `kerneltui doctor` says more.")
+        return await self._adopt(pid, ours)
+
+    async def end(self, worker: "Worker[Served]") -> int:
+        """Returns its exit code once it is gone, and its memory on the card with it."""
+        self._workers.remove(worker)
+        code, _ = await asyncio.shield(asyncio.to_thread(self._ask, f"end {worker.pid}"))
+        return -signal.SIGKILL if code is None else code
+
+    @property
+    def is_alive(self) -> bool:
+        poll = select.poll()
+        poll.register(self._control, select.POLLHUP)
+        has_ended = bool(poll.poll(0))
+        if has_ended and self._process:
+            self._process.wait()
+        return not has_ended
+
+    async def close(self) -> None:
+        try:
+            await asyncio.gather(*(worker.end() for worker in self._workers))
+        finally:
+            self._leave()
+            with self._asking:
+                self._control.close()
+            self._log.close()
+
+    def _connect(self, module: str) -> socket.socket:
+        return self._start(module, worker_environment())
+
+    def _start(self, module: str, environment: Mapping[str, str], *extra: str) -> socket.socket:
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        command = python_module("kerneltui.judge.fork_server")
         with theirs:
             self._process = subprocess.Popen(
-                [*python_module("kerneltui.judge.fork_server"), module, str(theirs.fileno())],
+                [*command, module, str(theirs.fileno()), *extra],
                 pass_fds=[theirs.fileno()],
-                env=worker_environment(),
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=self._log,
                 start_new_session=True,
             )
+        return ours
 
-    async def spawn(self) -> "Worker[Served]":
-        ours, theirs = socket.socketpair()
-        try:
-            pid = await asyncio.to_thread(self._ask, "fork", [theirs])
-            if pid is None:
-                self._log.seek(0)
-                cause = last_line(self._log.read().decode(errors="replace"))
-                raise UserError(f"A worker cannot start: {cause}. `kerneltui doctor` says more.")
-            worker = Worker(self, pid, *await asyncio.open_connection(sock=ours))
-        except BaseException:
-            ours.close()
-            raise
-        self._workers.add(worker)
-        return worker
-
-    async def end(self, worker: "Worker[Served]") -> int:
-        """Returns its exit code once it is gone, and its memory on the card with it."""
-        self._workers.discard(worker)
-        code = await asyncio.shield(asyncio.to_thread(self._ask, str(worker.pid)))
-        return -signal.SIGKILL if code is None else code
-
-    @property
-    def is_alive(self) -> bool:
-        return self._process.poll() is None
-
-    async def close(self) -> None:
-        try:
-            await asyncio.gather(*(worker.end() for worker in list(self._workers)))
-        finally:
+    def _leave(self) -> None:
+        if self._process:
             self._process.kill()
             self._process.wait()
-            with self._asking:
-                self._control.close()
-            self._log.close()
 
-    def _ask(self, request: str, channels: Sequence[socket.socket] = ()) -> int | None:
+    async def _adopt(self, pid: int, channel: socket.socket) -> "Worker[Served]":
+        worker = Worker(self, pid, *await asyncio.open_connection(sock=channel))
+        self._workers.append(worker)
+        return worker
+
+    def _ask(
+        self, request: str, channels: Sequence[socket.socket] = ()
+    ) -> tuple[int | None, list[socket.socket]]:
         try:
             with self._asking:
                 socket.send_fds(self._control, [request.encode()], [c.fileno() for c in channels])
-                return int(self._control.recv(32))
+                answer, handed, *_ = socket.recv_fds(self._control, 32, 1)
+                return int(answer), [socket.socket(fileno=each) for each in handed]
         except (OSError, ValueError):
-            return None
+            return None, []
         finally:
             for channel in channels:
                 channel.close()
@@ -118,6 +144,7 @@ class Worker(Generic[Served]):
         writer: asyncio.StreamWriter,
     ) -> None:
         self.pid = pid
+        self.has_slept = False  # it has served an earlier client
         self._server, self._reader, self._writer = server, reader, writer
         self._exit_code: int | None = None
 
@@ -155,6 +182,13 @@ class Worker(Generic[Served]):
                 self._writer.close()
         return self._exit_code
 
+    def give_up(self) -> socket.socket:
+        """Its channel, for another client. It is left running."""
+        channel: socket.socket = self._writer.get_extra_info("socket").dup()
+        self._exit_code = 0
+        self._writer.close()
+        return channel
+
     async def _next(self, phase: Phase) -> Any:
         notice = asyncio.get_running_loop().call_later(_QUIET_SECONDS, _tell_of, phase)
         try:
@@ -188,7 +222,8 @@ def worker_environment() -> dict[str, str]:
     package_root = Path(kerneltui.__file__).parent.parent
     if package_root.name not in ("site-packages", "dist-packages"):
         paths = filter(None, (str(package_root), environment.get("PYTHONPATH")))
-        environment["PYTHONPATH"] = os.pathsep.join(paths)
+        entries = os.pathsep.join(paths).split(os.pathsep)
+        environment["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(entries))
     environment.setdefault("OPENBLAS_NUM_THREADS", "1")  # a parent with threads cannot fork safely
     # Or a small tensor can pin a freed block of many GiB, which the float64 run then lacks.
     if "PYTORCH_ALLOC_CONF" not in environment:

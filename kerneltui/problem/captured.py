@@ -31,8 +31,11 @@ def save(inputs: Mapping[str, Tensor]) -> str:
 
 def load(name: object) -> dict[str, Tensor] | None:
     """None on a machine that does not have them."""
-    path = path_of(name)
-    return torch.load(path, weights_only=True, mmap=True) if path.is_file() else None
+    try:  # opening it puts even a missing file into the judge's footprint
+        tensors: dict[str, Tensor] = torch.load(path_of(name), weights_only=True, mmap=True)
+    except FileNotFoundError:
+        return None
+    return tensors
 
 
 def path_of(name: object) -> Path:

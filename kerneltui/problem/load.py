@@ -4,7 +4,7 @@ import ast
 import filecmp
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -56,6 +56,16 @@ def offer_to(solution: PythonSource, problem: PythonSource, loaded: ModuleType) 
     """A solution that imports the problem's file must get it with `--set` applied."""
     if solution.files.get(problem.main) == problem.text:
         sys.modules[Path(problem.main).stem] = loaded
+
+
+def forget_users_modules(spared: Collection[str]) -> None:
+    """The next load runs them again, with all that they read. Installed packages stay loaded."""
+    for name, module in list(sys.modules.items()):
+        package, own = name.partition(".")[0], getattr(module, "__dict__", {})
+        if package not in spared and package not in sys.stdlib_module_names:
+            place = own.get("__file__") or own.get("__path__")
+            if place and "-packages/" not in str(place):
+                del sys.modules[name]
 
 
 class OwnFailure(UserError):

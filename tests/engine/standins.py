@@ -127,7 +127,7 @@ class Machine:
     compile_fails: bool = False  # torch.compile gives no baseline
     asked: list[str] = field(default_factory=list)
 
-    def __call__(self, problem, device="auto", precision=None, timeout_s=None, ray=None):
+    def __call__(self, problem, device="auto", precision=None, timeout_s=None, ray=None, **_):
         card = EMULATOR if device == "cpu" or not self.gpu else self.gpu
         return StandInJudge(
             self, card, precision or (Precision.FP32 if card.emulated else Precision.TF32)

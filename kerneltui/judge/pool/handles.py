@@ -44,7 +44,9 @@ class LocalHandle:
 
     def __init__(self, task: Task, compiler: Compiler) -> None:
         self.name = task.device
-        self._judge = Judge(task.problem, task.device, task.precision, task.timeout_s, compiler)
+        self._judge = Judge(
+            task.problem, task.device, task.precision, task.timeout_s, compiler, reuse=task.reuse
+        )
         self._stack = AsyncExitStack()
 
     async def open(self) -> None:
