@@ -12,6 +12,7 @@ from pathlib import Path
 from kerneltui.export import codegen
 from kerneltui.export.blueprint import Blueprint, make_blueprint
 from kerneltui.export.caveats import assumed_tables, built_in_text, verdict_caveats
+from kerneltui.export.recompiling import sentry_cubin
 from kerneltui.export.reference import main_module, reference_files
 from kerneltui.export.rendering import encoded, environment, identifier
 from kerneltui.export.verified import Verified
@@ -57,6 +58,7 @@ def package_files(contents: Contents) -> dict[str, bytes]:
     texts = {"kernel.cu": verified.source, **reference_files(verified.problem)}
     files = {name: encoded(text) for name, text in texts.items()}
     files["kernel.cubin"] = compiled.job.build.binary.cubin
+    files["sentry.cubin"] = sentry_cubin(verified.setup.card.capability)
     sha256 = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
     for path in sorted((_HERE / "runtime").glob("*.py")):
         files[f"runtime/{path.name}"] = path.read_bytes()

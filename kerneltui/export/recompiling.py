@@ -1,17 +1,27 @@
 """Compiling a verified kernel again, for an export of any format."""
 
 import asyncio
+import functools
+from pathlib import Path
 
+from kerneltui.compile.nvrtc import compile_source
 from kerneltui.export.verified import Verified
 from kerneltui.judge.compiler import Compiled, Compiler
 from kerneltui.judge.workers import WorkerLost
 from kerneltui.plan.errors import CandidateError
 from kerneltui.records.errors import UserError
 
+SENTRY = Path(__file__).with_name("sentry.cu")
+
 
 def compiled_again(verified: Verified) -> Compiled:
     """By the judge's own compiler, so that an export holds the very binary that was judged."""
     return asyncio.run(_compile(verified))
+
+
+@functools.cache
+def sentry_cubin(capability: int) -> bytes:
+    return compile_source(SENTRY.read_text("utf-8"), {}, (), f"sm_{capability}").cubin
 
 
 async def _compile(verified: Verified) -> Compiled:

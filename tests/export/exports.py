@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from kerneltui.device.emulator.build import build
 from kerneltui.device.emulator.module import EmulatedModule
@@ -91,6 +92,11 @@ def emulate(package, compiled, library):
     package.runtime.driver.library = lambda: driver
     package.runtime.program.Gpu = lambda device, card: driver
     package.runtime.program.ALIGNMENT = 64  # all that torch's allocator gives on the CPU
+
+
+def held_alias(tensor):
+    """Its memory under another storage, so that torch knows nothing of a write to it."""
+    return torch.from_dlpack(tensor.detach())
 
 
 def driver_of(package):

@@ -160,7 +160,9 @@ def test_a_package_launches_what_the_judge_does(cases, packages, monkeypatch):
         # A program begins by preparing its largest size, at which a random plan may fail.
         with monkeypatch.context() as patch:
             patch.setattr(package.runtime.program.Program, "_prepare", lambda *_: None)
-            program = package.runtime.program.Program(printed["PLAN"], b"", torch.device("cpu"))
+            program = package.runtime.program.Program(
+                printed["PLAN"], b"", b"", torch.device("cpu")
+            )
         for size, expected in outcomes(case):
             sizes = case.verified.problem.dynamic.named(size)
             try:

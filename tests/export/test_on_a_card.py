@@ -98,6 +98,24 @@ def test_a_graph_follows_the_weights(load, device, rows):
     assert_close(packed_before, original(x))
 
 
+def test_it_follows_an_optimizer_that_is_replayed_as_a_graph(load, device):
+    package, model, _ = load("layered")
+    for weight in model.parameters():
+        weight.grad = torch.randn_like(weight)
+    optimizer, step = torch.optim.SGD(model.parameters(), lr=0.01), CUDAGraph()
+    with torch.cuda.graph(step):
+        optimizer.step()
+    x, pairs = torch.randn(9, 32, device=device), []
+    for _ in range(3):
+        model(x), package.reference.Model.forward(model, x)
+    torch.cuda._sleep(200_000_000)  # the host must run ahead of the card
+    for _ in range(4):
+        step.replay()
+        pairs.append((model(x), package.reference.Model.forward(model, x)))
+    assert not torch.cuda.current_stream().query()
+    assert_close(*zip(*pairs, strict=True))
+
+
 def test_torchs_own_graphs_follow_the_weights(load, device):
     _, model, original = load("layered")
     function = compiled(lambda x: model(x + 1) * 2, "inductor", mode="reduce-overhead")

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+from unittest import mock
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from tests.export import exports
-from tests.export.exports import on_a_card_too
+from tests.export.exports import held_alias, on_a_card_too
 from tests.export.test_calls import compiled
 
 
@@ -86,14 +87,57 @@ def test_a_compiled_model_notices_too(load):
     assert_close(function(x), reference_of(package, model, x))
 
 
-def test_a_write_through_an_earlier_address_needs_repack(load):
+@on_a_card_too
+@pytest.mark.parametrize("is_strided", [False, True], ids=["plain", "strided"])
+@pytest.mark.parametrize("wrap", [lambda f: f, compiled], ids=["eager", "compiled"])
+@pytest.mark.parametrize("name", ["weight", "bias"])
+def test_a_write_through_an_earlier_address_is_noticed(load, device, name, wrap, is_strided):
     package, model, _ = load("layered")
-    x, values = torch.randn(6, 32), model.net[0].weight.detach().numpy()
-    before = model(x)
-    values *= -1
-    assert_close(model(x), before)
-    package.repack()
+    tensor = getattr(model.net[4], name)
+    if is_strided:  # the kernel then reads a copy, of the bias too
+        tensor.data = torch.stack([tensor, tensor], -1)[..., 1]
+    function, x, alias = wrap(model), torch.randn(6, 32, device=device), held_alias(tensor)
+    for index in (..., -1, (0,) * alias.dim()):
+        before = function(x)
+        alias[index] -= 0.5
+        assert_close(function(x), reference_of(package, model, x))
+        assert not torch.allclose(function(x), before, atol=1e-5)
+
+
+def test_a_write_through_an_earlier_address_packs_once(load):
+    package, model, _ = load("layered")
+    x, alias = torch.randn(6, 32), held_alias(model.net[0].weight)
+    calls = [lambda: model(x)] * 3
+    assert packings(package, *calls, alias.neg_, *calls) == 2
+
+
+def test_frozen_weights_are_not_checked_on_the_card(load):
+    package, model, _ = load("layered")
+    x, alias = torch.randn(6, 32), held_alias(model.net[0].weight)
+    with package.frozen_weights():
+        before = model(x)
+        alias.neg_()
+        assert_close(model(x), before)
     assert_close(model(x), reference_of(package, model, x))
+
+
+def test_a_card_that_cannot_start_the_packing_packs_at_each_call(load, monkeypatch):
+    package, model, _ = load("layered")
+    driver, x, alias = (
+        exports.driver_of(package),
+        torch.randn(6, 32),
+        held_alias(model.net[0].weight),
+    )
+    model(x)
+    packer = package._kernel._programs[x.device]._packer
+    monkeypatch.setattr(packer, "_card_can_pack", True)
+    monkeypatch.setattr(driver, "cuGetErrorName", lambda *_: 0, raising=False)
+    refusal = package.runtime.driver.DriverError("cuGraphInstantiateWithFlags", 801)
+    monkeypatch.setattr(driver, "graph", mock.Mock(side_effect=refusal))
+    with pytest.warns(package.RepackWarning, match="cannot start the packing"):
+        for _ in range(2):
+            alias.neg_()
+            assert_close(model(x), reference_of(package, model, x))
 
 
 @on_a_card_too

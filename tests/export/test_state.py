@@ -13,7 +13,7 @@ from kerneltui.plan.errors import PlanError
 from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import parse_plan
 from tests.export import exports
-from tests.export.exports import on_a_card_too
+from tests.export.exports import held_alias, on_a_card_too
 from tests.export.test_calls import compiled
 from tests.export.test_fallback import one_warning
 
@@ -63,6 +63,25 @@ def test_a_table_is_read_only_when_it_is_new(load, device, wrap, monkeypatch):
     monkeypatch.setattr(package.runtime.tables, "checksum", None)
     assert_alike(function, model, original)
     other(x)
+
+
+@on_a_card_too
+@eager_and_compiled
+def test_a_table_written_through_an_earlier_address_gives_no_wrong_number(load, device, wrap):
+    package, model, original = load("stateful")
+    function, alias = wrap(model), held_alias(model.mask)
+    alias.copy_(original.mask)
+    assert_alike(function, model, original)
+    alias.copy_(original.mask)  # as a sync of all the weights does
+    assert_alike(function, model, original)
+    alias[-1] += 1
+    assert function(torch.randn_like(model.cache)).isnan().all()
+    with pytest.raises(RuntimeError, match=r"were NaN: self\.mask"):
+        function(torch.randn_like(model.cache))
+    original.load_state_dict(model.state_dict())
+    original.mask.copy_(alias)
+    with one_warning(package, "self.mask does not hold the values"):
+        assert_alike(function, model, original)
 
 
 def test_a_graph_holds_the_kernel_only_if_the_tables_are_frozen(load, monkeypatch):

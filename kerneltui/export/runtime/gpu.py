@@ -3,8 +3,11 @@
 import ctypes
 import functools
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from typing import Any
 
 import torch
 
@@ -43,6 +46,47 @@ class Gpu:
         for tensor in tensors:
             tensor.record_stream(stream)
 
+    def synchronize(self) -> None:
+        torch.cuda.synchronize(self._device)
+
+    def flag(self) -> ctypes.c_int:
+        """In the host's memory, where a kernel can set it."""
+        pinned = torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=True)
+        return ctypes.c_int.from_buffer(pinned.numpy().data)
+
+    def graph(self, work: Callable[[], None], is_started_by_a_kernel: bool = False) -> "Graph":
+        """Of what `work` gives the current stream. None of it runs now."""
+        context, stream = _context(self._device.index), ctypes.c_void_p(self.stream())
+        with driver.apart_from_capture(), _Current(context), ExitStack() as cleanup:
+            side = driver.ask("cuStreamCreate", ctypes.c_void_p, driver.STREAM_NON_BLOCKING)
+            cleanup.callback(driver.call, "cuStreamDestroy_v2", side)
+            driver.call("cuStreamBeginCapture_v2", side, driver.CAPTURE_MODE_RELAXED)
+            try:
+                with torch.cuda.stream(torch.cuda.ExternalStream(side.value, self._device)):  # type: ignore[no-untyped-call]
+                    work()
+            finally:
+                driver.call("cuStreamEndCapture", side, ctypes.byref(nodes := ctypes.c_void_p()))
+                cleanup.callback(driver.call, "cuGraphDestroy", nodes)
+            flags = ctypes.c_uint64(driver.GRAPH_DEVICE_LAUNCH if is_started_by_a_kernel else 0)
+            ready = driver.ask("cuGraphInstantiateWithFlags", ctypes.c_void_p, nodes, flags)
+            graph = Graph(context, ready, work)
+            driver.call("cuGraphUpload", ready, stream)
+        return graph
+
+
+class Graph:
+    """A CUDA graph that is ready to launch. Its launches take turns, whatever their streams."""
+
+    def __init__(self, context: ctypes.c_void_p, ready: Any, work: object) -> None:
+        self.handle: int = ready.value
+        self._context, self._ready, self._lock = context, ready, threading.Lock()
+        self._work = work  # it holds what the launches use
+        weakref.finalize(self, _destroy, ready).atexit = False
+
+    def launch(self, stream: int) -> None:
+        with self._lock, _Current(self._context):
+            driver.call("cuGraphLaunch", self._ready, ctypes.c_void_p(stream))
+
 
 class Module:
     """A cubin in a card's primary context, which is the one that torch uses."""
@@ -51,12 +95,19 @@ class Module:
         self._sm_count = card.sm_count
         self._capacities: dict[object, int] = {}
         with driver.apart_from_capture():
-            ordinal = driver.ask("cuDeviceGet", ctypes.c_int, index)
-            self.context = driver.ask("cuDevicePrimaryCtxRetain", ctypes.c_void_p, ordinal)
-            with self._current():
+            self.context = _context(index)
+            with _Current(self.context):
                 module = driver.ask("cuModuleLoadData", ctypes.c_void_p, cubin)
                 find = functools.partial(driver.ask, "cuModuleGetFunction", ctypes.c_void_p, module)
                 self.functions = {symbol: find(symbol.encode()) for symbol in symbols}
+
+    def launch(
+        self, symbol: str, grid: tuple[int, ...], threads: int, stream: int, values: Sequence[Any]
+    ) -> None:
+        config = ctypes.byref(driver.LaunchConfig(grid, (threads, 1, 1), 0, stream))
+        cells = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        with _Current(self.context):
+            driver.call("cuLaunchKernelEx", config, self.functions[symbol], cells, None)
 
     def capacity(
         self, symbol: str, block: tuple[int, ...], shared: int, cluster: tuple[int, ...] | None
@@ -64,7 +115,7 @@ class Module:
         """How many blocks fit on the card at once. Asking also lets the function have them."""
         key = symbol, block, shared
         if key not in self._capacities:
-            with self._current():
+            with _Current(self.context):
                 self._capacities[key] = self._ask(self.functions[symbol], block, shared, cluster)
         return self._capacities[key]
 
@@ -87,13 +138,29 @@ class Module:
         config = ctypes.byref(driver.LaunchConfig(cluster, block, shared))
         return count("cuOccupancyMaxActiveClusters", function, config) * math.prod(cluster)
 
-    @contextmanager
-    def _current(self) -> Iterator[None]:
-        driver.call("cuCtxPushCurrent_v2", self.context)
-        try:
-            yield
-        finally:
-            driver.call("cuCtxPopCurrent_v2", None)
+
+class _Current:
+    """Within it, the thread has this context. A generator would cost each call a microsecond."""
+
+    def __init__(self, context: ctypes.c_void_p) -> None:
+        self._context = context
+
+    def __enter__(self) -> None:
+        driver.call("cuCtxPushCurrent_v2", self._context)
+
+    def __exit__(self, *_: object) -> None:
+        driver.call("cuCtxPopCurrent_v2", None)
+
+
+def _context(index: int) -> Any:
+    ordinal = driver.ask("cuDeviceGet", ctypes.c_int, index)
+    return driver.ask("cuDevicePrimaryCtxRetain", ctypes.c_void_p, ordinal)
+
+
+def _destroy(graph: ctypes.c_void_p) -> None:
+    """The driver waits with it until its launches have ended."""
+    with driver.apart_from_capture():
+        driver.library().cuGraphExecDestroy(graph)
 
 
 def is_capturing(stream: int) -> bool:

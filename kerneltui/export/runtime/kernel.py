@@ -47,7 +47,7 @@ class Kernel:
         self._is_mutated = [operand.name in plan.mutated for operand in self._operands]
         self._tables, self._stand_in = Tables(plan, reference), StandIn(plan, reference)
         self.warned: set[str] = set()
-        self._cubin = (folder / "kernel.cubin").read_bytes()
+        self._cubins = [(folder / f"{name}.cubin").read_bytes() for name in ("kernel", "sentry")]
         self._edited = [name for name, sha in plan.sha256.items() if _sha256(folder / name) != sha]
         # torch.compile must not trace the launcher, even where it gives up on the caller.
         run = self._guarded_run if plan.assumed else Program.run
@@ -109,14 +109,21 @@ class Kernel:
         program = self._programs.get(device) or self._load(device)
         return program if isinstance(program, str) else None
 
-    def _guarded_run(self, program: Program, point: Point, tensors: Sequence[Tensor]) -> Launched:
-        return self._tables.differ(tensors, program.is_capturing()) or program.run(point, tensors)
+    def _guarded_run(
+        self,
+        program: Program,
+        point: Point,
+        tensors: Sequence[Tensor],
+        may_share_memory: bool = False,
+    ) -> Launched:
+        run = functools.partial(program.run, point, tensors, may_share_memory)
+        return self._tables.guarding(program, run, tensors) if self._plan.assumed else run()
 
     def _load(self, device: torch.device) -> Program | str:
         try:
             if self._edited:
                 raise Unusable(f"{self._edited[0]} has changed since the export; export it again")
-            self._programs[device] = Program(self._plan, self._cubin, device)
+            self._programs[device] = Program(self._plan, self._cubins[0], self._cubins[1], device)
         except Unusable as cause:
             self._programs[device] = str(cause)
         return self._programs[device]
@@ -171,10 +178,11 @@ class Kernel:
                 raise ValueError(self._refusal(program))
             self._dispatched.add(tensors, known := (program, self.point(tensors)))
         program, point = known
-        if self._plan.assumed and (cause := self._tables.differ(tensors, program.is_capturing())):
-            warn_of_fallback(self._plan, cause, self.warned)
-            return _returned(self._stand_in.run(tensors))
-        return _returned(program.run(point, tensors, may_share_memory=True))
+        outputs = self._guarded_run(program, point, tensors, may_share_memory=True)
+        if isinstance(outputs, str):
+            warn_of_fallback(self._plan, outputs, self.warned)
+            outputs = self._stand_in.run(tensors)
+        return _returned(outputs)
 
     def _dispatch(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         returned = self.op(*(self._as_lists(tensors) if self._takes_lists else tensors))

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from .driver import DriverError
 from .gpu import Gpu, is_capturing
+from .sentry import Sentry
 from .watch import Watch, distrust, is_frozen
 
 # Runs the `once` launches on these weights, into the given tensors or else into new ones.
+# With given tensors it allocates nothing.
 Pack = Callable[[Sequence[Tensor], list[Tensor] | None], list[Tensor]]
 
 _SUSPICIOUS_STREAK = 16  # calls in a row that had to pack
@@ -25,8 +28,7 @@ class RepackWarning(UserWarning):
 def repack() -> None:
     """Packs every model's weights again now, on the current stream, and has its tables checked.
 
-    Call it after a write through an address that was taken before the last call, as a CUDA graph's
-    replay makes, and after any change to weights that were used within `frozen_weights()`.
+    Call it after any change to weights that were used within `frozen_weights()`.
     """
     distrust()
     for packer in list(_packers):
@@ -36,18 +38,23 @@ def repack() -> None:
 @dataclass
 class _Packed:
     tensors: list[Tensor]
-    watch: Watch  # of the weights
+    watch: Watch  # of the weights, on the host
+    sentry: Sentry | None  # on the card, if there are any
     ready: object  # the mark after the packing
     streams: set[int]  # those that have waited for it
     is_in_a_graph: bool  # then `tensors` must keep their addresses
     streak: int
+    check: Callable[[int], None] | None = None  # has a stream pack again if the sentry says so
 
 
 class Packer:
     """A cache of packed weights, which it packs again when they change."""
 
-    def __init__(self, name: str, gpu: Gpu, pack: Pack) -> None:
-        self._name, self._gpu, self._pack = name, gpu, pack
+    def __init__(
+        self, name: str, gpu: Gpu, pack: Pack, new_sentry: Callable[[Sequence[Tensor]], Sentry]
+    ) -> None:
+        self._name, self._gpu, self._pack, self._new_sentry = name, gpu, pack, new_sentry
+        self._card_can_pack = True
         self._packed: dict[tuple[int, ...], _Packed] = {}  # by the weights' ids
         self._warned: set[str] = set()
         _packers.add(self)
@@ -68,8 +75,15 @@ class Packer:
             return packed.tensors
         packed.streak = 0
         if stream not in packed.streams:
-            self._gpu.borrow(packed.tensors, packed.ready)
+            state = [packed.sentry.state] if packed.sentry else []
+            self._gpu.borrow([*packed.tensors, *state], packed.ready)
             packed.streams.add(stream)
+        if packed.sentry and not is_frozen.get():
+            # It is built only now, since weights that change before each call never need it.
+            packed.check = packed.check or self._check(packed.sentry, weights, packed.tensors)
+            if not packed.check:
+                return self._pack(weights, None)
+            packed.check(stream)
         return packed.tensors
 
     def repack(self) -> None:
@@ -77,6 +91,22 @@ class Packer:
             # Weights that have moved may no longer suit the kernel. The next call checks them.
             if (weights := packed.watch.unmoved()) is not None:
                 self._renew(weights).streak = 0
+
+    def _check(
+        self, sentry: Sentry, weights: Sequence[Tensor], kept: list[Tensor]
+    ) -> Callable[[int], None] | None:
+        if not self._card_can_pack:
+            return None
+        held = [*map(weakref.ref, weights)]  # the check must not keep them alive
+        try:
+            return sentry.mending(lambda: self._pack([each() for each in held], kept))  # type: ignore[misc]
+        except DriverError as error:
+            self._card_can_pack = False
+            self._warn_once(
+                f"on every call, since the card cannot start the packing by itself ({error}). To "
+                "leave that out, call the model within frozen_weights()"
+            )
+            return None
 
     def _captured(self, weights: Sequence[Tensor], packed: _Packed | None) -> list[Tensor]:
         """A replay runs no Python, so nothing could notice a change."""
@@ -100,6 +130,7 @@ class Packer:
             table.pop(key, None)
 
         table[key] = packed = _Packed(
+            sentry=self._new_sentry(weights) if weights else None,
             tensors=self._pack(weights, reused),
             watch=Watch(weights, forget),
             ready=self._gpu.mark(),

@@ -1,5 +1,6 @@
 """A plan on one card: the tensors of a call, and the schedule for its size."""
 
+import functools
 import math
 import struct
 from collections.abc import Callable, Sequence
@@ -11,10 +12,11 @@ from torch import Tensor
 from .arguments import Cells
 from .driver import DriverError
 from .formulas import At, Point, Sizes, value, whole
-from .gpu import Gpu, Module, Unusable, is_capturing
+from .gpu import Gpu, Module, Unusable
 from .packing import Packer
 from .records import Operand, Plan
 from .schedule import Schedule, Steps, symbols
+from .sentry import SYMBOLS, Sentry
 from .watch import address
 
 ALIGNMENT = 256  # of every tensor, as the kernel's author was promised
@@ -34,8 +36,11 @@ class _Sized(NamedTuple):
 class Program:
     """A plan that is loaded on one GPU."""
 
-    def __init__(self, plan: Plan, cubin: bytes, device: torch.device) -> None:
-        self._plan, self._device, self._gpu = plan, device, Gpu(device, plan.card)
+    def __init__(self, plan: Plan, cubin: bytes, sentry_cubin: bytes, device: torch.device) -> None:
+        self._plan, self._device, self.gpu = plan, device, Gpu(device, plan.card)
+        self._sentry_module = functools.cache(
+            lambda: Module(device.index, plan.card, sentry_cubin, SYMBOLS)
+        )
         self._made = (*plan.outputs, *plan.scratch)
         self._names = names = _names(*plan.inputs, *plan.parameters, *self._made, *plan.kept)
         self._outputs = len(plan.outputs)
@@ -44,13 +49,14 @@ class Program:
         # Nothing has checked what the kernel writes to these, so it only gets copies.
         self._shielded = [names[name] for name in plan.updated_buffers if name in names]
         self._packed = [names[name] for name in plan.packed]
-        self._packer = Packer(plan.op_name, self._gpu, self._pack) if plan.once else None
+        packer = functools.partial(Packer, plan.op_name, self.gpu, new_sentry=self.sentry)
+        self._packer = packer(self._pack) if plan.once else None
         self._weights = [
             place
             for place, operand in enumerate(plan.parameters, len(plan.inputs))
             if operand.name not in (*plan.unused, *plan.mutated, *plan.updated_buffers)
         ]
-        self._plain_weights = Packer(plan.op_name, self._gpu, _copies)
+        self._plain_weights = packer(_copies)
         self._sizes: dict[Point, _Sized] = {}
         self._remembered = 0
         try:
@@ -77,7 +83,7 @@ class Program:
         if not is_plain or self._shielded or (may_share_memory and self._updated):
             tensors = self._stand_ins(given)
             addresses = [*map(address, tensors)]
-        stream, device, made = self._gpu.stream(), self._device, []
+        stream, device, made = self.gpu.stream(), self._device, []
         for make, shape, dtype in recipes:
             made.append(make(shape, dtype=dtype, device=device))
         if self._packer:
@@ -90,15 +96,15 @@ class Program:
             torch._C._increment_version((given[index],))
         return made[: self._outputs]
 
-    def is_capturing(self) -> bool:
-        return is_capturing(self._gpu.stream())
+    def sentry(self, tensors: Sequence[Tensor]) -> Sentry:
+        return Sentry(self.gpu, self._sentry_module(), tensors)
 
     def _stand_ins(self, given: Sequence[Tensor]) -> list[Tensor]:
         """With a copy in the place of each tensor that the kernel cannot be given."""
         tensors = list(given)
         # A column-major weight, as torch._scaled_mm takes, must not be transposed at each call.
         if strided := [index for index in self._weights if not _is_plain(given[index])]:
-            copies = self._plain_weights.kept([given[i] for i in strided], self._gpu.stream())
+            copies = self._plain_weights.kept([given[i] for i in strided], self.gpu.stream())
             for index, copy in zip(strided, copies, strict=True):
                 tensors[index] = copy
         tensors = [t if index in self._unused else _plain(t) for index, t in enumerate(tensors)]
@@ -130,11 +136,17 @@ class Program:
         return make, tuple(map(whole, value(operand.shape, At(sizes)))), operand.dtype
 
     def _pack(self, weights: Sequence[Tensor], kept: list[Tensor] | None) -> list[Tensor]:
+        """After the plan's own scratch come plain copies of any weights that are not plain."""
+        strided, count = [w for w in weights if not _is_plain(w)], len(self._plan.kept)
         if kept is None:
             recipes = [self._recipe(operand, {}) for operand in self._plan.kept]
             kept = [make(shape, dtype=dtype, device=self._device) for make, shape, dtype in recipes]
-        plain = [*map(_plain, weights)]
-        self._once.run([*map(address, plain + kept)], self._gpu.stream())
+            kept += _copies(strided, None)
+        else:
+            _copies(strided, kept[count:])
+        copies = iter(kept[count:])
+        plain = [weight if _is_plain(weight) else next(copies) for weight in weights]
+        self._once.run([*map(address, plain + kept)], self.gpu.stream())
         return kept
 
 

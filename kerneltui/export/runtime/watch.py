@@ -37,7 +37,8 @@ address: Callable[[Tensor], int] = getattr(Tensor, "const_data_ptr", _address)
 def frozen_weights() -> Iterator[None]:
     """Within it, you promise to call `repack()` whenever you have changed a weight or a buffer.
 
-    A CUDA graph that is captured here then relies on them as the last call found them.
+    A call then leaves out the check on the card, and a CUDA graph that is captured here relies on
+    them as the last call found them.
     """
     token = is_frozen.set(True)
     try:
