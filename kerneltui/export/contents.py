@@ -12,7 +12,7 @@ from pathlib import Path
 from kerneltui.export import codegen
 from kerneltui.export.blueprint import Blueprint, make_blueprint
 from kerneltui.export.caveats import assumed_tables, built_in_text, verdict_caveats
-from kerneltui.export.recompiling import sentry_cubin
+from kerneltui.export.recompiling import build_differs, sentry_cubin
 from kerneltui.export.reference import main_module, reference_files
 from kerneltui.export.rendering import encoded, environment, identifier
 from kerneltui.export.verified import Verified
@@ -97,7 +97,7 @@ def package_files(contents: Contents) -> dict[str, bytes]:
 
 
 def caveats(contents: Contents) -> Iterator[str]:
-    info, measurement = contents.verified.setup.problem, contents.verified.measurement
+    info = contents.verified.setup.problem
     if not contents.is_importable:
         yield f"Python cannot import this folder's name. Rename it to {contents.package}."
     if info.unchecked_buffers:
@@ -109,7 +109,7 @@ def caveats(contents: Contents) -> Iterator[str]:
     if tables := assumed_tables(contents.verified, contents.blueprint):
         yield f"{built_in_text(tables)} ModelNew runs the reference if they hold others."
     yield from verdict_caveats(contents.verified)
-    if measurement.fingerprint != contents.compiled.fingerprint:
+    if build_differs(contents.verified.measurement, contents.compiled):
         yield (
             "This build differs from the one that was judged, as happens with another version "
             "of NVRTC or kerneltui. Run the package's test first."

@@ -10,6 +10,7 @@ from kerneltui.judge.compiler import Compiled, Compiler
 from kerneltui.judge.workers import WorkerLost
 from kerneltui.plan.errors import CandidateError
 from kerneltui.records.errors import UserError
+from kerneltui.records.measurement import Measurement
 
 SENTRY = Path(__file__).with_name("sentry.cu")
 
@@ -17,6 +18,14 @@ SENTRY = Path(__file__).with_name("sentry.cu")
 def compiled_again(verified: Verified) -> Compiled:
     """By the judge's own compiler, so that an export holds the very binary that was judged."""
     return asyncio.run(_compile(verified))
+
+
+def build_differs(measurement: Measurement, compiled: Compiled) -> bool:
+    """Whether it is known not to be the build that was judged."""
+    # A verdict from before `once` launches hashed another text, so its fingerprint tells nothing.
+    # Its user is told to have it judged again in any case.
+    is_comparable = not measurement.is_outdated or "once_us" in measurement.model_fields_set
+    return is_comparable and measurement.fingerprint != compiled.fingerprint
 
 
 @functools.cache

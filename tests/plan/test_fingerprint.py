@@ -11,11 +11,12 @@ from kerneltui.compile.fingerprint import fingerprint
 from kerneltui.compile.launches import make_launches
 from kerneltui.compile.signature import Parameter
 from kerneltui.export.package import export
-from kerneltui.export.verified import Verified
+from kerneltui.export.verified import Verified, best_on_a_gpu, from_session
 from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import parse_plan
 from kerneltui.plan.resolve import resolve
 from kerneltui.records.card import ASSUMED_GPU
+from kerneltui.records.paths import bundled_examples
 from kerneltui.store.session import Session
 
 RELEASED = Path(__file__).parents[1] / "engine" / "released" / "session"
@@ -71,3 +72,12 @@ def test_a_released_session_warns_only_of_a_build_that_differs(tmp_path, edit, d
         kernel = Verified(problem, source, best.tuned, session.setup, verdict, "a released session")
     caveats = export(kernel, tmp_path / "package")
     assert any("build differs" in caveat for caveat in caveats) == differs
+
+
+def test_an_example_warns_only_of_its_older_judge(tmp_path):
+    """Its fingerprints are of a text that the release no longer hashed."""
+    example = shutil.copytree(bundled_examples() / "layernorm-mailbox", tmp_path / "session")
+    with Session(example) as session:
+        kernel = from_session(session, best_on_a_gpu(session)[0])
+    [caveat] = export(kernel, tmp_path / "package")
+    assert "older judge" in caveat
