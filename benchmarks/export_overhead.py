@@ -87,9 +87,9 @@ def card_us(model, inputs):
 def bare_launch(package, operands):
     """What any one-kernel call costs: its output's allocation, and the driver's launch."""
     kernel, device = package._kernel, operands[0].device
-    (recipe,), schedule = kernel._programs[device]._sizes[kernel.point(operands)]
-    (make, shape, dtype), (arguments,) = recipe, schedule._calls
-    launch = schedule._cuda.cuLaunchKernelEx
+    (recipe,), schedule = kernel.variants[0].programs[device]._sizes[kernel.point(operands)]
+    (make, shape, dtype), (arguments,) = recipe, schedule.launches.calls
+    launch = schedule.launches._cuda.cuLaunchKernelEx
     return lambda: (make(shape, dtype=dtype, device=device), launch(*arguments))
 
 
@@ -101,14 +101,14 @@ def measure(package):
         inputs = package.reference.get_inputs()
     as_built = package.runtime.reference_spec.built(package.reference, torch.device("cpu"))
     model.load_state_dict(as_built.state_dict())  # for the table
-    weights = (operand.name.removeprefix("self.") for operand in package.plan.PLAN.parameters)
+    weights = (operand.name.removeprefix("self.") for operand in package.PLANS[0].parameters)
     operands = [*inputs, *(attrgetter(name)(model) for name in weights)]
     count = CALLS * BATCHES
     times = [host_us(model, [inputs] * count)]
     times.append(host_us(bare_launch(package, operands), [()] * count))
     times.append(host_us(package.op, [operands] * count))
     times.append(card_us(model, inputs))
-    if package.plan.PLAN.dynamic:
+    if package.PLANS[0].dynamic:
         times.append(host_us(model, [[t[:size] for t in inputs] for size in range(1, count + 1)]))
     return times
 

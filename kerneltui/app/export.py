@@ -6,9 +6,8 @@ from pathlib import Path
 
 from kerneltui.app.problems import JudgeOptions, shareable
 from kerneltui.engine.consent import AUTO, CPU, Consent
-from kerneltui.export import package
+from kerneltui.export import destination, package
 from kerneltui.export.cpp.formats import export_header, export_kernelbench
-from kerneltui.export.destination import check_destination as check_destination
 from kerneltui.export.rejudging import first_to_pass
 from kerneltui.export.verified import (
     ONLY_OK_ON_A_GPU,
@@ -23,6 +22,16 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import TunedValues
 from kerneltui.records.problem import ProblemSource
 from kerneltui.store.session import Session
+
+
+def check_destination(
+    folder: Path, form: ExportFormat, force: bool = False, problem: ProblemSource | None = None
+) -> None:
+    """Raises UserError now for an export that could not be written after its judging."""
+    if form is ExportFormat.TORCH:
+        package.held_kernels(folder, force, problem)
+    else:
+        destination.check_destination(folder, force)
 
 
 def judged_file(

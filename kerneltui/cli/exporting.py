@@ -1,7 +1,8 @@
-"""The `export` command."""
+"""`export` and `verify`."""
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,6 +10,7 @@ from kerneltui.app.problems import JudgeOptions, ProblemOptions
 from kerneltui.cli import completion
 from kerneltui.cli.options import (
     DeviceOption,
+    JsonOption,
     PrecisionOption,
     RayOption,
     read_defines,
@@ -21,11 +23,15 @@ from kerneltui.records.comparison import EAGER
 from kerneltui.records.errors import UserError
 from kerneltui.records.text import printable
 
+if TYPE_CHECKING:
+    from kerneltui.app.verify import KernelCheck
+
 _FOR_FILES = "are for `export PROBLEM FILE.cu`. A session's candidate is exported as it was judged."
 
 
 def register(app: typer.Typer) -> None:
     app.command()(with_problem_flags(export))
+    app.command()(verify)
 
 
 def export(
@@ -39,7 +45,8 @@ def export(
         ),
     ],
     folder: Annotated[
-        Path, typer.Option("--output", "-o", metavar="DIR", help="The export's folder.")
+        Path,
+        typer.Option("--output", "-o", metavar="DIR", help="A new folder, or a package to add to."),
     ],
     kernel: Annotated[
         str,
@@ -57,7 +64,8 @@ def export(
         ),
     ] = ExportFormat.TORCH,
     force: Annotated[
-        bool, typer.Option("--force", help="Replace an earlier export. Other files are kept.")
+        bool,
+        typer.Option("--force", help="Replace all of an earlier export. Other files are kept."),
     ] = False,
     precision: PrecisionOption = None,
     device: DeviceOption = None,
@@ -72,9 +80,10 @@ def export(
     from kerneltui.problem.sharing.sources import sharing_notice
     from kerneltui.store.session import Session
 
-    check_destination(folder, force)
+    check_destination(folder, form, force)
     if kernel != "best" and not kernel.isdecimal():
         problem, tuned = options.read(source), read_defines(define)
+        check_destination(folder, form, force, problem)
         verified = judged_file(problem, Path(kernel), tuned, JudgeOptions(device, ray, precision))
     elif precision or define or options != ProblemOptions(ignore_nan=options.ignore_nan):
         raise UserError(
@@ -105,3 +114,39 @@ def export(
     shared = sharing_notice(verified.problem) if form is not ExportFormat.CPP else ""
     lines = (summary, mean_notice(verified.setup.problem.dynamic), shared, *caveats, usage)
     print(printable("\n".join(filter(None, lines))))
+
+
+def verify(
+    package: Annotated[Path, typer.Argument(metavar="PACKAGE", help="An exported torch package.")],
+    min_speedup: Annotated[
+        float | None,
+        typer.Option(
+            min=0, metavar="TIMES", help="Each kernel must be so much faster than eager torch."
+        ),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Judge and test a package again on this GPU. Exits 0 if it passes, or else 1."""
+    from kerneltui.app.verify import verify
+    from kerneltui.cli.json_output import verification_fields
+
+    report = verify(package, min_speedup, (lambda check: None) if as_json else _say_verdict)
+    if as_json:
+        print(json.dumps(verification_fields(package, report)))
+    else:
+        outcome = "fails" if report.failures else "passes"
+        say("\n".join([*report.failures, f"{package} {outcome} on {report.card.name}."]))
+    raise typer.Exit(1 if report.failures else 0)
+
+
+def _say_verdict(check: "KernelCheck") -> None:
+    now, then = check.measurement, check.kernel.facts.measurement
+    say(f"The kernel for {check.kernel.title}: {now.verdict.words}")
+    for when, measurement in (("now", now), ("when exported", then)):
+        if measurement.timing:
+            speed = f"{format_time(measurement.time_us)}, {share_text(measurement.speedup, EAGER)}"
+            say(f"  {when}: {speed}")
+    if now.timing and not check.is_shipped_build:
+        say(
+            "  That is the time of its source as it builds here. Export it here to ship that build."
+        )

@@ -1,8 +1,9 @@
-"""The JSON of `check`, `show`, `bench` and `describe`: the API's results, with more detail."""
+"""The commands' JSON: the API's results, with more detail."""
 
 import json
 from dataclasses import asdict
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from kerneltui.app.results import result_of, size_result
 from kerneltui.app.sessions import current_status
@@ -15,6 +16,9 @@ from kerneltui.records.search import Candidate
 from kerneltui.records.sizes import Dynamic
 from kerneltui.store.lease import is_held
 from kerneltui.store.session import Session
+
+if TYPE_CHECKING:
+    from kerneltui.app.verify import Verification
 
 
 def result_fields(
@@ -49,6 +53,24 @@ def problem_fields(dynamic: Dynamic | None, setup: Setup | None) -> dict[str, An
     return {
         "dynamic": dynamic and dynamic.model_dump(),
         "launch_bound": bool(setup and setup.launch_bound),
+    }
+
+
+def verification_fields(package: Path, report: "Verification") -> dict[str, Any]:
+    return {
+        "package": str(package),
+        "device": report.card.label,
+        "passed": not report.failures,
+        "failures": report.failures,
+        "kernels": [
+            {
+                **result_fields(check.kernel.folder, check.measurement, check.kernel.facts.tuned),
+                **problem_fields(None, check.setup),
+                "shipped_build": check.is_shipped_build,
+                "exported": result_fields(check.kernel.folder, check.kernel.facts.measurement),
+            }
+            for check in report.kernels
+        ],
     }
 
 

@@ -11,8 +11,8 @@ from kerneltui.records.arithmetic import LENGTH
 _AT = "at.sizes[{!r}]"
 _IMPORTABLE = {
     "math": "inf nan",
-    ".runtime.formulas": "cdiv checked_index fail pick whole",
-    ".runtime.records": (
+    "...runtime.formulas": "cdiv checked_index fail pick whole",
+    "...runtime.records": (
         "Card Descriptor Launch Loop Number Operand Plan Pointer PointerTable Range TensorMap"
     ),
 }

@@ -4,116 +4,121 @@ import hashlib
 import itertools
 import keyword
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from kerneltui.export import codegen
-from kerneltui.export.blueprint import Blueprint, make_blueprint
 from kerneltui.export.caveats import assumed_tables, built_in_text, verdict_caveats
-from kerneltui.export.recompiling import build_differs, sentry_cubin
+from kerneltui.export.packaged import Packaged
 from kerneltui.export.reference import main_module, reference_files
 from kerneltui.export.rendering import encoded, environment, identifier
 from kerneltui.export.verified import Verified
 from kerneltui.judge import bounds
-from kerneltui.judge.compiler import Compiled
 from kerneltui.plan.sizes import switches, usual_sizes
 from kerneltui.present import figures
 from kerneltui.records.base import digest
-from kerneltui.records.comparison import compared
 from kerneltui.records.measurement import Precision
 from kerneltui.records.sizes import Dynamic, ascending
 from kerneltui.records.text import printable
 
 _HERE = Path(__file__).parent
 _CAPTURED = '"""Captured by kerneltui'  # how `capture` opens a file
+_OF_A_KERNEL = "plan.py.j2"
 
 
-@dataclass(frozen=True)
-class Contents:
-    """What a torch package is made from."""
-
-    verified: Verified
-    compiled: Compiled
-    folder_name: str
-
-    @cached_property
-    def blueprint(self) -> Blueprint:
-        return make_blueprint(self.compiled.job.plan, self.compiled.job.build.binary)
-
-    @property
-    def is_importable(self) -> bool:
-        return self.folder_name.isidentifier() and not keyword.iskeyword(self.folder_name)
-
-    @property
-    def package(self) -> str:
-        return self.folder_name if self.is_importable else identifier(self.folder_name)
-
-
-def package_files(contents: Contents) -> dict[str, bytes]:
-    verified, compiled, blueprint = contents.verified, contents.compiled, contents.blueprint
-    read_once, used = blueprint.tensors(blueprint.once), blueprint.tensors(blueprint.steps)
-    assumed = assumed_tables(verified, blueprint)
-    texts = {"kernel.cu": verified.source, **reference_files(verified.problem)}
-    files = {name: encoded(text) for name, text in texts.items()}
-    files["kernel.cubin"] = compiled.job.build.binary.cubin
-    files["sentry.cubin"] = sentry_cubin(verified.setup.card.capability)
-    sha256 = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
-    for path in sorted((_HERE / "runtime").glob("*.py")):
-        files[f"runtime/{path.name}"] = path.read_bytes()
+def package_files(kernels: Sequence[Packaged], folder_name: str) -> dict[str, bytes]:
+    """For kernels of one problem."""
+    kernels = sorted(kernels, key=lambda kernel: (kernel.breadth, kernel.folder))
+    widest = kernels[-1].verified
+    original = {name: encoded(text) for name, text in reference_files(widest.problem).items()}
+    files = original | {
+        f"runtime/{path.name}": path.read_bytes() for path in sorted(_HERE.glob("runtime/*.py"))
+    }
+    each = [_names(kernel, original, folder_name) for kernel in kernels]
     # torch.compile caches by the operator's name, so whatever could change its work goes in.
-    identity = digest(*files.values(), repr((blueprint, assumed)), verified.setup.key)
-    measurement = compared(verified.measurement, verified.setup)
-    names = {
-        **vars(verified),
-        "info": verified.setup.problem,
-        "macros": compiled.job.plan.macros,
-        "blueprint": blueprint,
-        "dynamic": verified.setup.problem.dynamic,
-        "packed": tuple(p.name for p in blueprint.parameters if p.name in read_once),
-        "assumed": assumed,
-        "unused": tuple(p.name for p in blueprint.parameters if p.name not in used),
+    work = [
+        (k["sha256"], k["blueprint"], k["assumed"], k["sm_counts"], k["setup"].key) for k in each
+    ]
+    identity = digest(*files.values(), repr(work))
+    shared = {
+        "problem": widest.problem,
+        "info": widest.setup.problem,
+        "kernels": each,
+        "modules": [Path(kernel.folder).name for kernel in kernels],
         "figures": figures,
-        "is_captured": _CAPTURED in verified.problem.text,
-        "trials": measurement.worst_trials,
-        "checked_sizes": ascending(trial.size for trial in measurement.trials if trial.size),
-        "tested_sizes": _tested_sizes(verified, compiled),
         "codegen": codegen,
-        "package": contents.package,
-        "main_module": main_module(verified.problem),
-        "op_name": f"{identifier(verified.problem.name)}_{identity[:8]}",
-        "sha256": sha256,
-        "caveats": list(caveats(contents)),
-        "flags": shlex.join(_flags(verified)),
-        "tolerance": _tolerance(verified),
-        "measurement": measurement,
+        "is_captured": _CAPTURED in widest.problem.text,
+        "package": _importable(folder_name),
+        "main_module": main_module(widest.problem),
+        "op_name": f"{identifier(widest.problem.name)}_{identity[:8]}",
     }
     templates = environment(_HERE / "templates")
+
+    def rendered(template: str, names: Mapping[str, Any]) -> bytes:
+        return encoded(printable(templates.get_template(template).render(names)))
+
+    for kernel, names in zip(kernels, each, strict=True):
+        files |= kernel.files()
+        files[f"{kernel.folder}/__init__.py"] = b""
+        files[f"{kernel.folder}/plan.py"] = rendered(_OF_A_KERNEL, shared | names)
     for template in templates.list_templates(extensions=["j2"]):
-        text = templates.get_template(template).render(names)
-        files[template.removesuffix(".j2")] = encoded(printable(text))
+        if template != _OF_A_KERNEL:
+            files[template.removesuffix(".j2")] = rendered(template, shared)
     return files
 
 
-def caveats(contents: Contents) -> Iterator[str]:
-    info = contents.verified.setup.problem
-    if not contents.is_importable:
-        yield f"Python cannot import this folder's name. Rename it to {contents.package}."
+def caveats(kernel: Packaged, folder_name: str) -> Iterator[str]:
+    verified, info = kernel.verified, kernel.facts.setup.problem
+    if (package := _importable(folder_name)) != folder_name:
+        yield f"Python cannot import this folder's name. Rename it to {package}."
     if info.unchecked_buffers:
         yield (
             f"The reference updates {', '.join(info.unchecked_buffers)}, and the kernel does not. "
             "So ModelNew runs the reference until you set `model.skip_buffer_updates = True`. For "
             "inference, search with --eval."
         )
-    if tables := assumed_tables(contents.verified, contents.blueprint):
+    if tables := assumed_tables(verified, kernel.blueprint):
         yield f"{built_in_text(tables)} ModelNew runs the reference if they hold others."
-    yield from verdict_caveats(contents.verified)
-    if build_differs(contents.verified.measurement, contents.compiled):
+    yield from verdict_caveats(verified)
+    if kernel.facts.build_differs:
         yield (
             "This build differs from the one that was judged, as happens with another version "
-            "of NVRTC or kerneltui. Run the package's test first."
+            "of NVRTC or kerneltui. Run `kerneltui verify` on the package first."
         )
+
+
+def _importable(name: str) -> str:
+    return name if name.isidentifier() and not keyword.iskeyword(name) else identifier(name)
+
+
+def _names(kernel: Packaged, original: Mapping[str, bytes], folder_name: str) -> dict[str, Any]:
+    """What the templates say of one kernel."""
+    verified, blueprint, counts = kernel.verified, kernel.blueprint, kernel.facts.sm_counts
+    measurement = verified.measurement
+    read_once, used = blueprint.tensors(blueprint.once), blueprint.tensors(blueprint.steps)
+    guarded = {name: data for name, data in kernel.files().items() if not name.endswith(".json")}
+    span = range(counts[0], counts[-1] + 1)
+    return {
+        **vars(verified),
+        "title": kernel.title,
+        "folder": kernel.folder,
+        "sm_counts": span if len(span) == len(counts) else counts,
+        "macros": kernel.plan.macros,
+        "blueprint": blueprint,
+        "dynamic": verified.setup.problem.dynamic,
+        "packed": tuple(p.name for p in blueprint.parameters if p.name in read_once),
+        "assumed": assumed_tables(verified, blueprint),
+        "unused": tuple(p.name for p in blueprint.parameters if p.name not in used),
+        "checked_sizes": ascending(trial.size for trial in measurement.trials if trial.size),
+        "tested_sizes": _tested_sizes(kernel),
+        "sha256": {
+            name: hashlib.sha256(d).hexdigest() for name, d in {**guarded, **original}.items()
+        },
+        "caveats": list(caveats(kernel, folder_name)),
+        "flags": shlex.join(_flags(verified)),
+        "tolerance": _tolerance(verified),
+    }
 
 
 def _flags(verified: Verified) -> Iterator[str]:
@@ -142,10 +147,10 @@ def _point_flags(dynamic: Dynamic) -> Iterator[str]:
         yield from ("--at", dynamic.spelled(point).replace(" ", "") + weight)
 
 
-def _tested_sizes(verified: Verified, compiled: Compiled) -> list[dict[str, int]]:
-    if not (dynamic := verified.setup.problem.dynamic):
+def _tested_sizes(kernel: Packaged) -> list[dict[str, int]]:
+    if not (dynamic := kernel.facts.setup.problem.dynamic):
         return []
-    sides = itertools.chain(*switches(compiled.job.plan))
+    sides = itertools.chain(*switches(kernel.plan))
     return [*map(dynamic.named, ascending([*usual_sizes(dynamic), *sides]))]
 
 

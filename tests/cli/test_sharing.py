@@ -110,7 +110,7 @@ def test_a_session_that_holds_whole_files_and_prompts(machine):
 
 def test_an_export():
     export(verified(Path("kernel.cu").absolute()), Path("out/package"))
-    assert holding("SIZE = 4096", "out") == {"config.py"}
+    assert holding("SIZE = 4096", "out") == {"config.py", "kernel.json"}
     assert not holding("LEAK", "out") | holding("BLOCK = 64", "out")
 
 

@@ -4,8 +4,9 @@ import warnings
 import pytest
 import torch
 
-from kerneltui.export.contents import Contents, package_files
+from kerneltui.export.contents import package_files
 from kerneltui.export.destination import write_files
+from kerneltui.export.packaged import packaged
 from kerneltui.export.recompiling import compiled_again
 from kerneltui.records.measurement import Precision
 from tests.export import exports
@@ -38,7 +39,7 @@ def packages(tmp_path_factory, compiled_case):
     def package(case, device):
         kernel, compiled = compiled_case(case, device)
         folder = tmp_path_factory.mktemp("exports") / f"{case}_{device}"
-        write_files(folder, package_files(Contents(kernel, compiled, folder.name)), force=False)
+        write_files(folder, package_files([packaged(kernel, compiled)], folder.name), force=False)
         module = exports.imported(folder)
         if device == "cpu":
             exports.emulate(module, compiled, folder.with_suffix(".so"))

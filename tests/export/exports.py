@@ -90,13 +90,19 @@ def emulate(package, compiled, library):
     library.write_bytes(build(source, plan.macros, plan.kernels, timeout_s=120))
     driver = PretendDriver(EmulatedModule(library, plan.kernels), compiled.job.build.binary)
     package.runtime.driver.library = lambda: driver
-    package.runtime.program.Gpu = lambda device, card: driver
+    package.runtime.program.Gpu = lambda *_: driver
+    if hasattr(package, "PLANS"):  # the release's packages have one plan
+        package.runtime.variant.card_of = lambda device: package.PLANS[0].card
     package.runtime.program.ALIGNMENT = 64  # all that torch's allocator gives on the CPU
 
 
 def held_alias(tensor):
     """Its memory under another storage, so that torch knows nothing of a write to it."""
     return torch.from_dlpack(tensor.detach())
+
+
+def program_of(package, device):
+    return package._kernel.variants[0].programs[device]
 
 
 def driver_of(package):

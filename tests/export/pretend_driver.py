@@ -33,7 +33,7 @@ class PretendGraph:
         self.work, self.flag, self._others = work, ctypes.c_int(), started_by_kernels
         self.handle = ctypes.addressof(self.flag)
 
-    def launch(self, stream):
+    def run(self, stream):
         self.work()
         for graph in list(self._others):
             if graph.flag:

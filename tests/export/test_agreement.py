@@ -9,6 +9,7 @@ import functools
 import itertools
 import json
 import random
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -17,9 +18,12 @@ from kerneltui.compile.launches import make_launches, stages
 from kerneltui.compile.nvrtc import compile_source
 from kerneltui.device.base import Build
 from kerneltui.device.schedule import packed
-from kerneltui.export.contents import Contents, package_files
+from kerneltui.export.blueprint import make_blueprint
+from kerneltui.export.contents import package_files
 from kerneltui.export.cpp.header import Header
+from kerneltui.export.packaged import packaged
 from kerneltui.export.rendering import environment
+from kerneltui.export.verified import Verified
 from kerneltui.judge.compiler import Compiled
 from kerneltui.judge.messages import KernelJob
 from kerneltui.plan.errors import PlanError
@@ -95,6 +99,11 @@ def random_source(luck, *names):
     return "/* plan\n" + "\n".join(lines) + f"\n*/\n{KERNEL}"
 
 
+class Case(NamedTuple):
+    verified: Verified
+    compiled: Compiled
+
+
 @pytest.fixture(scope="module", params=POINTS)
 def cases(request, compiled_case, tmp_path_factory):
     """The layered problem with random plans."""
@@ -114,7 +123,7 @@ def cases(request, compiled_case, tmp_path_factory):
         except PlanError:  # a `when` that fails at every size
             continue
         compiled = Compiled(KernelJob(source, {}, plan, build), (), "")
-        found.append(Contents(dataclasses.replace(kernel, source=source), compiled, f"plan{seed}"))
+        found.append(Case(dataclasses.replace(kernel, source=source), compiled))
     return found
 
 
@@ -155,8 +164,9 @@ def test_a_package_launches_what_the_judge_does(cases, packages, monkeypatch):
     monkeypatch.setattr("kerneltui.export.contents.environment", functools.cache(environment))
     monkeypatch.setattr("kerneltui.export.contents.switches", lambda _: [])  # it stops at a fault
     for case in cases:
-        printed = {"__package__": package.__name__, "__name__": f"{package.__name__}.other"}
-        exec(package_files(case)["plan.py"], printed)
+        kernel, within = packaged(*case), f"{package.__name__}.kernels.other"
+        printed = {"__package__": within, "__name__": f"{within}.plan"}
+        exec(package_files([kernel], "random")[f"{kernel.folder}/plan.py"], printed)
         # A program begins by preparing its largest size, at which a random plan may fail.
         with monkeypatch.context() as patch:
             patch.setattr(package.runtime.program.Program, "_prepare", lambda *_: None)
@@ -179,8 +189,9 @@ def test_a_package_launches_what_the_judge_does(cases, packages, monkeypatch):
 @programs.needs_nvcc
 def test_a_header_launches_what_the_judge_does(cases, tmp_path):
     headers = {}
-    for case in cases[:40]:
-        header = Header(case.verified, case.compiled, case.blueprint, case.folder_name, {})
+    for number, case in enumerate(cases[:40]):
+        blueprint = make_blueprint(case.compiled.job.plan, case.compiled.job.build.binary)
+        header = Header(*case, blueprint, f"plan{number}", {})
         headers[path := tmp_path / f"{header.name}.cuh"] = header, case
         path.write_text(header.text(["A random plan."]))
     flags = ("-std=c++17", "-arch=sm_90", *programs.WITHOUT_A_CARD)

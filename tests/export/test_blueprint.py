@@ -119,9 +119,9 @@ def edited(compiled_case):
 
 def test_the_package_launches_what_the_judge_would(packages, compiled_case):
     package, (_, compiled) = packages("layered", "cpu"), compiled_case("layered", "cpu")
-    plan = package.plan.PLAN
+    plan = package.PLANS[0]
     program, driver = (
-        package.runtime.program.Program(plan, b"", torch.device("cpu")),
+        package.runtime.program.Program(plan, b"", b"", torch.device("cpu")),
         exports.driver_of(package),
     )
     addresses = {name: (place + 1) << 32 for name, place in program._names.items()}

@@ -158,7 +158,7 @@ def for_another_card(tmp_path_factory):
     ("edited", "cause"),
     [
         (None, "Pretend H100"),
-        ("kernel.cu", "kernel.cu has changed"),
+        ("kernels/pretend_h100_3sm/kernel.cu", "kernel.cu has changed"),
         ("original/problem.py", "original/problem.py has changed"),
     ],
 )

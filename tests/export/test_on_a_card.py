@@ -176,7 +176,7 @@ def test_a_bundled_kernel(device, tmp_path, name, tolerance):
 
 def test_the_very_first_call_can_be_captured(load, device):
     package, model, original = load("residual")
-    package._kernel._programs.clear()
+    package._kernel.variants[0].programs.clear()
     package._kernel.guard_cache._known.clear()
     x, residual = torch.randn(2, 8, 128, device=device)
     assert_close(replayed(model, x, residual), original(x, residual))

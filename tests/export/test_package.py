@@ -22,6 +22,7 @@ from kerneltui.store.session import Session
 from tests.export import exports
 
 CASE = exports.CASES / "scaled"
+KERNEL = "kernels/pretend_h100_3sm"
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; import kerneltui.__main__"
 
 
@@ -73,11 +74,11 @@ def test_the_command_exports_the_best_on_a_card_without_torch(session, kernel, t
     done = kerneltui("export", session.folder, "-o", folder)
     assert done.returncode == 0, done.stderr
     assert "candidate 2" in done.stdout and "500% of eager torch" in done.stdout
-    assert (folder / "kernel.cu").read_text() == kernel.source
+    assert (folder / KERNEL / "kernel.cu").read_text() == kernel.source
     binary = compile_source(
         kernel.source, {"THREADS": 64, "N": 64}, ["scale<N>", "publish"], "sm_90"
     )
-    assert (folder / "kernel.cubin").read_bytes() == binary.cubin
+    assert (folder / KERNEL / "kernel.cubin").read_bytes() == binary.cubin
     readme = (folder / "README.md").read_text()
     for fact in (
         "Pretend H100",
@@ -106,7 +107,7 @@ def test_a_file_is_judged_first(kernel, tmp_path, monkeypatch, verdict):
     result = CliRunner().invoke(app, list(map(str, words)))
     judge.measure.assert_awaited_once_with(kernel.source, {"THREADS": 64})
     if verdict is Verdict.OK:
-        assert "THREADS = 64" in (tmp_path / "out" / "plan.py").read_text()
+        assert "THREADS = 64" in (tmp_path / "out" / KERNEL / "plan.py").read_text()
     else:
         assert "came out wrong" in str(result.exception) and not (tmp_path / "out").exists()
 
@@ -153,7 +154,7 @@ def test_a_kernel_that_no_longer_compiles_is_refused(kernel, tmp_path):
 def test_tensor_maps_and_clusters_reach_the_plan_as_clean_code(tmp_path):
     source = bundled_kernels() / "matmul_fp16" / "wgmma_persistent.cu"
     package = exports.exported(exports.verified(source, tuned={"CLUSTER": 2}), tmp_path / "mapped")
-    (launch,), maps = package.plan.PLAN.steps, package.plan.PLAN.tensor_maps
+    (launch,), maps = package.PLANS[0].steps, package.PLANS[0].tensor_maps
     views = [maps[argument.maps[0]] for argument in launch.arguments]
     assert launch.cluster == (2, 1, 1) and launch.shared > 48 * 1024
     assert [view.tensor for view in views] == ["A", "B", "out"]

@@ -68,6 +68,16 @@ def test_a_change_is_noticed(load, device, change):
     assert not torch.allclose(model(x), before, atol=1e-5)
 
 
+def test_weights_that_change_between_inference_mode_and_out_of_it(load):
+    package, model, _ = load("layered")
+    x, weight = torch.randn(6, 32), model.net[0].weight
+    for mode in (True, False, True):
+        model(x)
+        with torch.inference_mode(mode):
+            weight.data = -weight.data
+        assert_close(model(x), reference_of(package, model, x))
+
+
 def test_each_model_packs_once_for_all_sizes(load):
     package, first, _ = load("layered")
     second, x = package.ModelNew(), torch.randn(9, 32)
@@ -129,7 +139,7 @@ def test_a_card_that_cannot_start_the_packing_packs_at_each_call(load, monkeypat
         held_alias(model.net[0].weight),
     )
     model(x)
-    packer = package._kernel._programs[x.device]._packer
+    packer = exports.program_of(package, x.device)._packer
     monkeypatch.setattr(packer, "_card_can_pack", True)
     monkeypatch.setattr(driver, "cuGetErrorName", lambda *_: 0, raising=False)
     refusal = package.runtime.driver.DriverError("cuGraphInstantiateWithFlags", 801)
@@ -148,7 +158,7 @@ def test_reading_the_weights_packs_nothing(load, device, backend):
     package, model, _ = load("layered")
     function, x = compiled(model, backend) if backend else model, torch.randn(6, 32, device=device)
     function(x)
-    table = package._kernel._programs[x.device]._packer._packed
+    table = exports.program_of(package, x.device)._packer._packed
     before = [packed.tensors for packed in table.values()][-1]
     for _ in range(2):
         assert_close(function(x), reference_of(package, model, x))
@@ -195,7 +205,7 @@ def test_the_packed_copy_goes_with_its_weights(load):
     x = torch.randn(6, 32)
     gc.collect()
     model(x)
-    table = package._kernel._programs[x.device]._packer._packed
+    table = exports.program_of(package, x.device)._packer._packed
     held = len(table)
     model.double()
     assert len(table) == held - 1

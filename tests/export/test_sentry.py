@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from tests.export import exports
 from tests.export.exports import on_a_card_too
 
 pytestmark = on_a_card_too
@@ -13,7 +14,7 @@ def mends(load, device, monkeypatch):
     """Gives a function that checks the tensors once, and says whether that mended them."""
     package, model, _ = load("layered")
     model(x := torch.randn(2, 32, device=device))
-    program = package._kernel._programs[x.device]
+    program = exports.program_of(package, x.device)
     monkeypatch.setattr(package.runtime.sentry, "_BLOCKS", 2)  # so a turn reads 16 KiB
 
     def watching(*tensors):

@@ -11,7 +11,8 @@ from torch._dynamo.decorators import mark_unbacked
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 
-from kerneltui.export.contents import Contents, package_files
+from kerneltui.export.contents import package_files
+from kerneltui.export.packaged import packaged
 from kerneltui.records.measurement import SizeResult, SizeSetup, Timing, Trial
 from tests.export import exports
 from tests.export.exports import on_a_card_too
@@ -96,7 +97,7 @@ def test_the_schedules_of_old_sizes_are_dropped(load, monkeypatch):
     for rows in range(10, 20):
         x = torch.randn(rows, 32)
         assert_close(model(x), original(x))
-    assert len(package._kernel._programs[x.device]._sizes) <= 3
+    assert len(exports.program_of(package, x.device)._sizes) <= 3
 
 
 def test_the_readme_and_the_test_cover_each_size(compiled_case):
@@ -107,13 +108,15 @@ def test_the_readme_and_the_test_cover_each_size(compiled_case):
     ]
     setups = [SizeSetup(size=n, bytes=1, flops=1, baselines_us={"eager": 20}) for n in (1, 40)]
     figures = {"sizes": results, "once_us": 7, "graph_us": 5, "graph_baselines_us": {"eager": 15}}
-    figures["trials"] = [Trial(kind="normal", error=n / 100, bound=1, size=n) for n in (1, 9, 3)]
+    figures["trials"] = tuple(
+        Trial(kind="normal", error=n / 100, bound=1, size=n) for n in (1, 9, 3)
+    )
     kernel = dataclasses.replace(
         kernel,
         setup=kernel.setup.model_copy(update={"sizes": tuple(setups)}),
         measurement=kernel.measurement.model_copy(update=figures),
     )
-    files = package_files(Contents(kernel, build, "fast"))
+    files = package_files([packaged(kernel, build)], "fast")
     for fact in (
         "| 1 | 4.0 µs | 20.0 µs (500%) |",
         "| 40 | 10.0 µs | 20.0 µs (200%) |",
@@ -171,8 +174,8 @@ def test_lengths_that_no_sizes_give_are_refused(load):
 def test_the_packages_test_covers_two_ranges_within_the_bound(packages):
     package = packages("ragged", "cpu")
     test = importlib.import_module(f"{package.__name__}.test_kernel")
-    listed = {(sizes["batch"], sizes["context"]) for sizes in test.POINTS}
+    listed = {(sizes["batch"], sizes["context"]) for sizes in test.POINTS[test.PLAN.folder]}
     assert {(1, 1), (8, 1), (1, 40), (3, 40), (8, 15), (8, 12), (3, 3)} <= listed
-    drawn = list(itertools.islice(test.random_points(), 50))
+    drawn = list(itertools.islice(test.random_points(test.PLAN), 50))
     assert all(sizes["batch"] * sizes["context"] <= 120 for sizes in drawn) and len(drawn) == 50
     assert test.reference_at({"batch": 3, "context": 5}).get_inputs()[0].shape == (6, 32)

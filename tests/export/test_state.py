@@ -153,7 +153,7 @@ def test_the_readme_states_the_memory_and_the_flag(compiled_case, tmp_path):
     caveats = " ".join(export(kernel, tmp_path / "stated"))
     readme = (tmp_path / "stated" / "README.md").read_text()
     assert "0 B of scratch, 33.6 MB of packed weights" in readme
-    assert "--force --precision fp32 --ignore-nan" in readme
+    assert "-o stated --precision fp32 --ignore-nan" in readme
     assert "--ignore-nan" in caveats and "self.mask" in caveats
     assert "skip_buffer_updates" not in caveats
 

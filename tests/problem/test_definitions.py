@@ -8,8 +8,9 @@ import torch
 from safetensors.torch import save_file
 
 from kerneltui.app.suite import Suite, is_suite
-from kerneltui.export.contents import Contents, package_files
+from kerneltui.export.contents import package_files
 from kerneltui.export.destination import write_files
+from kerneltui.export.packaged import packaged
 from kerneltui.export.recompiling import compiled_again
 from kerneltui.judge.judge import Judge
 from kerneltui.problem.constants import for_emulator
@@ -256,7 +257,7 @@ def test_an_export_serves_only_the_listed_points(tmp_path):
         (tmp_path / "sums" / name).write_text(text)
     kernel = exports.verified(tmp_path / "sums" / "kernel.cu")
     compiled, folder = compiled_again(kernel), tmp_path / "listed_sums"
-    write_files(folder, package_files(Contents(kernel, compiled, folder.name)), force=False)
+    write_files(folder, package_files([packaged(kernel, compiled)], folder.name), force=False)
     package = exports.imported(folder)
     exports.emulate(package, compiled, tmp_path / "sums.so")
     model, offsets = package.ModelNew(), torch.tensor([0, 2, 2, 9], dtype=torch.int32)

@@ -165,6 +165,9 @@ async def test_export(opened, small):
         await user.is_told("Exported to softmax_3")
         await user.is_told("build differs from the one that was judged")
         await user.press("x", "enter")
+        await user.is_told("It replaces the package's kernel")
+        Path("softmax_3/kerneltui-export.json").unlink()
+        await user.press("x", "enter")
         await user.sees("Export #3")  # the folder is taken, so the form stays open to name another
     assert any("// Version 3." in path.read_text() for path in Path("softmax_3").rglob("*.cu"))
 

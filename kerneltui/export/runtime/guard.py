@@ -50,8 +50,8 @@ class FallbackGuard:
             return True
 
         @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-        def obstacle(device: torch.device) -> str:
-            return kernel.obstacle(device) or ""
+        def obstacle(place: int, device: torch.device) -> str:
+            return kernel.variants[place].obstacle(device) or ""
 
         self._warn_once, self._obstacle = warn_once, obstacle
 
@@ -89,7 +89,7 @@ class FallbackGuard:
     def _tensors_differ(self, tensors: Sequence[Any]) -> str | None:
         return (
             self._kernel.mismatch(tensors)
-            or self._obstacle(tensors[0].device)
+            or self._kernel.obstacle(tensors, self._obstacle)
             or needs_gradients(tensors)
             or _context_differs()
         )

@@ -1,7 +1,5 @@
-"""The kernel as a torch operator."""
+"""A package's kernels as one torch operator."""
 
-import functools
-import hashlib
 import operator
 import re
 from collections.abc import Callable, Sequence
@@ -16,16 +14,11 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false, guard_or_true
 
 from .fallback import StandIn, warn_of_fallback
 from .formulas import At, Point, Sizes, value
-from .gpu import Unusable
 from .guard_cache import GuardCache
-from .program import Program
 from .records import Plan, Range
-from .tables import Tables
+from .variant import Launcher, Variant
 
 NAMESPACE = "kerneltui"
-
-Launched = list[Tensor] | str  # the outputs, or why the tables rule the kernel out
-Launcher = Callable[[Sequence[Tensor]], Launched]
 
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter, FakeTensor)
 _MOST_ARGUMENTS = 64  # that torch lets an operator have
@@ -37,24 +30,19 @@ class Kernel:
     If there are too many, it takes a list of those that it reads, and one of any that it updates.
     """
 
-    def __init__(self, plan: Plan, folder: Path, reference: ModuleType) -> None:
-        self._plan = plan
+    def __init__(self, plans: Sequence[Plan], folder: Path, reference: ModuleType) -> None:
+        self.variants = [Variant(plan, folder, reference) for plan in plans]
+        self._plan = plan = plans[0]  # all have the same operands, and read their sizes alike
         self._operands = (*plan.inputs, *plan.parameters)
         names = [operand.name for operand in plan.inputs]
         self._sizers = [names.index(size.tensor) for size in plan.dynamic]
-        places = sorted({*self._sizers} or {0})
         self._takes_lists = len(self._operands) > _MOST_ARGUMENTS
         self._is_mutated = [operand.name in plan.mutated for operand in self._operands]
-        self._tables, self._stand_in = Tables(plan, reference), StandIn(plan, reference)
+        self._stand_in = StandIn(plan, reference)
         self.warned: set[str] = set()
-        self._cubins = [(folder / f"{name}.cubin").read_bytes() for name in ("kernel", "sentry")]
-        self._edited = [name for name, sha in plan.sha256.items() if _sha256(folder / name) != sha]
-        # torch.compile must not trace the launcher, even where it gives up on the caller.
-        run = self._guarded_run if plan.assumed else Program.run
-        self._untraced_run = torch.compiler.disable(run)  # type: ignore[no-untyped-call]
+        places = sorted(set(self._sizers))
         self.guard_cache = GuardCache[Launcher](places)  # of `launcher`
-        self._dispatched = GuardCache[tuple[Program, Point]](places)  # of `op`
-        self._programs: dict[torch.device, Program | str] = {}
+        self._dispatched = GuardCache[Launcher](places)  # of `op`
         # The name holds a digest, so one that is taken is from another copy of this package.
         if not hasattr(getattr(torch.ops, NAMESPACE), plan.op_name):
             self._register()
@@ -64,28 +52,28 @@ class Kernel:
         """For tensors that have been checked. It leaves the dispatcher out where none is needed."""
         if torch.compiler.is_compiling() or _is_watched() or FakeTensor in map(type, tensors):
             return self._dispatch
-        program = self._programs[tensors[0].device]
-        assert isinstance(program, Program)
-        launch = functools.partial(self._untraced_run, program, self.point(tensors))
-        self.guard_cache.add(tensors, launch)
+        self.guard_cache.add(tensors, launch := self._chosen(tensors, may_share_memory=False))
         return launch
 
     def mismatch(self, tensors: Sequence[Any]) -> str | None:
-        """How these differ from the tensors that the kernel was verified on."""
-        dynamic, device = self._plan.dynamic, getattr(tensors[0], "device", None)
-        differ: Callable[[Any, Any], bool] = operator.ne
-        may_hold: Callable[[Any], bool] = bool
-        if dynamic and (torch.compiler.is_compiling() or type(tensors[0]) is FakeTensor):
-            # An unbacked size cannot be known yet. The operator checks it when it runs.
-            differ, may_hold = _are_known_to_differ, guard_or_true
+        """How these differ from the tensors that any of the kernels was verified on."""
+        device, is_symbolic = getattr(tensors[0], "device", None), self._is_symbolic(tensors)
+        # An unbacked size cannot be known yet. The operator checks it when it runs.
+        differ: Callable[[Any, Any], bool] = _are_known_to_differ if is_symbolic else operator.ne
+        may_hold: Callable[[Any], bool] = guard_or_true if is_symbolic else bool
         sizes: Sizes = {}
-        for place, size in enumerate(dynamic):  # the next one may divide by it
+        for place, size in enumerate(self._plan.dynamic):
             sizes[size.name] = found = _read(size, tensors[self._sizers[place]], sizes)
-            if not (may_hold(found >= size.low) and may_hold(found <= size.high)):
+            if not may_hold(found >= 1):  # the next one may divide by it
                 return f"{size.name} is outside {size.low}..{size.high}"
-        for text, bound in self._plan.bounds.items():
-            if not may_hold(bound(sizes)):
-                return f"{text} does not hold"
+        causes: list[str] = []
+        for variant in self.variants:
+            if not (cause := variant.excludes(sizes, may_hold)):
+                break
+            if cause not in causes:
+                causes.append(cause)
+        else:
+            return ", and ".join(causes)
         at = At(sizes)
         for tensor, operand in zip(tensors, self._operands, strict=True):
             if type(tensor) not in _PLAIN_TENSORS or tensor.layout is not torch.strided:
@@ -104,29 +92,32 @@ class Kernel:
             sizes[size.name] = _read(size, tensors[place], sizes)
         return tuple(sizes.items())
 
-    def obstacle(self, device: torch.device) -> str | None:
-        """Why the kernel cannot run on this device. The first question loads it there."""
-        program = self._programs.get(device) or self._load(device)
-        return program if isinstance(program, str) else None
+    def obstacle(
+        self, tensors: Sequence[Tensor], ask: Callable[[int, torch.device], str | None]
+    ) -> str | None:
+        """Why no kernel for their sizes runs on their device. `ask` answers for one of them."""
+        may_hold: Callable[[Any], bool] = guard_or_true if self._is_symbolic(tensors) else bool
+        sizes, cause = dict(self.point(tensors)), None
+        for place, variant in enumerate(self.variants):
+            if not variant.excludes(sizes, may_hold):
+                if not (found := ask(place, tensors[0].device)):
+                    return None
+                cause = cause or found
+        return cause
 
-    def _guarded_run(
-        self,
-        program: Program,
-        point: Point,
-        tensors: Sequence[Tensor],
-        may_share_memory: bool = False,
-    ) -> Launched:
-        run = functools.partial(program.run, point, tensors, may_share_memory)
-        return self._tables.guarding(program, run, tensors) if self._plan.assumed else run()
+    def _is_symbolic(self, tensors: Sequence[Any]) -> bool:
+        is_traced = torch.compiler.is_compiling() or type(tensors[0]) is FakeTensor
+        return is_traced and len(self._plan.dynamic) > 0  # torch 2.11 cannot trace `bool` here
 
-    def _load(self, device: torch.device) -> Program | str:
-        try:
-            if self._edited:
-                raise Unusable(f"{self._edited[0]} has changed since the export; export it again")
-            self._programs[device] = Program(self._plan, self._cubins[0], self._cubins[1], device)
-        except Unusable as cause:
-            self._programs[device] = str(cause)
-        return self._programs[device]
+    def _chosen(self, tensors: Sequence[Tensor], may_share_memory: bool) -> Launcher:
+        """The kernel that was verified on the most alike card."""
+        point, device = self.point(tensors), tensors[0].device
+        fitting = [variant for variant in self.variants if not variant.excludes(dict(point))]
+        if not (usable := [variant for variant in fitting if not variant.obstacle(device)]):
+            raise ValueError(self._refusal(str(fitting[0].obstacle(device))))
+        if usable[1:]:
+            usable.sort(key=lambda variant: variant.distance(device))
+        return usable[0].launcher(device, point, may_share_memory)
 
     def _register(self) -> None:
         # `torch.library.custom_op` would add a layer of Python, for autograd, to every call.
@@ -134,7 +125,7 @@ class Kernel:
         self._library = torch.library.Library(NAMESPACE, "FRAGMENT")  # type: ignore[no-untyped-call]
         tags = [torch.Tag.pt2_compliant_tag]
         # So that torch.compile's own CUDA graphs leave the check of the weights and tables in.
-        if self._plan.once or self._plan.assumed:
+        if any(variant.plan.once or variant.plan.assumed for variant in self.variants):
             tags.append(torch.Tag.cudagraph_unsafe)
         self._library.define(name + self._schema(), tags=tags)  # type: ignore[no-untyped-call]
         run = torch.compiler.disable(self._run)  # type: ignore[no-untyped-call]
@@ -170,15 +161,10 @@ class Kernel:
 
     def _run(self, *arguments: Any) -> object:
         tensors = self._from_lists(*arguments) if self._takes_lists else arguments
-        if not (known := self._dispatched.find(tensors)):
+        if not (launch := self._dispatched.find(tensors)):
             self._check(tensors)
-            device = tensors[0].device
-            program = self._programs.get(device) or self._load(device)
-            if isinstance(program, str):
-                raise ValueError(self._refusal(program))
-            self._dispatched.add(tensors, known := (program, self.point(tensors)))
-        program, point = known
-        outputs = self._guarded_run(program, point, tensors, may_share_memory=True)
+            self._dispatched.add(tensors, launch := self._chosen(tensors, may_share_memory=True))
+        outputs = launch(tensors)
         if isinstance(outputs, str):
             warn_of_fallback(self._plan, outputs, self.warned)
             outputs = self._stand_in.run(tensors)
@@ -233,10 +219,3 @@ def _is_watched() -> bool:
 
 def _returned(outputs: list[Tensor]) -> object:
     return outputs[0] if len(outputs) == 1 else tuple(outputs) or None
-
-
-def _sha256(path: Path) -> str:
-    data = path.read_bytes()
-    # git may change a text's line ends.
-    plain = data if path.suffix == ".cubin" else data.replace(b"\r\n", b"\n")
-    return hashlib.sha256(plain).hexdigest()

@@ -37,7 +37,7 @@ class Program:
     """A plan that is loaded on one GPU."""
 
     def __init__(self, plan: Plan, cubin: bytes, sentry_cubin: bytes, device: torch.device) -> None:
-        self._plan, self._device, self.gpu = plan, device, Gpu(device, plan.card)
+        self._plan, self._device, self.gpu = plan, device, Gpu(device)
         self._sentry_module = functools.cache(
             lambda: Module(device.index, plan.card, sentry_cubin, SYMBOLS)
         )

@@ -1,6 +1,6 @@
 """The types in which plan.py states a kernel's tensors and launches."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 
 import torch
@@ -108,19 +108,24 @@ class Loop:
 
 @dataclass(frozen=True)
 class Card:
-    """The model of GPU on which the kernel was verified."""
+    """A model of GPU."""
 
     name: str
     capability: int  # 90 for sm_90
     sm_count: int
 
+    def __str__(self) -> str:
+        return f"{self.name} (sm_{self.capability}, {self.sm_count} SMs)"
+
 
 @dataclass(frozen=True)
 class Plan:
-    """All of a package's tensors and launches."""
+    """All the tensors and launches of one kernel."""
 
     op_name: str
-    card: Card
+    folder: str  # of its files, within the package
+    card: Card  # on which it was verified
+    sm_counts: Container[int]  # of the cards of that architecture that may run it
     eval_mode: bool
     inputs: tuple[Operand, ...]
     steps: tuple[Launch | Loop, ...]

@@ -7,14 +7,15 @@ call takes the lines after those. Nothing waits for the answer: the card acts on
 import ctypes
 import itertools
 import math
-import threading
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from .driver import LaunchConfig
 from .formulas import cdiv
-from .gpu import Gpu, Module
+from .gpu import Gpu, Launches, Module
 from .watch import address
 
 SYMBOLS = ("remember", "run_if_changed", "spoil_if_changed")
@@ -35,7 +36,7 @@ class Sentry:
         lengths = [end - start + start % 16 for start, end in bounds]
         blocks = max(1, min(_BLOCKS // len(tensors), cdiv(max(lengths), _BLOCK_BYTES)))
         turns = [_unlike_a_row(cdiv(length, blocks * _BLOCK_BYTES)) for length in lengths]
-        self._turns, width = max(turns), 1 + max(turns)
+        width = 1 + max(turns)
         words_of_tensor = blocks * width + 1
         self.state = tensors[0].new_empty(len(tensors) * words_of_tensor, dtype=torch.int64)
         # One launch takes so many tensors, and has its own part of the state.
@@ -46,8 +47,12 @@ class Sentry:
             state = _Word(self.state.data_ptr() + 8 * first * words_of_tensor)
             arguments = (_Word * (3 * _MOST_SPANS))(*words), state, _Word(width)
             self._parts.append(((blocks, len(places)), arguments))
-        self._outputs, self._lock = (_Word * (3 * _MOST_OUTPUTS))(), threading.Lock()
-        self._remember()
+        self._outputs, self._alarm = (_Word * (3 * _MOST_OUTPUTS))(), _Word()
+        self._remembering = self._launches("remember", min(max(turns), 64), lambda _: ())
+        self._spoiling = self._launches(
+            "spoil_if_changed", 1, lambda _: (self._outputs, self._alarm)
+        )
+        self._remembering.run(gpu.stream())
 
     def mending(self, mend: Callable[[], object]) -> Callable[[int], None]:
         """Gives a stream a check that runs `mend`'s launches if the tensors have changed.
@@ -56,35 +61,36 @@ class Sentry:
         """
 
         def renew() -> None:
-            self._remember()
+            self._remembering.run(self._gpu.stream())
             mend()
 
         # A graph can be started only once at a time, so each part has its own.
         renewals = [self._gpu.graph(renew, is_started_by_a_kernel=True) for _ in self._parts]
+        handles = [_Word(graph.handle) for graph in renewals]
+        checks = self._launches("run_if_changed", 1, lambda part: [handles[part]])
 
-        def check() -> None:
-            for (grid, arguments), renewal in zip(self._parts, renewals, strict=True):
-                self._launch("run_if_changed", (*grid, 1), *arguments, _Word(renewal.handle))
+        def check(held: object = (renewals, handles)) -> None:  # they must last as long as it does
+            checks.run(self._gpu.stream())
 
-        return self._gpu.graph(check).launch
+        return self._gpu.graph(check).run
 
-    def spoil_if_changed(self, outputs: Sequence[Tensor], alarm: ctypes.c_int) -> None:
+    def spoil_if_changed(self, outputs: Sequence[Tensor], alarm: ctypes.c_int, stream: int) -> None:
         """Then the card fills the outputs with NaN, and sets the alarm."""
-        with self._lock:
-            ctypes.memset(self._outputs, 0, ctypes.sizeof(self._outputs))
-            for place, output in enumerate(outputs[:_MOST_OUTPUTS]):
-                self._outputs[3 * place] = start = output.data_ptr()
-                self._outputs[3 * place + 1] = start + output.nbytes
-            for grid, arguments in self._parts:
-                more = self._outputs, _Word(ctypes.addressof(alarm))
-                self._launch("spoil_if_changed", (*grid, 1), *arguments, *more)
+        self._alarm.value = ctypes.addressof(alarm)
+        self._spoiling.run(stream, self._point_at, outputs[:_MOST_OUTPUTS])
 
-    def _remember(self) -> None:
-        for grid, arguments in self._parts:
-            self._launch("remember", (*grid, min(self._turns, 64)), *arguments)
+    def _point_at(self, outputs: Sequence[Tensor]) -> None:
+        for place, output in enumerate(outputs):
+            self._outputs[3 * place] = start = output.data_ptr()
+            self._outputs[3 * place + 1] = start + output.nbytes
 
-    def _launch(self, symbol: str, grid: tuple[int, int, int], *arguments: object) -> None:
-        self._module.launch(symbol, grid, _THREADS, self._gpu.stream(), arguments)
+    def _launches(self, symbol: str, depth: int, more: Callable[[int], Sequence[Any]]) -> Launches:
+        """`more` gives a part's further parameters, which must outlive the launches."""
+        launches = Launches(self._module)
+        for part, (grid, values) in enumerate(self._parts):
+            cells = [*map(ctypes.addressof, (*values, *more(part)))]
+            launches.add(symbol, LaunchConfig((*grid, depth), (_THREADS, 1, 1)), cells)
+        return launches
 
 
 def _bounds(tensor: Tensor) -> tuple[int, int]:

@@ -102,7 +102,7 @@ class Tables:
                 streams.add(stream)
             if self._alarm is None:
                 self._alarm = gpu.flag()
-            sentry.spoil_if_changed(outputs, self._alarm)
+            sentry.spoil_if_changed(outputs, self._alarm, stream)
         return outputs
 
     def _check(self, program: Program, operands: Sequence[Tensor]) -> _Checked:

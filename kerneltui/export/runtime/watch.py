@@ -11,7 +11,8 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any
+from itertools import compress
+from operator import attrgetter
 
 import torch
 from torch import Tensor
@@ -20,6 +21,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 is_frozen = ContextVar("is_frozen", default=False)
 
 _is_untouched: Callable[[Tensor], bool] = torch._C._is_cow_tensor  # type: ignore[attr-defined]
+_version, _stride = attrgetter("_version"), Tensor.stride
 _watches: "weakref.WeakSet[Watch]" = weakref.WeakSet()
 _arming = threading.Lock()
 
@@ -55,7 +57,9 @@ class Watch:
         self.is_trusted = True
         self._armings = [_arm(tensor) for tensor in tensors]
         self._counts = [list(armings) for armings in self._armings]
-        self._stamps = [*map(_stamp, tensors)]
+        self._places, self._forms = _places(tensors), _forms(tensors)
+        self._is_counted = [not tensor.is_inference() for tensor in tensors]
+        self._versions = [*map(_version, compress(tensors, self._is_counted))]
         # Another tensor could get the same id, or another storage the same address.
         self._tensors = [weakref.ref(tensor, on_loss) for tensor in tensors]
         self._storages = [weakref.ref(tensor.untyped_storage(), on_loss) for tensor in tensors]
@@ -63,8 +67,10 @@ class Watch:
         _watch_optimizers()
 
     def holds(self, tensors: Sequence[Tensor]) -> bool:
-        """Whether these, the same tensors, still have their values."""
-        if not self.is_trusted or self._stamps != [*map(_stamp, tensors)]:
+        """Whether these, the same tensors with the same shapes and dtypes, have their values."""
+        if not self.is_trusted or self._places != _places(tensors):
+            return False
+        if self._versions != [*map(_version, compress(tensors, self._is_counted))]:
             return False
         is_untouched = all(map(_is_untouched, tensors)) and self._armings == self._counts
         return is_untouched or is_frozen.get()
@@ -72,8 +78,8 @@ class Watch:
     def unmoved(self) -> list[Tensor] | None:
         """The tensors, if they are still where they were and of the same form."""
         tensors = [tensor for held in self._tensors if (tensor := held()) is not None]
-        places = [_stamp(tensor)[1:] for tensor in tensors]
-        return tensors if places == [stamp[1:] for stamp in self._stamps] else None
+        is_unmoved = (_places(tensors), _forms(tensors)) == (self._places, self._forms)
+        return tensors if is_unmoved else None
 
 
 def distrust(ids: set[int] | None = None) -> None:
@@ -109,6 +115,9 @@ def _watch_optimizers() -> None:
     register_optimizer_step_post_hook(torch.compiler.disable(after_step))  # type: ignore[no-untyped-call]
 
 
-def _stamp(tensor: Tensor) -> tuple[Any, ...]:
-    version = None if tensor.is_inference() else tensor._version
-    return version, address(tensor), tensor.stride(), tensor.shape, tensor.dtype
+def _places(tensors: Sequence[Tensor]) -> list[object]:
+    return [*map(address, tensors), *map(_stride, tensors)]
+
+
+def _forms(tensors: Sequence[Tensor]) -> list[object]:
+    return [(tensor.shape, tensor.dtype) for tensor in tensors]

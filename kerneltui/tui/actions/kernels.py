@@ -119,7 +119,7 @@ async def export(bench: Workbench) -> None:
             done = f"Exported to {folder}. Its README says how to use and test it."
             bench.shell.tell("\n".join([done, *caveats]), "warning" if caveats else "information")
 
-        check_destination(folder, force=False)
+        check_destination(folder, ExportFormat.TORCH, problem=bench.view.session.origin.problem)
         again = ", which a GPU judges again first" if kernel.is_outdated else ""
         bench.shell.tell(f"Exporting #{candidate.id}{again}…")
         bench.in_background(work, report)
