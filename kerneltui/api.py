@@ -139,13 +139,9 @@ def _scalar(name: str, value: object) -> Scalar:
     """NumPy's numbers become Python's."""
     if not isinstance(value, Real):
         raise UserError(f"define: {name}={value!r} is not a number, True or False.")
-    return (
-        value
-        if isinstance(value, bool)
-        else int(value)
-        if isinstance(value, Integral)
-        else float(value)
-    )
+    if isinstance(value, bool):
+        return value
+    return int(value) if isinstance(value, Integral) else float(value)
 
 
 def _chosen(kind: type[Choice], name: str, value: str) -> Choice:

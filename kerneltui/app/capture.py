@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from kerneltui.capturing.destination import Destination as Destination
 from kerneltui.capturing.parts import Breakdown, Captured
-from kerneltui.capturing.remote import in_worker
+from kerneltui.device.select import single_devices
+from kerneltui.judge.workers import ForkServer, Result, WorkerLost, call_once
+from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemSource
 
 if TYPE_CHECKING:
     from kerneltui.capturing.pipeline import Written
+    from kerneltui.capturing.worker import Handler
 
 
 def capture_call(
@@ -30,15 +33,30 @@ def capture_call(
 
 
 def time_submodules(problem: ProblemSource, device: str) -> Breakdown:
-    return asyncio.run(in_worker(problem, device, lambda w, s, d: w.profile(s, d)))
+    device = single_devices(device)[0]
+    return _in_worker(problem, lambda worker: worker.profile(problem.at(), device))
 
 
 def capture_submodule(
     problem: ProblemSource, device: str, name: str, shapes: int | None, destination: Destination
 ) -> Captured:
     destination.check()
-    captured = asyncio.run(
-        in_worker(problem, device, lambda w, s, d: w.capture(s, d, name, shapes, destination))
+    device = single_devices(device)[0]
+    captured = _in_worker(
+        problem,
+        lambda worker: worker.capture(problem.at(), device, name, shapes, destination),
     )
     destination.write(captured.files)
     return captured
+
+
+def _in_worker(problem: ProblemSource, use: Callable[["Handler"], Result]) -> Result:
+    """So that this process never loads torch."""
+    server: ForkServer[Handler] = ForkServer("kerneltui.capturing.worker")
+    try:
+        return asyncio.run(call_once(server, use))
+    except (WorkerLost, RuntimeError) as error:
+        raise UserError(
+            f"Running {problem.main} failed: {error}. If it is too large for this machine, shrink "
+            "it with --set NAME=VALUE."
+        ) from error

@@ -87,7 +87,7 @@ class Classes:
             return call(enum, maker.__name__, {item.name: item.value for item in kind})
         if hasattr(kind, "_fields"):
             defaults = list(kind._field_defaults.values())
-            more = [f"defaults={self._values.written(defaults, name)}"] * bool(defaults)
+            more = [f"defaults={self._values.written(defaults, name)}"] if defaults else []
             return call(collections, "namedtuple", list(kind._fields), *more)
         if dataclasses.is_dataclass(kind):
             fields = [

@@ -8,6 +8,8 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 import torch
 from torch import Tensor
 
+from kerneltui.problem.operators import widened
+
 _SAMPLE = 1 << 20
 MASKING = -9e3  # a score at or below this is masked out: -1e4 is -9984 in bfloat16
 _PLAIN = 16  # an integer up to this tells nothing of the data
@@ -24,8 +26,9 @@ def made(function: str, shape: Shape, dtype: torch.dtype, *first: str) -> str:
     sizes = list(shape) if shape and not first and function != "full" else [as_tuple(shape)]
     usual = torch.int64 if function == "randint" else torch.float32
     arguments = [*sizes, *first] if function == "full" else [*first, *sizes]
-    typed = [f"dtype={dtype}"] * (dtype != usual or function == "full")
-    return f"torch.{function}({', '.join([*arguments, *typed])})"
+    if dtype != usual or function == "full":
+        arguments.append(f"dtype={dtype}")
+    return f"torch.{function}({', '.join(arguments)})"
 
 
 def grouped(text: str) -> str:
@@ -69,8 +72,7 @@ def drawn_weight(tensor: Tensor, shape: Shape) -> str:
 
 def comparable(tensor: Tensor) -> Tensor:
     """torch has few operators for float8."""
-    is_tiny = tensor.is_floating_point() and tensor.element_size() == 1
-    return tensor.detach().float() if is_tiny else tensor.detach()
+    return widened(tensor.detach())
 
 
 def drawn(tensor: Tensor, shape: Shape) -> str:

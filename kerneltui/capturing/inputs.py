@@ -17,7 +17,7 @@ from kerneltui.capturing import draws, patterns
 from kerneltui.capturing.document import identifier, indented, listed
 from kerneltui.capturing.draws import Shape, as_tuple, made
 from kerneltui.capturing.marks import Example, Mark
-from kerneltui.capturing.places import Part, collapsed, parts_of, run_lengths, share_of
+from kerneltui.capturing.places import Region, collapsed, parts_of, run_lengths, share_of
 from kerneltui.capturing.subject import Subject
 from kerneltui.capturing.values import Values
 
@@ -167,10 +167,8 @@ class _Writer:
         if bound and not bound.is_length and low >= 0 and high < bound.length:
             start, end = "0", self._sizes.of_indexed(bound.length, bound.is_weight)
         elif bound and low >= 0 and high <= bound.length:
-            start, end = (
-                str(min(low, 1)),
-                f"{self._sizes.of_total(bound.length) or bound.length} + 1",
-            )
+            start = str(min(low, 1))
+            end = f"{self._sizes.of_total(bound.length) or bound.length} + 1"
         elif tensor.dim() <= 1 and low >= 0 and (size := self._sizes.named_for(high)):
             start, end = str(min(low, 1)), f"{size} + 1"  # lengths, padded to the longest
         is_sorted = (
@@ -247,7 +245,7 @@ class _Writer:
                 text = self._call(patterns.joined, text, new, axis - len(shape))
         return text
 
-    def _part(self, part: Part, whole: Shape) -> str:
+    def _part(self, part: Region, whole: Shape) -> str:
         mask, shape = part.mask, self._kept(whole, part.mask)
         if part.form in ("triu", "tril"):
             rows, columns = mask.shape[-2:]
@@ -262,11 +260,8 @@ class _Writer:
             )
         last = max(axis for axis, length in enumerate(mask.shape) if length > 1)
         own = shape[: last + 1]
-        each = (
-            ["in_each_line=True"]
-            if mask.any(last).all() and mask.numel() > mask.shape[last]
-            else []
-        )
+        is_in_each = mask.any(last).all() and mask.numel() > mask.shape[last]
+        each = ["in_each_line=True"] if is_in_each else []
         text = self._call(
             patterns.scattered, as_tuple(own), _coarse(share_of(mask) / part.among), *each
         )

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from kerneltui.capturing.draws import MASKING, comparable, levels_of
-from kerneltui.capturing.places import Part, collapsed, parts_of, run_lengths, share_of
-from kerneltui.capturing.running import Use
+from kerneltui.capturing.places import Region, collapsed, parts_of, run_lengths, share_of
+from kerneltui.capturing.running import IndexUse
 
 _USUAL_SENTINELS = (-1, -100)
 _MOST_SENTINELS = 3
@@ -26,13 +26,13 @@ class Mark:
     word: str  # for the name of its mask
     value: float
     mask: Tensor  # with length 1 along each axis that does not matter
-    parts: list[Part]
+    parts: list[Region]
 
 
 class Example:
     """An example input, as its marks and the data between them."""
 
-    def __init__(self, tensor: Tensor, use: Use) -> None:
+    def __init__(self, tensor: Tensor, use: IndexUse) -> None:
         self.dtype, self.values, self.use = tensor.dtype, comparable(tensor), use
         levels = levels_of(self.values)
         is_two_valued = bool(levels and (levels[1] == 1 or levels[1] <= MASKING))
@@ -108,7 +108,7 @@ def _masking_value(values: Tensor, dtype: torch.dtype) -> float | None:
     return least if low < 0.99 * least else max(least, float(f"{low:.0e}"))
 
 
-def _sentinels(values: Tensor, use: Use) -> list[int]:
+def _sentinels(values: Tensor, use: IndexUse) -> list[int]:
     kind = torch.iinfo(values.dtype)
     # A loop over experts looks for every value.
     sought = sorted(use.compared) if len(use.compared) <= _MOST_SENTINELS else []

@@ -87,7 +87,8 @@ def _model(subject: Subject, values: Values) -> tuple[str, nn.Module]:
         if subject.function:
             text = _as_method(subject.function, subject.inputs, own_name, values, outer)
             methods = [modes_of(subject.target) + text]
-            methods += [_adapter(subject, f"self.{_ORIGINAL}", [])] * subject.needs_adapter
+            if subject.needs_adapter:
+                methods.append(_adapter(subject, f"self.{_ORIGINAL}", []))
         else:
             methods = [_calling(subject, values, outer)]
         holder = _holding(outer)

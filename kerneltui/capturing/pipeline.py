@@ -14,7 +14,7 @@ from kerneltui.capturing.parts import SavedInputs
 from kerneltui.capturing.running import restored, run, undisturbed
 from kerneltui.capturing.sizes import Sizes, find_sizes
 from kerneltui.capturing.subject import Subject, with_autocast
-from kerneltui.capturing.verifying import Original, Verified, shape_probe, verify
+from kerneltui.capturing.verifying import Original, VerifiedCopy, shape_probe, verify
 from kerneltui.capturing.wrappers import redirects_of
 from kerneltui.present.figures import format_bytes
 from kerneltui.problem import captured
@@ -62,7 +62,7 @@ def capture_problem(
 
 def _verified(
     subject: Subject, destination: Destination, summary: str, hints: Mapping[str, int]
-) -> tuple[Verified, list[str]]:
+) -> tuple[VerifiedCopy, list[str]]:
     write = partial(write_problem, subject, destination.path, summary)
     # A first draft, with plain numbers for sizes, is what the sizes are tried on.
     draft = write(Sizes(), {}, (), keeps_all=False)
@@ -72,7 +72,7 @@ def _verified(
         draft = write(Sizes(), {}, state, keeps_all=False)
     examples = {name: Example(t, original.watch.uses[name]) for name, t in subject.tensors.items()}
 
-    def finished(draft: Draft, keeps_all: bool) -> tuple[Verified, list[str]]:
+    def finished(draft: Draft, keeps_all: bool) -> tuple[VerifiedCopy, list[str]]:
         sizes = find_sizes(subject.tensors, draft.holder, shape_probe(subject, draft), hints)
         verified = verify(subject, write(sizes, examples, state, keeps_all), original)
         caveats = []
@@ -127,7 +127,7 @@ def _run_original(subject: Subject, draft: Draft) -> Original:
     return Original(results, watch, watch.written | set(map(storage_of, old)))
 
 
-def _save_inputs(verified: Verified, destination: Destination, written: Written) -> None:
+def _save_inputs(verified: VerifiedCopy, destination: Destination, written: Written) -> None:
     size = sum(tensor.nbytes for tensor in verified.inputs.values())
     unsaved = "the example inputs are not saved, so kernels are judged on draws alone."
     if size > _MOST_SAVED_BYTES and not destination.save_inputs:

@@ -17,7 +17,7 @@ _SHORTEST_EDGE = 4  # of a triangle that starts on no usual diagonal
 
 
 @dataclass(frozen=True)
-class Part:
+class Region:
     """Some of the places. `mask` has length 1 along each axis that does not matter."""
 
     form: Literal["triu", "tril", "left", "right", "scattered"]
@@ -36,7 +36,7 @@ def collapsed(mask: Tensor) -> Tensor:
     return mask.contiguous()
 
 
-def parts_of(mask: Tensor) -> list[Part]:
+def parts_of(mask: Tensor) -> list[Region]:
     """The patterns that chance does not explain, and last whatever they leave."""
     parts = list(_triangles(mask))
     left = mask.clone()
@@ -51,7 +51,7 @@ def parts_of(mask: Tensor) -> list[Part]:
         left &= ~best.mask
     if not left.any():
         return parts
-    return [*parts, Part("scattered", left, among=share_of(left | ~mask))]
+    return [*parts, Region("scattered", left, among=share_of(left | ~mask))]
 
 
 def share_of(mask: Tensor) -> float:
@@ -64,7 +64,7 @@ def run_lengths(mask: Tensor, axis: int, side: str) -> Tensor:
     return from_end.view(torch.uint8).argmin(axis, keepdim=True)
 
 
-def _triangles(mask: Tensor) -> Iterator[Part]:
+def _triangles(mask: Tensor) -> Iterator[Region]:
     if mask.dim() < 2 or min(mask.shape[-2:]) < 2:
         return
     rows, columns = mask.shape[-2:]
@@ -72,14 +72,12 @@ def _triangles(mask: Tensor) -> Iterator[Part]:
     kept = ~matrices.all(0)
     row_numbers = torch.arange(rows, device=mask.device)[kept.any(1)]
     first, last = (run_lengths(~kept, 1, side).flatten()[row_numbers] for side in ("left", "right"))
-    highest, lowest = (
-        int((columns - 1 - last - row_numbers).max()),
-        int((first - row_numbers).min()),
-    )
+    highest = int((columns - 1 - last - row_numbers).max())
+    lowest = int((first - row_numbers).min())
     full = torch.ones_like(kept).view(*[1] * (mask.dim() - 2), rows, columns)
     for edge, part in (
-        (highest, Part("triu", full.triu(highest + 1), diagonal=highest + 1)),
-        (lowest, Part("tril", full.tril(lowest - 1), diagonal=lowest - 1)),
+        (highest, Region("triu", full.triu(highest + 1), diagonal=highest + 1)),
+        (lowest, Region("tril", full.tril(lowest - 1), diagonal=lowest - 1)),
     ):
         # A corner of ragged padding is a triangle too, but its edge touches it in one place.
         along = kept.diagonal(edge)
@@ -90,7 +88,7 @@ def _triangles(mask: Tensor) -> Iterator[Part]:
             yield part
 
 
-def _candidates(mask: Tensor) -> Iterator[Part]:
+def _candidates(mask: Tensor) -> Iterator[Region]:
     """The coarsest come first, and so win a tie."""
     axes, share = [axis for axis, length in enumerate(mask.shape) if length > 1], share_of(mask)
     for count in reversed(range(len(axes))):
@@ -101,10 +99,10 @@ def _candidates(mask: Tensor) -> Iterator[Part]:
                 continue
             yield from _paddings(core)
             if whole:
-                yield Part("scattered", core)
+                yield Region("scattered", core)
 
 
-def _paddings(mask: Tensor) -> Iterator[Part]:
+def _paddings(mask: Tensor) -> Iterator[Region]:
     for axis in reversed([axis for axis, length in enumerate(mask.shape) if length > 1]):
         length = mask.shape[axis]
         at = torch.arange(length, device=mask.device).view(-1, *[1] * (mask.dim() - axis - 1))
@@ -117,6 +115,6 @@ def _paddings(mask: Tensor) -> Iterator[Part]:
             continue
         by_chance = (lines + _FEW_LINES) * between / max(1, gaps)  # a run at an end is one more gap
         if left.sum() > _BEYOND_CHANCE * by_chance:
-            yield Part("left", at < left, axis)
+            yield Region("left", at < left, axis)
         if right.sum() > _BEYOND_CHANCE * by_chance:
-            yield Part("right", at >= length - right, axis)
+            yield Region("right", at >= length - right, axis)

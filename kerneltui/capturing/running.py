@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from kerneltui.problem.operators import tensors_in
 from kerneltui.problem.placement import seed_everything
 from kerneltui.problem.tracing import storage_of
 
@@ -37,7 +38,7 @@ _TORCHS_OWN = ("aten", "prim", "prims", "profiler")
 
 
 @dataclass(frozen=True, order=True)
-class Bound:
+class IndexBound:
     """The axis that an input indexes, or on which it gives lengths."""
 
     length: int
@@ -46,19 +47,19 @@ class Bound:
 
 
 @dataclass
-class Use:
+class IndexUse:
     """What a call did with one of its integer inputs."""
 
-    bound: Bound | None = None
+    bound: IndexBound | None = None
     compared: set[int] = field(default_factory=set)  # values that it looked for
 
 
-class Watch(TorchDispatchMode):
+class InputWatch(TorchDispatchMode):
     """Notes how the inputs are used, and keeps what is overwritten so that it can be put back."""
 
     def __init__(self, inputs: dict[str, Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.uses = {name: Use() for name in inputs}
+        self.uses = {name: IndexUse() for name in inputs}
         self.ops: Counter[str] = Counter()  # that do work
         self.foreign_ops: list[str] = []
         self.written: set[int] = set()  # storages that outlive the call
@@ -96,7 +97,7 @@ class Watch(TorchDispatchMode):
 
     def _note_uses(self, name: str, given: dict[str, Any]) -> None:
         bounds = [
-            (indices, Bound(table.shape[axis], is_weight=not self._is_own(table)))
+            (indices, IndexBound(table.shape[axis], is_weight=not self._is_own(table)))
             for indices, table, axis in _lookups(name, given)
         ]
         if name in ("lt", "ge", "gt", "le"):
@@ -106,7 +107,7 @@ class Watch(TorchDispatchMode):
                 if storage_of(count) in self._counts:
                     # `count < lengths`, however it is spelled; else they are positions.
                     is_length = (count is given["self"]) == (name in ("lt", "ge"))
-                    bounds.append((lengths, Bound(max(count.shape, default=1), is_length)))
+                    bounds.append((lengths, IndexBound(max(count.shape, default=1), is_length)))
         for tensor, bound in bounds:
             if source := self._source(tensor):
                 self.uses[source].bound = min(self.uses[source].bound or bound, bound)
@@ -152,20 +153,19 @@ def _lookups(name: str, given: dict[str, Any]) -> Iterator[tuple[Tensor, Tensor,
 
 
 def _dense(tree: Any) -> list[Tensor]:
-    leaves = pytree.tree_leaves(tree)
-    return [leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.layout == torch.strided]
+    return [tensor for tensor in tensors_in(tree) if tensor.layout == torch.strided]
 
 
 def run(
     function: Callable[..., Any], args: Any, kwargs: Any, inputs: dict[str, Tensor], grad: bool
-) -> tuple[dict[str, Any], Watch]:
+) -> tuple[dict[str, Any], InputWatch]:
     """On copies of the inputs. Returns, by name, each result and each input as it was left."""
     copies = {
         id(t): t.detach().clone().requires_grad_(grad and t.requires_grad) for t in inputs.values()
     }
     named = {name: copies[id(tensor)] for name, tensor in inputs.items()}
     args, kwargs = copy.deepcopy((args, kwargs), memo=copies)
-    watch = Watch(named)
+    watch = InputWatch(named)
     seed_everything(0)
     torch.clear_autocast_cache()  # or only one of two calls would cast the weights
     try:
@@ -213,7 +213,7 @@ def _identities(contents: list[tuple[Any, Any]]) -> list[tuple[Any, int]]:
 @contextmanager
 def undisturbed() -> Iterator[None]:
     """Loading and checking a problem seeds every generator and extends the import path."""
-    cards = range(torch.cuda.device_count() * torch.cuda.is_initialized())  # type: ignore[no-untyped-call]
+    cards = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)  # type: ignore[no-untyped-call]
     states, path = (random.getstate(), numpy.random.get_state()), list(sys.path)
     try:
         with torch.random.fork_rng(cards), torch.inference_mode(False), torch.no_grad():

@@ -26,7 +26,7 @@ _USUAL_AXES = {1: ("length",), 2: ("rows", "features"), 3: ("batch", "tokens", "
 
 
 @dataclass
-class Size:
+class NamedSize:
     """A named constant for axes of one length."""
 
     name: str
@@ -39,7 +39,7 @@ class Size:
 class Sizes:
     """The size constants of a captured problem."""
 
-    named: list[Size] = field(default_factory=list)
+    named: list[NamedSize] = field(default_factory=list)
     emulated: dict[str, int] = field(default_factory=dict)
 
     def declared(self, document: Document) -> list[str]:
@@ -112,7 +112,10 @@ def find_sizes(
 
 
 def _name(
-    sizes: Sequence[Size], inputs: Mapping[str, Tensor], model: nn.Module, hints: Mapping[str, int]
+    sizes: Sequence[NamedSize],
+    inputs: Mapping[str, Tensor],
+    model: nn.Module,
+    hints: Mapping[str, int],
 ) -> None:
     has_images = any(isinstance(module, _IMAGE_LAYERS) for module in model.modules())
     own = {} if is_torchs(type(model)) else attributes(model)
@@ -129,22 +132,22 @@ def _name(
         size.name, _ = document.claim(wish, size.axes)
 
 
-def _split(length: int, groups: Sequence[list[Axis]], runs: Runs | None) -> Iterator[Size]:
+def _split(length: int, groups: Sequence[list[Axis]], runs: Runs | None) -> Iterator[NamedSize]:
     """Lengths may be equal by chance. The fewest axes that can change together are one size."""
     left = list(groups)
-    others = [2 * length, *[length // 2] * (length >= 4)]
+    others = [2 * length, length // 2] if length >= 4 else [2 * length]
     while runs and left:
         subsets = (c for n in range(1, len(left)) for c in itertools.combinations(left, n))
         for subset in (*itertools.islice(subsets, _MOST_TRIES), tuple(left)):
             axes = tuple(axis for group in subset for axis in group)
             if any(runs(dict.fromkeys(axes, other)) for other in others):
-                yield Size("", length, axes, is_free=True)
+                yield NamedSize("", length, axes, is_free=True)
                 left = [group for group in left if group not in subset]
                 break
         else:
             break
     if left and length > 1:
-        yield Size("", length, tuple(axis for group in left for axis in group), is_free=False)
+        yield NamedSize("", length, tuple(axis for group in left for axis in group), is_free=False)
 
 
 def _usual_name(tensor: Tensor, axis: int, has_images: bool) -> str | None:
@@ -154,12 +157,12 @@ def _usual_name(tensor: Tensor, axis: int, has_images: bool) -> str | None:
     return names[axis] if names else "batch" if axis == 0 else None
 
 
-def _emulated(sizes: Sequence[Size], runs: Runs) -> dict[str, int]:
+def _emulated(sizes: Sequence[NamedSize], runs: Runs) -> dict[str, int]:
     """Small enough for the emulator, which is thousands of times slower than a card."""
     chosen: dict[str, int] = {}
     lengths: dict[Axis, int] = {}
     for number, size in enumerate(size for size in sizes if size.is_free):
-        for length in _EMULATED[bool(number) :]:
+        for length in _EMULATED[1:] if number else _EMULATED:
             if length < size.length and runs(lengths | dict.fromkeys(size.axes, length)):
                 chosen[size.name] = length
                 lengths |= dict.fromkeys(size.axes, length)

@@ -9,10 +9,10 @@ from time import perf_counter
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.utils import _pytree as pytree
+from torch import nn
 
 from kerneltui.problem.describe import dtype_name
+from kerneltui.problem.operators import tensors_in
 
 # The card sleeps while Python queues the next stretch, so that no time includes a launch gap.
 _MARKS_A_STRETCH = 32
@@ -62,7 +62,7 @@ def _recorded() -> torch.cuda.Event:
 
 
 @dataclass
-class Call:
+class TimedCall:
     """One timed call of a submodule."""
 
     name: str
@@ -71,14 +71,14 @@ class Call:
     own_us: float = 0.0  # outside its submodules
 
 
-def timed_calls(model: nn.Module, forward: Callable[[], object], on_card: bool) -> list[Call]:
+def timed_calls(model: nn.Module, forward: Callable[[], object], on_card: bool) -> list[TimedCall]:
     """In the order in which they end, so the whole model's is last."""
     clock = CardClock() if on_card else HostClock()
-    running: list[tuple[Call, int]] = []
-    ended: list[tuple[Call, int, int, Call | None]] = []
+    running: list[tuple[TimedCall, int]] = []
+    ended: list[tuple[TimedCall, int, int, TimedCall | None]] = []
 
     def enter(name: str, module: nn.Module, args: Any, kwargs: Any) -> None:
-        running.append((Call(name, described(args, kwargs)), clock.mark()))
+        running.append((TimedCall(name, described(args, kwargs)), clock.mark()))
 
     def leave(*_: object) -> None:
         call, start = running.pop()
@@ -103,5 +103,4 @@ def timed_calls(model: nn.Module, forward: Callable[[], object], on_card: bool) 
 
 def described(args: Any, kwargs: Any) -> tuple[str, ...]:
     """The tensors of a call, such as `float16[8, 512]`."""
-    leaves = pytree.tree_leaves((args, kwargs))
-    return tuple(f"{dtype_name(t.dtype)}{list(t.shape)}" for t in leaves if isinstance(t, Tensor))
+    return tuple(f"{dtype_name(t.dtype)}{list(t.shape)}" for t in tensors_in((args, kwargs)))

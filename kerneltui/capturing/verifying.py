@@ -13,13 +13,14 @@ from torch.utils import _pytree as pytree
 
 from kerneltui.capturing.draws import comparable
 from kerneltui.capturing.model import Draft
-from kerneltui.capturing.running import Watch, restored, run
+from kerneltui.capturing.running import InputWatch, restored, run
 from kerneltui.capturing.sizes import Axis, Runs
 from kerneltui.capturing.subject import Subject
 from kerneltui.problem.describe import describe
 from kerneltui.problem.emulation import like_a_gpu
 from kerneltui.problem.instance import Arguments, Problem
 from kerneltui.problem.load import blamed_on, is_out_of_memory
+from kerneltui.problem.operators import tensors_in
 from kerneltui.problem.placement import placed_on
 from kerneltui.problem.state import State, move
 from kerneltui.problem.tracing import storage_of
@@ -37,12 +38,12 @@ class Original:
     """What the user's own code did with the example inputs."""
 
     results: dict[str, Any]
-    watch: Watch
+    watch: InputWatch
     state: set[int]  # the storages of the module's tensors that the call changes or replaces
 
 
 @dataclass(frozen=True)
-class Verified:
+class VerifiedCopy:
     """A problem that computes what the original does."""
 
     files: dict[str, str]
@@ -78,7 +79,7 @@ def shape_probe(subject: Subject, draft: Draft) -> Runs:
     return runs
 
 
-def verify(subject: Subject, draft: Draft, original: Original) -> Verified:
+def verify(subject: Subject, draft: Draft, original: Original) -> VerifiedCopy:
     """Raises UserError unless it computes what the original does, and with the same operators."""
     expected, state = original.results, original.state
     device = next((t.device for t in subject.tensors.values() if t.is_cuda), torch.device("cpu"))
@@ -105,7 +106,7 @@ def verify(subject: Subject, draft: Draft, original: Original) -> Verified:
         raise subject.refusal(_with_suspects(fault, draft))
     _check_judgeable(subject, draft)
     named = Arguments(model, inputs).tensors
-    return Verified(
+    return VerifiedCopy(
         draft.source.files, named, _draw_fault(problem, model, expected, subject.needs_grad)
     )
 
@@ -205,6 +206,4 @@ def _draw_fault(
 
 
 def _has_nan(results: Any) -> bool:
-    return any(
-        isinstance(t, Tensor) and comparable(t).isnan().any() for t in pytree.tree_leaves(results)
-    )
+    return any(comparable(tensor).isnan().any() for tensor in tensors_in(results))

@@ -16,12 +16,13 @@ from kerneltui.capturing.parts import Breakdown, Captured, Part, Shapes
 from kerneltui.capturing.pipeline import capture_problem
 from kerneltui.capturing.running import restored
 from kerneltui.capturing.subject import Subject, autocast_in_force, with_autocast
-from kerneltui.capturing.timeline import Call, described, timed_calls
+from kerneltui.capturing.timeline import TimedCall, described, timed_calls
 from kerneltui.device.base import Device
 from kerneltui.device.opening import open_device
 from kerneltui.judge.messages import WAITING, Phase
 from kerneltui.problem.instance import Instance, Problem
 from kerneltui.problem.load import blamed_on, is_out_of_memory
+from kerneltui.problem.operators import tensors_in
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemSource
 
@@ -144,15 +145,15 @@ def _calls_of(module: nn.Module, forward: Callable[[], None]) -> dict[tuple[str,
 
 
 def _size(arguments: Any) -> int:
-    return sum(t.nbytes for t in pytree.tree_leaves(arguments) if isinstance(t, Tensor))
+    return sum(tensor.nbytes for tensor in tensors_in(arguments))
 
 
-def _medians(passes: list[list[Call]]) -> list[Call]:
+def _medians(passes: list[list[TimedCall]]) -> list[TimedCall]:
     """Only of the passes that made the same calls as the first."""
     names = [call.name for call in passes[0]]
     alike = [calls for calls in passes if [call.name for call in calls] == names]
     return [
-        Call(
+        TimedCall(
             calls[0].name,
             calls[0].inputs,
             statistics.median(call.time_us for call in calls),
@@ -162,12 +163,12 @@ def _medians(passes: list[list[Call]]) -> list[Call]:
     ]
 
 
-def _parts(model: nn.Module, calls: list[Call], whole_us: float) -> Iterator[Part]:
+def _parts(model: nn.Module, calls: list[TimedCall], whole_us: float) -> Iterator[Part]:
     """Submodules are listed together if one kernel would serve them all."""
-    by_name: dict[str, list[Call]] = {}
+    by_name: dict[str, list[TimedCall]] = {}
     for call in calls:
         by_name.setdefault(call.name, []).append(call)
-    groups: dict[tuple[object, ...], list[Call]] = {}
+    groups: dict[tuple[object, ...], list[TimedCall]] = {}
     for name, own in by_name.items():
         module, inputs = model.get_submodule(name), tuple(dict.fromkeys(c.inputs for c in own))
         groups.setdefault((re.sub(r"\b\d+\b", "*", name), repr(module), inputs), []).extend(own)

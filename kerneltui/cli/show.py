@@ -92,10 +92,8 @@ def _print_candidates(session: Session, brief: bool) -> None:
     headings = ("#", "round", "idea", "verdict", *speed, "error", *memory, "what")
     rows = [_row(session, candidate) for candidate in shown]
     if session.baseline:
-        timed, timings = (
-            session.user_baseline,
-            [session.timing(candidate.id) for candidate in ranked],
-        )
+        timed = session.user_baseline
+        timings = [session.timing(candidate.id) for candidate in ranked]
         limit = (timed and timed.time_us) or math.inf
         place = sum(timing.median_us < limit for timing in timings if timing)
         rows.insert(place, _baseline_row(session, session.baseline.main))

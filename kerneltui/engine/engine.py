@@ -19,12 +19,12 @@ from kerneltui.engine.rounds import advance
 from kerneltui.engine.steering import take_commands
 from kerneltui.engine.transaction import Transaction
 from kerneltui.judge.opening import open_judge
-from kerneltui.present.figures import format_some
 from kerneltui.present.notices import GO_TO_A_GPU
 from kerneltui.records import commands
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Verdict
 from kerneltui.records.search import State, Status
+from kerneltui.records.text import format_some
 from kerneltui.store.live import Activity, Live
 from kerneltui.store.session import Session
 

@@ -6,6 +6,7 @@ from kerneltui.export.blueprint import Blueprint
 from kerneltui.export.verified import Verified
 from kerneltui.present.status import IGNORE_NAN_NOTICE, OLDER_JUDGE_NOTICE
 from kerneltui.records.measurement import Precision
+from kerneltui.records.text import format_some
 
 _MOST_NAMED = 8
 
@@ -34,7 +35,5 @@ def assumed_tables(verified: Verified, blueprint: Blueprint) -> tuple[str, ...]:
 
 
 def built_in_text(tables: Sequence[str]) -> str:
-    names = ", ".join(tables[:_MOST_NAMED])
-    if rest := len(tables[_MOST_NAMED:]):
-        names += f" and {rest} more"
+    names = format_some(tables, _MOST_NAMED)
     return f"The kernel may have the problem's own values of {names} built in."

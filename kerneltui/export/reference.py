@@ -75,7 +75,7 @@ def _relative(alias: ast.alias, dots: str) -> str:
 def _overrides(tree: ast.Module, problem: ProblemSource) -> Iterator[Edit]:
     """Setting a constant right after each assignment lets those derived from it follow."""
     values = {n: f"overridden({n!r}, {text!r}, globals())" for n, text in problem.overrides.items()}
-    opening = "\nfrom ..runtime.overrides import overridden" * bool(values)
+    opening = "\nfrom ..runtime.overrides import overridden" if values else ""
     if dynamic := problem.dynamic:  # the package's test runs the file again for each point
         for name, size in dynamic.named(dynamic.top).items():
             values[name] = f'globals().get("__sizes__", {{}}).get({name!r}, {size})'

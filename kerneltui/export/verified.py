@@ -6,6 +6,7 @@ from kerneltui.export.gpus import gpu_verdicts, gpus_that_judged
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Measurement, Setup, TunedValues, Verdict
 from kerneltui.records.problem import ProblemSource
+from kerneltui.records.text import first_line
 from kerneltui.store.session import Session
 
 ONLY_OK_ON_A_GPU = "Only a kernel that was ok on a GPU can be exported."
@@ -28,7 +29,7 @@ def check_measurement(measurement: Measurement | None, name: str) -> Measurement
     if measurement is None:
         raise UserError(f"{name} has not been judged yet. {ONLY_OK_ON_A_GPU}")
     if measurement.verdict is not Verdict.OK:
-        reason = measurement.reason.partition("\n")[0].rstrip(".")
+        reason = first_line(measurement.reason).rstrip(".")
         raise UserError(f"{name} came out {measurement.verdict}: {reason}. {ONLY_OK_ON_A_GPU}")
     if measurement.emulated:
         raise UserError(f"{name} has only run on the emulator. {ONLY_OK_ON_A_GPU}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from kerneltui.problem.counting import count_true
+from kerneltui.problem.operators import count_true
 
 _CHUNK = 1 << 26  # elements at a time, so that a 16 GiB tensor needs no float64 copies
 LEAST_SCALE = 1e-31  # differences that underflow float32 are no errors

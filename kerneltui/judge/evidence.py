@@ -13,9 +13,9 @@ from kerneltui.judge import bounds, picks, ties
 from kerneltui.judge.bounds import Bound
 from kerneltui.judge.deviation import LEAST_SCALE, Deviation, deviation, has_nan
 from kerneltui.judge.workload import Workload
-from kerneltui.problem.counting import count_true
 from kerneltui.problem.hazards import Undefined
 from kerneltui.problem.kinds import HUGE, Kind
+from kerneltui.problem.operators import count_true
 from kerneltui.problem.reference import Nudge
 from kerneltui.problem.state import Tensors
 from kerneltui.records.measurement import Precision, Trial

@@ -17,9 +17,9 @@ from kerneltui.judge.buffers import place_in
 from kerneltui.judge.deviation import has_nan
 from kerneltui.judge.workload import Workload, fresh_seed
 from kerneltui.problem import operators
-from kerneltui.problem.counting import count_true
 from kerneltui.problem.hazards import Undefined
 from kerneltui.problem.kinds import NORMAL, Kind
+from kerneltui.problem.operators import count_true
 from kerneltui.problem.state import Tensors
 from kerneltui.records.measurement import Trial
 

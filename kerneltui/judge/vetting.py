@@ -28,6 +28,7 @@ from kerneltui.problem.state import Tensors
 from kerneltui.problem.structure import Domain
 from kerneltui.records.measurement import Precision, Trial
 from kerneltui.records.sizes import ascending
+from kerneltui.records.text import format_some
 
 _DOMAINS: tuple[Domain, ...] = ("positive", "between 0 and 1", "as given")
 _ARCS = {"asin", "acos", "atanh", "erfinv"}
@@ -144,8 +145,8 @@ def _find_fit_kinds(workload: Workload) -> None:
 def _remarks(workload: Workload) -> Iterator[str]:
     if tables := workload.unvaried:
         yield (
-            f"every draw has the same {_some(tables)}; where a kernel has those values built in, "
-            "its export checks that they are unchanged"
+            f"every draw has the same {format_some(tables, 3)}; where a kernel has those values "
+            "built in, its export checks that they are unchanged"
         )
     problem = workload.reference.problem
     if hasattr(problem.module, captured.CONSTANT):
@@ -154,11 +155,6 @@ def _remarks(workload: Workload) -> Iterator[str]:
             yield "the captured inputs are not on this machine, so they are not tried"
         elif not workload.info.dynamic and not stated.fit(tensors, workload.info):
             yield "the captured inputs have other shapes or types, so they are not tried"
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-    return ", ".join(names[:3]) + more
 
 
 def _check_it_runs(workload: Workload) -> Iterator[str]:

@@ -86,10 +86,8 @@ class CommandModel:
                     data += fresh
                     if fresh and on_text:
                         on_text(printable(data.decode("utf-8-sig", "replace")))
-        text, tokens = (
-            printable(data[:limit].decode("utf-8-sig", "replace")),
-            _tokens_in(data[:limit]),
-        )
+        text = printable(data[:limit].decode("utf-8-sig", "replace"))
+        tokens = _tokens_in(data[:limit])
         usage = self._usage(request, tokens)
         if len(data) > limit:
             raise ReplyCut(f"{self.spec}: {CUT_AT_LIMIT}.", usage, text)

@@ -38,7 +38,7 @@ _INVALID = re.compile(r"invalid.(?:request|argument)|bad.?request")
 _WAIT_IN_BODY = re.compile(r"(?:retrydelay\W+|(?:retry|try again) in )(\d+(?:\.\d+)?)(ms|s)\b")
 
 
-class Kind(Enum):
+class FaultKind(Enum):
     """The sorts of failure that are handled differently."""
 
     BUSY = auto()  # turned away for now
@@ -52,7 +52,7 @@ class Kind(Enum):
 class Fault(Exception):
     """One failed attempt at a call."""
 
-    kind: Kind
+    kind: FaultKind
     reason: str
     wait_s: float = 0.0  # as the server asked
 
@@ -62,10 +62,10 @@ def diagnose(error: Exception, endpoint: Endpoint) -> Fault:
     causes = list(_causes(error))
     for cause in causes:
         if isinstance(cause, BadReply):
-            return Fault(Kind.BROKEN, str(cause))
+            return Fault(FaultKind.BROKEN, str(cause))
         if _NEVER_SENT & _class_names(cause):
             return Fault(
-                Kind.UNREACHABLE,
+                FaultKind.UNREACHABLE,
                 f"cannot reach {endpoint.url} ({_quote(causes[-1], endpoint)}). "
                 f"Check the server, the network and {endpoint.url_setting}",
             )
@@ -75,7 +75,7 @@ def diagnose(error: Exception, endpoint: Endpoint) -> Fault:
             return _from_server(ServerError(body), endpoint)
     dropped = any("TransportError" in _class_names(cause) for cause in causes)
     what = "the connection broke" if dropped else "the reply is malformed"
-    return Fault(Kind.BROKEN, f"{what} ({_quote(causes[-1], endpoint)})")
+    return Fault(FaultKind.BROKEN, f"{what} ({_quote(causes[-1], endpoint)})")
 
 
 def _from_server(error: ServerError, endpoint: Endpoint) -> Fault:
@@ -91,25 +91,25 @@ def _from_server(error: ServerError, endpoint: Endpoint) -> Fault:
     said = f"HTTP {status}: {said}" if status else said
 
     if reason := _why_blocked(status, words, said, endpoint):
-        return Fault(Kind.BLOCKED, reason)
+        return Fault(FaultKind.BLOCKED, reason)
     if _TOO_LONG.search(words):
         return Fault(
-            Kind.REJECTED,
+            FaultKind.REJECTED,
             f"the call is too large for this model or account ({said}). "
             "Lower --max-output-tokens, or give the server a longer context",
         )
     if status in _GATEWAY_TIMEOUTS:
-        return Fault(Kind.BROKEN, f"a gateway timed out ({said})")
+        return Fault(FaultKind.BROKEN, f"a gateway timed out ({said})")
     blames_prompt = _REFUSAL.search(words) or _INVALID.search(words)
     if status in (408, 409, 429) or status >= 500 or not (status or blames_prompt):
         if (wait_s := _asked_wait(error.headers, words)) > LONGEST_WAIT_S:
             return Fault(
-                Kind.BLOCKED,
+                FaultKind.BLOCKED,
                 f"the server takes no calls for {wait_s / 60:.0f} minutes ({said}). Wait that long",
             )
-        return Fault(Kind.BUSY, said, wait_s)
+        return Fault(FaultKind.BUSY, said, wait_s)
     what = REFUSED if _REFUSAL.search(words) else "the call failed"
-    return Fault(Kind.REJECTED, f"{what} ({said})")
+    return Fault(FaultKind.REJECTED, f"{what} ({said})")
 
 
 def _why_blocked(status: int, words: str, said: str, endpoint: Endpoint) -> str | None:

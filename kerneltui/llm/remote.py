@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import tenacity
 
 from kerneltui.llm.endpoint import Endpoint
-from kerneltui.llm.faults import Fault, Kind, diagnose
+from kerneltui.llm.faults import Fault, FaultKind, diagnose
 from kerneltui.llm.model import (
     NO_USAGE,
     CallFailed,
@@ -84,7 +84,7 @@ class RemoteModel:
                             transcript = Transcript(on_text, so_far, resumes=token)
                             await self._attempt(provider, request, transcript, deadline)
                 except Fault as fault:
-                    if fault.kind is Kind.BROKEN or transcript.may_be_billed:
+                    if fault.kind is FaultKind.BROKEN or transcript.may_be_billed:
                         usage += self._billed(transcript, worst)
                     raise self._error(fault, usage, transcript) from None
                 usage += self._billed(transcript, worst)
@@ -92,7 +92,7 @@ class RemoteModel:
                 if not transcript.continuation:
                     break
         if transcript.flaw or not transcript.text.strip():
-            flaw = Fault(Kind.BROKEN, transcript.flaw or "the reply was empty")
+            flaw = Fault(FaultKind.BROKEN, transcript.flaw or "the reply was empty")
             raise self._error(flaw, usage, transcript)
         return Reply(transcript.text, usage, counted)
 
@@ -128,15 +128,15 @@ class RemoteModel:
                 raise self._fault(error, transcript) from None
         self._has_answered = True
         if not transcript.ended:
-            raise Fault(Kind.BROKEN, "the reply was cut: the stream closed before its end")
+            raise Fault(FaultKind.BROKEN, "the reply was cut: the stream closed before its end")
 
     def _fault(self, error: Exception, transcript: Transcript) -> Fault:
         if isinstance(error, TimeoutError):
             late = f"no whole reply within {self._limits.deadline_s:g} s. Raise --deadline-seconds"
-            return Fault(Kind.BROKEN, late)
+            return Fault(FaultKind.BROKEN, late)
         fault = diagnose(error, self._endpoint)
-        if transcript.may_be_billed and fault.kind is not Kind.BLOCKED:
-            return Fault(Kind.BROKEN, fault.reason)
+        if transcript.may_be_billed and fault.kind is not FaultKind.BLOCKED:
+            return Fault(FaultKind.BROKEN, fault.reason)
         return fault
 
     def _retrying(self) -> tenacity.AsyncRetrying:
@@ -161,20 +161,21 @@ class RemoteModel:
     def _may_pass(self, error: BaseException) -> bool:
         """A server that has answered may be restarting. One that never has is likely not there."""
         return isinstance(error, Fault) and (
-            error.kind is Kind.BUSY or (error.kind is Kind.UNREACHABLE and self._has_answered)
+            error.kind is FaultKind.BUSY
+            or (error.kind is FaultKind.UNREACHABLE and self._has_answered)
         )
 
     def _error(self, fault: Fault, usage: Usage, transcript: Transcript) -> ModelError:
         kind: type[ModelError]
         match fault.kind:
-            case Kind.BLOCKED | Kind.UNREACHABLE:
+            case FaultKind.BLOCKED | FaultKind.UNREACHABLE:
                 kind, reason = ModelUnavailable, f"{fault.reason}, then resume"
-            case Kind.BUSY:
+            case FaultKind.BUSY:
                 kind = ServerBusy
                 reason = f"gave up retrying ({fault.reason}). Resume once the server takes calls"
-            case Kind.REJECTED:
+            case FaultKind.REJECTED:
                 kind, reason = PromptRejected, fault.reason
-            case Kind.BROKEN:
+            case FaultKind.BROKEN:
                 kind = ReplyCut if fault.reason == CUT_AT_LIMIT else CallFailed
                 reason = fault.reason
         return kind(f"{self.spec}: {reason}.", usage, transcript.text)

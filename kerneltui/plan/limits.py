@@ -11,8 +11,6 @@ TUNING_POINTS = 1_000_000
 EXPRESSION_LENGTH = 1000
 EXPRESSION_DEPTH = 32
 FORMULA_DEPTH = 100  # of an expression with the shapes that it reads written out
-LOWERING_STEPS = (
-    500_000  # for all of a plan's expressions: each part, and each item that it may pick
-)
+LOWERING_STEPS = 500_000  # for all of a plan's expressions: each part, and each item it may pick
 INTEGER_BITS = 128
 COMPILE_SECONDS = 60

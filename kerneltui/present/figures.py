@@ -245,9 +245,3 @@ def format_count(number: int, noun: str) -> str:
 
 def format_factor(ratio: float) -> str:
     return f"{ratio:.1f}×" if ratio >= 10 else f"{ratio:.2f}×" if ratio >= 0.1 else f"{ratio:.2g}×"
-
-
-def format_some(items: Sequence[object], most: int) -> str:
-    """Such as `#1, #2 and 7 more`."""
-    rest = f" and {len(items) - most} more" if len(items) > most else ""
-    return ", ".join(map(str, items[:most])) + rest

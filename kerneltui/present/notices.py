@@ -6,10 +6,11 @@ from kerneltui.llm.endpoint import servers_of
 from kerneltui.llm.prices import Tokens, tariff_of
 from kerneltui.llm.room import room_of
 from kerneltui.llm.specs import HOW_TO_GET_A_MODEL, MAILBOX, NONE, is_command
-from kerneltui.present.figures import format_count, format_some
+from kerneltui.present.figures import format_count
 from kerneltui.present.status import EMULATED_NOTICE
 from kerneltui.problem.sharing.sources import sharing_notice
 from kerneltui.records.search import CallKind, Usage
+from kerneltui.records.text import format_some
 from kerneltui.store.folder import is_example
 from kerneltui.store.session import Session
 

@@ -176,11 +176,9 @@ def _parse_points(
 def _pairs(listed: Listed, first: str) -> Iterable[tuple[str, object]]:
     if isinstance(listed, str):
         return [part.partition("=")[::2] for part in listed.split(",")]
-    return (
-        [(str(k), v) for k, v in listed.items()]
-        if isinstance(listed, Mapping)
-        else [(first, listed)]
-    )
+    if isinstance(listed, Mapping):
+        return [(str(name), size) for name, size in listed.items()]
+    return [(first, listed)]
 
 
 def _parse_weight(text: str) -> float:

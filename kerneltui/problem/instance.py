@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 
 from kerneltui.problem.emulation import like_a_gpu
 from kerneltui.problem.load import blamed_on, is_out_of_memory, load_module
+from kerneltui.problem.operators import tensors_in
 from kerneltui.problem.placement import placed_on, seed_everything
 from kerneltui.problem.state import Tensors, is_scalar, move, plain_scalar
 from kerneltui.records.errors import UserError
@@ -161,7 +162,7 @@ class Instance:
 
 
 def named_outputs(result: Any) -> Tensors:
-    tensors = [leaf for leaf in pytree.tree_leaves(result) if isinstance(leaf, Tensor)]
+    tensors = tensors_in(result)
     if not torch.is_grad_enabled():
         tensors = [tensor.detach() if tensor.requires_grad else tensor for tensor in tensors]
     if len(tensors) == 1:

@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 import torch
 from torch import Tensor
 
-from kerneltui.problem.counting import count_true
-from kerneltui.problem.operators import widened
+from kerneltui.problem.operators import count_true, widened
 from kerneltui.problem.reference import Reference
 from kerneltui.problem.state import Tensors
 
@@ -37,10 +36,7 @@ def unneeded(reference: Reference, data: Mapping[str, Tensor], names: Collection
     """
     try:
         return _unneeded(reference, data, names) if names else {}
-    except (
-        RuntimeError,
-        TypeError,
-    ):  # it has no gradient, or there is no memory for one
+    except (RuntimeError, TypeError):  # it has no gradient, or there is no memory for one
         return {}
 
 

@@ -21,6 +21,7 @@ SCATTERING = {
     *("scatter", "scatter_add", "scatter_reduce"),
 }
 NAN_TESTS = {"isnan", "isinf", "isfinite", "nan_to_num", "nansum", "nanmedian", "fmax", "fmin"}
+_CHUNK = 1 << 26
 
 
 def name_of(func: Any) -> str:
@@ -69,3 +70,8 @@ def is_fp8(tensor: Tensor) -> bool:
 def widened(tensor: Tensor) -> Tensor:
     """torch can do little with FP8 but store it."""
     return tensor.float() if is_fp8(tensor) else tensor
+
+
+def count_true(mask: Tensor) -> int:
+    """On a GPU, torch would first widen the whole mask to int64."""
+    return sum(int(part.count_nonzero()) for part in torch.split(mask.reshape(-1), _CHUNK))

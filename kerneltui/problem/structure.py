@@ -9,8 +9,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from kerneltui.problem.counting import count_true
-from kerneltui.problem.operators import widened
+from kerneltui.problem.operators import count_true, widened
 
 # Where a tensor must lie for the reference to be defined.
 Domain = Literal["positive", "between 0 and 1", "between -1 and 1", "as given"]

@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 HIDDEN = "[hidden]"  # stored sessions hold it in the place of a key, so it cannot change
 
@@ -48,6 +48,12 @@ def clipped(text: str, limit: int) -> str:
 
 def one_line(text: str, limit: int) -> str:
     return clipped(" ".join(text.split()), limit)
+
+
+def format_some(items: Sequence[object], most: int) -> str:
+    """Such as `#1, #2 and 7 more`."""
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + rest
 
 
 def first_line(text: object, limit: int = 300) -> str:

@@ -57,7 +57,7 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Point:
+class PlotPoint:
     """A point of a plot, with the text that describes it."""
 
     x: float
@@ -70,7 +70,7 @@ class Series:
     """One curve or set of dots."""
 
     name: str
-    points: Sequence[Point]
+    points: Sequence[PlotPoint]
     style: Literal["steps", "dashed steps", "dots"] = "steps"
 
 

@@ -12,7 +12,7 @@ from kerneltui.report.blocks import (
     Cell,
     Paragraph,
     Plot,
-    Point,
+    PlotPoint,
     Series,
     asides,
     section,
@@ -83,7 +83,7 @@ def _group(group: list[Search]) -> list[Block]:
 
 def _curve(search: Search) -> Series:
     points = [
-        Point(
+        PlotPoint(
             stage.spent_so_far.usage.tokens,
             speedup,
             f"{search.name}, round {stage.round}: {format_percent(speedup)} after "

@@ -14,7 +14,7 @@ from markupsafe import Markup
 from kerneltui.present.figures import format_percent
 from kerneltui.present.templates import templates_in
 from kerneltui.records.text import printable, redact
-from kerneltui.report.blocks import Plot, Point, Section, Series
+from kerneltui.report.blocks import Plot, PlotPoint, Section, Series
 
 _HERE = Path(__file__).parent
 _INSET = 4  # keeps the first and last points off the edges
@@ -38,7 +38,7 @@ class Curve:
     """A series, placed in its plot."""
 
     series: Series
-    points: list[Point]
+    points: list[PlotPoint]
     corners: str  # of its line, as a polyline's points
 
 
@@ -86,7 +86,7 @@ def lay_out(plot: Plot) -> Layout:
 def _trace(
     series: Series, across: Callable[[float], float], down: Callable[[float], float]
 ) -> Curve:
-    points = [Point(across(point.x), down(point.y), point.label) for point in series.points]
+    points = [PlotPoint(across(point.x), down(point.y), point.label) for point in series.points]
     steps = (f"{a.x},{a.y} {b.x},{a.y} {b.x},{b.y}" for a, b in pairwise(points))
     return Curve(series, points, "" if series.style == "dots" else " ".join(steps))
 

@@ -12,7 +12,7 @@ from kerneltui.report.blocks import (
     Fold,
     Paragraph,
     Plot,
-    Point,
+    PlotPoint,
     Series,
     asides,
     section,
@@ -61,11 +61,11 @@ def rounds(search: Search) -> list[Block]:
     return section("Ideas, round by round", blocks)
 
 
-def _point(search: Search, round: int, candidate: Candidate | None) -> Point | None:
+def _point(search: Search, round: int, candidate: Candidate | None) -> PlotPoint | None:
     if not (candidate and (speedup := search.speedup(candidate))):
         return None
     figures = f"{words.time(search, candidate)}, {words.percent(search, candidate)}"
-    return Point(
+    return PlotPoint(
         round, speedup, f"#{candidate.id}: {figures}. {candidate_title(search.session, candidate)}"
     )
 

@@ -57,9 +57,8 @@ class Spent:
 
     @property
     def notes(self) -> list[str]:
-        return ([ESTIMATE_NOTE] if self.estimated else []) + (
-            [CEILING_NOTE] if self.ceiling else []
-        )
+        holds = {ESTIMATE_NOTE: self.estimated, CEILING_NOTE: self.ceiling}
+        return [note for note, is_so in holds.items() if is_so]
 
     def spelled(self, tokens: int) -> str:
         if self.estimated:

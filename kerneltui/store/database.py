@@ -13,7 +13,6 @@ from kerneltui.store import schema
 from kerneltui.store.connections import Reader, check_pages
 from kerneltui.store.failures import Damaged, explained
 from kerneltui.store.folder import FILE_NAME
-from kerneltui.store.references import check_references
 from kerneltui.store.writer import Writer
 
 T = TypeVar("T")
@@ -58,7 +57,7 @@ class Database:
             log = [(row[0], schema.read_record(*row)) for row in rows]
             if not seq:
                 check_pages(connection, "quick_check(records)")  # or the last could be missing
-                check_references(log)
+                schema.check_references(log)
             return log
 
         return self._read(look)

@@ -3,6 +3,7 @@
 import re
 import sqlite3
 import zlib
+from collections.abc import Iterator, Sequence
 
 from pydantic import ValidationError
 
@@ -48,6 +49,14 @@ _SEAL = ',"crc32":'
 _LONGEST_SEAL = len(_SEAL) + 11
 _TRACE_OF_SEAL = re.compile(r',"(?:crc..|...32)":')  # even with a byte changed
 _NOVELTIES = {"extra_forbidden": "field", "enum": "value for", "literal_error": "value for"}
+_NAMING_FIELDS: dict[str, type[Record]] = {
+    "candidate": search.Candidate,
+    "parent": search.Candidate,
+    "seeds": search.Candidate,
+    "pinned": search.Candidate,
+    "idea": search.Idea,
+    "call": search.Call,
+}
 
 
 def is_current(connection: sqlite3.Connection) -> bool:
@@ -97,6 +106,29 @@ def read_record(seq: int, kind: object, body: object) -> Record:
             what, name = _NOVELTIES[faults[0]["type"]], str(faults[0]["loc"][-1])
             raise Newer(f"record {seq} ({kind}) has an unknown {what} {name[:40]!r}") from error
         raise Damaged(f"record {seq} ({kind}) cannot be read") from error
+
+
+def check_references(log: Sequence[tuple[int, Record]]) -> None:
+    """Raises Damaged unless the log holds every record that its records name."""
+    known = {
+        (type(r), r.id)
+        for _, r in log
+        if isinstance(r, search.Candidate | search.Idea | search.Call)
+    }
+    for seq, record in log:
+        for kind, number in _named_by(record):
+            if (kind, number) not in known:
+                name = kind.__name__.lower()
+                raise Damaged(f"record {seq} names {name} {number}, which is missing")
+
+
+def _named_by(record: Record) -> Iterator[tuple[type[Record], int]]:
+    if isinstance(record, Settings):  # its `seeds` is a count
+        return
+    values = vars(record)
+    for field, kind in _NAMING_FIELDS.items():
+        if (value := values.get(field)) is not None:
+            yield from ((kind, n) for n in (value if isinstance(value, tuple) else [value]))
 
 
 def text_row(text: str) -> tuple[str, str]:

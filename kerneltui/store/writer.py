@@ -1,5 +1,6 @@
 """The one connection that writes a store. It stops for good once going on could do harm."""
 
+import os
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -12,10 +13,43 @@ from kerneltui.store import schema
 from kerneltui.store.connections import open_draft, open_to_write
 from kerneltui.store.failures import Damaged, lacks_room
 from kerneltui.store.lease import fence
-from kerneltui.store.spare import Spare
 
 T = TypeVar("T")
 _Rows = tuple[Sequence[tuple[int, str, str]], Sequence[tuple[str, str]]]  # records, and texts
+
+_SPARE_NAME = "engine.spare"
+_SPARE_BYTES = 1 << 20
+
+
+class _Spare:
+    """Room that is set aside, so that a disk which fills up cannot cost a paid reply."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / _SPARE_NAME
+        self._held = False
+
+    def hold(self) -> None:
+        """Raises OSError if there is no room for it."""
+        if self._held:
+            return
+        self._held = True
+        try:
+            file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            try:
+                os.posix_fallocate(file, 0, _SPARE_BYTES)
+            finally:
+                os.close(file)
+        except OSError:
+            self.release()
+            raise
+
+    def release(self) -> bool:
+        """Whether there was any to give up."""
+        held, self._held = self._held, False
+        if held:
+            with suppress(OSError):
+                self._path.unlink()
+        return held
 
 
 class Writer:
@@ -24,7 +58,7 @@ class Writer:
     def __init__(self, path: Path, *, create: bool = False) -> None:
         self._check_lease = fence(path.parent)
         self._connection = open_draft(path) if create else open_to_write(path)
-        self._spare = Spare(path.parent)
+        self._spare = _Spare(path.parent)
         self._grouping = False
         self._uncommitted: list[_Rows] = []
         self._fault: Exception | None = None  # why it has stopped

@@ -8,7 +8,7 @@ import torch
 import typer
 from typer.testing import CliRunner
 
-from kerneltui.capturing import remote, timeline
+from kerneltui.capturing import timeline
 from kerneltui.cli import capturing
 from kerneltui.judge import worker_client
 from kerneltui.records.errors import UserError
@@ -53,7 +53,7 @@ def net(tmp_path, monkeypatch):
 
 @pytest.fixture
 def command(net, in_process, monkeypatch):
-    monkeypatch.setattr(remote, "ForkServer", worker_client.ForkServer)
+    monkeypatch.setattr("kerneltui.app.capture.ForkServer", worker_client.ForkServer)
     app = typer.Typer()
     capturing.register(app)
 

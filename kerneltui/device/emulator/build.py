@@ -10,7 +10,6 @@ from pathlib import Path
 from kerneltui.compile.headers import standins
 from kerneltui.device.emulator import flags, refusals, unit
 from kerneltui.device.emulator.shared_memory import rewrite_shared
-from kerneltui.device.emulator.symbols import check_symbols
 from kerneltui.device.emulator.tokens import render, tokenize
 from kerneltui.device.emulator.toolchain import (
     INSTALL_HINT,
@@ -19,7 +18,7 @@ from kerneltui.device.emulator.toolchain import (
     host_compiler,
     identity,
 )
-from kerneltui.device.emulator.vetting import vet
+from kerneltui.device.emulator.vetting import check_symbols, vet
 from kerneltui.plan.errors import NeedsGpu
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError

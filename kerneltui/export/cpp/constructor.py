@@ -45,7 +45,8 @@ class _WithoutFiller(ast.NodeTransformer):
         for field, statements in ast.iter_fields(node):
             if field in ("body", "orelse", "finalbody") and isinstance(statements, list):
                 kept = [statement for statement in statements if not _is_filler(statement)]
-                statements[:] = kept or [ast.Expr(ast.Constant(...))] * bool(statements)
+                if statements:
+                    statements[:] = kept or [ast.Expr(ast.Constant(...))]
         return super().generic_visit(node)
 
 

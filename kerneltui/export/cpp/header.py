@@ -144,7 +144,8 @@ class Header:
 def comment_lines(paragraphs: Sequence[str]) -> Iterator[str]:
     """No line ends in a backslash, which would swallow the next."""
     for place, paragraph in enumerate(paragraphs):
-        yield from [""] * bool(place)
+        if place:
+            yield ""
         plain = " ".join(printable(paragraph).replace("\\", "/").split())
         yield from textwrap.wrap(plain, 96, break_on_hyphens=False, break_long_words=False)
 

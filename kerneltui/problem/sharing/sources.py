@@ -21,7 +21,7 @@ from kerneltui.problem.source import parse_python
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemSource, PythonSource
-from kerneltui.records.text import HIDDEN, clipped, fenced
+from kerneltui.records.text import HIDDEN, clipped, fenced, format_some
 
 Source = TypeVar("Source", bound=PythonSource)
 Files = tuple[tuple[str, str], ...]
@@ -255,6 +255,4 @@ def _contents(name: str, text: str) -> tuple[list[str], list[str]]:
 
 
 def _listed(names: list[str]) -> str:
-    names = list(dict.fromkeys(names))
-    more = f" and {len(names) - _MOST_LISTED} more" if names[_MOST_LISTED:] else ""
-    return ", ".join(names[:_MOST_LISTED]) + more
+    return format_some(list(dict.fromkeys(names)), _MOST_LISTED)

@@ -33,9 +33,8 @@ def dataset(sessions: Sequence[Session], form: DatasetForm) -> Dataset:
     # Of the copies of one session, the one that went furthest has the last word on a kernel.
     ordered = sorted(sessions, key=lambda s: (s.origin.created, s.origin.id, -s.revision))
     searches = [SearchFindings(session) for session in ordered]
-    if (
-        form is not DatasetForm.RAW
-    ):  # what a later judge failed must not teach through an earlier copy
+    if form is not DatasetForm.RAW:
+        # What a later judge failed must not teach through an earlier copy.
         judged_again = {s.session.origin.id for s in searches if s.is_judged_today}
         searches = [
             s for s in searches if s.is_judged_today or s.session.origin.id not in judged_again

@@ -1,4 +1,4 @@
-// CUDA's math library, over the host's. symbols.py lists the C functions that may be reached.
+// CUDA's math library, over the host's. vetting.py lists the C functions that may be reached.
 #pragma once
 #include "runtime_calls.h"
 
