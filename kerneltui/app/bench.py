@@ -76,7 +76,7 @@ async def _measure(name: str, judging: JudgeOptions, mode: CompileMode) -> Bench
         timings = (m.timing for m in kernels.values() if m.timing)
         return min(timings, key=lambda timing: timing.median_us, default=None)
 
-    async with await asyncio.to_thread(judging.open, read_problem(str(folder))) as judge:
+    async with judging.open(read_problem(str(folder))) as judge:
 
         async def measure(file_name: str) -> None:
             source = read_candidate(folder / file_name)

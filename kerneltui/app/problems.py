@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kerneltui.problem.dynamic import Listed
-from kerneltui.problem.sharing.sources import is_same_code, read_part, used_part
+from kerneltui.problem.sharing.sources import is_same_code, maybe_unread, read_part, used_part
 from kerneltui.problem.source import read_problem, read_python
 from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError
@@ -108,20 +108,21 @@ def shareable(
     problem: ProblemSource, info: ProblemInfo | None = None, baseline: PythonSource | None = None
 ) -> ProblemSource:
     """Only the definitions and the text that it uses, once traces show the same problem."""
+    used = used_part(problem, baseline)
+    if not is_same_code(used, problem):
+        asyncio.run(_check_same(used, info or asyncio.run(describe(problem))))
+    return asyncio.run(_read_part(used, baseline)) if maybe_unread(used) else used
+
+
+async def _read_part(used: ProblemSource, baseline: PythonSource | None) -> ProblemSource:
     from kerneltui.judge.messages import Task
     from kerneltui.judge.worker_client import WorkerClient
 
-    async def confirmed() -> ProblemSource:
-        used = used_part(problem, baseline)
-        if not is_same_code(used, problem):
-            await _check_same(used, info or await describe(problem))
-        client = WorkerClient(Task(used, "cpu", None, None))
-        try:
-            return await read_part(used, baseline, client.trace_digest)
-        finally:
-            await client.close()
-
-    return asyncio.run(confirmed())
+    client = WorkerClient(Task(used, "cpu", None, None))
+    try:
+        return await read_part(used, baseline, client.trace_digest)
+    finally:
+        await client.close()
 
 
 async def _check_same(problem: ProblemSource, info: ProblemInfo) -> None:

@@ -7,7 +7,9 @@ import pytest
 
 from kerneltui.problem.describe import trace_digest
 from kerneltui.problem.sharing.sources import (
+    is_same_code,
     is_stored_as,
+    maybe_unread,
     read_part,
     shown_part,
     used_beside,
@@ -193,8 +195,10 @@ def test_a_source_that_was_stored_whole_does_not_show_it(name):
 
 
 @pytest.mark.parametrize("name", bundled_names())
-async def test_a_problem_with_no_such_text_is_not_run(name):
-    assert await read_part(read_problem(name), None, None) == read_problem(name)
+def test_a_problem_with_no_such_text_is_not_run(name):
+    whole = read_problem(name)
+    assert not maybe_unread(whole)
+    assert is_same_code(used_part(whole), whole)
 
 
 async def test_a_change_to_text_that_is_read_makes_another_problem():

@@ -49,6 +49,10 @@ def used_part(source: Source, baseline: PythonSource | None = None) -> Source:
     return source.model_copy(update={"files": {n: files[n] for n in source.files if n in files}})
 
 
+def maybe_unread(used: ProblemSource) -> set[Text]:
+    return _unread(used_part(used)).keys() - _left_out(used)
+
+
 async def read_part(
     used: ProblemSource,
     baseline: PythonSource | None,
@@ -58,8 +62,8 @@ async def read_part(
 
     A string goes if no code leads to a read of it, and the `trace_digest` stays the same.
     """
-    found = _unread(used_part(used)).keys() - _left_out(used)
-    if found and baseline:
+    found = maybe_unread(used)
+    if baseline:
         own = used_part(baseline)
         together = unread_texts(own.files | used.files, [*_roots(used), *_roots(own)])
         found &= together.keys()
