@@ -134,7 +134,8 @@ def describe(
     heading = f"{source.name}: {info.bytes:,} bytes moved, {info.flops:,} FLOPs in products"
     if info.dynamic:
         heading += f", at {info.dynamic.label} = {info.dynamic.top}\n{mean_notice(info.dynamic)}"
-    print(printable("\n".join([heading, f"operators: {ops}", "", *name_lines(info)])))
+    names = [*name_lines(info), "", *info.listing]
+    print(printable("\n".join([heading, f"operators: {ops}", "", *names])))
 
 
 def _tell_of_waiting(fault: UserError | None) -> None:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from kerneltui.problem.extents import with_extents
 from kerneltui.problem.instance import CPU, Instance, Problem, named_outputs
+from kerneltui.problem.listing import Listing
 from kerneltui.problem.load import blamed_on
 from kerneltui.problem.placement import seed_everything
 from kerneltui.problem.tracing import CallLog, Trace, WholeLayers, storage_of
@@ -75,8 +76,8 @@ def _trace(problem: Problem, needs_grad: bool) -> ProblemInfo:
     }
     state = instance.state
     given = inputs | state.tensors
-    wiring = Wiring(given)
-    trace = Trace(wiring)
+    wiring, listing = Wiring(given), Listing(given)
+    trace = Trace(wiring, listing)
     _follow_modules(model, trace)
     call = instance.bind(inputs)
     with blamed_on(problem.source), WholeLayers(trace), trace:
@@ -111,6 +112,7 @@ def _trace(problem: Problem, needs_grad: bool) -> ProblemInfo:
         flops=trace.flops,
         ops=tuple(trace.ops),
         graph=wiring.graph(outputs.values(), left),
+        listing=listing.lines(outputs),
         longest_reduction=trace.longest_reduction,
         float_dtypes=tuple(sorted(map(dtype_name, trace.float_dtypes))),
         random_modules=tuple(dict.fromkeys(trace.random)),

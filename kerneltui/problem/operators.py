@@ -39,6 +39,12 @@ def tensors_in(tree: Any) -> list[Tensor]:
     return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
+def written_by(func: Any, given: dict[str, Any]) -> list[Tensor]:
+    """The tensors among its named arguments that the operator changes in place."""
+    written = (a.name for a in func._schema.arguments if a.alias_info and a.alias_info.is_write)
+    return tensors_in([given[name] for name in written])
+
+
 def indices_in(name: str, args: Any) -> Iterator[tuple[Tensor, int]]:
     """Each tensor of indices that the operator takes, with the length of the axis it indexes."""
     if name in ("index", "index_put", "_index_put_impl"):

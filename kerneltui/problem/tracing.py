@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -25,12 +26,15 @@ from kerneltui.problem.operators import (
 )
 
 if TYPE_CHECKING:
+    from kerneltui.problem.listing import Listing
     from kerneltui.problem.wiring import Wiring
 
 _BOOKKEEPING = ("empty", "_unsafe_view", "clone", "lift_fresh", "_local_scalar_dense", "new_empty")
 _ALONG_ONE_AXIS = ("_softmax", "_log_softmax", "_safe_softmax", "cumsum", "cumprod", "logcumsumexp")
 _SUMMING = ("sum", "mean", "var", "std", "norm", "loss", "avg_pool", "prod", "dot", "mv", "entropy")
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+# They read a tensor's values without an operator.
+_READERS = ("tolist", "numpy", "__array__", "__dlpack__", "tensor_split", "_pack_padded_sequence")
 
 
 def storage_of(tensor: Tensor) -> int:
@@ -38,12 +42,19 @@ def storage_of(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else 0
 
 
+def geometry_of(tensor: Tensor) -> object:
+    """What tells the views of one storage apart."""
+    if tensor.is_nested or not storage_of(tensor):
+        return None
+    return tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+
+
 class Trace(TorchDispatchMode):
     """The operators of one call, and what they add up to."""
 
-    def __init__(self, wiring: "Wiring | None" = None) -> None:
+    def __init__(self, wiring: "Wiring | None" = None, listing: "Listing | None" = None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.wiring = wiring
+        self.wiring, self.listing = wiring, listing
         self.ops: list[str] = []
         self.flops = 0
         self.longest_reduction = 1
@@ -53,6 +64,7 @@ class Trace(TorchDispatchMode):
         self.random: list[str] = []
         self.module = ""  # the one that is running
         self.muted = False
+        self._storages: dict[int, StorageWeakRef] = {}
 
     def note(self, name: str, operands: Any, flops: int, reduction: int, result: Any = ()) -> None:
         tensors = tensors_in((operands, result))
@@ -67,6 +79,12 @@ class Trace(TorchDispatchMode):
         for tensor in tensors_in(operands):
             self.read[storage_of(tensor)] += tensor.nbytes
 
+    def reserve(self, tensors: Any) -> None:
+        """Their memory can be freed, but no later storage can have the number of theirs."""
+        for tensor in tensors_in(tensors):
+            if (storage := storage_of(tensor)) and storage not in self._storages:
+                self._storages[storage] = StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
+
     def note_random(self, name: str) -> None:
         self.random.append(self.module or name)
 
@@ -75,8 +93,9 @@ class Trace(TorchDispatchMode):
         result = func(*args, **kwargs)
         if not self.muted:
             with own_work():
-                if self.wiring:
-                    self.wiring.follow(func, args, kwargs, result)
+                self.reserve((args, kwargs, result))
+                for follower in filter(None, (self.wiring, self.listing)):
+                    follower.follow(func, args, kwargs, result)
                 if not func.is_view:
                     self._count(func, args, kwargs, result)
         return result
@@ -143,6 +162,8 @@ class WholeLayers(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if name in _READERS and self._trace.listing:
+            self._trace.listing.has_read_values = True
         is_recurrent = name in _RECURRENT and len(args) == 9 and isinstance(args[3], bool)
         if is_recurrent and (args[0].is_meta or isinstance(args[0], FakeTensor)):
             return self._recurrent(name, *args)
@@ -159,8 +180,12 @@ class WholeLayers(TorchFunctionMode):
         flops = 2 * length * (given["query"].numel() + result.numel())
         self._trace.note(name, given, flops // 2 if given.get("is_causal") else flops, length)
         self._trace.note_reads(given)
+        self._trace.reserve((given, result))
         if self._trace.wiring:
             self._trace.wiring.add(name, _without_defaults(given), [result])
+        if self._trace.listing:
+            said = {key: v for key, v in given.items() if isinstance(v, Tensor) or v}
+            self._trace.listing.add(name, said | {"is_causal": "is_causal" in said}, [result])
         if given.get("dropout_p"):
             self._trace.note_random("attention's Dropout")
         return result
@@ -179,6 +204,11 @@ class WholeLayers(TorchFunctionMode):
         if self._trace.wiring:
             given = {"input": x, "hx": hidden, "params": weights, "options": str(options)}
             self._trace.wiring.add(name, given, results)
+        if self._trace.listing:
+            said = {"num_layers": layers, "bidirectional": both_ways, "batch_first": options[-1]}
+            self._trace.listing.add(
+                name, {"x": x, "hx": hidden, "weights": weights} | said, results
+            )
         return results
 
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from kerneltui.problem.operators import name_of, named_arguments, tensors_in
-from kerneltui.problem.tracing import storage_of
+from kerneltui.problem.operators import name_of, named_arguments, tensors_in, written_by
+from kerneltui.problem.tracing import geometry_of, storage_of
 from kerneltui.records.base import digest
 from kerneltui.records.graph import Graph, literal
 
@@ -44,7 +44,7 @@ class _Operand(NamedTuple):
 @dataclass
 class _Storage:
     writer: _Node
-    views: dict[object, Path]  # by `_geometry`
+    views: dict[object, Path]  # by `geometry_of`
 
 
 class Wiring:
@@ -63,23 +63,17 @@ class Wiring:
         if "pool" in name and given.get("stride") == []:
             given["stride"] = given["kernel_size"]
         operands, results = tensors_in(given), tensors_in(result)
-        written = [
-            tensor
-            for argument in func._schema.arguments
-            if argument.alias_info and argument.alias_info.is_write
-            for tensor in tensors_in(given[argument.name])
-        ]
         if func.is_view or name in ("_unsafe_view", "unsafe_split", "squeeze", "unsqueeze"):
             path = self._operand(operands[0]).path
             for index, view in enumerate(results):
                 if storage := self._storages.get(storage_of(view)):
                     step = _step(name, given, operands[0], index)
-                    storage.views.setdefault(_geometry(view), (*path, *step))
+                    storage.views.setdefault(geometry_of(view), (*path, *step))
                     self._lengths.update(view.shape)
         elif name in ("clone", "_to_copy") and result.dtype == operands[0].dtype:
             self._hold(result, self._operand(operands[0]))
         else:
-            self.add(name, given, results, written)
+            self.add(name, given, results, written_by(func, given))
 
     def add(
         self,
@@ -150,21 +144,15 @@ class Wiring:
         if storage_of(tensor) not in self._storages:  # a global, or a `torch.tensor(...)`
             self._hold(tensor, _Operand(_Node("", f"constant {tensor.dtype}")))
         storage = self._storages[storage_of(tensor)]
-        return _Operand(storage.writer, storage.views.get(_geometry(tensor), ()))
+        return _Operand(storage.writer, storage.views.get(geometry_of(tensor), ()))
 
     def _hold(self, tensor: Tensor, value: _Operand) -> None:
-        self._storages[storage_of(tensor)] = _Storage(value.node, {_geometry(tensor): value.path})
+        self._storages[storage_of(tensor)] = _Storage(value.node, {geometry_of(tensor): value.path})
         self._lengths.update(() if tensor.is_nested else tensor.shape)
 
     def _is_from_a_size(self, number: float) -> bool:
         powers = (n**power for n in self._lengths if n > 1 for power in (1, -1, 0.5, -0.5))
         return any(math.isclose(number, power, rel_tol=1e-6) for power in powers)
-
-
-def _geometry(tensor: Tensor) -> object:
-    if tensor.is_nested or not storage_of(tensor):
-        return None
-    return tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
 
 
 def _step(op: str, given: Mapping[str, Any], base: Tensor, index: int) -> Path:

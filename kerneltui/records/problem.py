@@ -139,6 +139,7 @@ class ProblemInfo(Record):
     flops: int  # of matrix products, convolutions and attention
     ops: tuple[str, ...] = ()  # the traced operators in order, without views
     graph: Graph | None = None  # the first release stored none
+    listing: tuple[str, ...] = ()  # the operators with their arguments, as lines to read
     longest_reduction: int = 1
     float_dtypes: tuple[str, ...] = ()  # every floating type that the reference computes in
     random_modules: tuple[str, ...] = ()  # what draws random numbers in `forward`
