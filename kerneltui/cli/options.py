@@ -15,6 +15,7 @@ from kerneltui.app.problems import ProblemOptions
 from kerneltui.cli import completion
 from kerneltui.llm.endpoint import SPELLINGS
 from kerneltui.problem.source import split_assignment
+from kerneltui.records.card import KNOWN_GPUS
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import CompileMode, Precision, TunedValues
 from kerneltui.records.settings import Effort, Settings, Strategy
@@ -105,6 +106,13 @@ def _flag(name: str, kind: Any, text: str, metavar: str | None = None) -> Any:
 _SETTING_FLAGS = {
     "device": DeviceOption,
     "ray": RayOption,
+    "for_gpu": _flag(
+        "--for-gpu",
+        str,
+        f"Write and compile kernels for a GPU that is not here: {', '.join(KNOWN_GPUS)}. A GPU of "
+        "another architecture then judges nothing.",
+        "NAME",
+    ),
     "precision": PrecisionOption,
     "compile": CompileOption,
     "models": _flag(
@@ -138,7 +146,7 @@ _SETTING_FLAGS = {
     "tune_seconds": _flag("--tune-seconds", float, "For each idea's best; 0: never."),
     "bank": _flag("--bank/--no-bank", bool, "Use the bank, and keep the winner in it."),
     "team_bank": TeamBankOption,
-    "profile": _flag("--profile/--no-profile", bool, "Profile seeds, where permitted."),
+    "profile": _flag("--profile/--no-profile", bool, "Profile seeds and torch, where permitted."),
     "rounds": _flag("--rounds", int, "Rounds after round 0."),
     "budget_usd": _flag("--budget-usd", float, "A hard cap. Paid models default to 5."),
     "budget_tokens": _flag("--budget-tokens", int, "A hard cap, input plus output."),

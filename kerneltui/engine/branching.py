@@ -11,7 +11,6 @@ from kerneltui.engine.transaction import Transaction
 from kerneltui.engine.tuning import Space, parse_assignments
 from kerneltui.llm.specs import NONE
 from kerneltui.present.names import assignments
-from kerneltui.records.card import ASSUMED_GPU
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import TUNER, Candidate, Idea
 from kerneltui.store.session import Session
@@ -127,7 +126,7 @@ def branch_move(tx: Transaction, idea: Idea, count: int) -> None:
 
 
 def space_of(session: Session, candidate: Candidate) -> Space:
-    card = session.setup.card if session.setup else ASSUMED_GPU
+    card = session.setup.card if session.setup else session.target_card
     return Space(session.text(candidate.source), session.shapes, card)
 
 

@@ -200,7 +200,7 @@ def _merged(settings: Settings, changes: Mapping[str, Any], where: str) -> Setti
         fault = error.errors()[0]
         name, rule = str(fault["loc"][0]), fault["msg"].replace("Input should", "it should")
         given = f"{name}{where}" if where else _flag(name)
-        raise UserError(f"Bad value for {given}: {rule}.") from None
+        raise UserError(f"Bad value for {given}: {rule.removeprefix('Value error, ')}.") from None
     check_servers(merged)
     check_spelling(merged.device)
     if merged.ray:

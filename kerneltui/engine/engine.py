@@ -162,6 +162,8 @@ class Engine:
         caller.reconcile(may_start=not hindrance)
         if hindrance := hindrance or self._hindrance():  # the caller may just have paused it
             return hindrance
+        if queue.is_briefing:
+            return _RUNNING
         busy = bool(session.pending_calls or queue.is_working or queue.waiting_for_gpu)
         return advance(session, unattended=self._mode.unattended, busy=busy) or self._outlook()
 
@@ -200,6 +202,11 @@ class Engine:
         setup = self._session.setup
         numbers = format_some(candidates, _MOST_LISTED)
         wait = f"Waiting for a GPU to judge candidate{'s' if candidates[1:] else ''} {numbers}."
+        if self._queue.is_another_gpu:
+            return (
+                f"{wait} The one here has another architecture than the "
+                f"{self._session.settings.for_gpu}. {GO_TO_A_GPU} Or pass --for-gpu auto."
+            )
         if setup and setup.fault:
             return f"{wait} Nothing can run here: {setup.reason.rstrip('.')}. {GO_TO_A_GPU}"
         return f"{wait} {GO_TO_A_GPU} Or pass --device cpu to run such code on the emulator."

@@ -1,12 +1,13 @@
 """Giving the judge its work: verdicts, tuning, profiles and torch.compile's baselines."""
 
+import asyncio
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Literal
 
+from kerneltui.engine.branching import has_model
 from kerneltui.engine.placement import JudgeFactory, Placement
-from kerneltui.engine.prompting import target_card
 from kerneltui.engine.task_set import TaskSet
 from kerneltui.engine.transaction import Transaction
 from kerneltui.engine.tuning import Space, tune
@@ -24,7 +25,7 @@ from kerneltui.records.search import (
     Judgement,
     Profiled,
 )
-from kerneltui.records.settings import TUNE_SECONDS
+from kerneltui.records.settings import TUNE_SECONDS, Settings
 from kerneltui.store.live import Activity
 from kerneltui.store.session import Session
 
@@ -38,6 +39,7 @@ UNJUDGED_TRIES = 2  # each time that an engine starts
 _UNJUDGED_IN_A_ROW = 3 * UNJUDGED_TRIES
 # torch.compile may fail for a cause that passes, so later engines try again, each of them once.
 COMPILE_TRIES = 3
+BRIEFING_S = 120.0  # the longest that round 0 waits for what its prompts say of torch
 # Verdicts under way at once. More would only wait, with their binaries in memory.
 _AHEAD, _AHEAD_PER_CARD = 64, 2
 _CARDS_PER_JOB = 4  # a tuner's probes keep about so many busy
@@ -59,13 +61,26 @@ class JudgeQueue:
         self._abandoned: set[int] = set()  # by the user, until the search is resumed
         self._unjudged_in_a_row = 0
         self._compared: set[Compared] = set()  # begun by this engine
+        self._waited_out = False
         self._baseline = BaselineTracker(session)
         self.backlog = Backlog(session)
+        # Another --for-gpu may let them run.
+        session.watch(lambda record: self._parked.clear() if isinstance(record, Settings) else None)
 
     @property
     def is_placing(self) -> bool:
         """Until this is over, a prompt could name the wrong card, or be for a bad problem."""
         return ("place", 0) in self._tasks.running
+
+    @property
+    def is_briefing(self) -> bool:
+        """Round 0's prompts are written once, so they wait for torch's times and kernels."""
+        awaited = not self._session.rounds and has_model(self._session) and not self._waited_out
+        return awaited and ("baselines", 0) in self._tasks.running
+
+    @property
+    def is_another_gpu(self) -> bool:
+        return self._place.is_another_gpu
 
     @property
     def is_working(self) -> bool:
@@ -120,9 +135,10 @@ class JudgeQueue:
             ):
                 break
             self._tasks.start(("job", job.id), self._do(job))
-        if (due := self._comparison_due()) and self._place.vetted:
-            self._compared.add(due)
-            self._tasks.start(("baselines", 0), self._compare(due))
+        if self._place.vetted and self._place.is_usable:
+            due = self._comparison_due()
+            if due or self._are_kernels_due():
+                self._tasks.start(("baselines", 0), self._study_torch(due))
 
     def abandon(self) -> None:
         self._abandoned = set(self.backlog.open)
@@ -151,12 +167,21 @@ class JudgeQueue:
         setup, mode = self._session.setup, self._session.settings.compile
         if not setup or setup.card.emulated or setup.fault or mode is CompileMode.OFF:
             return None
+        if not self._session.rounds and has_model(self._session):
+            mode = CompileMode.DEFAULT  # max-autotune is too slow for round 0 to wait for
         due = Compared(setup=setup.key, mode=mode)
         if _has_baselines(setup, mode) or ("baselines", 0) in self._tasks.running:
             return None
         return (
             None if due in self._compared or self._session.compared[due] >= COMPILE_TRIES else due
         )
+
+    def _are_kernels_due(self) -> bool:
+        session, setup = self._session, self._session.setup
+        if not setup or setup.card.emulated or setup.fault or setup.eager_kernels is not None:
+            return False
+        is_wanted = session.settings.profile and has_model(session)
+        return is_wanted and ("baselines", 0) not in self._tasks.running
 
     def _start_placing(self) -> bool:
         """The judge is not started for nothing: a step that only reads the mailbox is quick."""
@@ -200,7 +225,7 @@ class JudgeQueue:
 
     async def _compile(self, candidate: Candidate) -> None:
         session, judge = self._session, await self._place.judge()
-        source, card = session.text(candidate.source), target_card(session)
+        source, card = session.text(candidate.source), session.target_card
         self._set_stage(candidate.id, "compiling")
         try:
             measurement = await judge.compile_only(source, candidate.tuned, session.info, card)
@@ -235,11 +260,31 @@ class JudgeQueue:
         tx.revise(job, done=True, outcome=outcome)
         tx.commit()
 
+    async def _study_torch(self, due: Compared | None) -> None:
+        """Times torch.compile if that is due, and otherwise profiles eager torch."""
+        session = self._session
+        timer = asyncio.get_running_loop().call_later(BRIEFING_S, self._stop_waiting)
+        try:
+            if due:
+                await self._compare(due)
+            elif setup := session.setup:
+                kernels = await (await self._place.judge()).eager_kernels()
+                session.write(
+                    session.setups[setup.key].model_copy(update={"eager_kernels": kernels})
+                )
+        finally:
+            timer.cancel()
+
+    def _stop_waiting(self) -> None:
+        self._waited_out = True
+        self._on_change()
+
     async def _compare(self, due: Compared) -> None:
+        self._compared.add(due)
         setup = await (await self._place.judge()).baselines(due.mode)
         stored = self._session.setups[due.setup]
-        by_card = stored.by_card | setup.by_card
-        setup = with_times_of(stored, setup).model_copy(update={"by_card": by_card})
+        kept = {"by_card": stored.by_card | setup.by_card, "eager_kernels": stored.eager_kernels}
+        setup = with_times_of(stored, setup).model_copy(update=kept)
         # A try that succeeds is not counted: a later pool may have cards that are new.
         self._session.write(setup, *([] if _has_baselines(setup, due.mode) else [due]))
 

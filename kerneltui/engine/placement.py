@@ -76,9 +76,15 @@ class Placement:
         return self._judge.card_count if self._judge else 1
 
     @property
+    def is_another_gpu(self) -> bool:
+        """It could not run all that is written for the one that the user named."""
+        card = self.card
+        return bool(card and not card.emulated and not self._session.settings.is_for(card))
+
+    @property
     def is_usable(self) -> bool:
         """The emulator never displaces a GPU's results unless the user chose it."""
-        if self.card is None:
+        if self.card is None or self.is_another_gpu:
             return False
         setup = self._session.setup
         had_gpu = setup is not None and not setup.card.emulated

@@ -16,13 +16,14 @@ from kerneltui.engine.consent import CPU, Consent
 from kerneltui.plan.names import name_lines
 from kerneltui.plan.source import with_defaults
 from kerneltui.present import figures, status
+from kerneltui.present.diagnosis import Diagnosis, diagnose, floor_text
 from kerneltui.present.figures import format_percent
 from kerneltui.present.names import assignments
 from kerneltui.present.templates import templates_in
 from kerneltui.problem.sharing.sources import MAX_BLOCK_CHARS, shown_part
-from kerneltui.records.card import ASSUMED_GPU, EMULATOR, Card
-from kerneltui.records.comparison import USER_BASELINE, baselines, speedup_over
-from kerneltui.records.measurement import Measurement, Precision, Profile
+from kerneltui.records.card import ASSUMED_GPU, EMULATOR
+from kerneltui.records.comparison import COMPILED, USER_BASELINE, baselines, speedup_over
+from kerneltui.records.measurement import Measurement, Precision, TorchKernel
 from kerneltui.records.problem import PythonSource
 from kerneltui.records.search import Candidate, Category, Idea
 from kerneltui.records.text import clipped, fenced, one_line
@@ -31,6 +32,8 @@ from kerneltui.store.session import Session
 _MAX_IMPORT_CHARS = 50_000
 _CAPTURED_TABLES = "_tables.py"  # tensors in base64
 _MAX_FAILURES = 4
+_MAX_KERNELS = 12
+_MAX_HYPOTHESIS_CHARS = 1200  # five long sentences, which is the most that a model is asked for
 RECENT_IDEAS = 24
 ANCESTORS = 8
 
@@ -43,7 +46,7 @@ class _Seen:
     source: str  # with its tuned values as the defaults
     faulty_line: str
     measurement: Measurement | None
-    profile: Profile | None
+    diagnoses: list[Diagnosis]
 
 
 def ideas_prompt(
@@ -97,29 +100,23 @@ def shown_source(session: Session, candidate: Candidate) -> str:
     return with_defaults(session.text(candidate.source), candidate.tuned)[0]
 
 
-def target_card(session: Session) -> Card:
-    """The GPU that the session's kernels are meant for, even while it has only an emulator."""
-    setup = session.setup
-    return setup.card if setup and not setup.card.emulated else ASSUMED_GPU
-
-
 def _render(kind: str, session: Session, seed: Candidate | None, **task: object) -> str:
-    setup, info, card = session.setup, session.info, target_card(session)
-    emulating = card is ASSUMED_GPU and Consent(session.origin.id, session.folder).device == CPU
+    setup, info, card = session.setup, session.info, session.target_card
     baseline = None if _is_faulty(session.baseline_measurement) else session.baseline
     return (
         _templates()
         .get_template(f"{kind}.md.j2")
         .render(
+            writes_code=kind != "ideas",
             problem=shown_part(session.origin.problem),
             info=info,
             names=name_lines(info),
             needs_wide_indices=any(tensor.nbytes >= 2**31 for tensor in info.tensors.values()),
-            emulated_info=setup.problem if setup and emulating else None,
+            emulated_info=setup.problem if setup and _is_emulating(session) else None,
             setup=setup,
             baselines=_baseline_times(session),
             graph_baselines=_baseline_times(session, graph=True),
-            launch_bound=figures.launch_bound_notice(setup),
+            launch_bound=setup and setup.card == card and figures.launch_bound_notice(setup),
             baseline=shown_part(baseline) if baseline else None,
             user_baseline=session.user_baseline,
             card=card,
@@ -132,16 +129,20 @@ def _render(kind: str, session: Session, seed: Candidate | None, **task: object)
     )
 
 
+def _is_emulating(session: Session) -> bool:
+    """Whether the kernels that models write run on the emulator."""
+    has_no_gpu = session.setup is None or session.emulated
+    return has_no_gpu and Consent(session.origin.id, session.folder).device == CPU
+
+
 def _example(session: Session) -> BankEntry | None:
-    card = target_card(session)
-    if card is ASSUMED_GPU and Consent(session.origin.id, session.folder).device == CPU:
-        card = EMULATOR
+    card = EMULATOR if _is_emulating(session) else session.target_card
     return related_entry(session.origin.info, card, read_bank().entries)
 
 
 def _baseline_times(session: Session, *, graph: bool = False) -> figures.Table:
     setup = session.setup
-    if not setup or setup.card.emulated:
+    if not setup or setup.card != session.target_card:
         return []
     return figures.times_table(
         "", baselines(setup, session.user_baseline, graph=graph), setup.problem.dynamic
@@ -154,13 +155,13 @@ def _is_faulty(measurement: Measurement | None) -> bool:
 
 def _seen(session: Session, candidate: Candidate) -> _Seen:
     source, measurement = session.text(candidate.source), session.result(candidate.id)
-    line = measurement.line if measurement else None
+    line, launches = (measurement.line, measurement.launches) if measurement else (None, ())
     return _Seen(
         candidate.id,
         shown_source(session, candidate),
         one_line("".join(source.split("\n")[line - 1 : line]), 200) if line else "",
         measurement,
-        session.profiles.get(candidate.id),
+        diagnose(launches, session.target_card, session.profiles.get(candidate.id), source),
     )
 
 
@@ -182,6 +183,20 @@ def _python_files(source: PythonSource, shown_already: Collection[str] = ()) -> 
     return "\n\n".join(blocks)
 
 
+def _kernel_lines(kernels: Sequence[TorchKernel]) -> str:
+    """The slowest, in the order in which they first run."""
+    slowest = sorted(kernels, key=lambda kernel: -kernel.time_us)
+    lines = [
+        f"{figures.format_time(k.time_us):>9}  {k.launches} × {k.name}"
+        for k in kernels
+        if k in slowest[:_MAX_KERNELS]
+    ]
+    if rest := slowest[_MAX_KERNELS:]:
+        time = figures.format_time(sum(kernel.time_us for kernel in rest))
+        lines.append(f"{time:>9}  {sum(kernel.launches for kernel in rest)} other launches")
+    return "\n".join(lines)
+
+
 def _fenced(text: str, language: str) -> str:
     return fenced(clipped(text.rstrip(), MAX_BLOCK_CHARS), language)
 
@@ -192,7 +207,9 @@ def _templates() -> jinja2.Environment:
     environment.globals.update(
         figures=figures, status=status, speedup_over=speedup_over, USER_BASELINE=USER_BASELINE
     )
+    environment.globals.update(COMPILED=COMPILED, floor_text=floor_text)
     environment.filters.update(
+        kernel_lines=_kernel_lines,
         table=lambda table: fenced("\n".join(figures.aligned(table)), "text"),
         assignments=assignments,
         clipped=clipped,
@@ -237,8 +254,17 @@ def _line(session: Session, idea: Idea, branches: Sequence[Candidate]) -> str:
     category = f" [{idea.category}]" if idea.category else ""
     return (
         f"Round {idea.round}, on #{idea.parent}{speed}: {one_line(idea.title, 100)}{category}. "
-        f"{one_line(idea.hypothesis, 200)} → {_outcome(session, idea, branches)}"
+        f"{_gist(idea.hypothesis)} → {_outcome(session, idea, branches)}"
     )
+
+
+def _gist(hypothesis: str) -> str:
+    """A long one loses its middle: it may well open with the fault, and end with the remedy."""
+    text, half = " ".join(hypothesis.split()), _MAX_HYPOTHESIS_CHARS // 2
+    if len(text) <= _MAX_HYPOTHESIS_CHARS:
+        return text
+    opening, ending = text[:half], text[-half:]
+    return f"{opening.rpartition('. ')[0] or opening} … {ending.partition('. ')[2] or ending}"
 
 
 def _outcome(session: Session, idea: Idea, branches: Sequence[Candidate]) -> str:

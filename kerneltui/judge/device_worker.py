@@ -16,7 +16,15 @@ import torch._dynamo  # a dispatch mode needs it, and a new worker must start at
 from kerneltui.device.base import Device, Result
 from kerneltui.device.opening import missing_gpu, open_device, open_gpu
 from kerneltui.device.select import has_driver
-from kerneltui.judge import baselines, bounds, footprint, roofline, trial_run, watching
+from kerneltui.judge import (
+    baselines,
+    bounds,
+    footprint,
+    roofline,
+    torch_kernels,
+    trial_run,
+    watching,
+)
 from kerneltui.judge.means import mean, with_baselines
 from kerneltui.judge.messages import (
     WAITING,
@@ -51,7 +59,7 @@ from kerneltui.problem.kinds import GIVEN
 from kerneltui.problem.load import forget_users_modules, is_out_of_memory, is_unsupported
 from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError
-from kerneltui.records.measurement import SizeSetup, Verdict
+from kerneltui.records.measurement import SizeSetup, TorchKernel, Verdict
 from kerneltui.records.problem import ProblemInfo, ProblemSource
 from kerneltui.records.sizes import Point, ascending
 
@@ -194,6 +202,13 @@ class Handler:
                 self._announce(Phase("running torch.compile", seconds=1800))
                 readings.append(baselines.time_compiled(workload, name))
             return readings
+
+    def eager_kernels(self, task: Task, findings: Findings) -> tuple[TorchKernel, ...]:
+        """For a worker that times nothing afterwards."""
+        with self._turn(task, findings) as workloads:
+            workload = workloads.timed[-1]
+            self._announce(problem_phase("profiling torch", task.timeout_s))
+            return torch_kernels.eager_kernels(workload)
 
     def telling_sizes(self, task: Task, findings: Findings, job: KernelJob) -> list[Point | None]:
         return _telling_sizes(task, job)

@@ -1,6 +1,7 @@
 """The judge: it compiles, checks and times candidates for one problem on one device."""
 
 import asyncio
+import logging
 import tempfile
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
@@ -37,6 +38,7 @@ from kerneltui.records.measurement import (
     Precision,
     Profile,
     Setup,
+    TorchKernel,
     TunedValues,
     Verdict,
 )
@@ -218,11 +220,24 @@ class Judge(Measuring):
         if setup.fault or setup.card.emulated:
             return Profile(unavailable=setup.reason or "Nsight Compute needs a GPU")
         try:
-            compiled = await self._compiler.compile(source, tuned, setup.problem, setup.card)
+            compiled = await self._compiler.compile(source, tuned, setup.problem, setup.card, True)
+            size = setup.sizes[-1].size if setup.sizes else None  # that its launches are timed at
             async with self._client.turn:
-                return await self._under_tool(nvidia_tools.profile, compiled.job)
+                return await self._under_tool(nvidia_tools.profile, compiled.job, size)
         except Exception as error:
             return Profile(unavailable=str(error))
+
+    async def eager_kernels(self) -> tuple[TorchKernel, ...]:
+        """What torch itself launches. They only inform a prompt, so any failure gives none."""
+        client, findings = self._client, await self._vetted()
+        if findings.setup.fault or findings.setup.card.emulated:
+            return ()
+        try:
+            async with client.turn, client.spare_worker() as worker:
+                return await worker.call(lambda w: w.eager_kernels(client.task, findings))
+        except Exception as error:
+            logging.getLogger(__name__).info("torch's kernels were not profiled: %s", error)
+            return ()
 
     async def _sanitized(self, job: KernelJob) -> nvidia_tools.Sanitized:
         dynamic = self._problem.dynamic

@@ -1,15 +1,18 @@
 """compute-sanitizer, Nsight Compute and the disassembler, where they are installed."""
 
 import csv
+import os
 import pickle
 import re
 import signal
 import subprocess
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from kerneltui.compile.headers import toolkit_program
+from kerneltui.judge import stalls
 from kerneltui.judge.messages import Replay
 from kerneltui.judge.offspring import kill_with_offspring
 from kerneltui.judge.workers import python_module
@@ -27,6 +30,7 @@ _COUNTERS = {
     "sm__warps_active.avg.pct_of_peak_sustained_active": "achieved occupancy",
     "lts__t_sector_hit_rate.pct": "L2 hit rate",
     "l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum": "shared bank conflicts",
+    "l1tex__data_pipe_lsu_wavefronts_mem_shared.sum": "shared accesses",
     **{
         f"smsp__warp_issue_stalled_{cause}_per_warp_active.pct": f"stalled on {label}"
         for cause, label in (
@@ -75,23 +79,33 @@ def profile(replay: Replay) -> Profile:
     program = toolkit_program("ncu")
     if program is None:
         return Profile(unavailable="Nsight Compute (ncu) is not installed")
-    symbols = "|".join(kernel.symbol for kernel in replay.job.build.binary.kernels.values())
-    command = [program, "--csv", "--clock-control=none", f"--metrics={','.join(_COUNTERS)}"]
-    command += ["--kernel-name-base=mangled", f"--kernel-name=regex:^({symbols})$"]
+    binary = replay.job.build.binary
+    kernels = {kernel.symbol: name for name, kernel in binary.kernels.items()}
+    command = [program, "--csv", "--clock-control=none", "--print-kernel-base=mangled"]
+    command += ["--kernel-name-base=mangled", f"--kernel-name=regex:^({'|'.join(kernels)})$"]
+    command += ["--profile-from-start=off"]  # the replay starts it after the `once` launches
     if any(launch.for_ for launch in replay.job.plan.written.launch):
         command += ["--filter-mode=per-launch-config", "--launch-count=1"]  # not each repeat
     else:
         command += [f"--launch-count={_PROFILED_LAUNCHES}"]
-    _, output = _replay(command, replay)
-    return read_profile(output)
+    _, output = _replay([*command, f"--metrics={','.join(_COUNTERS)}"], replay)
+    if (found := read_profile(output, kernels)).unavailable:
+        return found
+    # A run of its own, so that a card that cannot sample still gives its counters.
+    command += ["--section=SourceCounters", "--page=source", "--print-source=sass"]
+    _, page = _replay(command, replay)
+    listing = disassemble(binary.cubin, "--print-line-info-inline")
+    return found.model_copy(update={"stalls": stalls.read_stalls(page, listing, kernels)})
 
 
-def read_profile(output: str) -> Profile:
+def read_profile(output: str, kernels: Mapping[str, str]) -> Profile:
+    """`kernels` has the plan's name for each symbol."""
     if "ERR_NVGPUCTRPERM" in output:
         return Profile(unavailable="the driver lets only administrators read the counters")
     launches: dict[str, tuple[str, dict[str, str]]] = {}
     for row in csv.DictReader(line for line in output.splitlines() if line.startswith('"')):
-        _, counters = launches.setdefault(row["ID"], (row["Kernel Name"].partition("(")[0], {}))
+        symbol = row["Kernel Name"]
+        _, counters = launches.setdefault(row["ID"], (kernels.get(symbol, symbol), {}))
         if row["Metric Name"] in _COUNTERS and row["Metric Value"] != "n/a":
             value = f"{row['Metric Value']} {row['Metric Unit']}".strip()
             counters[_COUNTERS[row["Metric Name"]]] = value
@@ -100,13 +114,13 @@ def read_profile(output: str) -> Profile:
     return Profile(counters=tuple(launches.values()))
 
 
-def disassemble(cubin: bytes) -> str:
+def disassemble(cubin: bytes, *options: str) -> str:
     program = toolkit_program("nvdisasm")
     if program is None:
         return "// SASS needs nvdisasm, from the CUDA toolkit."
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         Path(file.name).write_bytes(cubin)
-        return _run([program, "--print-code", file.name])[1]
+        return _run([program, "--print-code", *options, file.name])[1]
 
 
 def _replay(tool: list[str], replay: Replay) -> tuple[int, str]:
@@ -117,7 +131,8 @@ def _replay(tool: list[str], replay: Replay) -> tuple[int, str]:
 
 def _run(command: list[str]) -> tuple[int, str]:
     with tempfile.TemporaryFile("w+", errors="replace") as log:
-        tool = subprocess.Popen(command, stdout=log, stderr=log)
+        numbers = {"LC_ALL": "C.UTF-8"}  # ncu writes them as the locale does
+        tool = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | numbers)
         try:
             tool.wait(_SECONDS)
         except subprocess.TimeoutExpired:

@@ -28,9 +28,14 @@ def run(replay: Replay) -> None:
         else:
             runtime.memset(address, 0, tensor.nbytes)
     program = CudaProgram(resolved, job.build.binary, addresses, job.plan.card)
-    for launch in (*program.once, *program.launches):
+    for launch in program.once:
         launch()
     runtime.deviceSynchronize()
+    runtime.profilerStart()
+    for launch in program.launches:
+        launch()
+    runtime.deviceSynchronize()
+    runtime.profilerStop()
 
 
 if __name__ == "__main__":

@@ -150,7 +150,7 @@ class Listing:
             self._buffer(tensor).views.setdefault(geometry_of(tensor), spelled)
 
     def _subscript(self, arguments: Mapping[str, Any], base: Tensor) -> str:
-        axis = arguments.get("dim", 0) % base.dim()
+        axis: int = arguments.get("dim", 0) % base.dim()
         if "index" in arguments:
             numbers = [arguments["index"]]
         else:

@@ -94,8 +94,9 @@ class Trace(TorchDispatchMode):
         if not self.muted:
             with own_work():
                 self.reserve((args, kwargs, result))
-                for follower in filter(None, (self.wiring, self.listing)):
-                    follower.follow(func, args, kwargs, result)
+                for follower in (self.wiring, self.listing):
+                    if follower:
+                        follower.follow(func, args, kwargs, result)
                 if not func.is_view:
                     self._count(func, args, kwargs, result)
         return result

@@ -23,5 +23,23 @@ class Card(Record):
 
 EMULATOR = Card(name="emulated", emulated=True, capability=90, sm_count=4, shared_max=232448)
 
-# Candidates are compiled for this card until their session has met a real one.
+# What `--for-gpu` can name. Where a GPU has several forms, this is the SXM one.
+KNOWN_GPUS = {
+    name: Card(name=name, capability=sm, sm_count=sms, shared_max=kb << 10, l2_bytes=mb << 20)
+    for name, sm, sms, kb, mb in (
+        ("T4", 75, 40, 64, 4),
+        ("A100", 80, 108, 163, 40),
+        ("A10", 86, 72, 99, 6),
+        ("RTX3090", 86, 82, 99, 6),
+        ("L4", 89, 58, 99, 48),
+        ("L40S", 89, 142, 99, 96),
+        ("RTX4090", 89, 128, 99, 72),
+        ("H100", 90, 132, 227, 50),
+        ("H200", 90, 132, 227, 50),
+        ("B200", 100, 148, 227, 126),
+        ("RTX5090", 120, 170, 99, 96),
+    )
+}
+
+# Candidates are compiled for this card until their session has met or been told of another.
 ASSUMED_GPU = Card(name="no card yet", capability=90, sm_count=132, shared_max=232448)

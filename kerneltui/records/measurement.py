@@ -73,6 +73,14 @@ class SizeSetup(Record):
     graph_baselines_us: dict[str, float] = {}
 
 
+class TorchKernel(Record):
+    """A kernel that eager torch launches in a call."""
+
+    name: str
+    launches: int
+    time_us: float  # of them all
+
+
 class Setup(Record):
     """A problem, vetted on one device. Times are comparable only within one `key`.
 
@@ -93,6 +101,8 @@ class Setup(Record):
     sizes: tuple[SizeSetup, ...] = ()
     by_card: dict[str, "Setup"] = {}  # in a pool: each card's own baselines, by `card_id`
     judge_version: int = UNSTAMPED
+    # At the last timed size. None until a search has asked, and empty if the profiler failed.
+    eager_kernels: tuple[TorchKernel, ...] | None = None
 
     @property
     def is_outdated(self) -> bool:
@@ -239,8 +249,22 @@ class Measurement(Record):
         return cls(verdict=Verdict.UNJUDGED, reason="not judged yet")
 
 
+class LineStalls(Record):
+    """How often Nsight Compute found a kernel's warps waiting at one line of the candidate."""
+
+    kernel: str  # as the plan names it
+    line: int | None  # that a header's code was inlined into; None for the compiler's own code
+    samples: dict[str, int]  # by Nsight Compute's cause, such as "long_sb"
+    opcode: str = ""  # of the instructions that wait most
+
+    @property
+    def total(self) -> int:
+        return sum(self.samples.values())
+
+
 class Profile(Record):
-    """Nsight Compute's main counters."""
+    """Nsight Compute's main counters and its stall samples, without the `once` launches."""
 
     counters: tuple[tuple[str, dict[str, str]], ...] = ()  # a kernel's name, label -> value
     unavailable: str = ""  # why there are none
+    stalls: tuple[LineStalls, ...] = ()

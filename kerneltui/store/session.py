@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from kerneltui.records.base import Record
+from kerneltui.records.card import ASSUMED_GPU, KNOWN_GPUS, Card
 from kerneltui.records.comparison import compared
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Measurement, Profile, Setup, Timing, Verdict
@@ -151,6 +152,13 @@ class Session:
     def shapes(self) -> ProblemInfo:
         """The problem as its present device runs it. The emulator's tensors are smaller."""
         return self.setup.problem if self.setup else self.origin.info
+
+    @property
+    def target_card(self) -> Card:
+        """The GPU that its kernels are meant for, even while it has only an emulator."""
+        if self.setup and not self.setup.card.emulated and self.settings.is_for(self.setup.card):
+            return self.setup.card
+        return KNOWN_GPUS.get(self.settings.for_gpu, ASSUMED_GPU)
 
     @property
     def best_result(self) -> Measurement | None:

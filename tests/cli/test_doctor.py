@@ -100,7 +100,7 @@ def test_a_missing_header_names_its_wheel():
 def test_forbidden_counters_come_with_the_driver_option(tmp_path, monkeypatch):
     program(tmp_path, "ncu", "true")
     monkeypatch.setenv("PATH", str(tmp_path))
-    finding = read_profile(nvidia_tools.read_profile("==ERROR== ERR_NVGPUCTRPERM"))
+    finding = read_profile(nvidia_tools.read_profile("==ERROR== ERR_NVGPUCTRPERM", {}))
     assert finding.status is Status.OPTIONAL
     assert "NVreg_RestrictProfilingToAdminUsers=0" in finding.fix
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -19,6 +20,7 @@ from kerneltui.records.measurement import (
     Profile,
     Setup,
     Timing,
+    TorchKernel,
     Verdict,
 )
 from kerneltui.records.problem import ProblemInfo, ProblemSource, PythonSource, TensorInfo
@@ -84,7 +86,9 @@ def asks_for_ideas(prompt):
 def new_session(folder, files=(), baseline=None, **settings):
     settings = {"models": ("mailbox",), "rounds": 1, "ideas": 2, "seeds": 1, **settings}
     named = [(f"seed{number}.cu", source) for number, source in enumerate(files)]
-    return create_session(PROBLEM, Settings(**settings), folder, named, INFO, baseline)
+    arguments = (PROBLEM, Settings(**settings), folder, named, INFO, baseline)
+    with ThreadPoolExecutor(1) as thread:  # it runs an event loop of its own
+        return thread.submit(create_session, *arguments).result()
 
 
 def prompts(folder, kind=""):
@@ -219,6 +223,10 @@ class StandInJudge:
         return Measurement(
             verdict="compile_error" if broken else "needs_gpu", reason="only compiled"
         )
+
+    async def eager_kernels(self):
+        self._machine.asked.append("eager kernels")
+        return (TorchKernel(name="vectorized_elementwise_kernel", launches=2, time_us=990),)
 
     async def profile(self, source, tuned):
         self._machine.asked.append("profile")

@@ -14,7 +14,7 @@ from kerneltui.records.search import State, Usage
 from kerneltui.store.inbox import Inbox
 from kerneltui.store.live import Live
 from kerneltui.store.session import Session
-from tests.engine.standins import STEP, code_reply, competent, new_session, until
+from tests.engine.standins import STEP, asks_for_ideas, code_reply, competent, new_session, until
 from tests.llm.server import OPENAI_KEY, Answer, ModelServer, Refusal
 
 OPENAI, GEMINI = "openai:gpt-6.2-sol", "gemini:gemini-4-hydrogen"
@@ -190,6 +190,8 @@ async def test_prompts_share_their_opening_and_stay_bounded_at_round_50(folder, 
     session = await gpu_box.step(folder)
     assert max(session.rounds) == 50
     asked = [call.prompt for call in server.calls]
-    assert len({prompt[: len(asked[0]) * 9 // 10] for prompt in asked}) == 1
+    for is_ideas in (False, True):
+        alike = [prompt for prompt in asked if asks_for_ideas(prompt) == is_ideas]
+        assert len({prompt[: prompt.index("The kernels of eager")] for prompt in alike}) == 1
     halfway = max(map(len, asked[: len(asked) * 2 // 3]))
     assert max(map(len, asked)) < 1.03 * halfway

@@ -5,7 +5,7 @@ import pytest
 from kerneltui.app.create import create_session
 from kerneltui.engine.bank.entry import BankEntry, Signature
 from kerneltui.engine.bank.storage import add_entry
-from kerneltui.engine.prompting import ideas_prompt
+from kerneltui.engine.prompting import repair_prompt
 from kerneltui.engine.tuning import Space
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import USER
@@ -52,7 +52,7 @@ def test_the_tuner_skips_points_that_fail_at_a_small_size():
 
 def test_a_prompt_gives_the_range_each_size_replays_and_the_mark(folder):
     with Session(ranged(folder)) as session:
-        lines = ideas_prompt(session, session.best, 2, ["memory"]).split("\n")
+        lines = repair_prompt(session, session.best).split("\n")
     prompt = "\n".join(" ".join(line.split()) for line in lines)
     for expected in (
         "every value from 1 to 4096",

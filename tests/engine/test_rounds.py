@@ -125,7 +125,13 @@ async def test_seeds_leave_room_for_another_design_and_for_pins(folder, gpu_box)
 async def test_the_ideas_prompt_carries_the_card_and_the_seeds_diagnosis(folder, gpu_box):
     await start_round_1(folder, gpu_box)
     prompt = prompts(folder, "ideas")[0].read_text()
-    for fact in ("H100: sm_90, 132 SMs", "`tf32`", "37 registers", "DRAM throughput 41%", "200%"):
+    for fact in (
+        "H100: sm_90, 132 SMs",
+        "`tf32`",
+        "37 registers",
+        "DRAM bandwidth, at 41%",
+        "200%",
+    ):
         assert fact in prompt
 
 

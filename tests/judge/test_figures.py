@@ -49,10 +49,12 @@ def test_a_time_under_the_floor_is_flagged(time_us, flagged):
 def test_the_profilers_table_is_read_and_its_refusal_explained():
     table = (
         '==PROF== Connected\n"ID","Kernel Name","Metric Name","Metric Unit","Metric Value"\n'
-        '"0","run(float *, int)","lts__t_sector_hit_rate.pct","%","48.2"\n'
+        '"0","_Z3runPfi","lts__t_sector_hit_rate.pct","%","48.2"\n'
     )
-    assert read_profile(table).counters == (("run", {"L2 hit rate": "48.2 %"}),)
-    assert "administrators" in read_profile("==ERROR== ERR_NVGPUCTRPERM").unavailable
+    assert read_profile(table, {"_Z3runPfi": "run"}).counters == (
+        ("run", {"L2 hit rate": "48.2 %"}),
+    )
+    assert "administrators" in read_profile("==ERROR== ERR_NVGPUCTRPERM", {}).unavailable
 
 
 def test_each_size_has_its_own_rates_and_floor():

@@ -141,3 +141,27 @@ async def test_a_large_problem_is_not_launch_bound(problem):
         result = await judge.measure(RIGHT)
         assert not (await judge.prepare()).launch_bound
     assert (result.verdict, result.graph_us) == ("ok", None)
+
+
+async def test_torchs_own_kernels_add_up_to_its_time(problem):
+    product = problem("(x @ y).relu()", "torch.rand(4096, 4096), torch.rand(4096, 4096)")
+    async with Judge(product, "cuda") as judge:
+        kernels, setup = await judge.eager_kernels(), await judge.prepare()
+    assert "elementwise" in kernels[-1].name and kernels[-1].launches == 1
+    total = sum(kernel.time_us for kernel in kernels)
+    assert total == pytest.approx(setup.baselines_us["eager"], rel=0.5)
+
+
+async def test_a_profile_has_the_stalls_of_each_line_and_no_once_launch(problem):
+    packing = '[[launch]]\nkernel = "pack"\nonce = true\ngrid = [1]\nblock = [1]\nargs = ["kept"]\n'
+    packing = f'[scratch]\nkept = {{ dtype = "float32", shape = [1] }}\n{packing}'
+    source = RIGHT.replace("[[launch]]", f"{packing}[[launch]]")
+    source += "\n__global__ void pack(float* kept) { *kept = 1; }"
+    async with Judge(problem("2 * x", "torch.rand(1 << 24)"), "cuda") as judge:
+        profile = await judge.profile(source, {})
+    if "administrators" in profile.unavailable or "not installed" in profile.unavailable:
+        pytest.skip(profile.unavailable)
+    assert [kernel for kernel, _ in profile.counters] == ["run"], profile.unavailable
+    hottest = max(profile.stalls, key=lambda stalls: stalls.total)
+    assert "out[i] = 2 * x[i]" in source.split("\n")[hottest.line - 1]
+    assert max(hottest.samples, key=hottest.samples.get) == "long_sb"

@@ -21,6 +21,7 @@ from kerneltui.records.measurement import (
     Measurement,
     Profile,
     Setup,
+    TorchKernel,
     TunedValues,
     Verdict,
 )
@@ -106,6 +107,10 @@ class Pool(Measuring):
             lambda member: member.call(lambda judge: judge.profile(source, tuned))
         )
         return found if isinstance(found, Profile) else Profile(unavailable=found.reason)
+
+    async def eager_kernels(self) -> tuple[TorchKernel, ...]:
+        found = await self._on_a_card(lambda member: member.call(lambda j: j.eager_kernels()))
+        return () if isinstance(found, Measurement) else found
 
     async def _measure(
         self,

@@ -7,7 +7,6 @@ from rich.text import Text
 
 from kerneltui.app.problems import assembly_of
 from kerneltui.llm.replies import code_so_far
-from kerneltui.records.card import ASSUMED_GPU
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import Call, Candidate
 from kerneltui.tui import wording
@@ -98,14 +97,12 @@ class Listings:
         text = made[TABS.index(tab)]
         if "\n" not in text.strip():  # a sentence that says why there is none
             return remark(text)
-        listing, setup = syntax.assembly(text), self._view.session.setup
-        card = setup.card if setup else ASSUMED_GPU
+        listing, card = syntax.assembly(text), self._view.session.target_card
         return Page(listing, listing.text, numbered=True, note=f"sm_{card.capability}")
 
     async def compile(self, number: int) -> None:
         session, key = self._view.session, self._key(number)
-        candidate, setup = session.candidates[number], session.setup
-        info, card = session.shapes, setup.card if setup else ASSUMED_GPU
+        candidate, info, card = session.candidates[number], session.shapes, session.target_card
         try:
             problem, source = session.origin.problem, self._view.text(candidate.source)
             self._made[key] = await assembly_of(problem, source, candidate.tuned, info, card)

@@ -2,6 +2,7 @@
 
 from rich.text import Text
 
+from kerneltui.present.diagnosis import diagnose
 from kerneltui.present.figures import format_percent, format_time, launch_role, size_heading
 from kerneltui.present.status import emulated_label
 from kerneltui.records.measurement import LaunchReport
@@ -21,8 +22,13 @@ def resources_page(view: SessionView, item: Item) -> Page:
     if measurement is None or not measurement.launches:
         return remark("These figures come once it has compiled.")
     lines: list[Text] = []
+    is_timed = measurement.timing and not measurement.emulated
+    source, profile = view.text(session.candidates[item.id].source), session.profiles.get(item.id)
+    diagnoses = iter(diagnose(measurement.launches, session.target_card, profile, source))
     for launch in measurement.launches:
-        lines += section(launch.kernel, _launch(launch, measurement.emulated))
+        findings = next(diagnoses).findings if is_timed and not launch.once else []
+        said = [line for finding in findings for line in safe.lines(finding)]
+        lines += section(launch.kernel, [*_launch(launch, measurement.emulated), *said])
     tuned = session.candidates[item.id].tuned
     lines += section("Tuned values", facts(*((name, str(tuned[name])) for name in tuned)))
     for job in session.jobs.values():
