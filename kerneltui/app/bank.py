@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from kerneltui.app.originals import port_command, read_seed
 from kerneltui.app.problems import JudgeOptions
 from kerneltui.engine.bank.entry import BankEntry, Signature
 from kerneltui.engine.bank.matching import seeds_for
@@ -21,7 +22,7 @@ from kerneltui.engine.bank.storage import (
 from kerneltui.engine.bank.winners import entry_note
 from kerneltui.engine.configuration import team_bank, trusted_team_bank
 from kerneltui.plan.source import read_candidate
-from kerneltui.records.commands import AddKernel
+from kerneltui.records.commands import AddKernel, PortKernel
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import JUDGE_VERSION, Measurement, Verdict
 from kerneltui.records.problem import ProblemInfo, ProblemSource
@@ -59,10 +60,13 @@ def add_kernel(
 
 def seed_command(
     kernel: BankEntry | Path, info: ProblemInfo, parent: int | None = None
-) -> AddKernel:
-    """Has an entry of the bank, or a file, judged in a search of that problem."""
+) -> AddKernel | PortKernel:
+    """Has an entry of the bank, or a file, judged or ported in a search of that problem."""
     if isinstance(kernel, Path):
-        return AddKernel(source=read_candidate(kernel), name=kernel.name, parent=parent)
+        seed = read_candidate(kernel) if parent else read_seed(kernel)
+        if not isinstance(seed, str):
+            return port_command(seed, info)
+        return AddKernel(source=seed, name=kernel.name, parent=parent)
     entry = renamed(kernel, Signature.of(info))
     return AddKernel(source=entry.source, name=entry.name, parent=parent, tuned=entry.tuned)
 

@@ -118,7 +118,7 @@ def session_fields(session: Session) -> dict[str, Any]:
             for call in session.pending_calls.values()
             if call.model == MAILBOX
         ],
-        "ideas": [idea.model_dump() for idea in session.ideas.values()],
+        "ideas": [idea.model_dump(exclude={"original"}) for idea in session.ideas.values()],
         "calls": [
             call.model_dump(exclude={"prompt", "reply", "count"}) for call in session.calls.values()
         ],

@@ -29,7 +29,11 @@ SessionOption = Annotated[
 ]
 SeedFileOption = Annotated[
     list[Path] | None,
-    typer.Option("--seed-file", metavar="FILE", help="A kernel to start from; may be repeated."),
+    typer.Option(
+        "--seed-file",
+        metavar="FILE",
+        help="A kernel with a plan, or CUDA or Triton code to port. Repeatable.",
+    ),
 ]
 HeadlessOption = Annotated[
     bool,

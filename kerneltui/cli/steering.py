@@ -192,14 +192,14 @@ def profile(candidate: CandidateArgument) -> Command:
 
 def seed(
     session: SessionArgument,
-    kernel: Annotated[str, typer.Argument(help="A .cu file, or a name in the bank.")],
+    kernel: Annotated[str, typer.Argument(help="A .cu or .py file, or a name in the bank.")],
     parent: Annotated[
         int | None, typer.Option(metavar="CANDIDATE", help="The one that it is an edit of.")
     ] = None,
     start: StartOption = True,
     as_json: JsonOption = False,
 ) -> None:
-    """Have a kernel of your own, or one from the bank, judged in this search."""
+    """Have a kernel of your own, or one from the bank, judged or ported in this search."""
     from kerneltui.app.bank import seed_command, session_bank
     from kerneltui.app.sessions import read_session
 

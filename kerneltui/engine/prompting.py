@@ -23,7 +23,7 @@ from kerneltui.present.templates import templates_in
 from kerneltui.problem.sharing.sources import MAX_BLOCK_CHARS, shown_part
 from kerneltui.records.card import ASSUMED_GPU, EMULATOR
 from kerneltui.records.comparison import COMPILED, USER_BASELINE, baselines, speedup_over
-from kerneltui.records.measurement import Measurement, Precision, TorchKernel
+from kerneltui.records.measurement import Measurement, Precision, TorchKernel, Verdict
 from kerneltui.records.problem import PythonSource
 from kerneltui.records.search import Candidate, Category, Idea
 from kerneltui.records.text import clipped, fenced, one_line
@@ -69,6 +69,8 @@ def ideas_prompt(
 
 def code_prompt(session: Session, idea: Idea, branch: int, *, varied: bool) -> str:
     """`branch` counts the idea's earlier branches; when `varied`, each takes its own angle."""
+    if idea.original:
+        return _port_prompt(session, idea, branch, varied)
     seed = session.candidates[idea.parent] if idea.parent else None
     failed = [] if seed or session.best else list(session.candidates.values())
     return _render(
@@ -81,6 +83,15 @@ def code_prompt(session: Session, idea: Idea, branch: int, *, varied: bool) -> s
         varied=varied,
         failures=_failures(session, [candidate for candidate in failed if candidate.call]),
     )
+
+
+def _port_prompt(session: Session, idea: Idea, branch: int, varied: bool) -> str:
+    original, baseline, ran = idea.original, session.baseline, session.baseline_measurement
+    is_baseline = original and baseline and baseline.main in (original.main, f"{original.main}.py")
+    # Any other failure may be this machine's, such as a missing compiler.
+    verdict = failure_line(ran) if is_baseline and ran and ran.verdict is Verdict.WRONG else ""
+    task = {"idea": idea, "branch": branch, "varied": varied, "original_verdict": verdict}
+    return _render("port", session, None, **task)
 
 
 def repair_prompt(session: Session, failed: Candidate) -> str:
@@ -179,7 +190,7 @@ def _python_files(source: PythonSource, shown_already: Collection[str] = ()) -> 
             blocks.append(f"{path}: {len(text):,} characters, left out.")
         elif not any(set(text.split("\n")) <= set(old.split("\n")) for old in shown_already):
             heading = f"{path}:\n" if len(source.files) > 1 else ""
-            blocks.append(heading + _fenced(text, "python"))
+            blocks.append(heading + _fenced(text, "python" if path.endswith(".py") else "cuda"))
     return "\n\n".join(blocks)
 
 

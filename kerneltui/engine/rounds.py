@@ -45,8 +45,11 @@ def _next_step(tx: Transaction, unattended: bool, busy: bool) -> Status | None:
     session, number = tx.session, tx.session.current_round
     if not session.rounds:
         tx.add(Round(number=0))
-        if has_model(session):
+        if has_model(session) and not session.ports_due:
             _translate(tx, "Translate the torch code to CUDA")
+        return None
+    if has_model(session) and session.ports_due:
+        _write_first(tx, session.ports_due[0].model_copy(update={"round": number}))
         return None
     round = session.rounds[number]
     is_open = number > session.steering.reviewed_through
@@ -70,8 +73,11 @@ def _next_step(tx: Transaction, unattended: bool, busy: bool) -> Status | None:
 
 
 def _translate(tx: Transaction, title: str, hypothesis: str = "") -> None:
+    _write_first(tx, tx.idea(0, None, tx.session.settings.models[0], title, hypothesis))
+
+
+def _write_first(tx: Transaction, idea: Idea) -> None:
     settings = tx.session.settings
-    idea = tx.idea(0, None, settings.models[0], title, hypothesis)
     branch(tx, idea, 1 if settings.strategy == "sequential" else settings.branches)
 
 

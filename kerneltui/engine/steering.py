@@ -9,6 +9,7 @@ from kerneltui.engine.configuration import changed
 from kerneltui.engine.transaction import Transaction
 from kerneltui.llm.specs import NONE, check_spec
 from kerneltui.present.figures import format_count
+from kerneltui.present.notices import port_notice
 from kerneltui.problem.sharing.sources import sharing_notice, used_beside
 from kerneltui.records import commands
 from kerneltui.records.commands import Command
@@ -65,6 +66,8 @@ def _edit_idea(command: commands.EditIdea, tx: Transaction) -> str:
     if idea.state == "branched":  # its candidates were written from the old text
         text = (edited.title, edited.hypothesis, edited.category)
         copy = tx.idea(tx.session.current_round, idea.parent, USER, *text)
+        if idea.original:
+            tx.revise(copy, original=idea.original)
         return f"Idea {idea.id} was already branched, so your edit is the new idea {copy.id}."
     tx.revise(edited, state="proposed")
     return f"Edited idea {idea.id}."
@@ -209,6 +212,18 @@ def _add_kernel(command: commands.AddKernel, tx: Transaction) -> str:
         name=command.name,
     )
     return f"Added candidate {candidate.id}."
+
+
+@_carry_out.register
+def _port_kernel(command: commands.PortKernel, tx: Transaction) -> str:
+    session = tx.session
+    idea = command.idea(len(session.ideas) + 1, session.current_round, bool(session.baseline))
+    tx.ideas.append(idea)
+    tx.add(idea)
+    if command.baseline and not session.baseline:
+        _set_baseline(commands.SetBaseline(source=command.baseline), tx)
+    assert idea.original
+    return f"Added idea {idea.id}. {port_notice(idea.original, session.settings)}"
 
 
 @_carry_out.register

@@ -125,6 +125,10 @@ def parse_plan(source: str) -> Plan:
     return plan
 
 
+def has_plan(source: str) -> bool:
+    return bool(_OPENING.search(source))
+
+
 def _plan_text(source: str) -> str:
     """The TOML, after as many blank lines as keep the file's line numbers."""
     if len(source.encode(errors="replace")) > limits.SOURCE_BYTES:

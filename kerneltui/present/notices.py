@@ -9,7 +9,8 @@ from kerneltui.llm.specs import HOW_TO_GET_A_MODEL, MAILBOX, NONE, is_command
 from kerneltui.present.figures import format_count
 from kerneltui.present.status import EMULATED_NOTICE
 from kerneltui.problem.sharing.sources import sharing_notice
-from kerneltui.records.search import CallKind, Usage
+from kerneltui.records.search import CallKind, Original, Usage
+from kerneltui.records.settings import Settings
 from kerneltui.records.text import format_some
 from kerneltui.store.folder import is_example
 from kerneltui.store.session import Session
@@ -28,9 +29,20 @@ def mode_notices(session: Session) -> list[str]:
     """The device's sentence appears once the session has met one."""
     notices = [model_notice(session), device_notice(session), cap_notice(session)]
     notices.append(sharing_notice(session.origin.problem, session.baseline))
+    originals = (idea.original for idea in session.ideas.values() if idea.original)
+    notices += (port_notice(original, session.settings) for original in originals)
     if not any(call.usage.tokens for call in session.calls.values()):
         notices.append(forecast_notice(session))
     return [notice for notice in (judge_notice(session), *notices) if notice]
+
+
+def port_notice(original: Original, settings: Settings) -> str:
+    fate = f"{original.main} is sent to the model, which ports it. {original.sent}"
+    if NONE in settings.models:
+        fate = f"With no model, {original.main} is not ported. It is sent to any that you add."
+    if not original.obstacle:
+        return f"{fate} It is also run as the baseline: if it is right, it is the time to beat."
+    return f"{fate} It is not run as the baseline, because {original.obstacle}."
 
 
 def model_notice(session: Session) -> str:

@@ -7,7 +7,7 @@ from pydantic import Field
 from kerneltui.records.base import Record
 from kerneltui.records.measurement import TunedValues
 from kerneltui.records.problem import PythonSource
-from kerneltui.records.search import Category
+from kerneltui.records.search import USER, Category, Idea, Original
 from kerneltui.records.settings import MAX_COUNT
 
 Count = Annotated[int, Field(ge=1, le=MAX_COUNT)]
@@ -128,6 +128,23 @@ class AddKernel(Record):
     tuned: TunedValues = {}
 
 
+class PortKernel(Record):
+    """Have a model port the user's own code."""
+
+    do: Literal["port_kernel"] = "port_kernel"
+    original: Original
+    baseline: PythonSource | None = None  # the same code, to be run, unless the search has one
+
+    def idea(self, number: int, round: int, has_baseline: bool) -> Idea:
+        original = self.original
+        if has_baseline:
+            original = original.model_copy(update={"obstacle": "the search has another"})
+        title = f"Port {original.main}"
+        return Idea(
+            id=number, round=round, parent=None, title=title, author=USER, original=original
+        )
+
+
 class SetBaseline(Record):
     """Set or remove the user's own baseline."""
 
@@ -173,6 +190,7 @@ Command = Annotated[
     | SetNote
     | ChangeSettings
     | AddKernel
+    | PortKernel
     | SetBaseline
     | Tune
     | Repair

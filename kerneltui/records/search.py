@@ -34,6 +34,13 @@ class Round(Record):
     finished: bool = False
 
 
+class Original(PythonSource):
+    """The user's own CUDA or Triton code, as a model is shown it to port it. It is never run."""
+
+    sent: str  # a sentence on how much of the user's files this is
+    obstacle: str = ""  # why it did not become the baseline
+
+
 class Idea(Record):
     """An optimisation in plain language, which branches into kernels."""
 
@@ -46,6 +53,7 @@ class Idea(Record):
     author: str
     edited: bool = False  # by the user
     state: Literal["proposed", "branched", "dropped"] = "proposed"
+    original: Original | None = None  # the idea is to port this
 
 
 class Usage(Record):

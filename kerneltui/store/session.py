@@ -202,7 +202,13 @@ class Session:
     def proposed_ideas(self) -> list[Idea]:
         """Those that the search waits on. Ones that an earlier round left are not among them."""
         latest = self.current_round
-        return [idea for _, idea in sorted(self._proposed.items()) if idea.round == latest]
+        ideas = (idea for _, idea in sorted(self._proposed.items()))
+        return [idea for idea in ideas if idea.round == latest and not idea.original]
+
+    @property
+    def ports_due(self) -> list[Idea]:
+        """They need no review, only a model."""
+        return [idea for idea in self._proposed.values() if idea.original]
 
     @property
     def best(self) -> Candidate | None:

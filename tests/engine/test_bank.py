@@ -135,7 +135,7 @@ def test_a_plan_over_all_layers_follows_another_depth_and_other_names():
 
 
 def test_a_plan_gives_way_to_inputs_with_its_own_names():
-    plan = '[tune]\nK = [1, 2]\n[scratch]\nsums = { dtype = "float32", shape = ["K"] }'
+    plan = '[tune]\nK = [1, 2]\n[scratch.sums]\ndtype = "float32"\nshape = ["K"]'
     ours = entry_of(traced("return x - y", "x=8; y=8"), plan, '"x", "y", "sums"', tuned={"K": 2})
     info = traced("return K - sums", "sums=8; K=8")
     (found,) = entries_for(info, [ours])

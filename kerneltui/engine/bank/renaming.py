@@ -139,7 +139,8 @@ def _without_clashes(entry: BankEntry, inputs: set[str]) -> BankEntry:
         while other in inputs or re.search(rf"\b{other}\b", source):
             other += "x"
         part = source if name in macros else plan_text(entry.model_copy(update={"source": source}))
-        source = source.replace(part, re.sub(rf"\b{name}\b", other, part), 1)
+        word = rf'(?:(?<![\w.])|(?<=\[scratch\.)|(?<=\[tensor_map\.))(?<!kernel = "){name}\b'
+        source = source.replace(part, re.sub(word, other, part), 1)
         tuned = {other if key == name else key: value for key, value in tuned.items()}
     return entry.model_copy(update={"source": source, "tuned": tuned})
 

@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator
 
 from kerneltui.problem.sharing.pieces import chain_of
-from kerneltui.records.text import is_secret_name
+from kerneltui.records.text import HIDDEN, is_secret_name
 
 _SHORTEST = 8
 # A URL with a password, or one word with a long run of letters and digits.
 _KEY_LIKE = re.compile(r"\S+://[^/\s]+@\S+|\S*?(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{20}\S*")
+_C_STRING = re.compile(r'(\b(\w+)(?:\[\d*\])?[ \t=]+)?"((?:[^"\\\n]|\\.)*)"')  # after its name
 _LONGEST = 4096
 _LONGEST_WORD = 24  # characters, such as the name of an activation
 _PUBLIC = ("CAPTURED_INPUTS",)
@@ -42,6 +43,16 @@ def private_strings(tree: ast.AST) -> dict[ast.expr, str]:
         for node in strings
         if node not in in_formats and is_private(named.get(node, ""), node)
     }
+
+
+def with_strings_hidden(code: str) -> str:
+    """For C++, on its own or within Python's strings."""
+
+    def hidden(string: re.Match[str]) -> str:
+        is_secret = is_private(string[2] or "", ast.Constant(string[3]))
+        return f'{string[1] or ""}"{HIDDEN}"' if is_secret else string[0]
+
+    return _C_STRING.sub(hidden, code)
 
 
 def members_of(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:

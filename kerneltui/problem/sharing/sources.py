@@ -14,7 +14,7 @@ from kerneltui.problem.constants import emulator_shapes
 from kerneltui.problem.editing import edited
 from kerneltui.problem.sharing.fields import Text, unread_texts
 from kerneltui.problem.sharing.pieces import Program, Reference
-from kerneltui.problem.sharing.private import private_strings
+from kerneltui.problem.sharing.private import private_strings, with_strings_hidden
 from kerneltui.problem.sharing.reach import Reach
 from kerneltui.problem.sharing.trimming import same_lines, trimmed, without_private_methods
 from kerneltui.problem.source import parse_python
@@ -195,6 +195,15 @@ def _blanked(files: Mapping[str, str], found: Mapping[Text, list[ast.expr]]) -> 
     return {**files, **{name: blanked(name) for name in {text.file for text in found}}}
 
 
+def defined_names(source: PythonSource) -> str:
+    """Each file with what it defines."""
+    defined = {name: _contents(name, text)[0] for name, text in source.files.items()}
+    return "; ".join(
+        f"{file} ({_listed([name for name in names if name != '__all__'])})"
+        for file, names in defined.items()
+    )
+
+
 def _agree(one: PythonSource, other: PythonSource) -> bool:
     return all(other.files.get(name, text) == text for name, text in one.files.items())
 
@@ -246,7 +255,8 @@ def _shown(name: str, text: str) -> str:
     hidden = [same_lines(node, f'"{HIDDEN}"') for node in private_strings(tree)]
     constants = (node for node in ast.walk(tree) if isinstance(node, ast.Constant))
     data = (c for c in constants if isinstance(c.value, bytes) and c.value[_MOST_BYTES:])
-    return without_gaps(edited(text, [*hidden, *(same_lines(node, 'b"..."') for node in data)]))
+    text = without_gaps(edited(text, [*hidden, *(same_lines(node, 'b"..."') for node in data)]))
+    return with_strings_hidden(text) if "__global__" in text else text
 
 
 @functools.lru_cache(maxsize=64)  # the workbench asks at each redraw

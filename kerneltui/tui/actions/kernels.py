@@ -61,7 +61,8 @@ async def seed(bench: Workbench) -> None:
         ListEntry(e.name, "bank, this problem" if e.name in fitting else "bank", partial(add, e))
         for e in sorted(entries, key=lambda entry: entry.name not in fitting)
     ]
-    await bench.app.push_screen(FileChooser("Seed from the bank or a file", ".cu", add, bank))
+    title = "Seed from the bank or a file"
+    await bench.app.push_screen(FileChooser(title, (".cu", ".py"), add, bank))
 
 
 async def baseline(bench: Workbench) -> None:
