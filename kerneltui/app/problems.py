@@ -108,10 +108,12 @@ def shareable(
     problem: ProblemSource, info: ProblemInfo | None = None, baseline: PythonSource | None = None
 ) -> ProblemSource:
     """Only the definitions and the text that it uses, once traces show the same problem."""
+    from kerneltui.app.run import wait_for
+
     used = used_part(problem, baseline)
     if not is_same_code(used, problem):
-        asyncio.run(_check_same(used, info or asyncio.run(describe(problem))))
-    return asyncio.run(_read_part(used, baseline)) if maybe_unread(used) else used
+        wait_for(_check_same(used, info or wait_for(describe(problem))))
+    return wait_for(_read_part(used, baseline)) if maybe_unread(used) else used
 
 
 async def _read_part(used: ProblemSource, baseline: PythonSource | None) -> ProblemSource:

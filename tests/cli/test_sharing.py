@@ -1,5 +1,6 @@
 """What a problem and its baseline do not use reaches no model, report, data set or export."""
 
+import asyncio
 from pathlib import Path
 
 import pytest
@@ -134,7 +135,11 @@ def test_an_unread_field_of_a_used_config_stays_on_the_machine(monkeypatch):
     monkeypatch.setattr(
         "kerneltui.judge.opening.cluster_handles", lambda t, _: sent.append(t) or []
     )
-    JudgeOptions(ray="127.0.0.1:1").open(read_problem("problem.py"))
+
+    async def in_a_notebook():
+        JudgeOptions(ray="127.0.0.1:1").open(read_problem("problem.py"))
+
+    asyncio.run(in_a_notebook())
     assert "LEAK" not in sent[0].problem.model_dump_json()
 
 
