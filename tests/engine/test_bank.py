@@ -8,6 +8,7 @@ import pytest
 from kerneltui.engine.bank import storage
 from kerneltui.engine.bank.entry import BankEntry, Signature
 from kerneltui.engine.bank.matching import Match, entries_for, match, related_entry, seeds_for
+from kerneltui.engine.bank.renaming import renamed
 from kerneltui.engine.bank.storage import add_entry, read_bank, remove_entry
 from kerneltui.judge.judge import Judge
 from kerneltui.plan.parse import parse_plan
@@ -46,6 +47,12 @@ def test_the_stored_signatures_are_those_of_the_bundled_problems():
         lines = (f"  {json.dumps(name)}: {json.dumps(it)}" for name, it in fresh.items())
         storage.BUNDLED_SIGNATURES.write_text("{\n" + ",\n".join(lines) + "\n}\n")
     assert json.loads(storage.BUNDLED_SIGNATURES.read_text()) == fresh
+
+
+def test_a_bundled_kernel_is_unchanged_for_its_own_problem():
+    for entry in read_bank().entries:
+        assert match(entry, entry.signature) is Match.GRAPH
+        assert renamed(entry, entry.signature) == entry
 
 
 NORM = ("return F.layer_norm(rows, gain.shape, gain, x, 1e-3)", "x=96; gain=96; rows=5, 96")
