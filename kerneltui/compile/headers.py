@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from kerneltui.compile import library
 from kerneltui.compile.includes import REFUSAL, rewrite_includes
 from kerneltui.records.problem import Scalar
 
@@ -48,7 +49,7 @@ class Unit:
 
 def translation_unit(source: str, macros: Mapping[str, Scalar]) -> Unit:
     """The macros come first, and each include hides them: `T` or `N` would break a header."""
-    headers = {**standins(), "cub/cub.cuh": _device_side_cub(source)}
+    headers = {**standins(), **library.headers(), "cub/cub.cuh": _device_side_cub(source)}
     hidden = "".join(f"#undef {name}\n" for name in macros)
 
     def wrap(name: str) -> str:

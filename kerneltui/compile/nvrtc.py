@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from kerneltui.compile import diagnostics
+from kerneltui.compile import diagnostics, library
 from kerneltui.compile.bindings import call
 from kerneltui.compile.headers import FILE_NAME, include_folders, standins, translation_unit
 from kerneltui.compile.signature import Parameter, parameters, signature_probe
@@ -130,7 +130,8 @@ def architectures() -> list[int]:
 
 def compiler_identity() -> str:
     """Changes when anything but the candidate could change a binary."""
-    return digest(version(), *_OPTIONS, *map(str, include_folders()), *standins().values())
+    texts = (*standins().values(), *library.headers().values())
+    return digest(version(), *_OPTIONS, *map(str, include_folders()), *texts)
 
 
 @functools.cache

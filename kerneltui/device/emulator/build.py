@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from kerneltui.compile import library
 from kerneltui.compile.headers import standins
 from kerneltui.device.emulator import flags, refusals, unit
 from kerneltui.device.emulator.shared_memory import rewrite_shared
@@ -62,7 +63,7 @@ def build_version() -> str:
 
 
 @contextmanager
-def private_copy(library: bytes) -> Iterator[Path]:
+def private_copy(built: bytes) -> Iterator[Path]:
     """Loaded twice under one name, a file would share its __device__ variables.
 
     The copy is made in the cache, because hardened machines let nothing run from /tmp.
@@ -71,7 +72,7 @@ def private_copy(library: bytes) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as private:
         path = Path(private, "candidate.so")
-        path.write_bytes(library)
+        path.write_bytes(built)
         yield path
 
 
@@ -79,10 +80,9 @@ def private_copy(library: bytes) -> Iterator[Path]:
 def _own_sources() -> str:
     """The Python files count too: they hold the flags and the rewriting."""
     files = sorted(Path(__file__).parent.rglob("*"))
-    texts = [
-        file.read_text("utf-8") for file in files if file.suffix in (".py", ".h", ".cpp", ".ld")
-    ]
-    return digest(standins()["prelude.h"], *texts)
+    suffixes = (".py", ".h", ".cuh", ".cpp", ".ld")
+    texts = [file.read_text("utf-8") for file in files if file.suffix in suffixes]
+    return digest(standins()["prelude.h"], *library.headers().values(), *texts)
 
 
 def _build_unit(workshop: Workshop, text: str, runtime: Path) -> bytes:

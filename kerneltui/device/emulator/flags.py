@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from kerneltui.compile import library
+
 INCLUDE_FOLDER = Path(__file__).parent / "include"
 RUNTIME_FOLDER = Path(__file__).parent / "runtime"
 
@@ -24,7 +26,11 @@ _LENIENT = ("-w", "-Wno-narrowing")  # NVRTC has already passed judgement
 _MOST_PARAMETERS = "-ftemplate-depth=4200"  # include/entry.h counts them by recursion
 
 RUNTIME = (*_CODE, "-c", str(RUNTIME_FOLDER / "runtime.cpp"))
-PREPROCESS = (*_CODE, "-w", "-nostdinc", "-iquote", str(INCLUDE_FOLDER), "-E", "-x", "c++", "-")
+PREPROCESS = (
+    *(*_CODE, "-w", "-nostdinc", "-E"),
+    *("-I", str(INCLUDE_FOLDER), "-I", str(library.FOLDER)),  # so that our stand-ins win
+    *("-x", "c++", "-"),
+)
 LINK = (
     *("-shared", "-nodefaultlibs", "-nostartfiles", "-lm", "-lc", "-lgcc"),
     # No code may run on loading: no function can have this name, and the script moves the rest.

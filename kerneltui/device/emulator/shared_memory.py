@@ -11,7 +11,7 @@ from kerneltui.device.emulator.refusals import cannot_run
 from kerneltui.device.emulator.tokens import Token, group_end
 
 # Kernels read plain float arrays as float4, and a GPU's layout usually lets them.
-_STATIC = "static thread_local __attribute__((__aligned__(128)))"
+STATIC = "static thread_local __attribute__((__aligned__(128)))"
 _STORAGE = ("__shared__", "extern", "static")
 _ATTRIBUTES = ("alignas", "__attribute__")
 _STATEMENT_EDGES = (";", "{", "}", ":")
@@ -52,7 +52,7 @@ def _static(groups: Sequence[_Group]) -> Iterator[str]:
             yield from _texts(group)
         elif group[0].text not in _STORAGE:
             rest += _texts(group)
-    yield _STATIC
+    yield STATIC
     yield from rest
 
 

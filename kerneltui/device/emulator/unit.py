@@ -3,8 +3,10 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from kerneltui.compile import library
 from kerneltui.compile.headers import FILE_NAME, definitions
 from kerneltui.compile.includes import rewrite_includes
+from kerneltui.device.emulator.shared_memory import STATIC
 from kerneltui.records.base import digest
 from kerneltui.records.problem import Scalar
 
@@ -22,6 +24,7 @@ _COVERED = re.compile(
     r"[a-z_]+|cuda/std/\w+|(assert|float|inttypes|limits|math|std\w+|string)\.h"
     r"|(cuda|cuda_runtime(_api)?|cudaTypedefs|(device|vector|math|sm_\d+)_\w+)\.h"
 )
+_EMULATED = re.compile(r"kerneltui/v\d+/(ptx|vec|tiles|sm80)\.cuh")
 _CONDITIONAL = re.compile(r"^[ \t]*#[ \t]*(if\w*|elif|else|endif)\b(.*)", re.MULTILINE)
 _GIVES_UP = re.compile(r"\b(__trap|assert|printf)\b|#\s*error")
 _NEWEST_ARCH = 900
@@ -39,6 +42,9 @@ def translation_unit(
     def replace(name: str) -> str:
         found = [ours for theirs, ours in _STANDINS.items() if re.fullmatch(theirs, name)]
         headers.extend(found)
+        if name in library.headers() and _EMULATED.fullmatch(name):
+            headers.append(name)
+            return ""
         if name == "mma.h":
             return "namespace nvcuda {}"  # a file may open it and still have a path without wmma
         if found or _COVERED.fullmatch(name):
@@ -50,7 +56,9 @@ def translation_unit(
     return "".join(
         [
             f"#define __CUDA_ARCH__ {arch}\n",
+            f"#define __shared__ {STATIC}\n",  # only the candidate's own tokens are rewritten
             *(f'#include "{header}"\n' for header in dict.fromkeys(headers)),
+            "#undef __shared__\n",
             *(f"__KT_EXPORT({symbol})\n" for symbol in exports),
             f"{CANDIDATE_BEGINS}\n",
             definitions(macros),

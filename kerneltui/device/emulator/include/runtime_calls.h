@@ -41,6 +41,7 @@ void fence(bool is_device_wide);
 constexpr unsigned dynamic_shared_limit = 256 << 10;
 constexpr unsigned margin_bytes = 32 << 10;
 alignas(1024) extern unsigned char dynamic_shared[dynamic_shared_limit + margin_bytes];
+unsigned dynamic_shared_bytes();
 bool is_shared(const void* address);
 bool is_local(const void* address);
 

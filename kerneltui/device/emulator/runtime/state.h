@@ -95,5 +95,6 @@ void fault(const char* what, int line) {
 }
 
 int lane() { return current % 32; }
+unsigned dynamic_shared_bytes() { return launch.shared_bytes; }
 
 }  // namespace __kt
