@@ -190,15 +190,15 @@ def test_wgmma_of_every_width_from_shared_memory_and_registers(run, left, right,
         {product}(d, first, y, false);
         for (int k = 0; k < {swizzle // 32}; ++k) {product}(d, x + 2 * k, y + 2 * k);
         kt::wgmma_commit_group(), kt::wgmma_wait_group<0>(d);
-        float* to = out + (16 * warp + lane / 4) * 256 + lane % 4 * 2;
+        float* to = out + (64 * blockIdx.x + 16 * warp + lane / 4) * 256 + lane % 4 * 2;
 #pragma unroll
         for (int i = 0; i < sizeof(d) / 4; ++i) to[i / 2 % 2 * 2048 + i / 4 * 8 + i % 2] = d[i];
-        out += 64 * 256;
       }};"""
-    for width in widths:
-        body += f"\n{{ {'int' if is_whole else 'float'} d[{width // 2}]; multiply(d); }}"
+    for block, width in enumerate(widths):
+        sums = f"{'int' if is_whole else 'float'} d[{width // 2}] = {{}};"
+        body += f"\nif (blockIdx.x == {block}) {{ {sums} multiply(d); }}"
     maps = {n: f"box = {list(t.shape)}, swizzle = {swizzle}" for n, t in (("a", a), ("b", b))}
-    launch = {"maps": maps, "block": 128, "kind": "CUtensorMap"}
+    launch = {"maps": maps, "grid": len(widths), "block": 128, "kind": "CUtensorMap"}
     out = launched(run, "wgmma", body, torch.zeros(len(widths), 64, 256), launch, a=a, b=b)
     a, b, step = a.float(), b.float(), 32 // left.itemsize
     expected = a @ b.T + a[:, :step] @ b[:, :step].T

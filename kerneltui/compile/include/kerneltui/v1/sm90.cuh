@@ -167,7 +167,6 @@ template <class T, int TILE_M = 128, int TILE_N = 256, int CLUSTER = 1, bool PIN
     constexpr bool defers = !PINGPONG && ROW_TILES * (2 * TILE_N + Product::width) <= (A::is_tma && B::is_tma ? 768 : 640);
     const int group = __shfl_sync(~0u, threadIdx.x / 128, 0), first_box = PINGPONG ? 0 : group * ROW_TILES;
     Outbox<ROW_TILES, Product::width> outbox;
-    float sums[ROW_TILES][TILE_N / 2];
     int turn = 0;
 
     if (PINGPONG && group == 1) pass_turn(group);
@@ -178,9 +177,8 @@ template <class T, int TILE_M = 128, int TILE_N = 256, int CLUSTER = 1, bool PIN
         if (turn == group) return stage.skip(slabs);
         take_turn(group);
       }
-      int previous = 0;
-#pragma unroll 1
-      for (int k = 0; k < slabs; ++k) {
+      float sums[ROW_TILES][TILE_N / 2] = {};
+      auto start_slab = [&](bool add) {
         Slab& slab = shared.slabs[stage.index];
         const uint64_t left = wgmma_descriptor(slab.a + first_box);
         const uint64_t right = wgmma_descriptor(slab.b, B::is_transposed ? sizeof(Box) : 0);
@@ -193,22 +191,29 @@ template <class T, int TILE_M = 128, int TILE_N = 256, int CLUSTER = 1, bool PIN
           for (int r = 0; r < ROW_TILES; ++r)
             wgmma<T, B::is_transposed, A::is_transposed>(
                 sums[r], left + r * sizeof(Box) / 16 + step * (A::is_transposed ? 128 : 2),
-                right + step * (B::is_transposed ? 128 : 2), k > 0 || step > 0);
+                right + step * (B::is_transposed ? 128 : 2), add || step > 0);
         wgmma_commit_group();
-        wgmma_wait_group<1>();
-        if (k > 0) shared.empty[previous].template warp_arrive<BLOCKS>();
-        previous = stage.index;
-        stage.advance();
-        if (defers && k < outbox.parts && outbox.to) {
+      };
+      start_slab(false);
+#pragma unroll 1
+      for (int k = 0;; ++k) {
+        if (defers && k < outbox.parts && outbox.is_full) {
 #pragma unroll
           for (int part = 0; part < outbox.parts; ++part)
             if (part == k || (part > k && k == slabs - 1)) outbox.send(part);
         }
+        if (k == slabs - 1) break;
+        Mbarrier& empty = shared.empty[stage.index];
+        stage.advance();
+        start_slab(true);
+        wgmma_wait_group<1>();
+        empty.warp_arrive<BLOCKS>();
       }
       if constexpr (PINGPONG) pass_turn(group);
       wgmma_wait_group<0>(sums);
-      shared.empty[previous].template warp_arrive<BLOCKS>();
-      outbox.to = nullptr;
+      shared.empty[stage.index].template warp_arrive<BLOCKS>();
+      stage.advance();
+      outbox.is_full = false;
       auto tile = Product::tile(sums, b, job, first_box * 64 + threadIdx.x / 32 % 4 * 16);
       if constexpr (defers) tile.outbox = &outbox;
       epilogue(tile);
@@ -288,7 +293,7 @@ template <class T, int DIM, int KEYS = (DIM <= 128 ? 128 : 64)> struct Attention
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), group = warp / 4;
     const float factor = flash.template factor<Score>();
     uint32_t queries[DIM / 4], weights[KEYS / 4];
-    float scores[KEYS / 2], result[1][DIM / 2];
+    float scores[KEYS / 2] = {}, result[1][DIM / 2] = {};
     unsigned strips = 0, n = 0;
 
     auto start_scores = [&] {
@@ -347,8 +352,10 @@ template <class T, int DIM, int KEYS = (DIM <= 128 ? 128 : 64)> struct Attention
       absorb(0);
       keep_weights();
 
+      // Hidden from ptxas, which would flatten a loop of one turn, and then serialise its products.
+      const int steps = __shfl_sync(~0u, strip.steps + threadIdx.x % 32, 0);
 #pragma unroll 1
-      for (int step = 1; step < strip.steps; ++step) {
+      for (int step = 1; step < steps; ++step) {
         shared.key_ring.wait(n);
         take_turn(group);
         start_scores();
@@ -362,7 +369,7 @@ template <class T, int DIM, int KEYS = (DIM <= 128 ? 128 : 64)> struct Attention
         keep_weights();
       }
       if constexpr (!holds_queries) shared.query_ring.release(strips++);
-      start_values(strip.steps > 1);
+      start_values(steps > 1);
       finish_values();
       flash.finish(result, &softmax, factor, strip, epilogue);
     });

@@ -199,7 +199,8 @@ template <int ROW_TILES> struct PerRow {
 template <int ROW_TILES, int WIDTH> struct Outbox {
   static constexpr int parts = cdiv(WIDTH, 64);
   uint32_t pairs[ROW_TILES][WIDTH / 4];
-  uint16_t* to = nullptr;  // for the thread's first 8 values; null if nothing waits
+  bool is_full = false;
+  uint16_t* to;  // for the thread's first 8 values
   size_t stride;
   int rows, cols = WIDTH;  // that lie inside the result, counted from `to`
 
@@ -216,10 +217,10 @@ template <int ROW_TILES, int WIDTH> struct Outbox {
       }
   }
   KT_FN void flush() {
-    if (!to) return;
+    if (!is_full) return;
 #pragma unroll
     for (int part = 0; part < parts; ++part) send(part);
-    to = nullptr;
+    is_full = false;
   }
 };
 
@@ -341,7 +342,7 @@ template <int ROW_TILES, int WIDTH> struct Tile {
     visit([&](int r, int i) { box.pairs[r][i / 2] = pack<T>(sums[r][i], sums[r][i + 1]); });
     const int first_col = col + threadIdx.x % 4 * 8;
     box.to = reinterpret_cast<uint16_t*>(out) + first_row * stride + first_col;
-    box.stride = stride, box.rows = rows - first_row;
+    box.is_full = true, box.stride = stride, box.rows = rows - first_row;
     box.cols = cols % WIDTH == 0 ? WIDTH : cols - first_col;
   }
 };
