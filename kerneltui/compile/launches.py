@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from kerneltui.compile.nvrtc import Binary, Kernel
 from kerneltui.compile.signature import POINTER_BYTES, Parameter
 from kerneltui.plan.expressions import Term
-from kerneltui.plan.formulas import Variable
+from kerneltui.plan.formulas import Formula, Variable
 from kerneltui.plan.resolve import (
     Dim3,
     Resolved,
@@ -26,7 +26,7 @@ from kerneltui.plan.resolve import (
 from kerneltui.plan.symbols import Symbol, TensorMap, Value, View
 from kerneltui.records.card import Card
 from kerneltui.records.measurement import LaunchReport
-from kerneltui.records.problem import Scalar
+from kerneltui.records.problem import DTYPE_BYTES, Scalar
 
 # How many blocks of a step fit on the card at once.
 Capacity = Callable[[Step, Kernel], int]
@@ -61,6 +61,7 @@ SCALARS = {
     "__nv_fp8_e5m2": "float8_e5m2",
 }
 _VECTOR = re.compile(r"(u?)(char|short|int|long|longlong|float|double)[1-4](?:_\d+a)?")
+_LIBRARY_MAP = re.compile(r"kerneltui::v\d+::TensorMap<(.+), (\d+)>")
 _FLOAT_FORMATS = {"float16": "<e", "float32": "<f", "float64": "<d"}
 
 
@@ -195,6 +196,8 @@ def mismatch(given: Symbol, parameter: Parameter) -> str | None:
         case View():
             suits = parameter.is_pointer and _suits(parameter.base, given.dtype)
             return None if suits else f"is a {given.dtype} tensor"
+        case TensorMap() if typed := _LIBRARY_MAP.fullmatch(parameter.type):
+            return _unfit_map(given, SCALARS.get(typed[1]), int(typed[2]))
         case TensorMap():
             suits = not parameter.is_pointer and parameter.size == _TENSOR_MAP_BYTES
             return None if suits else "is passed by value, as `const __grid_constant__ CUtensorMap`"
@@ -207,6 +210,16 @@ def mismatch(given: Symbol, parameter: Parameter) -> str | None:
             return None if parameter.is_pointer else "is None"
     takes_a_number = not SCALARS.get(parameter.type, "float8").startswith("float8")
     return None if takes_a_number else f"is {given}"
+
+
+def _unfit_map(view: TensorMap[Formula], dtype: str | None, rank: int) -> str | None:
+    """The library's main loops would wait for ever for a box of another size."""
+    if view.dtype != dtype or len(view.shape) != rank:
+        return f"is a {view.dtype} tensor map with {len(view.shape)} axes"
+    box = [*[1] * (rank - 2), 64, 128 // DTYPE_BYTES[view.dtype]]
+    if list(view.box) != box or view.swizzle != 128:
+        return f"does not have box = {box} and swizzle = 128"
+    return None
 
 
 def _argument(scope: Scope, step: Step, term: Term, parameter: Parameter) -> Argument:

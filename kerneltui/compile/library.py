@@ -12,7 +12,16 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parent / "include"
 LATEST = "kerneltui/v1"
-INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"](kerneltui/v\d+/\w+\.cuh)[>"]', re.MULTILINE)
+
+_INCLUDE = re.compile(r'#\s*include\s*[<"](kerneltui/v\d+/\w+\.cuh)[>"]')
+
+_DOCUMENTED = re.compile(
+    r"^(?P<comment>(?:(?P<indent> *)///.*\n)+)"
+    r"(?P<declaration>(?s:.)*?)(?:(?<=\))(?: const)? \{|(?P<opens> \{\n)|;\n)",
+    re.MULTILINE,
+)
+_TAG = re.compile(r"\[sm_(\d+)\] ?")
+_NOISE = re.compile(r"KT_FN |__host__ __device__ |detail::")
 
 
 @functools.cache
@@ -26,9 +35,27 @@ def used_by(source: str) -> dict[str, str]:
     """The headers that a source includes, directly or not. Each comes after those that it needs."""
 
     def walk(text: str) -> Iterator[str]:
-        for name in INCLUDE.findall(text):
+        for name in _INCLUDE.findall(text):
             if name in headers():
                 yield from walk(headers()[name])
                 yield name
 
     return {name: headers()[name] for name in walk(source)}
+
+
+def reference(name: str, capability: int) -> str:
+    """What a header of the latest version documents with `///`, as far as this GPU can compile it.
+
+    A comment that opens with a tag such as `[sm_80]` needs that architecture or a newer one.
+    """
+    lines = []
+    for entry in _DOCUMENTED.finditer(headers()[f"{LATEST}/{name}"]):
+        comment = " ".join(entry["comment"].replace("///", "").split())
+        if tag := _TAG.match(comment):
+            if capability < int(tag[1]):
+                continue
+            comment = comment[tag.end() :]
+        declaration = " ".join(_NOISE.sub("", entry["declaration"]).split())
+        line = f"{entry['indent']}{declaration}{':' if entry['opens'] else ';'}"
+        lines.append(f"{line}  // {comment}" if comment else line)
+    return "\n".join(lines)

@@ -9,6 +9,7 @@ from typing import get_args
 
 import jinja2
 
+from kerneltui.compile import library
 from kerneltui.engine.bank.entry import BankEntry
 from kerneltui.engine.bank.matching import related_entry
 from kerneltui.engine.bank.storage import read_bank
@@ -216,7 +217,7 @@ def _fenced(text: str, language: str) -> str:
 def _templates() -> jinja2.Environment:
     environment = templates_in(Path(__file__).with_name("prompts"))
     environment.globals.update(
-        figures=figures, status=status, speedup_over=speedup_over, USER_BASELINE=USER_BASELINE
+        figures=figures, library=library, status=status, speedup_over=speedup_over, USER_BASELINE=USER_BASELINE
     )
     environment.globals.update(COMPILED=COMPILED, floor_text=floor_text)
     environment.filters.update(

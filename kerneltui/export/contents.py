@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from kerneltui.compile import library
 from kerneltui.export import codegen
 from kerneltui.export.caveats import assumed_tables, built_in_text, verdict_caveats
 from kerneltui.export.packaged import Packaged
@@ -35,6 +36,8 @@ def package_files(kernels: Sequence[Packaged], folder_name: str) -> dict[str, by
     files = original | {
         f"runtime/{path.name}": path.read_bytes() for path in sorted(_HERE.glob("runtime/*.py"))
     }
+    headers = library.used_by("\n".join(kernel.verified.source for kernel in kernels))
+    files |= {f"include/{name}": encoded(text) for name, text in headers.items()}
     each = [_names(kernel, original, folder_name) for kernel in kernels]
     # torch.compile caches by the operator's name, so whatever could change its work goes in.
     work = [
@@ -45,6 +48,7 @@ def package_files(kernels: Sequence[Packaged], folder_name: str) -> dict[str, by
         "problem": widest.problem,
         "info": widest.setup.problem,
         "kernels": each,
+        "has_headers": bool(headers),
         "modules": [Path(kernel.folder).name for kernel in kernels],
         "figures": figures,
         "codegen": codegen,

@@ -3,15 +3,6 @@ import torch
 
 from tests.library.sources import C_TYPES, GPU, boxes, candidate, normal, poison
 
-EVERYWHERE = pytest.mark.parametrize(
-    "family",
-    [
-        pytest.param("sm80", id="emulated"),
-        pytest.param("sm80", marks=GPU),
-        pytest.param("sm90", marks=GPU),
-    ],
-)
-
 
 def attend(run, family, q, k, v, mask="{}", hooks="", then=""):
     batches, heads, queries, dim = q.shape
@@ -65,6 +56,7 @@ def assert_close(out, expected):
         (80, 300, 100, -200, 0),  # the first rows see no key
         (256, 300, 300, 0, 0),
         (32, 1, 50, None, 0),
+        (128, 300, 8300, 8000, 300),  # too many keys for L2, so strips go out in pairs
     ],
 )
 @GPU
@@ -74,7 +66,9 @@ def test_masks_and_head_sizes(run, family, dim, queries, keys, offset, window):
     assert_close(attend(run, family, q, k, v, mask), weighted(scores_of(q, k), v, offset, window))
 
 
-@EVERYWHERE
+@pytest.mark.parametrize(
+    "family", ["sm80", pytest.param("sm80", marks=GPU), pytest.param("sm90", marks=GPU)]
+)
 def test_a_window_over_grouped_heads_keeps_a_nan(run, family):
     q, k = normal(1, 4, 140, 16, dtype=torch.float16), normal(1, 2, 210, 16, dtype=torch.float16)
     v = normal(1, 2, 210, 16, dtype=torch.float16, seed=1)
@@ -83,8 +77,10 @@ def test_a_window_over_grouped_heads_keeps_a_nan(run, family):
     assert_close(attend(run, family, q, k, v, "kt::causal(70, 100)"), expected)
 
 
-@EVERYWHERE
-@pytest.mark.parametrize("dim", [32, pytest.param(192, marks=GPU)])
+@pytest.mark.parametrize(
+    ("family", "dim"),
+    [("sm80", 32), *(pytest.param(f, d, marks=GPU) for f in ("sm80", "sm90") for d in (64, 192))],
+)
 def test_hooks_change_the_queries_the_scores_and_the_result(run, family, dim):
     q, k, v = normal(2, 2, 70, dim), normal(2, 1, 150, dim), normal(2, 1, 150, dim, seed=1)
     hooks = """,

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from kerneltui.compile import library
 from kerneltui.compile.headers import translation_unit
 from kerneltui.compile.includes import REFUSAL, rewrite_includes
 from kerneltui.export.cpp.declarations import (
@@ -15,6 +16,7 @@ from kerneltui.export.cpp.declarations import (
 from kerneltui.records.problem import Scalar
 
 _INCLUDE = re.compile(r'^[ \t]*(#[ \t]*include[ \t]*[<"]([\w./+-]+)[>"])', re.MULTILINE)
+_ERROR = re.compile(r"#if .*\n#error .*\n#endif\n")
 _PRAGMA_ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.MULTILINE)
 # Not where it only declares what the compiler provides, such as __nvvm_get_smem_pointer.
 _C_LINKAGE = re.compile(r'\bextern\s*(" ")(?!\s*(?:\{\s*)?(?:(?!__global__)[^;{])*;)')
@@ -37,6 +39,7 @@ class DeviceCode:
     """A candidate's source, ready to go into a C++ header."""
 
     text: str
+    library: str  # the library's headers that it includes, which come before the plan's macros
     headers: tuple[str, ...]  # its includes, which must come before the namespace
     macros: tuple[str, ...]  # all that it, or its plan, defines or undefines
     overloads: tuple[str, ...]  # CUDA's functions that it adds to
@@ -47,6 +50,9 @@ class DeviceCode:
 def device_code(source: str, plan_macros: Mapping[str, Scalar]) -> DeviceCode:
     source = re.sub(r"\r\n?", "\n", source).removeprefix("\ufeff")
     text, headers = _without_includes(source)
+    used = library.used_by("".join(f"#include <{name}>" for name in headers))
+    # The export has its own test of the architecture, and an include may lie in a branch.
+    library_text, needed = _without_includes(_ERROR.sub("", "\n".join(used.values())))
     bodies = _definitions(text)
     # A macro for a specifier, such as `DEV`, opens a declaration; the others stand alone.
     spaces = _with_macros_for(_SPACES, bodies)
@@ -60,10 +66,11 @@ def device_code(source: str, plan_macros: Mapping[str, Scalar]) -> DeviceCode:
         text = text[:start] + new + text[end:]
     functions = (_FUNCTION.match(d.head) for d in outline if not d.is_member)
     names = sorted({found[1] for found in functions if found and found[1]})
-    macros = tuple(dict.fromkeys([*plan_macros, *bodies]))
+    macros = tuple(dict.fromkeys([*plan_macros, *bodies, *_definitions(library_text)]))
     return DeviceCode(
         text=text.strip("\n"),
-        headers=headers,
+        library=library_text,
+        headers=tuple(name for name in dict.fromkeys((*headers, *needed)) if name not in used),
         macros=macros,
         overloads=tuple(filter(_BUILT_IN.fullmatch, names)),
         flags=tuple(_flags(code)),

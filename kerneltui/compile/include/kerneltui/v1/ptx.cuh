@@ -96,7 +96,7 @@ template <int PENDING> KT_FN void cp_async_wait_group() {
   asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
-/// Lane l gives row l % 8 (16 bytes) of matrix l / 8. ldmatrix_x4_trans transposes each matrix.
+/// [sm_75] Lane l gives row l % 8 (16 bytes) of matrix l / 8. ldmatrix_x4_trans transposes each matrix.
 KT_FN void ldmatrix_x4(uint32_t* to, const void* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])

@@ -1,4 +1,4 @@
-// [sm_80] The main loops on cp.async and mma.sync. The emulator runs them too.
+// The main loops on cp.async and mma.sync. The emulator runs them too.
 #ifndef KT_V1_SM80
 #define KT_V1_SM80
 #include <kerneltui/v1/tiles.cuh>

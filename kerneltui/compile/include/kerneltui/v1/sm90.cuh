@@ -1,4 +1,4 @@
-// [sm_90a] The main loops on TMA and wgmma. One warpgroup loads, and two multiply.
+// The main loops on TMA and wgmma. One warpgroup loads, and two multiply.
 #ifndef KT_V1_SM90
 #define KT_V1_SM90
 #include <kerneltui/v1/tiles.cuh>
@@ -7,7 +7,7 @@
 namespace kerneltui::v1 {
 
 /// The fastest operand: a `const __grid_constant__` parameter, for a [tensor_map] with swizzle = 128
-/// and a box of 64 rows × 128 bytes, whatever the tile. Rank 3 is [batch, rows, K], with box = [1, 64, 64].
+/// and a box of 64 rows × 128 bytes, whatever the tile. It ends where the product does. Rank 3 is [batch, rows, K], with box = [1, 64, 64].
 template <class T, int RANK = 2> struct TensorMap : CUtensorMap {};
 
 namespace detail {
@@ -227,8 +227,6 @@ template <class T, int TILE_M = 128, int TILE_N = 256, int CLUSTER = 1, bool PIN
 /// (64 or 128) keys at a time. The tensor maps are [batch, head, row, DIM], with box = [1, 1, 64, 64];
 /// give `shape`, `strides` and `offset` for another layout, such as a fused QKV.
 template <class T, int DIM, int KEYS = (DIM <= 128 ? 128 : 64)> struct Attention {
-  using Map = TensorMap<T, 4>;
-
   ///
   template <class Epilogue, class Score = detail::Nothing, class Prologue = detail::Nothing>
   static KT_FN void run(Heads shape, float scale, Mask mask, const TensorMap<T, 4>& q,
@@ -251,6 +249,7 @@ template <class T, int DIM, int KEYS = (DIM <= 128 ? 128 : 64)> struct Attention
   }
 
  private:
+  using Map = TensorMap<T, 4>;
   using Flash = detail::Flash<T, DIM, 128, KEYS>;
   static constexpr int across = Flash::across, DOWN = KEYS / 64;
   static constexpr int FIT = (28 - 2 * across) / (2 * across * DOWN), STAGES = FIT < 4 ? FIT : 4;

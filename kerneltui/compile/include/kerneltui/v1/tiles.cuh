@@ -1,4 +1,4 @@
-// [sm_80] What the main loops of every GPU share: operands, jobs, masks, and the epilogue's tile.
+// What the main loops of every GPU share: operands, jobs, masks, and the epilogue's tile.
 #ifndef KT_V1_TILES
 #define KT_V1_TILES
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
@@ -170,7 +170,7 @@ struct Job { int row, col, rows, cols, k_begin, k_end, batch = 0, split = 0; };
 /// Of an Attention. `heads` is a multiple of `kv_heads`.
 struct Heads { int batches, heads, kv_heads, queries, keys; };
 
-/// The default lets every query see every key.
+// The default lets every query see every key.
 struct Mask {
   bool is_causal = false;
   int offset = 0, window = 0;
@@ -251,7 +251,8 @@ template <int ROW_TILES, int WIDTH> struct Tile {
     });
   }
 
-  /// Likewise f(row, col, float& v, float& w), with w at col + APART, in groups of 2 * APART: RoPE.
+  /// Likewise f(row, col, float& v, float& w), with w at col + APART, in groups of 2 * APART, as
+  /// for RoPE. Write `tile.template map_pairs<64>(f)`.
   template <int APART, class F> KT_FN void map_pairs(F f) {
     static_assert(APART % 8 == 0 && WIDTH % (2 * APART) == 0, "the tile must hold whole groups");
     visit([&](int r, int i) {
@@ -413,31 +414,35 @@ template <class T, int DIM, int QUERIES, int KEYS> struct Flash {
   Mask mask;
   float scale;
 
-  // Odd rounds deal the strips out backwards, which evens out the work under a mask.
+  // Under a mask, strips differ in length. They go out longest first, and odd rounds are dealt
+  // backwards. That keeps all heads in flight at once, so if their keys overflow L2, most heads go
+  // out before that, one after another, in pairs of a long strip and a short one.
   template <class F> KT_FN void for_strips(F f) const {
-    const int count = shape.batches * shape.heads * cdiv(shape.queries, QUERIES);
-    bool backwards = false;
+    const int heads = shape.batches * shape.heads, blocks = gridDim.x;
+    const int tiles = cdiv(shape.queries, QUERIES), pairs = cdiv(tiles, 2);
+    const bool fit = size_t(shape.batches * shape.kv_heads) * shape.keys * DIM <= 4 << 20;
+    const int pair_rounds = mask.is_causal && !fit ? max(heads * pairs / blocks - 1, 0) : 0;
+    const int paired = pair_rounds * blocks / pairs, rest = heads - paired;
 #pragma unroll 1
-    for (int dealt = 0; dealt < count; dealt += gridDim.x, backwards ^= mask.is_causal) {
-      const int index = dealt + (backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
-      if (index >= count) break;
-      f(strip(index));
+    for (int round = -2 * pair_rounds;; ++round) {
+      int head, tile;
+      if (round < 0) {
+        const int index = (round + 2 * pair_rounds) / 2 * blocks + blocks - 1 - blockIdx.x;
+        head = index / pairs, tile = round % 2 ? index % pairs : tiles - 1 - index % pairs;
+        if (head >= paired || (round % 2 && 2 * tile == tiles - 1)) continue;
+      } else {
+        const bool backwards = mask.is_causal && round % 2;
+        const int index = round * blocks + (backwards ? blocks - 1 - blockIdx.x : blockIdx.x);
+        if (index >= rest * tiles) break;
+        if (mask.is_causal) head = paired + index % rest, tile = tiles - 1 - index / rest;
+        else head = index / tiles, tile = index % tiles;
+      }
+      f(strip(head, tile));
     }
   }
 
-  // Under a mask the longest strips go first, within a section of heads whose keys fit in L2.
-  KT_FN Strip strip(int index) const {
-    const int tiles = cdiv(shape.queries, QUERIES), group = shape.heads / shape.kv_heads;
-    int head = index / tiles, tile = index % tiles;
-    if (mask.is_causal) {
-      const int all = shape.batches * shape.heads;
-      const int fit = max((4 << 20) / DIM / max(shape.keys, 1), 1) * group;
-      const int section = cdiv(all, cdiv(all, fit));
-      const int first = head / section * section, size = min(section, all - first);
-      index -= first * tiles;
-      head = first + index % size, tile = tiles - 1 - index / size;
-    }
-    const int query = tile * QUERIES;
+  KT_FN Strip strip(int head, int tile) const {
+    const int query = tile * QUERIES, group = shape.heads / shape.kv_heads;
     int first = 0, last = max(shape.keys - 1, 0) / KEYS;
     if (mask.is_causal) last = min(last, max(query + QUERIES - 1 + mask.offset, 0) / KEYS);
     if (mask.window) first = min(last, max(query + mask.offset - mask.window + 1, 0) / KEYS);

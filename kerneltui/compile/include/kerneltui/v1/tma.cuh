@@ -1,4 +1,4 @@
-// [sm_90] Clusters, mbarriers, TMA and a staged pipeline.
+// Clusters, mbarriers, TMA and a staged pipeline.
 #ifndef KT_V1_TMA
 #define KT_V1_TMA
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900

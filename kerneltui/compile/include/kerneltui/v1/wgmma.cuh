@@ -1,4 +1,4 @@
-// [sm_90a] The warpgroup's products, for every shape and type.
+// The warpgroup's products, for every shape and type.
 #ifndef KT_V1_WGMMA
 #define KT_V1_WGMMA
 #if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
@@ -134,7 +134,7 @@ KT_FN void wgmma(Sum (&d)[COUNT], A a, uint64_t b, bool add = true) {
   else detail::wgmma<T, TB, Tail<true, TRANS_B>>(d, a, b, add);
 }
 
-/// Before each batch of products.
+/// Before each batch of products. Declare accumulators with `= {}`, or they stay live throughout.
 KT_FN void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
 ///

@@ -10,16 +10,59 @@ namespace detail {
 
 inline uint32_t dynamic_shared_bytes() { return __kt::dynamic_shared_bytes(); }
 
-// Element i of 32 bytes of K, which the four lanes of a quad hold in two words each.
-template <class T> inline float along_k(const uint64_t (&of_lane)[4], int i) {
-  constexpr int in_word = 4 / sizeof(T);
-  uint32_t word = of_lane[i / in_word % 4] >> (i / in_word / 4 * 32);
-  if constexpr (in_word == 1) return __uint_as_float(word & 0xffffe000u);
-  else return __kt::bit_cast<T>(uint16_t(word >> i % 2 * 16));
+// The lanes of a warp meet here, which costs one wait where shuffles would cost many. There are two
+// tables for each warp, so that a lane can go on to the next while others still read this one.
+struct alignas(16) Table {
+  union {
+    uint16_t rows[32][8];
+    float along_k[24][16];  // 16 rows of a, then 8 columns of b
+  };
+};
+
+#define __KT_UNWATCHED [[gnu::no_sanitize("thread", "alignment"), gnu::noinline]] inline
+
+__KT_UNWATCHED Table& next_table() {
+  static Table tables[32][2];
+  static bool turns[1024];
+  const int thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+  return tables[thread / 32][turns[thread] ^= 1];
 }
 
-inline void from_quad(uint64_t (&of_lane)[4], uint32_t low, uint32_t high, int quad) {
-  for (int i = 0; i < 4; ++i) of_lane[i] = __shfl_sync(~0u, low | uint64_t(high) << 32, 4 * quad + i);
+__KT_UNWATCHED uint4 deal_rows(uint4 mine, bool transposed) {
+  const int lane = __kt::lane(), group = lane / 4, pair = lane % 4 * 2;
+  auto& rows = next_table().rows;
+  *reinterpret_cast<uint4*>(rows[lane]) = mine;
+  __kt::warp_exchange(__kt::WarpOp::sync, ~0u, 0);
+  uint32_t got[4];
+  for (int i = 0; i < 4; ++i)
+    got[i] = transposed ? rows[8 * i + pair][group] | rows[8 * i + pair + 1][group] << 16
+                        : rows[8 * i + group][pair] | rows[8 * i + group][pair + 1] << 16;
+  return {got[0], got[1], got[2], got[3]};
+}
+
+// A lane's four values each of two rows of a and one column of b. K's order does not matter.
+__KT_UNWATCHED float4 multiply(float4 upper, float4 lower, float4 column) {
+  const int lane = __kt::lane(), group = lane / 4, pair = lane % 4 * 2;
+  auto& along_k = next_table().along_k;
+  reinterpret_cast<float4*>(along_k[0])[lane] = upper;
+  reinterpret_cast<float4*>(along_k[8])[lane] = lower;
+  reinterpret_cast<float4*>(along_k[16])[lane] = column;
+  __kt::warp_exchange(__kt::WarpOp::sync, ~0u, 0);
+  using Four [[gnu::vector_size(16)]] = float;
+  float sums[4];
+  for (int i = 0; i < 4; ++i) {
+    auto a = reinterpret_cast<Four*>(along_k[group + i / 2 * 8]);
+    auto b = reinterpret_cast<Four*>(along_k[16 + pair + i % 2]);
+    const Four parts = a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3];
+    sums[i] = parts[0] + parts[1] + parts[2] + parts[3];
+  }
+  return {sums[0], sums[1], sums[2], sums[3]};
+}
+
+template <class T> inline float4 widened(uint32_t a, uint32_t b) {
+  static_assert(sizeof(T) > 1, "products of 8-bit values");
+  if constexpr (sizeof(T) == 2) return {T::widen(a & 0xffff), T::widen(a >> 16), T::widen(b & 0xffff), T::widen(b >> 16)};
+  else return {__uint_as_float(a & 0xffffe000u), __uint_as_float(b & 0xffffe000u), 0, 0};
 }
 
 }  // namespace detail
@@ -42,40 +85,16 @@ inline void cp_async_commit_group() { __pipeline_commit(); }
 template <int PENDING> inline void cp_async_wait_group() { __pipeline_wait_prior(PENDING); }
 
 // Each lane reads the row that it names, so that a stray or misaligned one is reported.
-inline void ldmatrix_x4(uint32_t* to, const void* row) {
-  const uint4 mine = *static_cast<const uint4*>(row);
-  const int lane = __kt::lane();
-  for (int i = 0; i < 4; ++i) {
-    const uint4 got = __shfl_sync(~0u, mine, 8 * i + lane / 4);
-    to[i] = lane % 4 == 0 ? got.x : lane % 4 == 1 ? got.y : lane % 4 == 2 ? got.z : got.w;
-  }
+inline void ldmatrix_x4(uint32_t* to, const void* row, bool transposed = false) {
+  const uint4 got = detail::deal_rows(*static_cast<const uint4*>(row), transposed);
+  to[0] = got.x, to[1] = got.y, to[2] = got.z, to[3] = got.w;
 }
+inline void ldmatrix_x4_trans(uint32_t* to, const void* row) { ldmatrix_x4(to, row, true); }
 
-inline void ldmatrix_x4_trans(uint32_t* to, const void* row) {
-  ldmatrix_x4(to, row);
-  const int lane = __kt::lane(), source = lane % 4 * 8 + lane / 8, shift = lane / 4 % 2 * 16;
-  for (int i = 0; i < 4; ++i) {
-    const uint32_t low = __shfl_sync(~0u, to[i], source), high = __shfl_sync(~0u, to[i], source + 4);
-    to[i] = (low >> shift & 0xffff) | high >> shift << 16;
-  }
-}
-
-template <class T, class TB = T, class Sum>
-[[gnu::noinline]] void mma_sync(Sum* d, const uint32_t* a, const uint32_t* b) {
-  static_assert(sizeof(T) > 1, "products of 8-bit values");
-  const int lane = __kt::lane();
-  uint64_t rows[2][4], columns[2][4];
-  for (int i = 0; i < 2; ++i) {
-    detail::from_quad(rows[i], a[i], a[i + 2], lane / 4);
-    detail::from_quad(columns[i], b[0], b[1], lane % 4 * 2 + i);
-  }
-  double sums[4] = {d[0], d[1], d[2], d[3]};
-  for (int k = 0; k < 32 / sizeof(T); ++k) {
-    const double left[2] = {detail::along_k<T>(rows[0], k), detail::along_k<T>(rows[1], k)};
-    const double right[2] = {detail::along_k<TB>(columns[0], k), detail::along_k<TB>(columns[1], k)};
-    for (int i = 0; i < 4; ++i) sums[i] += left[i / 2] * right[i % 2];
-  }
-  for (int i = 0; i < 4; ++i) d[i] = sums[i];
+template <class T, class TB = T, class Sum> inline void mma_sync(Sum* d, const uint32_t* a, const uint32_t* b) {
+  using detail::widened;
+  const float4 got = detail::multiply(widened<T>(a[0], a[2]), widened<T>(a[1], a[3]), widened<TB>(b[0], b[1]));
+  d[0] += got.x, d[1] += got.y, d[2] += got.z, d[3] += got.w;
 }
 
 template <class T> inline uint32_t pack(float low, float high) {
