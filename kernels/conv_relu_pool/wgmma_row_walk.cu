@@ -56,67 +56,7 @@ block = [256]
 shared = "SHARED_BYTES"
 args = ["x_bands", "packed", "self.conv.bias", "out"]
 */
-#include <stdint.h>
-
-__device__ uint32_t address(const void* shared) { return __cvta_generic_to_shared(shared); }
-
-struct Barrier {
-  uint64_t state;
-
-  __device__ void init(int arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\n"
-                 "fence.mbarrier_init.release.cluster;" ::"r"(address(this)), "r"(arrivals)
-                 : "memory");
-  }
-  __device__ void expect(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                 ::"r"(address(this)), "r"(bytes) : "memory");
-  }
-  // Returns once phase number `phase` is over. Phase -1 is over from the start.
-  __device__ void wait(int phase) {
-    asm volatile("{ .reg .pred over;\n"
-                 "again: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;\n"
-                 "@!over bra again; }" ::"r"(address(this)), "r"(phase & 1) : "memory");
-  }
-};
-
-__device__ void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-
-__device__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-
-template <int PENDING>
-__device__ void await_products() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
-}
-
-// Keeps the compiler from moving uses of an accumulator across this point.
-template <int COUNT>
-__device__ void pin(float (&sums)[COUNT]) {
-#pragma unroll
-  for (int i = 0; i < COUNT; ++i) asm volatile("" : "+f"(sums[i])::"memory");
-}
-
-#define SUMS4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
-#define SUMS16(i) SUMS4(i), SUMS4(i + 4), SUMS4(i + 8), SUMS4(i + 12)
-
-__device__ uint32_t to_tf32(float v) {
-  uint32_t rounded;
-  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(v));
-  return rounded;
-}
-
-// d (64 × 96) = a (64 × 8, in registers) × b, plus d if `add`.
-__device__ void multiply(float (&d)[48], const uint32_t* a, uint64_t b, bool add) {
-  asm volatile(
-      "{ .reg .pred add; setp.ne.b32 add, %53, 0;\n"
-      "wgmma.mma_async.sync.aligned.m64n96k8.f32.tf32.tf32 "
-      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
-      "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
-      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47}, "
-      "{%48, %49, %50, %51}, %52, add, 1, 1; }"
-      : SUMS16(0), SUMS16(16), SUMS16(32)
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(add)));
-}
+#include <kerneltui/v1/wgmma.cuh>
 
 // A quad is four adjacent taps of a filter's row; each wgmma takes two. Missing taps are zeros.
 extern "C" __global__ void pack_weights(const float* __restrict__ weight,
@@ -125,24 +65,22 @@ extern "C" __global__ void pack_weights(const float* __restrict__ weight,
   const int filter = threadIdx.x / 4, dy = quad / QUADS, dx = quad % QUADS * 4 + threadIdx.x % 4;
   const bool real = filter < OUT_C && dy < TAPS_H && dx < TAPS_W;
   packed[blockIdx.x * 384 + threadIdx.x] =
-      real ? to_tf32(weight[((filter * CHANNELS + channel) * TAPS_H + dy) * TAPS_W + dx]) : 0;
+      real ? kt::cvt_rn_tf32(weight[((filter * CHANNELS + channel) * TAPS_H + dy) * TAPS_W + dx])
+           : 0;
 }
 
 struct Shared {
   float weights[CHANNELS][2 * STEPS][96][4];
   float bands[2][CHANNELS][BANDS][BAND_BYTES / 4];  // a band is STRIDE_H rows of the input
   float bias[96];
-  Barrier weights_full[CHANNELS], bands_full[2][CHANNELS];
+  kt::Mbarrier weights_full[CHANNELS], bands_full[2][CHANNELS];
 
   __device__ void prepare(const float* packed, const float* shifts) {
     if (threadIdx.x == 0)
       for (int c = 0; c < CHANNELS; ++c) {
         weights_full[c].init(1), bands_full[0][c].init(1), bands_full[1][c].init(1);
-        weights_full[c].expect(sizeof(weights[c]));
-        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-                     " [%0], [%1], %2, [%3];"
-                     ::"r"(address(weights[c])), "l"(packed + c * STEPS * 768), "n"(STEPS * 3072),
-                       "r"(address(&weights_full[c])) : "memory");
+        weights_full[c].arrive_expect_tx(sizeof(weights[c]));
+        kt::cp_async_bulk(weights[c], packed + c * STEPS * 768, STEPS * 3072, weights_full[c]);
       }
     if (threadIdx.x < 96)
       bias[threadIdx.x] = shifts && threadIdx.x < OUT_C ? shifts[threadIdx.x] : 0.f;
@@ -163,25 +101,22 @@ struct Walk {
   int group;
   int count = 0;
 
-  __device__ void sync() { asm volatile("bar.sync %0, 128;" ::"r"(1 + group) : "memory"); }
+  __device__ void sync() { kt::bar_sync(1 + group, 128); }
 
   __device__ void request(Row row, int channel) {
     if (threadIdx.x % 128 != 0 || row.image < 0) return;
-    Barrier& full = shared.bands_full[group][channel];
-    full.expect((row.fresh ? BANDS : 1) * STRIDE_H * PITCH * 4);
+    kt::Mbarrier& full = shared.bands_full[group][channel];
+    full.arrive_expect_tx((row.fresh ? BANDS : 1) * STRIDE_H * PITCH * 4);
     for (int band = row.y + (row.fresh ? 0 : BANDS - 1); band < row.y + BANDS; ++band)
-      asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                   " [%0], [%1, {%2, %3, %4, %5}], [%6];"
-                   ::"r"(address(shared.bands[group][channel][band % BANDS])), "l"(&x_bands),
-                     "r"(-MARGIN), "r"(band * STRIDE_H - PAD_H), "r"(channel), "r"(row.image),
-                     "r"(address(&full)) : "memory");
+      kt::tma_load(shared.bands[group][channel][band % BANDS], x_bands, full, row.image, channel,
+                   band * STRIDE_H - PAD_H, -MARGIN);
   }
 
   // Element i of `sums` is for pixels[i / 2 % 2] and filter i / 4 × 8 + lane % 4 × 2 + i % 2.
   __device__ void convolve(float (&sums)[48], const int (&pixels)[2], Row row, Row next) {
     const int tap = threadIdx.x % 4;
     // Starting a row apart, one warpgroup has the tensor cores while the other stores.
-    if (count == 0 && group == 1) asm volatile("bar.sync %0, 256;" ::"n"(3) : "memory");
+    if (count == 0 && group == 1) kt::bar_sync(3, 256);
     // A channel is taken in PARTS parts, each gathered while the one before it is multiplied.
 #pragma unroll
     for (int part = 0; part < CHANNELS * PARTS; ++part) {
@@ -196,36 +131,30 @@ struct Walk {
         const int dy = i / 2 / QUADS, dx = i / 2 % QUADS * 4 + tap;
         const float* band = shared.bands[group][channel][unsigned(row.y + dy / STRIDE_H) % BANDS];
         const int column = MARGIN - PAD_W + min(pixels[i % 2], CONV_W - 1) * STRIDE_W + dx;
-        inputs[i] = dy < TAPS_H && dx < TAPS_W ? to_tf32(band[dy % STRIDE_H * PITCH + column]) : 0;
+        inputs[i] =
+            dy < TAPS_H && dx < TAPS_W ? kt::cvt_rn_tf32(band[dy % STRIDE_H * PITCH + column]) : 0;
         asm volatile("" : "+r"(inputs[i]));
       }
       // Unswizzled: a step's two quads are 1536 bytes apart, and groups of 8 filters 128.
       const uint64_t weights =
-          address(shared.weights[channel]) % (1 << 18) / 16 | 96ull << 16 | 8ull << 32;
-      begin_products();
+          kt::shared_address(shared.weights[channel]) % (1 << 18) / 16 | 96ull << 16 | 8ull << 32;
+      kt::wgmma_fence();
 #pragma unroll
       for (int step = 0; step < STEPS; ++step)
         if (step >= first && step < last)
-          multiply(sums, inputs + 4 * step, weights + 192 * step, channel > 0 || step > 0);
-      commit_products();
+          kt::wgmma<float>(sums, inputs + 4 * step, weights + 192 * step, channel > 0 || step > 0);
+      kt::wgmma_commit_group();
       if (part % PARTS == PARTS - 1) {
         sync();
         request(next, channel);
       }
-      await_products<1>();
+      kt::wgmma_wait_group<1>();
     }
-    if (count == 0 && group == 0) asm volatile("bar.arrive %0, 256;" ::"n"(3) : "memory");
-    await_products<0>();
-    pin(sums);
+    if (count == 0 && group == 0) kt::bar_arrive(3, 256);
+    kt::wgmma_wait_group<0>(sums);
     ++count;
   }
 };
-
-// Unlike fmaxf, it passes a NaN on.
-__device__ float larger(float a, float b) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-}
 
 extern "C" __global__ void __launch_bounds__(256, 1)
     convolve_and_pool(const __grid_constant__ CUtensorMap x_bands, const float* __restrict__ packed,
@@ -259,14 +188,16 @@ extern "C" __global__ void __launch_bounds__(256, 1)
 #pragma unroll
       for (int j = 0; j < 24; ++j) {
         const int i = j / 2 * 4 + j % 2, plane = j / 2 * 8 + j % 2, filter = plane + lane % 4 * 2;
-        const float one = larger(best[i], sums[i]), other = larger(best[i + 2], sums[i + 2]);
+        const float one = kt::max_nan(best[i], sums[i]);
+        const float other = kt::max_nan(best[i + 2], sums[i + 2]);
         const float third = __shfl_down_sync(~0u, upper ? other : one, 4);
-        const float v = larger(larger(larger(one, other), third) + shared.bias[filter], 0.f);
+        const float v =
+            kt::max_nan(kt::max_nan(kt::max_nan(one, other), third) + shared.bias[filter], 0.f);
         if (lane < 28 && pooled < OUT_W && filter < OUT_C) to[(size_t)plane * OUT_H * OUT_W] = v;
       }
     }
 #pragma unroll
-    for (int i = 0; i < 48; ++i) best[i] = row.y % 2 ? larger(best[i], sums[i]) : sums[i];
+    for (int i = 0; i < 48; ++i) best[i] = row.y % 2 ? kt::max_nan(best[i], sums[i]) : sums[i];
     row = next;
   }
 }

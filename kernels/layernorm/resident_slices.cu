@@ -40,28 +40,9 @@ shared = "(RING + PARKED) * THREADS * 16"
 cooperative = true
 args = ["x", "self.ln.weight", "self.ln.bias", "self.ln.eps", "table", "out"]
 */
-#include <stdint.h>
+#include <kerneltui/v1/vec.cuh>
 
 constexpr int VECTORS = COLS / 4, WARPS = THREADS / 32;
-
-__device__ uint32_t address(const void* shared) { return __cvta_generic_to_shared(shared); }
-
-__device__ void copy_async(float4* to, const float4* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address(to)), "l"(from)
-               : "memory");
-}
-
-__device__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-template <int PENDING>
-__device__ void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-}
-
-__device__ float warp_sum(float v) {
-  for (int d = 16; d; d /= 2) v += __shfl_xor_sync(~0u, v, d);
-  return v;
-}
 
 // Merges COUNT groups of equal size, each a mean in x and a variance in y; lane l has l, l + 32,
 // ...
@@ -73,12 +54,12 @@ __device__ float2 merge(const float2* groups) {
 #pragma unroll
   for (int i = 0; 32 * i < COUNT; ++i)
     if (32 * i + lane < COUNT) sum += groups[i].x - shift;
-  const float mean = shift + warp_sum(sum) * (1.f / COUNT);
+  const float mean = shift + kt::warp_sum(sum) * (1.f / COUNT);
 #pragma unroll
   for (int i = 0; 32 * i < COUNT; ++i)
     if (32 * i + lane < COUNT)
       variance += groups[i].y + (groups[i].x - mean) * (groups[i].x - mean);
-  return make_float2(mean, warp_sum(variance) * (1.f / COUNT));
+  return make_float2(mean, kt::warp_sum(variance) * (1.f / COUNT));
 }
 
 // The variance's sign bit marks an entry of the table as posted.
@@ -149,19 +130,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
 #pragma unroll
   for (int step = IN_REGISTERS; step < STEPS; ++step) {
-    copy_async(parked + 2 * (step - IN_REGISTERS) * THREADS, weight + step * THREADS);
-    copy_async(parked + (2 * (step - IN_REGISTERS) + 1) * THREADS, bias + step * THREADS);
+    kt::cp_async(parked + 2 * (step - IN_REGISTERS) * THREADS, weight + step * THREADS);
+    kt::cp_async(parked + (2 * (step - IN_REGISTERS) + 1) * THREADS, bias + step * THREADS);
   }
 #pragma unroll
   for (int step = 0; step < RING; ++step) {
-    if (exists(step)) copy_async(slot(step), source(step));
-    if (step >= AHEAD - 1) commit_copies();
+    if (exists(step)) kt::cp_async(slot(step), source(step));
+    if (step >= AHEAD - 1) kt::cp_async_commit_group();
   }
   float4 w[IN_REGISTERS], b[IN_REGISTERS];
 #pragma unroll
   for (int step = 0; step < IN_REGISTERS; ++step)
     w[step] = __ldcs(weight + step * THREADS), b[step] = __ldcs(bias + step * THREADS);
-  await_copies<IN_FLIGHT>();
+  kt::cp_async_wait_group<IN_FLIGHT>();
 #pragma unroll
   for (int step = 0; step < AHEAD; ++step) measure(step);
 
@@ -183,10 +164,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       __stcs(out + step * THREADS,
              make_float4((v.x - mean) * scale * g.x + h.x, (v.y - mean) * scale * g.y + h.y,
                          (v.z - mean) * scale * g.z + h.z, (v.w - mean) * scale * g.w + h.w));
-      if (exists(step + RING)) copy_async(slot(step), source(step + RING));
+      if (exists(step + RING)) kt::cp_async(slot(step), source(step + RING));
       prefetch(step + RING + PREFETCH);
-      commit_copies();
-      await_copies<IN_FLIGHT>();
+      kt::cp_async_commit_group();
+      kt::cp_async_wait_group<IN_FLIGHT>();
       measure(step + AHEAD);
     }
   }

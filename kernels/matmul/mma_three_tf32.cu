@@ -45,45 +45,10 @@ block = ["THREADS"]
 shared = "SHARED_BYTES"
 args = ["A", "B", "tiny", "out"]
 */
-#include <stdint.h>
+#include <kerneltui/v1/vec.cuh>
 
 constexpr int BAND = 8, SLABS = (DEPTH + TILE_K - 1) / TILE_K;
 constexpr bool WHOLE = ROWS % TILE_M == 0 && COLS % TILE_N == 0 && DEPTH % TILE_K == 0;
-
-__device__ uint32_t address(const void* shared) { return __cvta_generic_to_shared(shared); }
-
-// Copies 16 bytes, or writes zeros if not `inside`.
-__device__ void copy_async(void* to, const void* from, bool inside = true) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-               ::"r"(address(to)), "l"(from), "r"(inside ? 16 : 0) : "memory");
-}
-
-__device__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-template <int PENDING>
-__device__ void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-}
-
-__device__ void load_fragment(uint32_t* to, const void* row) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address(row)) : "memory");
-}
-
-// d (16 × 8) += a (16 × 8) × b (8 × 8)
-__device__ void multiply(float* d, const uint32_t* a, const uint32_t* b) {
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-}
-
-// Tiles are numbered down bands of BAND rows, so that those in flight share operands in L2.
-__device__ int2 tile_at(int index) {
-  const int first = index / (BAND * TILES_N) * BAND, height = min(BAND, TILES_M - first);
-  index %= BAND * TILES_N;
-  return make_int2(index / height, first + index % height);
-}
 
 // Under 2^-114, a value's low part falls between TF32's smallest steps.
 extern "C" __global__ void __launch_bounds__(256)
@@ -112,8 +77,8 @@ __device__ void stage(uint32_t (&tile)[HEIGHT][PITCH], const float* matrix, int 
     const int row = (first + threadIdx.x) / (WIDTH / 4);
     const int col = (first + threadIdx.x) % (WIDTH / 4) * 4;
     const bool inside = WHOLE || (row0 + row < rows && col0 + col < cols);
-    copy_async(&tile[row][col], matrix + (inside ? (size_t)(row0 + row) * cols + col0 + col : 0),
-               inside);
+    kt::cp_async(&tile[row][col], matrix + (inside ? (size_t)(row0 + row) * cols + col0 + col : 0),
+                 inside);
   }
 }
 
@@ -141,7 +106,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
            float2* __restrict__ out) {
   extern __shared__ uint4 memory[];
   Slab* slabs = reinterpret_cast<Slab*>(memory);
-  const int2 tile = tile_at(blockIdx.x);
+  const int2 tile = kt::banded_tile(blockIdx.x, TILES_M, TILES_N, BAND);
   const int row0 = tile.y * TILE_M, col0 = tile.x * TILE_N;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const int warp_row = warp / (TILE_N / 32) * 64, warp_col = warp % (TILE_N / 32) * 32;
@@ -151,14 +116,14 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       stage<TILE_K>(slabs[k % STAGES].a, A, ROWS, DEPTH, row0, k * TILE_K);
       stage<TILE_N>(slabs[k % STAGES].b, B, DEPTH, COLS, k * TILE_K, col0);
     }
-    commit_copies();
+    kt::cp_async_commit_group();
   };
 
   float sums[64] = {};
   for (int k = 0; k < STAGES - 1; ++k) fetch(k);
 #pragma unroll 1
   for (unsigned k = 0; k < SLABS; ++k) {
-    await_copies<STAGES - 2>();
+    kt::cp_async_wait_group<STAGES - 2>();
     __syncthreads();
     fetch(k + STAGES - 1);
     const Slab& slab = slabs[k % STAGES];
@@ -173,11 +138,12 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         uint32_t high[4], low[4];
-        load_fragment(high, &slab.a[warp_row + 16 * i + lane % 16][step + lane / 16 * 4]);
+        kt::ldmatrix_x4(high, &slab.a[warp_row + 16 * i + lane % 16][step + lane / 16 * 4]);
         for (int j = 0; j < 4; ++j) split(high[j], high[j], low[j]);
-        for (int j = 0; j < 4; ++j) multiply(part + 16 * i + 4 * j, low, b_high + 2 * j);
-        for (int j = 0; j < 4; ++j) multiply(part + 16 * i + 4 * j, high, b_low + 2 * j);
-        for (int j = 0; j < 4; ++j) multiply(part + 16 * i + 4 * j, high, b_high + 2 * j);
+        for (int j = 0; j < 4; ++j) kt::mma_sync<float>(part + 16 * i + 4 * j, low, b_high + 2 * j);
+        for (int j = 0; j < 4; ++j) kt::mma_sync<float>(part + 16 * i + 4 * j, high, b_low + 2 * j);
+        for (int j = 0; j < 4; ++j)
+          kt::mma_sync<float>(part + 16 * i + 4 * j, high, b_high + 2 * j);
       }
     }
 #pragma unroll

@@ -57,117 +57,7 @@ block = [384]
 shared = "STAGES * 49152 + 128"
 args = ["a_boxes", "b_boxes", "row_ranges", "col_ranges", "A", "B", "out"]
 */
-#include <cuda_fp16.h>
-#include <stdint.h>
-
-__device__ uint32_t address(const void* shared) { return __cvta_generic_to_shared(shared); }
-
-struct Barrier {
-  uint64_t state;
-
-  __device__ void init(int arrivals) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\n"
-                 "fence.mbarrier_init.release.cluster;" ::"r"(address(this)), "r"(arrivals)
-                 : "memory");
-  }
-  __device__ void expect(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                 ::"r"(address(this)), "r"(bytes) : "memory");
-  }
-  // Returns once phase number `phase` is over. Phase -1 is over from the start.
-  __device__ void wait(int phase) {
-    asm volatile("{ .reg .pred over;\n"
-                 "again: mbarrier.try_wait.parity.shared::cta.b64 over, [%0], %1;\n"
-                 "@!over bra again; }" ::"r"(address(this)), "r"(phase & 1) : "memory");
-  }
-};
-
-// One arrival for the warp, in every block of the cluster.
-__device__ void release(Barrier& barrier) {
-  __syncwarp();
-  if (threadIdx.x % 32 < CLUSTER)
-    asm volatile("{ .reg .b32 remote;\n"
-                 "mapa.shared::cluster.u32 remote, %0, %1;\n"
-                 "mbarrier.arrive.shared::cluster.b64 _, [remote]; }"
-                 ::"r"(address(&barrier)), "r"(threadIdx.x % 32) : "memory");
-}
-
-__device__ void sync_cluster() {
-  asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
-}
-
-__device__ void load_box(void* to, const CUtensorMap& map, int row, int col, Barrier& barrier) {
-  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-               " [%0], [%1, {%2, %3}], [%4];"
-               ::"r"(address(to)), "l"(&map), "r"(col), "r"(row), "r"(address(&barrier))
-               : "memory");
-}
-
-// The box lands, and the barrier hears of it, at the same place in every block of the cluster.
-__device__ void broadcast_box(void* to, const CUtensorMap& map, int row, int col,
-                              Barrier& barrier) {
-  if (CLUSTER == 1) return load_box(to, map, row, col, barrier);
-  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-               ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;"
-               ::"r"(address(to)), "l"(&map), "r"(col), "r"(row), "r"(address(&barrier)),
-                 "h"(uint16_t((1 << CLUSTER) - 1)) : "memory");
-}
-
-// A wgmma operand of 128-byte swizzled rows. Adding 1 to it moves on by 16 bytes.
-__device__ uint64_t describe(const void* tile) {
-  return address(tile) % (1 << 18) / 16 | 64ull << 32 | 1ull << 62;
-}
-
-__device__ void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-
-__device__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-
-template <int PENDING>
-__device__ void await_products() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
-}
-
-// Keeps the compiler from moving uses of an accumulator across this point.
-template <int COUNT>
-__device__ void pin(float (&sums)[COUNT]) {
-#pragma unroll
-  for (int i = 0; i < COUNT; ++i) asm volatile("" : "+f"(sums[i])::"memory");
-}
-
-#define SUMS4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
-#define SUMS16(i) SUMS4(i), SUMS4(i + 4), SUMS4(i + 8), SUMS4(i + 12)
-
-// d (64 × 128) = a (64 × 16, in registers) × b, plus d if `add`.
-__device__ void multiply(float (&d)[64], const uint32_t* a, uint64_t b, bool add) {
-  asm volatile(
-      "{ .reg .pred add; setp.ne.b32 add, %69, 0;\n"
-      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
-      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
-      "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
-      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
-      "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
-      "{%64, %65, %66, %67}, %68, add, 1, 1, 0; }"
-      : SUMS16(0), SUMS16(16), SUMS16(32), SUMS16(48)
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(add)));
-}
-
-__device__ void load_fragment(uint32_t* to, const void* row) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address(row)) : "memory");
-}
-
-__device__ uint32_t pack(float low, float high) {
-  uint32_t pair;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-
-// Tiles are numbered down bands of BAND rows, so that those in flight share operands in L2.
-__device__ int2 tile_at(int index) {
-  const int first = index / (BAND * TILES_N) * BAND, height = min(BAND, TILES_M - first);
-  index %= BAND * TILES_N;
-  return make_int2(index / height, first + index % height);
-}
+#include <kerneltui/v1/wgmma.cuh>
 
 // Of a row of A or a column of B. Its values are stored divided by 2^shift().
 struct alignas(8) Range {
@@ -203,8 +93,8 @@ __device__ int store_split(uint2* row, int k, float4 v, int top) {
     faint += values[i] != 0.f && fabsf(high[i]) < 0x1p-3f;
   }
   row += k / 32 * 16 + k % 32 / 4;
-  row[0] = make_uint2(pack(high[0], high[1]), pack(high[2], high[3]));
-  row[8] = make_uint2(pack(low[0], low[1]), pack(low[2], low[3]));
+  row[0] = make_uint2(kt::pack<half>(high[0], high[1]), kt::pack<half>(high[2], high[3]));
+  row[8] = make_uint2(kt::pack<half>(low[0], low[1]), kt::pack<half>(low[2], low[3]));
   return faint;
 }
 
@@ -285,7 +175,7 @@ struct Slab {
 
 struct Shared {
   Slab slabs[STAGES];
-  Barrier full[STAGES], empty[STAGES];
+  kt::Mbarrier full[STAGES], empty[STAGES];
 };
 
 __device__ void produce(Shared& shared, const CUtensorMap& a_boxes, const CUtensorMap& b_boxes,
@@ -293,11 +183,11 @@ __device__ void produce(Shared& shared, const CUtensorMap& a_boxes, const CUtens
   const int share = blockIdx.x % CLUSTER * (256 / CLUSTER);
   for (unsigned k = 0; k < SLABS; ++k) {
     Slab& slab = shared.slabs[k % STAGES];
-    Barrier& full = shared.full[k % STAGES];
+    kt::Mbarrier& full = shared.full[k % STAGES];
     shared.empty[k % STAGES].wait(k / STAGES - 1);
-    full.expect(sizeof(Slab));
-    load_box(slab.a, a_boxes, row0, A_BOX_WIDTH * k, full);
-    broadcast_box(slab.b[share], b_boxes, col0 + share, B_BOX_WIDTH * k, full);
+    full.arrive_expect_tx(sizeof(Slab));
+    kt::tma_load(slab.a, a_boxes, full, row0, A_BOX_WIDTH * k);
+    kt::tma_load_multicast<CLUSTER>(slab.b[share], b_boxes, full, col0 + share, B_BOX_WIDTH * k);
   }
 }
 
@@ -312,25 +202,24 @@ __device__ void consume(Shared& shared, float (&sums)[128]) {
     uint32_t high[2][4], low[2][4];
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      load_fragment(high[i], &slab.a[row][(2 * i + lane / 16) ^ row % 8]);
-      load_fragment(low[i], &slab.a[row][(4 + 2 * i + lane / 16) ^ row % 8]);
+      kt::ldmatrix_x4(high[i], &slab.a[row][(2 * i + lane / 16) ^ row % 8]);
+      kt::ldmatrix_x4(low[i], &slab.a[row][(4 + 2 * i + lane / 16) ^ row % 8]);
     }
     // The small products go first, while the partial sum is still small.
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
-      const uint64_t b = describe(slab.b[128 * side]);
-      begin_products();
+      const uint64_t b = kt::wgmma_descriptor(slab.b[128 * side]);
+      kt::wgmma_fence();
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        multiply(part, low[i], b + 2 * i, i > 0);
-        multiply(part, high[i], b + 4 + 2 * i, true);
+        kt::wgmma<half>(part, low[i], b + 2 * i, i > 0);
+        kt::wgmma<half>(part, high[i], b + 4 + 2 * i, true);
       }
 #pragma unroll
-      for (int i = 0; i < 2; ++i) multiply(part, high[i], b + 2 * i, true);
-      commit_products();
-      await_products<0>();
-      pin(part);
-      if (side == 1) release(shared.empty[k % STAGES]);
+      for (int i = 0; i < 2; ++i) kt::wgmma<half>(part, high[i], b + 2 * i, true);
+      kt::wgmma_commit_group();
+      kt::wgmma_wait_group<0>(part);
+      if (side == 1) shared.empty[k % STAGES].warp_arrive<CLUSTER>();
 #pragma unroll
       for (int i = 0; i < 64; ++i) sums[64 * side + i] += part[i];
     }
@@ -424,19 +313,19 @@ extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(384
            const float* __restrict__ A, const float* __restrict__ B, float2* __restrict__ out) {
   extern __shared__ __align__(1024) char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
-  const int2 tile = tile_at(blockIdx.x / CLUSTER);
+  const int2 tile = kt::banded_tile(blockIdx.x / CLUSTER, TILES_M, TILES_N, BAND);
   const int row0 = (tile.y * CLUSTER + blockIdx.x % CLUSTER) * 128, col0 = tile.x * 256;
   if (threadIdx.x < STAGES) {
     shared.full[threadIdx.x].init(1);
     shared.empty[threadIdx.x].init(8 * CLUSTER);
   }
-  sync_cluster();
+  kt::cluster_sync();
   if (threadIdx.x >= 256) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+    kt::setmaxnreg_dec<24>();
     if (threadIdx.x == 256) produce(shared, a_boxes, b_boxes, row0, col0);
     __syncwarp();
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
+    kt::setmaxnreg_inc<240>();
     float sums[128] = {};
     consume(shared, sums);
     const int warp_row = row0 + threadIdx.x / 32 * 16, lane = threadIdx.x % 32;
@@ -446,5 +335,5 @@ extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(384
       multiply_plainly(reinterpret_cast<const float4*>(A), reinterpret_cast<const float2*>(B), out,
                        warp_row, col0);
   }
-  sync_cluster();  // no block leaves while another may still signal it
+  kt::cluster_sync();  // no block leaves while another may still signal it
 }

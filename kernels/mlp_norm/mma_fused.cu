@@ -34,23 +34,7 @@ args = [
   "self.ln.weight", "self.ln.bias", "self.ln.eps", "out",
 ]
 */
-#include <cuda_fp16.h>
-#include <stdint.h>
-
-__device__ uint32_t address(const void* shared) { return __cvta_generic_to_shared(shared); }
-
-// Copies 16 bytes, or writes zeros if not `inside`.
-__device__ void copy_async(void* to, const void* from, bool inside = true) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-               ::"r"(address(to)), "l"(from), "r"(inside ? 16 : 0) : "memory");
-}
-
-__device__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-template <int PENDING>
-__device__ void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-}
+#include <kerneltui/v1/vec.cuh>
 
 // Starts to copy HEIGHT rows of a matrix into a tile whose rows are padded by 16 bytes. Rows from
 // `valid` on become zeros.
@@ -62,22 +46,9 @@ __device__ void stage(half (&tile)[HEIGHT][PITCH], const half* from, int stride,
   for (int first = 0; first < HEIGHT * ACROSS; first += THREADS) {
     const int row = (first + threadIdx.x) / ACROSS, col = (first + threadIdx.x) % ACROSS * 8;
     if (HEIGHT * ACROSS % THREADS == 0 || row < HEIGHT)
-      copy_async(&tile[row][col], from + (row < valid ? row * stride + col : 0), row < valid);
+      kt::cp_async(&tile[row][col], from + (row < valid ? row * stride + col : 0), row < valid);
   }
-  commit_copies();
-}
-
-__device__ void load_fragment(uint32_t* to, const void* row) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address(row)) : "memory");
-}
-
-// d (16 × 8) += a (16 × 16) × b (16 × 8)
-__device__ void multiply(float* d, const uint32_t* a, const uint32_t* b) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+  kt::cp_async_commit_group();
 }
 
 // sums += this warp's rows of `left` × the transpose of `right`
@@ -90,48 +61,16 @@ __device__ void times_rows(float (&sums)[ROW_TILES][HEIGHT / 2], const half (*le
     uint32_t a[ROW_TILES][4], b[4];
 #pragma unroll
     for (int r = 0; r < ROW_TILES; ++r)
-      load_fragment(a[r], &left[16 * r + lane % 16][k + lane / 16 * 8]);
+      kt::ldmatrix_x4(a[r], &left[16 * r + lane % 16][k + lane / 16 * 8]);
 #pragma unroll
     for (int j = 0; j < HEIGHT / 16; ++j) {
-      load_fragment(b, &right[16 * j + lane / 16 * 8 + lane % 8][k + lane / 8 % 2 * 8]);
+      kt::ldmatrix_x4(b, &right[16 * j + lane / 16 * 8 + lane % 8][k + lane / 8 % 2 * 8]);
 #pragma unroll
       for (int r = 0; r < ROW_TILES; ++r)
-        multiply(sums[r] + 8 * j, a[r], b), multiply(sums[r] + 8 * j + 4, a[r], b + 2);
+        kt::mma_sync<half>(sums[r] + 8 * j, a[r], b),
+        kt::mma_sync<half>(sums[r] + 8 * j + 4, a[r], b + 2);
     }
   }
-}
-
-__device__ uint32_t pack(float low, float high) {
-  uint32_t pair;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-
-__device__ uint32_t pack_relu(float low, float high) {
-  uint32_t pair;
-  asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-
-// The four lanes of a quad share a row of an accumulator.
-__device__ float quad_sum(float v) {
-  v += __shfl_xor_sync(~0u, v, 1);
-  return v + __shfl_xor_sync(~0u, v, 2);
-}
-
-// A 4 × 4 transpose within a quad: four pairs that lay 8 columns apart become 8 adjacent columns.
-__device__ uint4 gather_columns(uint32_t (&pairs)[4]) {
-#pragma unroll
-  for (int bit = 1; bit <= 2; ++bit)
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (i & bit) continue;
-      const bool upper = threadIdx.x & bit;
-      const uint32_t got = __shfl_xor_sync(~0u, upper ? pairs[i] : pairs[i + bit], bit);
-      pairs[i] = upper ? got : pairs[i];
-      pairs[i + bit] = upper ? pairs[i + bit] : got;
-    }
-  return make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
 }
 
 struct Shared {
@@ -167,12 +106,12 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   for (int unit0 = 0; unit0 < HIDDEN; unit0 += UNITS) {
     float hidden[ROW_TILES][UNITS / 2];
     start_from_bias(hidden, up_bias + unit0 / 2);
-    await_copies<0>();
+    kt::cp_async_wait_group<0>();
     __syncthreads();
     stage(shared.down, down + unit0, HIDDEN);
     times_rows(hidden, shared.inputs + mine, shared.up);
 
-    await_copies<0>();
+    kt::cp_async_wait_group<0>();
     __syncthreads();
     if (unit0 + UNITS < HIDDEN) stage(shared.up, up + (unit0 + UNITS) * FEATURES, FEATURES);
 #pragma unroll
@@ -181,14 +120,15 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #pragma unroll
       for (int r = 0; r < ROW_TILES; ++r)
         for (int i = 0; i < 4; ++i)
-          a[r][i] = pack_relu(hidden[r][8 * k + 2 * i], hidden[r][8 * k + 2 * i + 1]);
+          a[r][i] = kt::pack_relu<half>(hidden[r][8 * k + 2 * i], hidden[r][8 * k + 2 * i + 1]);
 #pragma unroll
       for (int j = 0; j < FEATURES / 16; ++j) {
-        load_fragment(b,
+        kt::ldmatrix_x4(b,
                       &shared.down[16 * j + lane / 16 * 8 + lane % 8][16 * k + lane / 8 % 2 * 8]);
 #pragma unroll
         for (int r = 0; r < ROW_TILES; ++r)
-          multiply(y[r] + 8 * j, a[r], b), multiply(y[r] + 8 * j + 4, a[r], b + 2);
+          kt::mma_sync<half>(y[r] + 8 * j, a[r], b),
+          kt::mma_sync<half>(y[r] + 8 * j + 4, a[r], b + 2);
       }
     }
   }
@@ -199,13 +139,13 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     float sum = 0.f, squares = 0.f;
 #pragma unroll
     for (int j = 0; j < FEATURES / 2; j += 4) sum += v[j] + v[j + 1];
-    const float mean = quad_sum(sum) / FEATURES;
+    const float mean = kt::quad_sum(sum) / FEATURES;
 #pragma unroll
     for (int j = 0; j < FEATURES / 2; j += 4) {
       v[j] -= mean, v[j + 1] -= mean;
       squares += v[j] * v[j] + v[j + 1] * v[j + 1];
     }
-    const float scale = rsqrtf(quad_sum(squares) / FEATURES + eps);
+    const float scale = rsqrtf(kt::quad_sum(squares) / FEATURES + eps);
     const size_t row = row0 + mine + 8 * i + lane / 4;
 #pragma unroll
     for (int part = 0; part < FEATURES / 32; ++part) {
@@ -215,9 +155,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         const int j = 16 * part + 4 * p;
         const float2 g = __half22float2(gain[j + lane % 4]);
         const float2 s = __half22float2(shift[j + lane % 4]);
-        pairs[p] = pack(v[j] * scale * g.x + s.x, v[j + 1] * scale * g.y + s.y);
+        pairs[p] = kt::pack<half>(v[j] * scale * g.x + s.x, v[j + 1] * scale * g.y + s.y);
       }
-      const uint4 columns = gather_columns(pairs);
+      const uint4 columns = kt::quad_transpose(pairs);
       if (row < ROWS) out[row * (FEATURES / 8) + 4 * part + lane % 4] = columns;
     }
   }

@@ -22,18 +22,13 @@ args = ["x", "out"]
 */
 #include <cfloat>
 #include <math.h>
-#include <stdint.h>
+#include <kerneltui/v1/tma.cuh>
 
 constexpr int VECTORS = COLS / 4, WARPS = THREADS / 32;
 constexpr bool WHOLE = VECTORS == CLUSTER * THREADS * HELD;
 
 __device__ float warp_max(float v) {
   for (int d = 16; d; d /= 2) v = fmaxf(v, __shfl_xor_sync(~0u, v, d));
-  return v;
-}
-
-__device__ float warp_sum(float v) {
-  for (int d = 16; d; d /= 2) v += __shfl_xor_sync(~0u, v, d);
   return v;
 }
 
@@ -73,18 +68,18 @@ extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THR
     v = make_float4(__expf(v.x - top), __expf(v.y - top), __expf(v.z - top), __expf(v.w - top));
     sum += (v.x + v.y) + (v.z + v.w);
   }
-  sum = warp_sum(sum);
+  sum = kt::warp_sum(sum);
 
   asm volatile("barrier.cluster.wait;" ::: "memory");
   if (lane < CLUSTER) store_remote(&parts[rank * WARPS + threadIdx.x / 32], lane, top, sum);
-  asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+  kt::cluster_sync();
 
   float row_top = -FLT_MAX, row_sum = 0.f;
   for (int i = lane; i < CLUSTER * WARPS; i += 32) row_top = fmaxf(row_top, parts[i].x);
   row_top = warp_max(row_top);
   for (int i = lane; i < CLUSTER * WARPS; i += 32)
     row_sum += parts[i].y * __expf(parts[i].x - row_top);
-  const float scale = __fdividef(__expf(top - row_top), warp_sum(row_sum));
+  const float scale = __fdividef(__expf(top - row_top), kt::warp_sum(row_sum));
 
 #pragma unroll
   for (int i = 0; i < HELD; ++i) {

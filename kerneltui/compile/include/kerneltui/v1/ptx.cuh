@@ -78,14 +78,18 @@ KT_FN uint32_t cvt_rna_tf32(float v) {
   return rounded;
 }
 
-/// [sm_80] Copies BYTES (4, 8 or 16), of which all after the first `read` are zeros.
-template <int BYTES = 16> KT_FN void cp_async(void* shared, const void* global, int read = BYTES) {
+template <int BYTES = 16> KT_FN void cp_async_partial(void* shared, const void* global, int read) {
   if constexpr (BYTES == 16)
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  ::"r"(shared_address(shared)), "l"(global), "r"(read) : "memory");
   else
     asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;"
                  ::"r"(shared_address(shared)), "l"(global), "r"(read), "n"(BYTES) : "memory");
+}
+
+/// [sm_80] Copies BYTES (4, 8 or 16), or writes zeros. cp_async_partial takes the bytes to read.
+template <int BYTES = 16> KT_FN void cp_async(void* shared, const void* global, bool inside = true) {
+  cp_async_partial<BYTES>(shared, global, inside ? BYTES : 0);
 }
 
 /// [sm_80]

@@ -63,7 +63,7 @@ KT_FN void copy_box(Box& box, Source source, int row0, int col0, int rows, int c
       static_assert(same<decltype(got), const T*> || same<decltype(got), T*>,
                     "an operand gives a pointer to the main loop's type, or a Vec<16 / sizeof(T)>");
       const int bytes = cols % COUNT ? min(cols - col, COUNT) * sizeof(T) : 16;
-      cp_async(to, got, inside && got ? bytes : 0);
+      cp_async_partial(to, got, inside && got ? bytes : 0);
     }
   }
 }

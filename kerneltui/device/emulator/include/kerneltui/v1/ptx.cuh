@@ -78,8 +78,11 @@ inline uint32_t cvt_rna_tf32(float v) {
   return v != v ? 0x7fffe000u : (__float_as_uint(v) + 0x1000) & 0xffffe000u;
 }
 
-template <int BYTES = 16> inline void cp_async(void* shared, const void* global, int read = BYTES) {
+template <int BYTES = 16> inline void cp_async_partial(void* shared, const void* global, int read) {
   __pipeline_memcpy_async(shared, global, BYTES, BYTES - read);
+}
+template <int BYTES = 16> inline void cp_async(void* shared, const void* global, bool inside = true) {
+  cp_async_partial<BYTES>(shared, global, inside ? BYTES : 0);
 }
 inline void cp_async_commit_group() { __pipeline_commit(); }
 template <int PENDING> inline void cp_async_wait_group() { __pipeline_wait_prior(PENDING); }
