@@ -31,7 +31,7 @@ grid = ["x.numel() // WIDTH"]
 block = ["THREADS_IF_MANY"]
 args = ["x", "residual", "self.norm.weight", "out", "self.norm.eps"]
 */
-#include <kerneltui/v1/vec.cuh>
+#include <cuda_bf16.h>
 
 constexpr int VECTORS = WIDTH / 8;
 
@@ -42,6 +42,11 @@ union Eight {
 };
 
 __device__ uint4 load(const uint4* from) { return STREAMING ? __ldcs(from) : *from; }
+
+__device__ float warp_sum(float v) {
+  for (int d = 16; d; d /= 2) v += __shfl_xor_sync(~0u, v, d);
+  return v;
+}
 
 template <int THREADS>
 __global__ void __launch_bounds__(THREADS)
@@ -85,7 +90,7 @@ __global__ void __launch_bounds__(THREADS)
     }
     if (in_row(i)) residual[first + i * THREADS] = held[i].bits;
   }
-  const float of_warp = kt::warp_sum(squares.x + squares.y);
+  const float of_warp = warp_sum(squares.x + squares.y);
   if (threadIdx.x % 32 == 0) sums[threadIdx.x / 32] = of_warp;
   __syncthreads();
   float total = 0.f;

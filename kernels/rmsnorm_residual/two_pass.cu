@@ -16,10 +16,15 @@ grid = ["x.numel() // WIDTH"]
 block = ["THREADS"]
 args = ["x", "residual", "self.norm.weight", "out", "self.norm.eps"]
 */
-#include <kerneltui/v1/vec.cuh>
+#include <cuda_bf16.h>
 
 using bf16 = __nv_bfloat16;
 constexpr int UNROLLED = UNROLL;
+
+__device__ float warp_sum(float v) {
+  for (int d = 16; d; d /= 2) v += __shfl_xor_sync(~0u, v, d);
+  return v;
+}
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     add_and_normalize(const bf16* __restrict__ x, bf16* __restrict__ residual,
@@ -35,10 +40,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     residual[row + i] = sum;
     squares = fmaf(float(sum), float(sum), squares);
   }
-  squares = kt::warp_sum(squares);
+  squares = warp_sum(squares);
   if (lane == 0) sums[threadIdx.x / 32] = squares;
   __syncthreads();
-  const float scale = rsqrtf(kt::warp_sum(lane < THREADS / 32 ? sums[lane] : 0.f) / WIDTH + eps);
+  const float scale = rsqrtf(warp_sum(lane < THREADS / 32 ? sums[lane] : 0.f) / WIDTH + eps);
 
 #pragma unroll UNROLLED
   for (int i = threadIdx.x; i < WIDTH; i += THREADS)

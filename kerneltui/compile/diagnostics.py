@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from kerneltui.compile import library
 from kerneltui.compile.headers import FILE_NAME
 from kerneltui.plan.errors import CandidateError, CompileError, PlanError
 
@@ -96,9 +97,17 @@ def _describe(error: re.Match[str], lines: list[str]) -> tuple[str, int | None]:
     if error["file"] == FILE_NAME:
         line: int | None = int(error["line"])
     else:
-        used_at = re.search(rf"at line (\d+) of {FILE_NAME}", error["text"])
-        line = int(used_at[1]) if used_at else None
+        line = _cause_of(error, lines)
         message = f"in {Path(error['file']).name}: {message}"
     if line is None or not 1 <= line <= len(lines):
         return message, None
     return f"line {line}: {message}\n    {lines[line - 1].strip()[:200]}", line
+
+
+def _cause_of(error: re.Match[str], lines: list[str]) -> int | None:
+    """The candidate's line behind an error in a header: where it is used, or else included."""
+    notes = error.string[error.end("level") :].partition("\n\n")[0]
+    if used_at := re.search(rf"(?:at line |{FILE_NAME}\()(\d+)(?: of {FILE_NAME}|\): note)", notes):
+        return int(used_at[1])
+    including = (n for n, line in enumerate(lines, 1) if error["file"] in library.used_by(line))
+    return next(including, None)

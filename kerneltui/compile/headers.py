@@ -53,6 +53,8 @@ def translation_unit(source: str, macros: Mapping[str, Scalar]) -> Unit:
     hidden = "".join(f"#undef {name}\n" for name in macros)
 
     def wrap(name: str) -> str:
+        if name.startswith("kerneltui/") and name not in library.headers():
+            return f"#error There is no {name}. The library has {', '.join(library.headers())}"
         if name not in headers and not _is_cuda_header(name):
             return f"{REFUSAL}; {name} is not among them"
         wrapper = f"kerneltui/{name}"

@@ -72,7 +72,7 @@ def test_arch_shuts_out_only_what_it_cannot_be_compiled_for(path):
     source = path.read_text()
     plan = parse_plan(source)
     if plan.arch == "sm_90a":
-        assert "wgmma.mma_async" in source  # which no other architecture has
+        assert re.search("wgmma.mma_async|kt::wgmma<", source)  # which no other architecture has
     elif plan.arch:
         lowered = lower(plan, {}, full_size(path.parent.name), H200)
         older = {"sm_80": "sm_75", "sm_90": "sm_89"}[plan.arch]
@@ -122,6 +122,6 @@ def test_every_card_has_a_kernel_that_fits_as_it_is(problem, card):
     info = full_size(problem)
     sources = [path.read_text() for path in KERNELS if path.parent.name == problem]
     if info.flops and problem not in BOUND_BY_LATENCY and card is not T4:
-        sources = [source for source in sources if "mma.sync.aligned" in source]
+        sources = [source for source in sources if re.search("mma.sync", source)]
     plans = [plan for plan in map(parse_plan, sources) if not architecture(plan, card)[1]]
     assert any(allowed(plan, {}, info, card) for plan in plans)

@@ -29,8 +29,12 @@ def sources(problem):
     return {path.stem: path.read_text() for path in (bundled_kernels() / problem).glob("*.cu")}
 
 
+def is_plain(source):
+    return "asm" not in source and "kerneltui/v1" not in source
+
+
 def portable(problem):
-    found = {name: source for name, source in sources(problem).items() if "asm" not in source}
+    found = {name: source for name, source in sources(problem).items() if is_plain(source)}
     assert found, f"{problem} has no kernel in plain CUDA C"
     return found
 
@@ -53,6 +57,16 @@ async def test_portable_kernels_are_right_at_ragged_shapes_and_other_tuned_value
             assert len(tuned) >= 2, f"{name} gives a tuning search too little to move"
             measured = await judge.measure(source, tuned)
             assert measured.verdict is Verdict.OK, f"{name} at {tuned}: {measured.reason}"
+
+
+@pytest.mark.parametrize(
+    ("problem", "name"),
+    [("matmul_fp16", "mma_pipeline"), ("attention_fp16", "mma_flash"), ("mlp_norm", "mma_fused")],
+)
+async def test_kernels_on_the_librarys_mma_are_right_on_the_emulator(problem, name, in_process):
+    async with Judge(read_problem(problem), device="cpu") as judge:
+        measured = await judge.measure(sources(problem)[name])
+    assert measured.verdict is Verdict.OK, measured.reason
 
 
 async def test_the_norm_is_right_without_the_bfloat16_arithmetic_of_sm_80(in_process):
