@@ -217,7 +217,11 @@ def _fenced(text: str, language: str) -> str:
 def _templates() -> jinja2.Environment:
     environment = templates_in(Path(__file__).with_name("prompts"))
     environment.globals.update(
-        figures=figures, library=library, status=status, speedup_over=speedup_over, USER_BASELINE=USER_BASELINE
+        figures=figures,
+        library=library,
+        status=status,
+        speedup_over=speedup_over,
+        USER_BASELINE=USER_BASELINE,
     )
     environment.globals.update(COMPILED=COMPILED, floor_text=floor_text)
     environment.filters.update(

@@ -16,9 +16,11 @@ from tests.library.conftest import compiled
 from tests.library.sources import boxes, candidate, poison
 
 # Never change one of these. compile/library.py says how to make another version.
-RELEASED = {"v1": "PINNED"}
+RELEASED = {"v1": "98e470c5a5a83e977990d36a5865cf51"}
 TENSORS = {"a": poison(64, 64), "out": poison(64, 64)}
-GEMM = "kt::sm90::Gemm<kt::bf16, 128, 64>::run({64, 64, 64}, a, a,\n[&](auto& tile) {\nEPILOGUE\n});"
+GEMM = (
+    "kt::sm90::Gemm<kt::bf16, 128, 64>::run({64, 64, 64}, a, a,\n[&](auto& tile) {\nEPILOGUE\n});"
+)
 
 
 def gemm(epilogue="tile.store(out, 64);"):
@@ -85,6 +87,15 @@ def test_a_tensor_map_that_would_hang_the_loop_is_a_plan_error(old, new, words):
         make_launches(resolve(lowered), binary)
 
 
+def test_vectors_and_reductions_compile_for_a_t4():
+    source = """#include <kerneltui/v1/vec.cuh>
+      __global__ void kernel(kt::bf16* x, half* y) {
+        const auto v = kt::gelu(kt::relu(kt::load<8>(x)));
+        kt::store(x, v * kt::block_max(v[0])), kt::store(y, v);
+      }"""
+    assert "ld.global.v4" in nvrtc.compile_source(source, {}, ["kernel"], "sm_75").ptx
+
+
 def test_the_emulator_refuses_hoppers_headers_at_their_line():
     source = "\n#include <kerneltui/v1/tma.cuh>\n__global__ void kernel() {}"
     with pytest.raises(NeedsGpu, match=r"line 2: .*tma\.cuh"):
@@ -96,6 +107,8 @@ def test_the_watched_build_checks_the_librarys_stores_and_names_the_candidates_l
     lowered, plain = built(source)
     with_lines = nvrtc.compile_source(source, lowered.macros, lowered.kernels, "sm_90a", True)
     symbol = plain.kernels["kernel"].symbol
-    assert nvrtc.compile_source(watch.watched_source(plain.ptx, {symbol: 168}), {}, (), "sm_90a").cubin
+    assert nvrtc.compile_source(
+        watch.watched_source(plain.ptx, {symbol: 168}), {}, (), "sm_90a"
+    ).cubin
     lines = {watch.source_line(plain, with_lines, site) for site in range(8)}
     assert all(re.search(r"::run\(|tile", source.split("\n")[line - 1]) for line in lines)

@@ -40,6 +40,14 @@ def test_a_package_carries_the_headers_that_it_was_built_with(tmp_path, in_proce
     assert carried == {name: library.headers()[f"kerneltui/v1/{name}"] for name in names}
 
 
+def test_a_kernelbench_solution_holds_the_headers(tmp_path, in_process, monkeypatch):
+    monkeypatch.setattr(formats, "build_trouble", lambda header: None)
+    formats.export_kernelbench(verified("attention", ASSUMED_GPU, ASSUMED_GPU), tmp_path / "kb")
+    text = (tmp_path / "kb" / formats.SOLUTION).read_text()
+    assert compile(text, formats.SOLUTION, "exec")
+    assert "struct Attention" in text and "#include <kerneltui" not in text
+
+
 @programs.needs_nvcc
 def test_cpp_headers_build_side_by_side_with_no_include_path(tmp_path, in_process, monkeypatch):
     assert program(tmp_path, ASSUMED_GPU, monkeypatch).is_file()

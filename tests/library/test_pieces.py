@@ -173,7 +173,8 @@ def test_wgmma_of_every_width_from_shared_memory_and_registers(run, left, right,
     a, b = whole(64, depth, dtype=left), whole(256, depth, dtype=right)
     widths = [n for n in range(8, 257, 8) if not is_whole or n < 32 or n % 16 == 0]
     product = f"kt::wgmma<{C_TYPES[left]}, false, false, {C_TYPES[right]}>"
-    body = f"""__shared__ __align__(1024) uint4 left[64][{swizzle // 16}], right[256][{swizzle // 16}];
+    body = f"""__shared__ __align__(1024) uint4 left[64][{swizzle // 16}];
+      __shared__ __align__(1024) uint4 right[256][{swizzle // 16}];
       __shared__ kt::Mbarrier full;
       if (threadIdx.x == 0) {{
         full.init(1), full.arrive_expect_tx(sizeof(left) + sizeof(right));

@@ -56,6 +56,15 @@ def test_it_shows_only_what_the_gpu_and_the_problem_can_use():
     assert pieces(shown(RTX_5090))[2:] == ["tma_load(", "sm80::Gemm"]
 
 
+def test_the_manuals_example_compiles_cleanly():
+    manual = (Path(__file__).parents[2] / "docs" / "library.md").read_text()
+    source = re.findall(r"```cuda\n(.*?)```", manual, re.DOTALL)[0]
+    plan = parse_plan(source)
+    binary = compile_source(source, {}, plan.kernels, plan.arch)
+    assert len(binary.kernels["linear"].parameters) == len(plan.launch[0].args)
+    assert binary.notes == ()
+
+
 def test_it_names_every_public_function():
     everything = shown(ASSUMED_GPU) + shown(A100)
     for name, text in library.headers().items():

@@ -225,7 +225,8 @@ template <class T, int TILE_M = 128, int TILE_N = 256, int CLUSTER = 1, bool PIN
 
 /// kt::sm90::Attention, launched as that Gemm is, with no cluster. A block takes 128 queries, and KEYS
 /// (64 or 128) keys at a time. The tensor maps are [batch, head, row, DIM], with box = [1, 1, 64, 64];
-/// give `shape`, `strides` and `offset` for another layout, such as a fused QKV.
+/// give `shape`, `strides` and `offset` for another layout, such as a fused QKV. Masked values are
+/// still multiplied by 0, so v's map must end before any that may be NaN.
 template <class T, int DIM, int KEYS = (DIM <= 128 ? 128 : 64)> struct Attention {
   ///
   template <class Epilogue, class Score = detail::Nothing, class Prologue = detail::Nothing>
