@@ -33,7 +33,7 @@ template <class T> KT_FN T* mapa(T* shared, int rank) {
   return shared;
 }
 
-/// Between ordinary writes to shared memory and the barrier before TMA or wgmma reads them.
+/// Between ordinary writes to shared memory and the barrier before TMA or tensor cores read them.
 KT_FN void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 /// The reverse of ldmatrix_x4.
