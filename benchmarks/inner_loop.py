@@ -3,6 +3,7 @@
 It uses a GPU if there is one, and the emulator otherwise. Further flags go to `check`.
 """
 
+import compileall
 import json
 import os
 import statistics
@@ -14,7 +15,8 @@ from pathlib import Path
 
 from kerneltui.judge import warm
 
-RELU = Path(__file__).resolve().parent.parent / "tests" / "judge" / "cases" / "relu"
+ROOT = Path(__file__).resolve().parent.parent
+RELU = ROOT / "tests" / "judge" / "cases" / "relu"
 EDITS = 5
 
 
@@ -47,6 +49,7 @@ def main(folder: Path, arguments: list[str]) -> None:
         kernel.write_text(f"{source}\n__device__ int edit_{time.time_ns()};")
         return check(label, problem, kernel, *flags)
 
+    compileall.compile_dir(ROOT / "kerneltui", quiet=1)  # as in an installed package
     first = edited("first")
     median = statistics.median(edited("edited") for _ in range(EDITS))
     print(f"median after an edit: {median:.2f} s (target 2), {median / first:.0%} of the first")

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from kerneltui.app.capture import Destination, capture_call
 from kerneltui.app.check import Check
 from kerneltui.app.create import new_search
-from kerneltui.app.problems import JudgeOptions, ProblemOptions, warm_seconds
+from kerneltui.app.problems import JudgeOptions, ProblemOptions, reusing_imports, warm_seconds
 from kerneltui.app.results import Result, Session, result_of, snapshot
 from kerneltui.app.run import wait_for, work_on
 from kerneltui.app.sessions import read_session
@@ -68,6 +68,7 @@ def check(
     return [result_of(f.name, f.measurement, f.tuned) for f in wait_for(job.run()).files]
 
 
+@reusing_imports()
 def search(
     problem: PathLike,
     *,

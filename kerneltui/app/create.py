@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kerneltui.app.originals import port_command, read_seed
-from kerneltui.app.problems import describe, read_baseline, shareable
+from kerneltui.app.problems import describe, read_baseline, reusing_imports, shareable
 from kerneltui.app.sessions import fresh_folder
 from kerneltui.engine.bank.matching import entries_for, seeds_for
 from kerneltui.engine.bank.storage import Bank, read_bank
@@ -43,6 +43,7 @@ def new_search(
     return create_session(problem, load_settings(changes), folder, seeds, baseline=baseline)
 
 
+@reusing_imports()
 def create_session(
     problem: ProblemSource,
     settings: Settings,

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
-from kerneltui.app.problems import JudgeOptions, shareable
+from kerneltui.app.problems import JudgeOptions, reusing_imports, shareable
 from kerneltui.engine.consent import AUTO, CPU, Consent
 from kerneltui.export import destination, package
 from kerneltui.export.cpp.formats import export_header, export_kernelbench
@@ -34,6 +34,7 @@ def check_destination(
         destination.check_destination(folder, force)
 
 
+@reusing_imports()
 def judged_file(
     problem: ProblemSource, file: Path, tuned: TunedValues, judging: JudgeOptions
 ) -> Verified:

@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kerneltui.judge.control import reusing_imports as reusing_imports
 from kerneltui.problem.dynamic import Listed
 from kerneltui.problem.sharing.sources import is_same_code, maybe_unread, read_part, used_part
 from kerneltui.problem.source import read_problem, read_python
@@ -104,6 +105,7 @@ async def describe(problem: ProblemSource, warm_seconds: float = 0) -> ProblemIn
         return await judge.describe()
 
 
+@reusing_imports()
 def shareable(
     problem: ProblemSource, info: ProblemInfo | None = None, baseline: PythonSource | None = None
 ) -> ProblemSource:

@@ -13,6 +13,7 @@ from typing import Any
 
 from kerneltui.app.control import change_settings
 from kerneltui.app.create import create_session
+from kerneltui.app.problems import reusing_imports
 from kerneltui.app.run import work_on
 from kerneltui.engine.budget import Ledger
 from kerneltui.engine.configuration import load_settings
@@ -137,6 +138,7 @@ class SharedBudget:
         }
 
 
+@reusing_imports()
 def run_suite(
     suite: Suite, changes: Mapping[str, Any], say: Callable[[str], None]
 ) -> tuple[list[ProblemOutcome], State | None]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kerneltui.app.problems import JudgeOptions
+from kerneltui.app.problems import JudgeOptions, reusing_imports
 from kerneltui.cli import completion
 from kerneltui.cli.options import CompileOption, DeviceOption, JsonOption, RayOption
 from kerneltui.cli.printing import say
@@ -51,7 +51,8 @@ def bench(
             )
 
     mode = compile_mode or CompileMode.MAX_AUTOTUNE
-    results = asyncio.run(run_bench(problems or (), judging, mode, on_result))
+    with reusing_imports():
+        results = asyncio.run(run_bench(problems or (), judging, mode, on_result))
     if not as_json:
         _print(results)
     verdicts = [

@@ -1,9 +1,9 @@
 """The `kerneltui` command."""
 
+import gc
 import inspect
 import os
 import sys
-from importlib import metadata
 from typing import Annotated
 
 import typer
@@ -56,6 +56,8 @@ def _workbench(
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     if version:
+        from importlib import metadata
+
         print(f"kerneltui {metadata.version('kerneltui')}")
         raise typer.Exit
     if context.invoked_subcommand:
@@ -69,6 +71,7 @@ def _workbench(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # a large session is many objects, and none of them garbage
     try:
         try:
             app(prog_name="kerneltui")

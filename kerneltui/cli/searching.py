@@ -1,12 +1,13 @@
 """The commands that start a search or carry one on: run, new, step, resume and open."""
 
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from kerneltui.app.problems import ProblemOptions
+from kerneltui.app.problems import ProblemOptions, reusing_imports
 from kerneltui.cli.options import (
     BaselineOption,
     DeviceOption,
@@ -73,7 +74,9 @@ def run(
         if seed_file or baseline or detach or review:
             raise UserError("A suite does not take --seed-file, --baseline, --detach or --review.")
         search_folder(Path(problem), session, flags, options, as_json)
-    else:
+        return
+    in_this_process = not detach and _is_headless(headless, as_json)
+    with reusing_imports() if in_this_process else nullcontext():
         folder = _create(options.read(problem), session, flags, seed_file, baseline)
         _carry_on(folder, headless, detach, review, as_json)
 
@@ -179,13 +182,17 @@ def _carry_on(folder: Path, headless: bool, detach: bool, review: bool, as_json:
         send(folder, Resume() if review else RunRounds())
         message = f"Running in the background. Watch it with `kerneltui open {folder}`."
         announce(folder, message, as_json)
-    elif headless or as_json or not has_terminal():
+    elif _is_headless(headless, as_json):
         run_headless(folder, review=review, waits_for_mail=True, as_json=as_json)
     else:
         from kerneltui.tui.app import run_workbench
 
         start(folder)
         run_workbench(folder)
+
+
+def _is_headless(headless: bool, as_json: bool) -> bool:
+    return headless or as_json or not has_terminal()
 
 
 def has_terminal() -> bool:

@@ -172,7 +172,7 @@ class Sleep:
                 os._exit(0)
 
 
-def main(module_name: str, descriptor: str, door: str = "", seconds: str = "") -> None:
+def main(module_name: str, descriptor: int, door: str = "", seconds: str = "") -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     footprint.recording = read = Footprint()
     gc.disable()  # an import makes little garbage, and looking for it takes a fifth of the time
@@ -182,7 +182,7 @@ def main(module_name: str, descriptor: str, door: str = "", seconds: str = "") -
     read.add_mapped_files()
     if door:
         server.stay_warm(Path(door), float(seconds))
-    server.run(socket.socket(fileno=int(descriptor)))
+    server.run(socket.socket(fileno=descriptor))
     os._exit(0)
 
 
@@ -226,4 +226,4 @@ def _portable(error: Exception) -> Exception:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1], int(sys.argv[-1]), *sys.argv[2:-1])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from kerneltui.judge.messages import Baselines, Findings, Imprint
 from kerneltui.records.cache import read_entry, write_entry
+from kerneltui.records.measurement import Precision
 
 _FOLDER = "vetted"
 _MOST_KEPT = 300
@@ -18,6 +19,7 @@ class Kept:
     """It holds only while a worker finds the same `imprint`, and the card as fast as it was."""
 
     key: str
+    asked: Precision | None
     findings: Findings
     fatal: frozenset[str]
     imprint: Imprint
@@ -26,13 +28,18 @@ class Kept:
     failures: dict[str, tuple[float, str]] = field(default_factory=dict)  # by mode: when, and why
 
     @staticmethod
-    def load(key: str) -> "Kept | None":
-        content = read_entry(_FOLDER, key)
-        kept: Kept | None = pickle.loads(content) if content else None
-        return kept if kept and 0 <= time.time() - kept.made < _KEPT_SECONDS else None
+    def load(key: str, precision: Precision | None) -> "Kept | None":
+        """A search asks by name for the precision that its first vetting chose."""
+        for asked in dict.fromkeys((precision, None)):
+            if content := read_entry(_FOLDER, f"{key}-{asked}"):
+                kept: Kept = pickle.loads(content)
+                fits = precision in (asked, kept.findings.setup.precision)
+                if fits and 0 <= time.time() - kept.made < _KEPT_SECONDS:
+                    return kept
+        return None
 
     def save(self) -> None:
-        write_entry(_FOLDER, self.key, pickle.dumps(self), _MOST_KEPT)
+        write_entry(_FOLDER, f"{self.key}-{self.asked}", pickle.dumps(self), _MOST_KEPT)
 
     def add_compiled(self, mode: str, readings: list[Baselines]) -> None:
         if not any(reading.is_disturbed for reading in readings):

@@ -11,6 +11,7 @@ from kerneltui.judge.footprint import stamp
 from kerneltui.judge.workers import worker_environment
 from kerneltui.records.base import digest
 
+_DRIVER = Path("/proc/driver/nvidia/version")
 # They differ between terminals or between commands, and say nothing of the work.
 _INCIDENTAL = re.compile(
     r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|DISPLAY|WINDOW(ID)?|STY|GPG_TTY|MAKE(FLAGS|LEVEL)|MFLAGS"
@@ -26,14 +27,15 @@ def lasting_environment() -> dict[str, str]:
 
 
 def surroundings() -> str:
-    """A name for the host, the interpreter, kerneltui's files, the folder and the environment."""
+    """A name for the host, its driver, Python, kerneltui's files, the folder and the variables."""
     own_files = []
     for folder, folders, names in os.walk(Path(kerneltui.__file__).parent):
         folders[:] = sorted(set(folders) - {"__pycache__", "bundled"})
         own_files += [stamp(("file", f"{folder}/{name}")) for name in sorted(names)]
     here = os.path.realpath("/proc/self/cwd"), Path().stat().st_ino  # it may have been removed
     environment = sorted(lasting_environment().items())
-    return digest(repr((socket.gethostname(), sys.executable, own_files, here, environment)))
+    host = socket.gethostname(), _DRIVER.read_bytes() if _DRIVER.is_file() else None
+    return digest(repr((host, sys.executable, own_files, here, environment)))
 
 
 def privileges() -> str:

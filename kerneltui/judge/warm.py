@@ -1,13 +1,12 @@
 """Fork servers that outlive a command, so that the next one need not load torch or open a card."""
 
 import asyncio
-import socket
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, cast
 
 from kerneltui.judge import door
+from kerneltui.judge.control import Control
 from kerneltui.judge.surroundings import lasting_environment, privileges, surroundings
 from kerneltui.judge.workers import ForkServer, Served, Worker, WorkerLost
 from kerneltui.records.base import digest
@@ -27,26 +26,24 @@ class WarmServer(ForkServer[Served]):
 
     def __init__(self, module: str, seconds: float, label: str) -> None:
         self._seconds, self._label = seconds, label
-        self._has_spawned = self._has_answered = False
+        self._has_spawned = False
         super().__init__(module)
 
     async def spawn(self) -> Worker[Served]:
         is_first, self._has_spawned = not self._has_spawned, True
-        worker = (await self._woken() if is_first else None) or await super().spawn()
-        self._has_answered = True
-        return worker
+        return (await self._woken() if is_first else None) or await super().spawn()
 
     async def close(self) -> None:
         try:
             worker = next((each for each in self._workers if each.is_alive), None)
             if worker and await _agrees(worker, lambda sleep: sleep.fall_asleep()):
                 self._workers.remove(worker)
-                self._ask(f"keep {worker.pid} {self._label}", [worker.give_up()])
+                self._control.ask(f"keep {worker.pid} {self._label}", [worker.give_up()])
         finally:
             await super().close()
 
     async def _woken(self) -> Worker[Served] | None:
-        pid, channels = await asyncio.to_thread(self._ask, f"claim {self._label}")
+        pid, channels = await asyncio.to_thread(self._control.ask, f"claim {self._label}")
         if not pid:
             return None
         worker = await self._adopt(pid, *channels)
@@ -56,21 +53,18 @@ class WarmServer(ForkServer[Served]):
         await worker.end()
         return None
 
-    def _connect(self, module: str) -> socket.socket:
-        name = f"{digest(surroundings(), privileges())}.{module.rpartition('.')[2]}"
-        path = door.folder() / name
-        if answered := door.knock(path, f"hello {self._seconds}"):
-            control, is_current = answered
+    def _connect(self) -> Control:
+        name = f"{digest(surroundings(), privileges())}.{self._module.rpartition('.')[2]}"
+        path, seconds = door.folder() / name, str(self._seconds)
+        if answered := door.knock(path, f"hello {seconds}"):
+            connection, is_current = answered
             if is_current:
-                return control
-            control.close()
-        return self._start(module, lasting_environment(), str(path), str(self._seconds))
+                return Control(connection)
+            connection.close()
+        return Control.start([*self._command, str(path), seconds], lasting_environment())
 
     def _leave(self) -> None:
-        if not self._has_answered:  # it is still importing, and the user has pressed Ctrl-C
-            super()._leave()
-        elif self._process:
-            threading.Thread(target=self._process.wait, daemon=True).start()
+        self._control.close(leave_running=True)
 
 
 def stop() -> bool:

@@ -102,9 +102,9 @@ class WorkerClient:
             problem = for_emulator(problem)
             self.task = replace(self.task, problem=problem)
         identity = await self._slot.call(lambda w: w.identity(self.task.device))
-        asked = problem.model_dump_json(), self.task.precision, card, identity, notes
-        key = digest(surroundings(), repr(asked))
-        self.kept = await self._recalled(key)
+        key = digest(surroundings(), problem.model_dump_json(), card.name, identity, *notes)
+        kept = Kept.load(key, self.task.precision) if self.task.reuse else None
+        self.kept = await self._confirmed(kept)
         if self.kept:
             return replace(self.kept.findings)
         findings = await self._vetted(card, notes)
@@ -112,9 +112,8 @@ class WorkerClient:
             await self._keep(key, findings)
         return findings
 
-    async def _recalled(self, key: str) -> Kept | None:
+    async def _confirmed(self, kept: Kept | None) -> Kept | None:
         """After a miss, the slot has no worker that has seen the problem before."""
-        kept = Kept.load(key) if self.task.reuse else None
         while kept or self._slot.has_slept:
             if kept and await self._holds(kept):
                 self.task = replace(self.task, fatal=kept.fatal)
@@ -142,7 +141,7 @@ class WorkerClient:
             await self.replace_worker()
             return
         if imprint:
-            self.kept = Kept(key, replace(findings), self.task.fatal, imprint)
+            self.kept = Kept(key, self.task.precision, replace(findings), self.task.fatal, imprint)
             self.kept.save()
 
     async def _vetted(self, card: Card, notes: list[str]) -> Findings:

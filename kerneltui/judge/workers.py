@@ -3,21 +3,18 @@
 import asyncio
 import logging
 import os
-import select
 import signal
 import socket
-import subprocess
 import sys
-import tempfile
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import kerneltui
+from kerneltui.judge.control import Control, shelve, unshelve
 from kerneltui.judge.messages import Phase, framed, read_message, request_of
 from kerneltui.records.errors import UserError
-from kerneltui.records.text import last_line, without_secrets
+from kerneltui.records.text import without_secrets
 
 Served = TypeVar("Served")  # the `Handler` of a worker's module
 Result = TypeVar("Result")
@@ -46,91 +43,49 @@ class ForkServer(Generic[Served]):
     """Makes workers that serve `Handler` of one module. They never get API keys."""
 
     def __init__(self, module: str) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed in `close`
-        self._asking = threading.Lock()
+        self._module = module
+        self._command = [*python_module("kerneltui.judge.fork_server"), module]
         self._workers: list[Worker[Served]] = []
-        self._process: subprocess.Popen[bytes] | None = None
-        self._control = self._connect(module)
+        self._control = self._connect()
 
     async def spawn(self) -> "Worker[Served]":
         ours, theirs = socket.socketpair()
         try:
-            pid, _ = await asyncio.to_thread(self._ask, "fork", [theirs])
+            pid, _ = await asyncio.to_thread(self._control.ask, "fork", [theirs])
+            if pid is None:
+                cause = self._control.last_words or "its server has ended"
+                raise UserError(f"A worker cannot start: {cause}. `kerneltui doctor` says more.")
+            return await self._adopt(pid, ours)
         except BaseException:
             ours.close()
             raise
-        if pid is None:
-            ours.close()
-            self._log.seek(0)
-            cause = last_line(self._log.read().decode(errors="replace")) or "its server has ended"
-            raise UserError(f"A worker cannot start: {cause}. `kerneltui doctor` says more.")
-        return await self._adopt(pid, ours)
 
     async def end(self, worker: "Worker[Served]") -> int:
         """Returns its exit code once it is gone, and its memory on the card with it."""
         self._workers.remove(worker)
-        code, _ = await asyncio.shield(asyncio.to_thread(self._ask, f"end {worker.pid}"))
+        code, _ = await asyncio.shield(asyncio.to_thread(self._control.ask, f"end {worker.pid}"))
         return -signal.SIGKILL if code is None else code
 
     @property
     def is_alive(self) -> bool:
-        poll = select.poll()
-        poll.register(self._control, select.POLLHUP)
-        has_ended = bool(poll.poll(0))
-        if has_ended and self._process:
-            self._process.wait()
-        return not has_ended
+        return self._control.is_alive
 
     async def close(self) -> None:
         try:
             await asyncio.gather(*(worker.end() for worker in self._workers))
         finally:
             self._leave()
-            with self._asking:
-                self._control.close()
-            self._log.close()
 
-    def _connect(self, module: str) -> socket.socket:
-        return self._start(module, worker_environment())
-
-    def _start(self, module: str, environment: Mapping[str, str], *extra: str) -> socket.socket:
-        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        command = python_module("kerneltui.judge.fork_server")
-        with theirs:
-            self._process = subprocess.Popen(
-                [*command, module, str(theirs.fileno()), *extra],
-                pass_fds=[theirs.fileno()],
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=self._log,
-                start_new_session=True,
-            )
-        return ours
+    def _connect(self) -> Control:
+        return unshelve(self._module) or Control.start(self._command, worker_environment())
 
     def _leave(self) -> None:
-        if self._process:
-            self._process.kill()
-            self._process.wait()
+        shelve(self._module, self._control)
 
     async def _adopt(self, pid: int, channel: socket.socket) -> "Worker[Served]":
         worker = Worker(self, pid, *await asyncio.open_connection(sock=channel))
         self._workers.append(worker)
         return worker
-
-    def _ask(
-        self, request: str, channels: Sequence[socket.socket] = ()
-    ) -> tuple[int | None, list[socket.socket]]:
-        try:
-            with self._asking:
-                socket.send_fds(self._control, [request.encode()], [c.fileno() for c in channels])
-                answer, handed, *_ = socket.recv_fds(self._control, 32, 1)
-                return int(answer), [socket.socket(fileno=each) for each in handed]
-        except (OSError, ValueError):
-            return None, []
-        finally:
-            for channel in channels:
-                channel.close()
 
 
 class Worker(Generic[Served]):

@@ -1,6 +1,7 @@
 """A problem file's module-level constants, read without running it."""
 
 import ast
+import functools
 import symtable
 from collections.abc import Collection, Iterator
 
@@ -42,8 +43,13 @@ def _globals_read(table: symtable.SymbolTable) -> Iterator[str]:
 
 def emulator_shapes(source: PythonSource) -> dict[str, str]:
     """The file's `EMULATOR_SHAPES`, in the form of `--set`."""
-    tree = parse_python(source.text, source.main)
-    shapes = stated(tree, source.main, "EMULATOR_SHAPES", dict[str, object], '{"rows": 8}')
+    return dict(_emulator_shapes(source.text, source.main))
+
+
+@functools.lru_cache(maxsize=32)  # each row of a dataset asks
+def _emulator_shapes(text: str, file: str) -> dict[str, str]:
+    tree = parse_python(text, file)
+    shapes = stated(tree, file, "EMULATOR_SHAPES", dict[str, object], '{"rows": 8}')
     return {name: repr(size) for name, size in (shapes or {}).items()}
 
 

@@ -26,6 +26,8 @@ def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
 
 def redact(text: str) -> str:
     """Hide the value of every key in this process's environment."""
+    if len(text) < _SHORTEST_SECRET:  # most cells of a table, and listing the environment is slow
+        return text
     for name in _secret_names(tuple(os.environ)):
         if len(value := os.environ[name]) >= _SHORTEST_SECRET:
             text = text.replace(value, HIDDEN)

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 from kerneltui.device.cpu import Emulator
-from kerneltui.judge import baselines, footprint, warm, workers
+from kerneltui.device.cuda import Gpu
+from kerneltui.judge import baselines, footprint, surroundings, warm, worker_client, workers
 from kerneltui.judge.device_worker import Handler
 from kerneltui.judge.judge import Judge
 from kerneltui.judge.messages import Baselines, request_of
@@ -166,6 +167,7 @@ async def test_nothing_is_kept_for_other_flags_devices_or_days(run, problem, mon
     for change in (
         lambda patch: patch.setenv("KERNELTUI_FRESH", "1"),
         lambda patch: patch.setenv("NVIDIA_TF32_OVERRIDE", "0"),
+        lambda patch: patch.setattr(surroundings, "_DRIVER", Path(__file__)),
         lambda patch: patch.setattr(Emulator, "identity", "another card"),
         lambda patch: patch.setattr(baselines, "is_as_fast_as_vetted", lambda workload: False),
         lambda patch: patch.setattr(time, "time", lambda: tomorrow),
@@ -174,6 +176,13 @@ async def test_nothing_is_kept_for_other_flags_devices_or_days(run, problem, mon
         with monkeypatch.context() as patch:
             change(patch)
             assert await run() == everything
+
+
+async def test_a_woken_cards_rates_and_the_chosen_precision_make_no_difference(run, monkeypatch):
+    await run()
+    measured = worker_client.EMULATOR.model_copy(update={"copy_gbps": 3000})
+    monkeypatch.setattr(worker_client, "EMULATOR", measured)
+    assert await run(precision=run.setup.precision) == []
 
 
 async def test_a_damaged_entry_is_made_again(run):
@@ -215,6 +224,22 @@ def test_eager_torch_tells_whether_the_card_is_as_it_was(
     device = SimpleNamespace(card=SimpleNamespace(emulated=False))
     workload = SimpleNamespace(figures=figures, device=device)
     assert baselines.is_as_fast_as_vetted(workload) is is_alike
+
+
+@pytest.mark.parametrize(
+    ("used_gib", "total_gib", "is_exclusive", "stays"),
+    [(1, 80, False, True), (3, 80, False, False), (1, 8, False, False), (1, 80, True, False)],
+)
+def test_a_context_is_kept_only_on_a_card_that_nobody_needs(
+    used_gib, total_gib, is_exclusive, stays, monkeypatch
+):
+    gpu = object.__new__(Gpu)
+    gpu.torch_device, gpu._sole, gpu._cache_filler = None, is_exclusive, "200 MB"
+    memory = (total_gib - used_gib << 30, total_gib << 30)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: memory)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    assert gpu.rest() is stays
+    assert is_exclusive or "_cache_filler" not in vars(gpu)
 
 
 @pytest.mark.gpu

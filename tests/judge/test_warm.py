@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from kerneltui.judge import door, warm
+from kerneltui.judge.control import reusing_imports
 from kerneltui.judge.warm import WarmServer
+from kerneltui.judge.workers import ForkServer, call_once
 from kerneltui.records.processes import process
 
 MODULE = "tests.judge.light_worker"
@@ -132,7 +134,7 @@ async def test_clients_at_once_get_workers_of_their_own_and_a_killed_one_leaves_
     workers = [await server.spawn() for server in servers]
     pids = [await worker.call(lambda w: w.pids()) for worker in workers]
     assert {server for server, _ in pids} == {first} and len(set(pids)) == 3
-    servers[0]._control.shutdown(2)  # as when its process dies
+    servers[0]._control._socket.shutdown(2)  # as when its process dies
     assert await ends(pids[0][1])
     for server in servers:
         await server.close()
@@ -150,6 +152,22 @@ async def test_only_its_user_gets_through_the_door(monkeypatch):
         assert door.knock(path.with_name("own.test"), "hello 60") is None
         assert own.admit() is None
     own.close()
+
+
+async def test_a_command_reuses_its_server_and_leaves_none():
+    def pids():
+        return call_once(ForkServer(MODULE), lambda w: w.pids())
+
+    with reusing_imports():
+        with reusing_imports():
+            first = await pids()
+        second = await pids()
+        assert first[0] == second[0] and not runs(first[1]) and not runs(second[1])
+        os.kill(first[0], signal.SIGKILL)
+        await ends(first[0])
+        last, _ = await pids()
+        assert runs(last) and not warm.stop()
+    assert not runs(last)
 
 
 async def test_a_cache_that_takes_no_socket_only_costs_time(monkeypatch):
