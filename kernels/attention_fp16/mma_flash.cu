@@ -56,7 +56,11 @@ template <int HEIGHT, int PITCH>
 __device__ void times_rows(float (&sums)[ROW_TILES][HEIGHT / 2], const half (*left)[PITCH],
                            const half (&right)[HEIGHT][PITCH]) {
   const int lane = threadIdx.x % 32;
+#if __CUDA_ARCH__ >= 1000 && __CUDACC_VER_MAJOR__ < 13
+#pragma unroll 4  // CUDA 12 spills registers on Blackwell if it unrolls the whole loop
+#else
 #pragma unroll
+#endif
   for (int k = 0; k < PITCH - 8; k += 16) {
     uint32_t a[ROW_TILES][4], b[4];
 #pragma unroll
