@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -86,9 +85,7 @@ def asks_for_ideas(prompt):
 def new_session(folder, files=(), baseline=None, **settings):
     settings = {"models": ("mailbox",), "rounds": 1, "ideas": 2, "seeds": 1, **settings}
     named = [(f"seed{number}.cu", source) for number, source in enumerate(files)]
-    arguments = (PROBLEM, Settings(**settings), folder, named, INFO, baseline)
-    with ThreadPoolExecutor(1) as thread:  # it runs an event loop of its own
-        return thread.submit(create_session, *arguments).result()
+    return create_session(PROBLEM, Settings(**settings), folder, named, INFO, baseline)
 
 
 def prompts(folder, kind=""):
