@@ -18,6 +18,7 @@ CLOSING = re.compile(r"^[ \t]*+(?:>{5,}+ *+\w*+|[>+]{3,}+ *+REPLACE)[ \t]*+$", r
 DIFFS = ("diff", "patch")  # as the language of a fenced block
 _FENCE = re.compile(r"\s*+```[\w+]*+\s*+")
 _GAP = "..."
+_MOST_EDITS = 100
 
 Lines = Sequence[str]
 
@@ -68,6 +69,8 @@ def edits_in(reply: str) -> list[Edit]:
 
 def apply_edits(source: str, edits: Sequence[Edit]) -> str:
     """All to the file as it is. If that fails, each to what the one before it left."""
+    if len(edits) > _MOST_EDITS:
+        raise EditFailed(f"There are more than {_MOST_EDITS} edits. Write the whole file.")
     lines, numbered = source.split("\n"), list(enumerate(edits, start=1))
     try:
         lines = _changed(lines, [_locate(lines, *each) for each in numbered])
@@ -135,18 +138,25 @@ def _exactly(lines: Lines, wanted: Lines) -> list[tuple[int, int]]:
 def _loosely(lines: Lines, wanted: Lines) -> list[tuple[int, int]]:
     """Whatever the indentation, the blank lines and the width of each gap."""
     filled = [(place, line) for place, line in enumerate(lines) if line.strip()]
-    return _places(filled, list(filter(str.strip, wanted)), str.split)
+    return _places(filled, list(filter(str.strip, wanted)), _squeezed)
 
 
 def _places(
-    lines: Sequence[tuple[int, str]], wanted: Lines, key: Callable[[str], object]
+    lines: Sequence[tuple[int, str]], wanted: Lines, key: Callable[[str], str]
 ) -> list[tuple[int, int]]:
-    keys, sought = [key(line) for _, line in lines], list(map(key, wanted))
-    return [
-        (lines[at][0], lines[at + len(sought) - 1][0] + 1)
-        for at, first in enumerate(keys)
-        if first == sought[0] and keys[at : at + len(sought)] == sought
-    ]
+    """The first two, as the first line and the one after the last."""
+    text = "\n".join(["", *(key(line) for _, line in lines), ""])
+    sought, places = "\n".join(["", *map(key, wanted), ""]), []
+    found = text.find(sought)
+    while found >= 0 and len(places) < 2:
+        at = text.count("\n", 0, found)
+        places.append((lines[at][0], lines[at + len(wanted) - 1][0] + 1))
+        found = text.find(sought, found + 1)
+    return places
+
+
+def _squeezed(line: str) -> str:
+    return " ".join(line.split())
 
 
 def _within_a_line(lines: Lines, number: int, old: str, new: str) -> _Change:
@@ -164,11 +174,11 @@ def _only(places: Sequence[tuple[int, int]], lines: Lines, wanted: Lines) -> tup
         return places[0]
     if places:
         raise EditFailed(
-            f"searches for lines that occur {len(places)} times, starting {_quoted(wanted[0])}. "
-            "Add neighbouring lines until they occur once"
+            f"searches for lines that occur more than once, starting {_quoted(wanted[0])}. "
+            "Add neighbouring lines until they occur only once"
         )
-    known = {" ".join(line.split()) for line in lines}
-    for line in (" ".join(line.split()) for line in wanted):
+    known = set(map(_squeezed, lines))
+    for line in map(_squeezed, wanted):
         if line and line not in known:
             near = difflib.get_close_matches(line[:200], (other[:200] for other in known), n=1)
             hint = f". The nearest is {_quoted(near[0])}" if near else ""

@@ -104,12 +104,12 @@ def test_a_gap_ends_at_the_next_such_line_of_that_indentation():
 @pytest.mark.parametrize(
     ("reply", "cause"),
     [
-        (EDIT + edit("  __syncthreads();", ""), "Edit 2 searches for lines that occur 2 times"),
+        (EDIT + edit("  __syncthreads();", ""), "Edit 2 searches for lines that occur more than once"),
         (edit("out[0] = b;", ""), r"not there: `out\[0\] = b;`. The nearest is `out\[0\] = a;`"),
         (edit("N = [128]", "N = [64]"), "not there"),
         (edit("BN = [12", "BN = [64"), "not there"),
         (edit("  return v;\n  out[0] = a;", ""), "do not follow each other"),
-        (edit("if (v > 0) {\n...\n}", ""), "occur 3 times"),
+        (edit("if (v > 0) {\n...\n}", ""), "more than once"),
         (edit("  return v;\n...\n  if (v > 0) {", ""), "not there"),
         (edit("  return v;\n...", ""), "needs lines to search for"),
         (edit("", "// new"), "needs lines to search for"),
@@ -120,6 +120,7 @@ def test_a_gap_ends_at_the_next_such_line_of_that_indentation():
         (EDIT + EDIT.replace("<<<<<<< SEARCH\n", ""), "lacks its"),
         (EDIT.replace(">>>>>>> REPLACE", "") + EDIT, "Edit 1 does not end"),
         (f"```cuda\n{EDIT}", "breaks off"),
+        pytest.param(EDIT * 101, "more than 100 edits", id="too many"),
     ],
 )
 def test_what_is_not_certain_is_refused_with_its_cause(reply, cause):
@@ -150,6 +151,6 @@ def test_an_edit_lands_where_it_was_copied_from_or_nowhere(body, data):
     try:
         result = parse_code(edit("\n".join(lines[start:end]), "new;"), "\n".join(lines))
     except EditFailed as error:
-        assert "times" in str(error)
+        assert "more than once" in str(error)
     else:
         assert result == "\n".join([*lines[:start], "new;", *lines[end:], ""])
