@@ -1,6 +1,7 @@
 """Filling the templates in `prompts/` from a session, with a bounded history of what was tried."""
 
 import functools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -32,6 +33,8 @@ from kerneltui.store.session import Session
 
 _MAX_IMPORT_CHARS = 50_000
 _CAPTURED_TABLES = "_tables.py"  # tensors in base64
+_DENSE_FLOPS_PER_BYTE = 32  # about a product of 32 rows: one of fewer mostly streams its weights
+_USES_LOOPS = re.compile(r"::(?:Gemm|Attention)<")
 _MAX_FAILURES = 4
 _MAX_KERNELS = 12
 _MAX_HYPOTHESIS_CHARS = 1200  # five long sentences, which is the most that a model is asked for
@@ -78,7 +81,7 @@ def code_prompt(session: Session, idea: Idea, branch: int, *, varied: bool) -> s
         "code",
         session,
         seed,
-        example=_example(session) if session.settings.bank else None,
+        example=_example(session) if session.settings.bank and not seed else None,
         idea=idea,
         branch=branch,
         varied=varied,
@@ -114,6 +117,8 @@ def shown_source(session: Session, candidate: Candidate) -> str:
 
 def _render(kind: str, session: Session, seed: Candidate | None, **task: object) -> str:
     setup, info, card = session.setup, session.info, session.target_card
+    # The listing gives an idea all the numbers that matter.
+    named = info.model_copy(update={"scalars": {}}) if kind == "ideas" and info.listing else info
     baseline = None if _is_faulty(session.baseline_measurement) else session.baseline
     return (
         _templates()
@@ -122,7 +127,8 @@ def _render(kind: str, session: Session, seed: Candidate | None, **task: object)
             writes_code=kind != "ideas",
             problem=shown_part(session.origin.problem),
             info=info,
-            names=name_lines(info),
+            names=name_lines(named),
+            suits_loops=_suits_loops(session),
             needs_wide_indices=any(tensor.nbytes >= 2**31 for tensor in info.tensors.values()),
             emulated_info=setup.problem if setup and _is_emulating(session) else None,
             setup=setup,
@@ -133,7 +139,7 @@ def _render(kind: str, session: Session, seed: Candidate | None, **task: object)
             user_baseline=session.user_baseline,
             card=card,
             assumed=card is ASSUMED_GPU,
-            precision=session.settings.precision or (setup.precision if setup else Precision.FP32),
+            precision=_precision(session),
             note=session.steering.note,
             seed=_seen(session, seed) if seed else None,
             **task,
@@ -147,9 +153,25 @@ def _is_emulating(session: Session) -> bool:
     return has_no_gpu and Consent(session.origin.id, session.folder).device == CPU
 
 
+def _precision(session: Session) -> Precision:
+    setup = session.setup
+    return session.settings.precision or (setup.precision if setup else Precision.FP32)
+
+
+def _suits_loops(session: Session) -> bool:
+    """Whether its products are large and coarse enough for the library's main loops."""
+    info = session.info
+    is_exact = _precision(session) is Precision.FP32 and "float32" in info.float_dtypes
+    is_dense = info.flops >= _DENSE_FLOPS_PER_BYTE * info.bytes
+    return is_dense and not is_exact and session.target_card.capability >= 80
+
+
 def _example(session: Session) -> BankEntry | None:
     card = EMULATOR if _is_emulating(session) else session.target_card
-    return related_entry(session.origin.info, card, read_bank().entries)
+    entries = read_bank().entries
+    if _suits_loops(session):  # one with its own loop would lead the model to write one too
+        entries = [entry for entry in entries if _USES_LOOPS.search(entry.source)]
+    return related_entry(session.origin.info, card, entries)
 
 
 def _baseline_times(session: Session, *, graph: bool = False) -> figures.Table:
@@ -221,9 +243,10 @@ def _templates() -> jinja2.Environment:
         library=library,
         status=status,
         speedup_over=speedup_over,
+        floor_text=floor_text,
+        COMPILED=COMPILED,
         USER_BASELINE=USER_BASELINE,
     )
-    environment.globals.update(COMPILED=COMPILED, floor_text=floor_text)
     environment.filters.update(
         kernel_lines=_kernel_lines,
         table=lambda table: fenced("\n".join(figures.aligned(table)), "text"),

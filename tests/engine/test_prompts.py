@@ -10,6 +10,7 @@ from kerneltui.app.create import create_session
 from kerneltui.compile import nvrtc
 from kerneltui.engine import judge_queue, prompting
 from kerneltui.engine.configuration import load_settings
+from kerneltui.judge.judge import Judge
 from kerneltui.plan.errors import CompileError
 from kerneltui.problem.describe import describe
 from kerneltui.problem.source import read_problem
@@ -32,6 +33,7 @@ from tests.engine.standins import (
 )
 
 IDEA = Idea(id=1, round=0, parent=None, title="Translate", author="user")
+WEIGHT = "def __init__(s): super().__init__(); s.weight = torch.nn.Parameter(torch.ones(40))"
 GPUS = {card.capability: name for name, card in KNOWN_GPUS.items()}
 
 
@@ -120,9 +122,26 @@ def test_an_unknown_gpu_is_refused():
 @pytest.mark.parametrize(("gpu", "arch"), [("H100", "sm_90a"), ("A100", "sm_80")])
 def test_examples_are_for_the_gpu_at_hand(gpu, arch, folder):
     problem = read_problem("conv2d")
-    prompt = first_prompt(folder, describe(problem), problem, for_gpu=gpu)
-    assert set(re.findall(r'^arch = "(\w+)"', prompt, re.M)) == {arch}
-    assert "= convolution(x, self.conv.weight, bias=self.conv.bias, stride=[4, 4]" in prompt
+    info = describe(problem)
+    exact = first_prompt(folder / "fp32", info, problem, for_gpu=gpu, precision="fp32")
+    assert set(re.findall(r'^arch = "(\w+)"', exact, re.M)) == {arch}
+    assert "= convolution(x, self.conv.weight, bias=self.conv.bias, stride=[4, 4]" in exact
+    coarse = first_prompt(folder / "tf32", info, problem, for_gpu=gpu, precision="tf32")
+    for prompt, suits_loops in ((exact, False), (coarse, True)):
+        assert ("Build its products on the library's main loops" in prompt) == suits_loops
+        assert ("# A kernel for a related problem" in prompt) != suits_loops
+
+
+async def test_the_formats_example_is_right(folder, in_process):
+    example = re.findall(r"```cuda\n(.*?)```", first_prompt(folder), re.S)[0]
+    text = (
+        PROBLEM.text.replace("x * 2", "x / x.square().sum(1, keepdim=True).sqrt() * self.weight")
+        .replace("randn(4096)", "randn(3, 40)")
+        .replace("    def forward", f"    {WEIGHT}\n\n    def forward")
+    )
+    async with Judge(PROBLEM.model_copy(update={"files": {PROBLEM.main: text}}), "cpu") as judge:
+        measured = await judge.measure(example)
+    assert measured.verdict == "ok", measured.reason
 
 
 async def test_round_0_knows_torch_compile_and_torchs_kernels(folder, gpu_box):
