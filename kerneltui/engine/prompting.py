@@ -15,6 +15,7 @@ from kerneltui.engine.bank.entry import BankEntry
 from kerneltui.engine.bank.matching import related_entry
 from kerneltui.engine.bank.storage import read_bank
 from kerneltui.engine.consent import CPU, Consent
+from kerneltui.judge.bounds import laxness
 from kerneltui.plan.names import name_lines
 from kerneltui.plan.source import with_defaults
 from kerneltui.present import figures, status
@@ -154,14 +155,15 @@ def _is_emulating(session: Session) -> bool:
 
 
 def _precision(session: Session) -> Precision:
-    setup = session.setup
-    return session.settings.precision or (setup.precision if setup else Precision.FP32)
+    """Even before it is vetted, no problem is held to more than its own types give."""
+    setup, own = session.setup, Precision(session.info.half_precision or Precision.FP32)
+    return max(session.settings.precision or (setup.precision if setup else own), own, key=laxness)
 
 
 def _suits_loops(session: Session) -> bool:
     """Whether its products are large and coarse enough for the library's main loops."""
     info = session.info
-    is_exact = _precision(session) is Precision.FP32 and "float32" in info.float_dtypes
+    is_exact = _precision(session) is Precision.FP32
     is_dense = info.flops >= _DENSE_FLOPS_PER_BYTE * info.bytes
     return is_dense and not is_exact and session.target_card.capability >= 80
 

@@ -44,9 +44,8 @@ class BadProblem(Exception):
 
 def vet(workload: Workload) -> tuple[Precision, list[str]]:
     """Fills in the workload's findings. Returns the class of torch's default run, and notes."""
-    findings, dtypes = workload.findings, workload.info.float_dtypes
-    if "bfloat16" in dtypes or "float16" in dtypes:
-        findings.strictest = Precision.BF16 if "bfloat16" in dtypes else Precision.FP16
+    findings = workload.findings
+    findings.strictest = Precision(workload.info.half_precision or findings.strictest)
     notes = list(_check_it_runs(workload))
     notes += _find_domains(workload)
     _check_it_repeats(workload)

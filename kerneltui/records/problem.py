@@ -196,6 +196,12 @@ class ProblemInfo(Record):
         return sum(tensor.nbytes for tensor in self.tensors.values())
 
     @property
+    def half_precision(self) -> str:
+        """The precision class of the 16-bit type that the reference computes in, if it does."""
+        classes = {"bfloat16": "bf16", "float16": "fp16"}
+        return next((name for dtype, name in classes.items() if dtype in self.float_dtypes), "")
+
+    @property
     def has_fp8(self) -> bool:
         dtypes = (*self.float_dtypes, *(tensor.dtype for tensor in self.tensors.values()))
         return any(dtype.startswith("float8") for dtype in dtypes)

@@ -17,6 +17,7 @@ from kerneltui.problem.source import read_problem
 from kerneltui.records import commands
 from kerneltui.records.card import KNOWN_GPUS
 from kerneltui.records.errors import UserError
+from kerneltui.records.measurement import Verdict
 from kerneltui.records.search import Idea, State
 from kerneltui.records.settings import Settings
 from kerneltui.store.session import Session
@@ -130,6 +131,13 @@ def test_examples_are_for_the_gpu_at_hand(gpu, arch, folder):
     for prompt, suits_loops in ((exact, False), (coarse, True)):
         assert ("Build its products on the library's main loops" in prompt) == suits_loops
         assert ("# A kernel for a related problem" in prompt) != suits_loops
+
+
+async def test_a_problem_that_is_too_large_to_emulate_keeps_its_own_precision(folder):
+    info = INFO.model_copy(update={"float_dtypes": ("bfloat16", "float32")})
+    create_session(PROBLEM, Settings(models=("mailbox",)), folder, info=info)
+    await Machine(gpu=None, fault=Verdict.NEEDS_GPU).step(folder)
+    assert "The precision class is `bf16`" in prompts(folder)[0].read_text()
 
 
 async def test_the_formats_example_is_right(folder, in_process):

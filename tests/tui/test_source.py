@@ -26,7 +26,7 @@ async def test_every_tab_of_a_candidate(opened, small):
             ],
             "3": ["It saves a pass over x.", "author local:writer"],
             "4": ["rank 3 of 4", "×1e5 1.2e-07 ≤ 1.0e-05"],
-            "5": ["registers 40 a thread", "spills none", "DRAM throughput 88%"],
+            "5": ["registers 40 a thread", "spills none", "DRAM throughput 88%", "Bound by DRAM"],
             "8": ["This is the code prompt of call 2."],
             "9": ["Here it is."],
             "0": ["# x: float32 [4096, 65536]", "return torch.softmax(x, dim=1)"],
