@@ -146,7 +146,7 @@ def _places(
 ) -> list[tuple[int, int]]:
     """The first two, as the first line and the one after the last."""
     text = "\n".join(["", *(key(line) for _, line in lines), ""])
-    sought, places = "\n".join(["", *map(key, wanted), ""]), []
+    sought, places = "\n".join(["", *map(key, wanted), ""]), list[tuple[int, int]]()
     found = text.find(sought)
     while found >= 0 and len(places) < 2:
         at = text.count("\n", 0, found)

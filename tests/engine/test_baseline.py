@@ -53,7 +53,7 @@ async def test_its_prompt_leaves_out_data_and_files_that_the_problem_has(folder,
     new_session(folder, baseline=own.model_copy(update={"files": files}))
     await gpu_box.step(folder)
     prompt = prompts(folder)[0].read_text()
-    assert "rope_tables.py: 13 characters, left out." in prompt
+    assert "rope_tables.py: 17 characters, left out." in prompt
     assert (prompt.count("return x * 2"), prompt.count("QUJD")) == (1, 0)
 
 

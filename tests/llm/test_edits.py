@@ -104,7 +104,10 @@ def test_a_gap_ends_at_the_next_such_line_of_that_indentation():
 @pytest.mark.parametrize(
     ("reply", "cause"),
     [
-        (EDIT + edit("  __syncthreads();", ""), "Edit 2 searches for lines that occur more than once"),
+        (
+            EDIT + edit("  __syncthreads();", ""),
+            "Edit 2 searches for lines that occur more than once",
+        ),
         (edit("out[0] = b;", ""), r"not there: `out\[0\] = b;`. The nearest is `out\[0\] = a;`"),
         (edit("N = [128]", "N = [64]"), "not there"),
         (edit("BN = [12", "BN = [64"), "not there"),
