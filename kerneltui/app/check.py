@@ -86,7 +86,7 @@ class Check:
             on_setup(setup := await judge.prepare())
             own = asyncio.create_task(self._measure_baseline())
             tasks = list(map(asyncio.create_task, map(self._measure, self.files, self._sources)))
-            compiled = asyncio.create_task(judge.baselines(self.compile_mode))
+            compiled: list[asyncio.Task[Setup]] = []  # a wrong kernel must not wait for its start
             try:
                 if baseline := await own:
                     on_verdict(baseline, setup)
@@ -94,12 +94,14 @@ class Check:
                 for task in tasks:
                     files.append(await task)
                     on_verdict(_compared(files[-1], setup, baseline), setup)
-                if any(file.measurement.timing for file in files):
-                    setup = await compiled
+                    if files[-1].measurement.timing and not compiled:
+                        compiled.append(asyncio.create_task(judge.baselines(self.compile_mode)))
+                if compiled:
+                    setup = await compiled[0]
             finally:
-                for unfinished in (*tasks, own, compiled):
+                for unfinished in (*tasks, own, *compiled):
                     unfinished.cancel()
-                await asyncio.gather(*tasks, own, compiled, return_exceptions=True)
+                await asyncio.gather(*tasks, own, *compiled, return_exceptions=True)
         files = [_compared(file, setup, baseline) for file in files]
         return CheckReport(setup, baseline and _compared(baseline, setup, None), files)
 
