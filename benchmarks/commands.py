@@ -48,6 +48,7 @@ COMMANDS = {
     "note": ("small hello", "large hello"),
     "configure --patience 9": ("small", "large"),
     "stop": ("small", "large"),
+    "step --device cpu --model mailbox --review": ("many/0", "large"),
     "bank list": ("", ""),
     "doctor": ("", ""),
     "describe": ("relu", f"stack.py --set layers={LAYERS}"),
