@@ -1,7 +1,6 @@
 """The `kerneltui` command."""
 
 import gc
-import inspect
 import os
 import sys
 from typing import Annotated
@@ -20,9 +19,11 @@ from kerneltui.cli import (
     sessions,
     steering,
 )
+from kerneltui.cli.help import word_plainly
+from kerneltui.cli.printing import fit_encoding
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import DISK_FAULTS, unwritable
-from kerneltui.records.text import first_line, printable, redact
+from kerneltui.records.text import printable, redact
 
 EXIT_BAD_USAGE = 2
 
@@ -46,8 +47,7 @@ for commands in (
     bank,
 ):
     commands.register(app)
-for command in app.registered_commands:  # left to itself, the list of commands cuts lines short
-    command.short_help = first_line(inspect.getdoc(command.callback) or "")
+word_plainly(app)
 
 
 @app.callback(invoke_without_command=True)
@@ -72,6 +72,7 @@ def _workbench(
 
 def main() -> None:
     gc.set_threshold(50_000)  # a large session is many objects, and none of them garbage
+    fit_encoding()
     try:
         try:
             app(prog_name="kerneltui")

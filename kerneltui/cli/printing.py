@@ -1,15 +1,56 @@
 """Printing JSON and tables."""
 
+import codecs
+import io
 import json
 import shutil
 import sys
 import textwrap
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from kerneltui.records.text import printable, redact
 
 _PIPED_WIDTH, _NARROWEST = 400, 20
 _GAP = "  "
+_STAND_INS = {
+    sign: plain
+    for plain, signs in {
+        "-": "–—−─━╴╶▁▂",
+        "|": "│┃▌▐▏▕▎▊",
+        "#": "█▇▆▉▓",
+        "=": "▃▄▅▒▋▍▀",
+        ".": "…·░○◌◐",
+        "*": "★●•◆✎",
+        "x": "×✗✘",
+        "v": "✓✔▾▼↓",
+        "^": "▴▲↑",
+        ">": "›▸▶→≥↳",
+        "<": "◂←≤",
+        "~": "≈",
+        "u": "µ",
+        "!": "⚑",
+    }.items()
+    for sign in signs
+}
+
+
+def fit_encoding() -> None:
+    """Outside UTF-8, a sign that cannot be written becomes ASCII of the same width."""
+    codecs.register_error("stand-in", _stand_in)
+    for stream in (sys.stdout, sys.stderr):  # the workbench draws on the second
+        if isinstance(stream, io.TextIOWrapper) and codecs.lookup(stream.encoding).name != "utf-8":
+            stream.reconfigure(errors="stand-in")
+
+
+def _stand_in(error: UnicodeError) -> tuple[str, int]:
+    from rich.cells import cell_len
+
+    assert isinstance(error, UnicodeEncodeError)
+    sign = error.object[error.start]
+    kinds = {"BOX": "+", "BRAILLE": " " if sign == "\u2800" else "."}  # frames, and plots
+    plain = _STAND_INS.get(sign) or kinds.get(unicodedata.name(sign, "").partition(" ")[0])
+    return plain or "?" * cell_len(sign), error.start + 1
 
 
 def print_json(value: object) -> None:

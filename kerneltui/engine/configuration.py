@@ -25,6 +25,7 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.files import decode, write_whole
 from kerneltui.records.paths import config_dir, data_dir
 from kerneltui.records.settings import Settings
+from kerneltui.records.text import plain_rule
 from kerneltui.store.session import Session
 
 FILE_NAME = "kerneltui.toml"
@@ -198,9 +199,9 @@ def _merged(settings: Settings, changes: Mapping[str, Any], where: str) -> Setti
         merged = Settings.model_validate(values)
     except ValidationError as error:
         fault = error.errors()[0]
-        name, rule = str(fault["loc"][0]), fault["msg"].replace("Input should", "it should")
+        name, rule = str(fault["loc"][0]), plain_rule(fault["msg"])
         given = f"{name}{where}" if where else _flag(name)
-        raise UserError(f"Bad value for {given}: {rule.removeprefix('Value error, ')}.") from None
+        raise UserError(f"Bad value for {given}: {rule}.") from None
     check_servers(merged)
     check_spelling(merged.device)
     if merged.ray:

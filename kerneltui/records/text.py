@@ -14,6 +14,17 @@ _SHORTEST_SECRET = 8
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 # Control characters, direction overrides, and lone surrogates, which cannot be encoded.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_PLAINER = {
+    "a valid integer": "a whole number",
+    "a valid boolean, unable to interpret input": "true or false",
+    "a valid tuple": "a list",
+    "a valid dictionary": "a table",
+    "a valid ": "a ",
+    "greater than or equal to": "at least",
+    "less than or equal to": "at most",
+    "Field required": "it is missing",
+    " after validation": "",
+}
 
 
 def is_secret_name(name: str) -> bool:
@@ -42,6 +53,15 @@ def _secret_names(names: tuple[str, ...]) -> list[str]:
 def printable(text: str) -> str:
     """Text from a model, a compiler or a file name, with nothing that a terminal would obey."""
     return _UNPRINTABLE.sub("\ufffd", _ESCAPE_SEQUENCE.sub("", text.replace("\r\n", "\n")))
+
+
+def plain_rule(message: str) -> str:
+    """What a value lacks, from pydantic's message: such as `it should be a whole number`."""
+    rule = re.sub(r"^Value error, |, (unable to parse|got a) .*|\.$", "", message)
+    rule = re.sub(r"^(Input|String|List|Tuple|Dictionary) should", "it should", rule)
+    for theirs, ours in _PLAINER.items():
+        rule = rule.replace(theirs, ours)
+    return rule
 
 
 def clipped(text: str, limit: int) -> str:

@@ -12,7 +12,7 @@ from textual.app import App
 from textual.screen import Screen
 
 from kerneltui.records.errors import UserError
-from kerneltui.tui import themes
+from kerneltui.tui import terminal, themes
 from kerneltui.tui.safe import clean
 from kerneltui.tui.view import SessionView
 from kerneltui.tui.workbench import Workbench
@@ -23,6 +23,7 @@ def run_workbench(folder: Path | None, *, readonly: bool = False) -> None:
     app = WorkbenchApp(folder, readonly=readonly)
     # Painting leaves many small cycles. These keep each collection short, and full ones rare.
     gc.set_threshold(4000, 3, 50)
+    terminal.read_keys_in_own_encoding()
     app.run()
     if app.return_code:
         raise SystemExit(app.return_code)
@@ -49,7 +50,9 @@ class WorkbenchApp(App[None], inherit_bindings=False):
         self.ansi_theme_light = themes.palette(dark=False)
         for theme in themes.themes():
             self.register_theme(theme)
-        self.theme = themes.first_theme()
+        # Among 16 colours, a painted theme's cursor and text fall on the same one.
+        self._has_few_colours = self.console.color_system == "standard"
+        self.theme = themes.TERMINAL if self._has_few_colours else themes.first_theme()
 
     def on_mount(self) -> None:
         self.push_screen(self._screen_for(self.view))
@@ -66,6 +69,9 @@ class WorkbenchApp(App[None], inherit_bindings=False):
         self.notify(clean(message), severity=severity, timeout=timeout, markup=False)
 
     def action_next_theme(self) -> None:
+        if self._has_few_colours:
+            self.tell("This terminal has 16 colours. For themes, set TERM to a 256color one.")
+            return
         names = themes.NAMES
         self.theme = names[(names.index(self.theme) + 1) % len(names)]
         themes.remember(self.theme)

@@ -1,17 +1,27 @@
-"""Reaching past the screen: the clipboard, and the user's own editor."""
+"""Reaching past the screen: the keyboard's encoding, the clipboard, and the user's own editor."""
 
+import codecs
 import os
 import shlex
 import shutil
 import subprocess
+import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from textual.app import App, SuspendNotSupported
+from textual.drivers import linux_driver
 
 from kerneltui.records.errors import UserError
 
 _TMUX_PATIENCE_S = 2
+
+
+def read_keys_in_own_encoding() -> None:
+    """Textual takes keys for strict UTF-8, so that an é from a Latin-1 terminal would end it."""
+    decoder = partial(codecs.getincrementaldecoder(sys.stdin.encoding), "replace")
+    vars(linux_driver)["getincrementaldecoder"] = lambda name: decoder
 
 
 def copy(app: App[None], text: str) -> None:

@@ -10,8 +10,9 @@ from tests.tui.user import User
 
 @pytest.fixture(autouse=True)
 def plain_terminal(tmp_path, monkeypatch):
-    for name in ("NO_COLOR", "COLORFGBG", "TMUX", "VISUAL"):
+    for name in ("NO_COLOR", "COLORFGBG", "COLORTERM", "TMUX", "VISUAL"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("TERM", "xterm-256color")
     monkeypatch.chdir(tmp_path)
 
 

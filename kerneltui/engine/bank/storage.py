@@ -19,7 +19,7 @@ from kerneltui.records.files import decode, draft_in, read_bytes, unwritable, wr
 from kerneltui.records.measurement import JUDGE_VERSION
 from kerneltui.records.paths import bundled_kernels, data_dir
 from kerneltui.records.search import BANK
-from kerneltui.records.text import one_line, printable, redact
+from kerneltui.records.text import one_line, plain_rule, printable, redact
 
 BUNDLED_SIGNATURES = Path(__file__).parent.with_name("bundled_signatures.json")
 _LARGEST_ENTRY = 16 * limits.SOURCE_BYTES
@@ -225,5 +225,5 @@ def _parsed(text: str, place: str) -> BankEntry:
         fault, *_ = faults = error.errors()
         if all(each["type"] == "extra_forbidden" for each in faults):
             raise UserError(f"{place} is from a newer release of kerneltui.") from None
-        cause = ": ".join([*map(str, fault["loc"][-1:]), fault["msg"]])
+        cause = ": ".join([*map(str, fault["loc"][-1:]), plain_rule(fault["msg"])])
         raise UserError(f"{place} is damaged ({one_line(cause, _LONGEST_LABEL)}).") from None

@@ -17,6 +17,7 @@ from pydantic import (
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import decode, read_bytes
 from kerneltui.records.problem import Scalar
+from kerneltui.records.text import plain_rule
 
 DEFINITION_FILE = "definition.json"
 _WORKLOAD_FILE = "workload.jsonl"
@@ -163,5 +164,5 @@ def _validated(kind: type[Entry], text: str, file: Path, row: int) -> Entry:
         fault = error.errors()[0]
         place = f"{file}, line {row}" if kind is Workload else str(file)
         field = ".".join(map(str, fault["loc"]))
-        cause = f"{field!r}: {fault['msg']}" if field else "it must be a JSON object"
+        cause = f"{field!r}: {plain_rule(fault['msg'])}" if field else "it must be a JSON object"
         raise UserError(f"{place} is not a {kind.__name__.lower()}: {cause}.") from None
