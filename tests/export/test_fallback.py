@@ -170,5 +170,7 @@ def test_another_card_or_an_edited_copy(for_another_card, device, tmp_path, edit
         (folder / edited).write_text((folder / edited).read_text() + "\n")
     package = exports.imported(folder)
     x = torch.ones(8, 128, device=device)
-    with one_warning(package, cause):
+    is_alike = device == "cuda" and torch.cuda.get_device_capability() == (9, 0)
+    expected = warnings.catch_warnings(action="error")  # the same architecture runs the kernel
+    with expected if is_alike and not edited else one_warning(package, cause):
         assert_close(package.ModelNew()(x, x.clone()), 2 * x)
