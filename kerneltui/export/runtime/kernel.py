@@ -51,7 +51,7 @@ class Kernel:
     def launcher(self, tensors: Sequence[Tensor]) -> Launcher:
         """For tensors that have been checked. It leaves the dispatcher out where none is needed."""
         if torch.compiler.is_compiling() or _is_watched() or FakeTensor in map(type, tensors):
-            return self._dispatch
+            return self.dispatch
         self.guard_cache.add(tensors, launch := self._chosen(tensors, may_share_memory=False))
         return launch
 
@@ -170,7 +170,7 @@ class Kernel:
             outputs = self._stand_in.run(tensors)
         return _returned(outputs)
 
-    def _dispatch(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+    def dispatch(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         returned = self.op(*(self._as_lists(tensors) if self._takes_lists else tensors))
         return [returned] if isinstance(returned, Tensor) else list(returned or ())
 

@@ -1,0 +1,1 @@
+"""Whole models: recording their graphs, cutting regions, and putting kernels back."""

@@ -1,0 +1,36 @@
+"""A region's exported package as a kernel for its pattern."""
+
+import importlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .nodes import Pattern
+from .private import outside_tracing
+from .rewriting import RegionKernel
+
+PATTERN = "pattern.json"
+
+
+def load_kernel(name: str, module_name: str) -> RegionKernel:
+    package: Any = importlib.import_module(module_name)
+    stored = json.loads(Path(package.__file__).with_name(PATTERN).read_bytes())
+    kernel, plan = package._kernel, package.PLANS[0]
+    places = [stored["operands"].index(each.name) for each in (*plan.inputs, *plan.parameters)]
+
+    def load(place: int, device: torch.device) -> Any:
+        with outside_tracing():
+            return kernel.variants[place].obstacle(device)
+
+    def obstacle(tensors: Sequence[Tensor]) -> Any:
+        operands = [tensors[place] for place in places]
+        return kernel.mismatch(operands) or kernel.obstacle(operands, load)
+
+    def call(tensors: Sequence[Tensor]) -> Any:
+        return kernel.dispatch([tensors[place] for place in places])
+
+    return RegionKernel(name, Pattern.load(stored), call, obstacle)

@@ -1,0 +1,233 @@
+"""Folding the operators that torch has traced back into those that the model's author called.
+
+What is traced for a linear layer or an attention depends on the device, the sizes and the version.
+What it folds to does not.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+
+from .nodes import INPUT, OPAQUE, Node, Use, leaves
+from .private import is_lower_triangle, is_same
+
+_Uses = dict[fx.Node, Use]
+_END = 2**63 - 1
+_PAD = "aten.constant_pad_nd.default"
+# These also give what only their backward pass needs.
+_FIRST_RESULTS = {
+    "aten.native_layer_norm.default": "layer_norm",
+    "aten.native_group_norm.default": "group_norm",
+    "aten._fused_rms_norm.default": "rms_norm",
+    "aten._native_batch_norm_legit_no_training.default": "batch_norm",
+    "aten.max_pool2d_with_indices.default": "max_pool2d",
+}
+
+
+def folded(node: Node, uses: _Uses) -> Node | Use:
+    """Changes the node, or gives the use that it amounts to."""
+    fold = _FOLDS.get(node.op.split(".")[1] if "." in node.op else node.op)
+    return (fold and fold(node, uses)) or node
+
+
+def attention_obstacle(traced: fx.Node) -> str:
+    names = [argument.name for argument in traced.target._schema.arguments]  # type: ignore[union-attr]
+    if {**dict(zip(names, traced.args, strict=False)), **traced.kwargs}.get("dropout_p"):
+        return "attention with dropout draws random numbers"
+    if "backward" in str(traced.target) or not _gives_only_its_first(traced):
+        return "attention keeps its own backward pass"
+    return ""
+
+
+def _gives_only_its_first(traced: fx.Node) -> bool:
+    return all(user.args[1:] == (0,) or not _is_needed(user) for user in traced.users)
+
+
+def _is_needed(traced: fx.Node) -> bool:
+    return any(
+        str(user.target) != "aten.alias.default" or _is_needed(user) for user in traced.users
+    )
+
+
+def _become(node: Node, op: str, **args: Any) -> None:
+    node.op, node.args = op, args
+
+
+def _whole(use: Use, op: str) -> Node | None:
+    """The node behind a use, if it has this operator and is not reshaped."""
+    return use.node if use.node.op == op and is_same(use.shape, use.node.shape) else None
+
+
+def _axis(node: Node) -> int:
+    return int(node.args.get("dim", 0)) % len(node.args["self"].shape)
+
+
+def _permute(node: Node, _: _Uses) -> Use | None:
+    source = node.args["self"]
+    axes = [axis % len(source.shape) for axis in node.args["dims"]]
+    if inner := _whole(source, "permute"):
+        source, axes = inner.args["self"], [inner.args["dims"][axis] for axis in axes]
+    _become(node, "permute", self=source, dims=axes)
+    return Use(source.node, node.shape) if axes == sorted(axes) else None
+
+
+def _slice(node: Node, _: _Uses) -> Use | None:
+    source, start, end = node.args["self"], node.args.get("start") or 0, node.args.get("end")
+    end, step = None if is_same(end, _END) else end, node.args.get("step", 1)
+    _become(node, "slice", self=source, dim=_axis(node), start=start, end=end, step=step)
+    return source if is_same([start, end, step], [0, None, 1]) else None
+
+
+def _select(node: Node, _: _Uses) -> None:
+    _become(node, "select", self=node.args["self"], dim=_axis(node), index=node.args["index"])
+
+
+def _expand(node: Node, _: _Uses) -> None:
+    _become(node, "expand", self=node.args["self"])
+
+
+def _cast(node: Node, _: _Uses) -> Use | None:
+    source = next(node.uses)
+    _become(node, "to", self=source)
+    return source if source.node.dtype == node.dtype else None
+
+
+def _full(node: Node, _: _Uses) -> None:
+    _become(node, "full", value=node.args["s" if "s" in node.args else "fill_value"])
+
+
+def _iota(node: Node, _: _Uses) -> None:
+    _become(node, "arange", start=node.args["start"], step=node.args["step"])
+
+
+def _unless_neutral(neutral: int) -> Callable[[Node, _Uses], Use | None]:
+    def fold(node: Node, _: _Uses) -> Use | None:
+        source, other = node.args.get("self"), node.args.get("other")
+        is_neutral = isinstance(other, int | float) and other == neutral
+        keeps_type = isinstance(source, Use) and source.node.dtype == node.dtype
+        return source if is_neutral and keeps_type else None
+
+    return fold
+
+
+def _product(node: Node, uses: _Uses) -> None:
+    has_bias = "mat1" in node.args
+    left, weight = node.args["mat1" if has_bias else "self"], _whole(node.args["mat2"], "permute")
+    bias = node.args["self"] if has_bias else None
+    if not weight or {"alpha", "beta"} & node.args.keys() or (bias and len(bias.shape) != 1):
+        return
+    rows = node.fx.args[has_bias]
+    if str(rows.target) in ("aten.view.default", "aten._unsafe_view.default"):
+        before = uses[rows.args[0]]
+        if before.shape and is_same(before.shape[-1], left.shape[-1]):
+            left = before
+    assert node.shape
+    node.shape, node.order = (*left.shape[:-1], node.shape[-1]), ()
+    _become(node, "linear", input=left, weight=weight.args["self"], bias=bias)
+
+
+def _item(node: Node, _: _Uses) -> None:
+    whole, index = node.args["self"].node, node.args["index"]
+    if whole.op in ("aten.split.Tensor", "aten.split_with_sizes.default"):
+        axis = _axis(whole)
+        lengths = [piece.shape[axis] for piece in whole.fx.meta["val"]]
+        start, end = sum(lengths[:index]), sum(lengths[: index + 1])
+        _become(node, "slice", self=whole.args["self"], dim=axis, start=start, end=end, step=1)
+    elif whole.op.startswith("aten._scaled_dot_product"):
+        _attention(node, whole.args)
+    elif whole.op in _FIRST_RESULTS and _gives_only_its_first(whole.fx):
+        _become(node, _FIRST_RESULTS[whole.op], **whole.args)
+
+
+def _attention(node: Node, args: dict[str, Any]) -> None:
+    query, key, value = args["query"], args["key"], args["value"]
+    mask, is_causal = args.get("attn_mask") or args.get("attn_bias"), bool(args.get("is_causal"))
+    if mask and _is_causal(mask := _plain_mask(mask)):
+        mask, is_causal = None, True
+    if (keys := _unrepeated(key)) and (values := _unrepeated(value)):
+        key, value = keys, values
+    scale = args.get("scale")
+    if isinstance(query.shape[-1], int) and math.isclose(scale or 0, query.shape[-1] ** -0.5):
+        scale = None
+    operands = {"query": query, "key": key, "value": value}
+    _become(node, "attention", **operands, mask=mask, is_causal=is_causal, scale=scale)
+
+
+def _unrepeated(heads: Use) -> Use | None:
+    """Keys or values before they were copied for each query head of their group."""
+    source = heads.node.args["self"] if heads.node.op == "expand" else None
+    if not (source and heads.node.shape and len(source.shape) == 5):
+        return None
+    batch, groups, copies, length, width = heads.node.shape
+    fits = is_same(source.shape, (batch, groups, 1, length, width))
+    if fits and is_same(heads.shape, (batch, groups * copies, length, width)):
+        return Use(source.node, (batch, groups, length, width))
+    return None
+
+
+def _plain_mask(mask: Use) -> Use:
+    """Without the padding, broadcasts and conversion to scores that a backend asks for."""
+    if node := _whole(mask, "expand"):
+        return _plain_mask(node.args["self"])
+    if (node := _whole(mask, "slice")) and (padded := _whole(node.args["self"], _PAD)):
+        source, is_start = padded.args["self"], is_same(node.args["start"], 0)
+        if is_start and is_same(padded.args["pad"][:1], [0]) and is_same(source.shape, mask.shape):
+            return _plain_mask(source)
+    if node := _whole(mask, "aten.where.self"):
+        levels = [node.args[side].node.args.get("value") for side in ("self", "other")]
+        if is_same(levels, [0, -math.inf]):
+            return _plain_mask(node.args["condition"])
+    return mask
+
+
+def _is_causal(mask: Use) -> bool:
+    """transformers builds a mask when it is traced, even if that depends on no input."""
+    shape = mask.shape or ()
+    if mask.node.dtype != "torch.bool" or len(shape) < 2 or not is_same(shape[-1], shape[-2]):
+        return False
+    if not is_same(shape[-2:], (mask.node.shape or ())[-2:]) or is_same(shape[-1], 1):
+        return False
+    meta = mask.node.fx.meta
+    if "is_causal" not in meta:  # every layer asks
+        steps = _ancestors(mask.node)
+        is_fixed = not any(isinstance(n, torch.SymInt) for s in steps for n in s.shape or ())
+        is_known = all(_is_predictable(step, is_fixed) for step in steps)
+        meta["is_causal"] = is_known and is_lower_triangle(mask.node.fx)
+    return bool(meta["is_causal"])
+
+
+def _ancestors(node: Node) -> set[Node]:
+    found, rest = {node}, [node]
+    while rest:
+        new = {use.node for use in rest.pop().uses} - found
+        found |= new
+        rest += new
+    return found
+
+
+def _is_predictable(node: Node, is_fixed: bool) -> bool:
+    """Whether one size shows what it is at all. A window's width may lie beyond that one."""
+    if node.op in (INPUT, OPAQUE):
+        return False
+    numbers = leaves(value for name, value in node.args.items() if name not in ("dim", "dims"))
+    return is_fixed or all(abs(n) <= 1 for n in numbers if isinstance(n, int | float))
+
+
+_FOLDS: dict[str, Callable[[Node, _Uses], Use | None]] = {
+    "permute": _permute,
+    "slice": _slice,
+    "select": _select,
+    "expand": _expand,
+    "convert_element_type": _cast,
+    "full": _full,
+    "scalar_tensor": _full,
+    "iota": _iota,
+    "add": _unless_neutral(0),
+    "mul": _unless_neutral(1),
+    "mm": _product,
+    "addmm": _product,
+    "getitem": _item,
+}

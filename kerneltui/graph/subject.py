@@ -1,0 +1,181 @@
+"""A whole model with its real call."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from kerneltui.capturing.running import restored
+from kerneltui.problem.instance import Problem
+from kerneltui.problem.placement import seed_everything
+from kerneltui.problem.state import move
+from kerneltui.records.errors import UserError
+from kerneltui.records.problem import ProblemSource
+from kerneltui.records.sizes import Dynamic
+
+Run = Callable[..., Any]
+
+_HALVES = (torch.float16, torch.bfloat16)
+
+
+@dataclass(frozen=True)
+class Case:
+    """The inputs at one point of the model's dynamic sizes."""
+
+    sizes: Mapping[str, int]
+    weight: float
+    draw: Callable[[int], Sequence[Any]]  # from a seed; 0 gives those that the search sees
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What `optimize` makes faster."""
+
+    model: nn.Module
+    cases: Sequence[Case]  # the largest first
+    run: Run | None = None
+    train: bool = False
+    dynamic: Dynamic | None = None
+
+    def call(self, inputs: Sequence[Any]) -> Any:
+        """In training, that is the forward and the backward pass."""
+        with torch.set_grad_enabled(self.train):
+            result = self.run(self.model, *inputs) if self.run else self.model(*inputs)
+            if self.train:
+                self.model.zero_grad()
+                _backward(result)
+        return result
+
+    @contextmanager
+    def undisturbed(self) -> Iterator[None]:
+        """Within it the model is eager. Afterwards it is as it was, compiled or not."""
+        gradients = [(parameter, parameter.grad) for parameter in self.model.parameters()]
+        buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
+        try:
+            with restored([self.model]):
+                for module in self.model.modules():
+                    vars(module).pop("_compiled_call_impl", None)
+                    if hasattr(module, "get_compiled_call"):  # or `generate` compiles by itself
+                        module.get_compiled_call = lambda _, own=module: own.__call__  # type: ignore[assignment]
+                yield
+        finally:
+            for parameter, gradient in gradients:
+                parameter.grad = gradient
+            for buffer, values in buffers:
+                if not torch.equal(buffer, values):
+                    buffer.copy_(values)
+
+    def entries(self) -> list[str]:
+        """The classes of the outermost modules that the call enters."""
+        if not self.run:
+            return [type(self.model).__name__]
+        found: dict[str, None] = {}
+        inside: list[nn.Module] = []
+
+        def enter(module: nn.Module, _: Any) -> None:
+            if not inside:
+                found[type(module).__name__] = None
+            inside.append(module)
+
+        def leave(*_: Any) -> None:
+            inside.pop()
+
+        modules = list(self.model.modules())
+        hooks = [module.register_forward_pre_hook(enter) for module in modules]
+        hooks += [module.register_forward_hook(leave) for module in modules]
+        try:
+            with self.undisturbed():
+                self.call(self.cases[-1].draw(0))
+        finally:
+            for hook in hooks:
+                hook.remove()
+        if not found:
+            raise UserError("run(model, ...) never calls the model or any module in it.")
+        return list(found)
+
+
+def from_file(source: ProblemSource, device: torch.device, train: bool) -> Subject:
+    top = Problem(source.at(), device)
+    model = top.build()
+    move(model, device, False)
+    run = getattr(top.module, "run", None)
+    if run is not None and not callable(run):
+        raise UserError(f"In {source.main}, run must be a function, run(model, *inputs).")
+    if not (dynamic := source.dynamic):
+        return Subject(model, [Case({}, 1, _drawing(top))], run, train)
+    cases = [
+        Case(dynamic.named(at), dynamic.weight(at), _drawing(Problem(source.at(at), device)))
+        for at in reversed(dynamic.timed)
+    ]
+    return Subject(model, cases, run, train, dynamic)
+
+
+def from_live(model: nn.Module, inputs: Sequence[Any], run: Run | None, train: bool) -> Subject:
+    """Other seeds shuffle the given inputs, which keeps them valid."""
+
+    def shuffled(tensor: Tensor) -> Tensor:
+        is_mask = tensor.numel() and not tensor.is_floating_point() and int(tensor.max()) <= 1
+        if is_mask or not tensor.dim():
+            return _copy(tensor)
+        axis = 0 if tensor.dim() < 2 else -2 if tensor.is_floating_point() else -1
+        order = torch.randperm(tensor.shape[axis]).to(tensor.device)
+        return _copy(tensor).copy_(tensor.detach().index_select(axis, order))
+
+    def draw(seed: int) -> Sequence[Any]:
+        seed_everything(seed)
+        with torch.no_grad():
+            return list(pytree.tree_map_only(Tensor, shuffled if seed else _copy, list(inputs)))
+
+    return Subject(getattr(model, "_orig_mod", model), [Case({}, 1, draw)], run, train)
+
+
+def widened(subject: Subject) -> Subject:
+    """A copy in float32 or, if it has no narrower weight, in float64."""
+    model = copy.deepcopy(subject.model)
+    is_narrow = any(parameter.dtype in _HALVES for parameter in model.parameters())
+    narrow, wide = (_HALVES, torch.float32) if is_narrow else ((torch.float32,), torch.float64)
+
+    def widen(tensor: Tensor) -> Tensor:
+        if tensor.dtype not in narrow:
+            return tensor
+        return tensor.detach().to(wide).requires_grad_(tensor.requires_grad)
+
+    def widen_case(case: Case) -> Case:
+        return replace(case, draw=lambda s: pytree.tree_map_only(Tensor, widen, case.draw(s)))
+
+    for tensor in (*model.parameters(), *model.buffers()):
+        tensor.data = widen(tensor.data)
+    return replace(subject, model=model, cases=[*map(widen_case, subject.cases)])
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().clone().requires_grad_(tensor.requires_grad)
+
+
+def _drawing(problem: Problem) -> Callable[[int], Sequence[Any]]:
+    def draw(seed: int) -> Sequence[Any]:
+        made = problem.make(problem.module.get_inputs, seed)
+        inputs = list(made) if isinstance(made, list | tuple) else [made]
+        return list(pytree.tree_map_only(Tensor, lambda t: t.to(problem.device), inputs))
+
+    return draw
+
+
+def _backward(result: Any) -> None:
+    """From the loss, or else from the same random gradient for each result every time."""
+    loss = result.get("loss") if isinstance(result, Mapping) else None
+    results = pytree.tree_leaves(result if loss is None else loss)
+    results = [each for each in results if isinstance(each, Tensor) and each.requires_grad]
+    if not results:
+        raise UserError("To train, the call must return a loss, or a tensor that needs gradients.")
+    gradients = []
+    for each in results:
+        seeded = torch.Generator(each.device).manual_seed(0)
+        drawn = torch.randn(each.shape, generator=seeded, device=each.device)
+        gradients.append(drawn.to(each.dtype) if each.dim() else None)
+    torch.autograd.backward(results, gradients)
