@@ -8,13 +8,15 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kerneltui.api import capture, check, open_session, search
+    from kerneltui.api import capture, check, open_session, optimize, search
+    from kerneltui.app.model.results import Optimized
     from kerneltui.app.results import Candidate, Idea, Result, Session, SizeResult, Usage
     from kerneltui.records.errors import UserError
 
 __all__ = [
     "Candidate",
     "Idea",
+    "Optimized",
     "Result",
     "Session",
     "SizeResult",
@@ -23,11 +25,12 @@ __all__ = [
     "capture",
     "check",
     "open_session",
+    "optimize",
     "search",
 ]
 
 _HOMES = {name: "api" if name.islower() else "app.results" for name in __all__}
-_HOMES["UserError"] = "records.errors"
+_HOMES |= {"Optimized": "app.model.results", "UserError": "records.errors"}
 
 
 def __getattr__(name: str) -> object:

@@ -8,18 +8,22 @@ from concurrent.futures import ThreadPoolExecutor
 from enum import StrEnum
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kerneltui.app.capture import Destination, capture_call
 from kerneltui.app.check import Check
 from kerneltui.app.create import new_search
+from kerneltui.app.model.results import Optimized
 from kerneltui.app.problems import JudgeOptions, ProblemOptions, reusing_imports, warm_seconds
 from kerneltui.app.results import Result, Session, result_of, snapshot
 from kerneltui.app.run import wait_for, work_on
-from kerneltui.app.sessions import read_session
+from kerneltui.app.sessions import check_is_search, read_session
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import CompileMode, Precision
 from kerneltui.records.problem import Scalar
+
+if TYPE_CHECKING:
+    from torch import nn
 
 PathLike = str | os.PathLike[str]
 Choice = TypeVar("Choice", bound=StrEnum)
@@ -103,10 +107,34 @@ def search(
     return open_session(folder)
 
 
+def optimize(
+    model: "nn.Module",
+    /,
+    *inputs: Any,
+    run: Callable[..., Any] | None = None,
+    train: bool = False,
+    session: PathLike | None = None,
+    progress: Callable[[str], object] | None = None,
+    **settings: Any,
+) -> Optimized:
+    """Search for kernels that make a live model faster, as `kerneltui optimize --headless` does.
+
+    `run(model, *inputs)` is the real call, if that is not `model(*inputs)`. `settings` are as for
+    `search`. With the `session` of an earlier call, it goes on from there. The model is left as it
+    was: `apply` or `export` the result. torch forgets what it has compiled in this process.
+    """
+    from kerneltui.app.model.live import optimize_live
+
+    folder = Path(session) if session else None
+    return optimize_live(
+        model, inputs, run, train, folder, settings, progress or (lambda line: None)
+    )
+
+
 def open_session(session: PathLike) -> Session:
     """Read a session, by folder or by name, as `kerneltui show` does. Runs none of its code."""
     with read_session(os.fspath(session)) as stored:
-        return snapshot(stored)
+        return snapshot(check_is_search(stored))
 
 
 def capture(

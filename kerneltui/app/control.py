@@ -39,6 +39,7 @@ _QUIET = (
     commands.AddIdea,
     commands.DropIdea,
     commands.Pin,
+    commands.ChangeRegions,
     commands.SetNote,
     commands.Pause,
     commands.Cancel,
@@ -56,7 +57,7 @@ def start(folder: Path) -> None:
         with draft_in(folder) as draft, draft.open("wb") as output:
             draft.replace(log)
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "kerneltui.engine.daemon", str(folder.resolve())],
+                [sys.executable, "-P", "-m", "kerneltui.app.daemon", str(folder.resolve())],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

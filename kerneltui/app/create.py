@@ -30,6 +30,10 @@ from kerneltui.store.folder import check_free
 from kerneltui.store.session import Session
 
 
+class NothingToSearch(UserError):
+    """There is no model, and no kernel to tune."""
+
+
 def new_search(
     problem: ProblemSource,
     changes: Mapping[str, Any],
@@ -76,7 +80,7 @@ def create_session(
                 f"{seed_files[0][0]} has no launch plan, so a model must port it, and {cause}. "
                 f"Write its plan as docs/candidates.md shows, or {HOW_TO_GET_A_MODEL}."
             )
-        raise UserError(
+        raise NothingToSearch(
             f"There is nothing to search {problem.name} with: no model, and {cause}. Give a "
             f"kernel to tune with --seed-file, or {HOW_TO_GET_A_MODEL}."
         )

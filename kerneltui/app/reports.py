@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from kerneltui.app.sessions import current_status, find_session
+from kerneltui.app.sessions import check_is_search, current_status, find_session
 from kerneltui.problem.sharing.sources import sharing_notice
 from kerneltui.records.choices import CodeShown, DatasetForm, ReportFormat
 from kerneltui.report.dataset.lines import Dataset, dataset
@@ -38,7 +38,7 @@ def _opened(names: list[str]) -> Iterator[list[Session]]:
 
     folders = {folder.resolve(): folder for folder in map(find_session, names)}
     with ExitStack() as stack:
-        yield [stack.enter_context(Session(folder)) for folder in folders.values()]
+        yield [check_is_search(stack.enter_context(Session(folder))) for folder in folders.values()]
 
 
 def _labels(sessions: list[Session]) -> list[str]:

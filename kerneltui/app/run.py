@@ -1,11 +1,13 @@
 """Running a search in this process, with a line for each thing that happens."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kerneltui.app.control import change_settings, take_over
 from kerneltui.app.sessions import copy_example
@@ -29,6 +31,9 @@ from kerneltui.records.text import one_line
 from kerneltui.store.folder import is_example
 from kerneltui.store.session import Session
 
+if TYPE_CHECKING:
+    from kerneltui.engine.engine import AnyEngine, Mode
+
 T = TypeVar("T")
 
 
@@ -51,7 +56,7 @@ def work_on(
 
     Unless it runs `in_thread`, it handles signals, so this must be the main thread.
     """
-    from kerneltui.engine.engine import Engine, Mode, run_engine
+    from kerneltui.engine.engine import Mode, run_engine
 
     def on_wait() -> None:
         say("Waiting for the detached engine to finish what it is doing.")
@@ -60,22 +65,48 @@ def work_on(
         if session.steering.fault:  # the user may have mended it since
             session.write(session.steering.model_copy(update={"paused": False, "fault": ""}))
         say(f"Session {folder}")
-        session.watch(_Progress(session, say, shows_waits=waits_for_mail).show)
         mode = Mode(unattended=not review, waits_for_mail=waits_for_mail)
         if in_thread:
-            engine = Engine(session, mode)
+            engine = engine_for(session, mode, say)
             status = wait_for(engine.run(), engine.stop)
         else:
-            status = run_engine(session, mode)
+            status = run_engine(lambda: engine_for(session, mode, say))
         return status, bool(session.steering.fault)
 
 
+def engine_for(
+    session: Session,
+    mode: "Mode",
+    say: Callable[[str], object] | None = None,
+) -> "AnyEngine":
+    from kerneltui.app.model.engine import ModelEngine
+    from kerneltui.engine.engine import Engine
+
+    said: dict[str, set[str]] = defaultdict(set)  # a region's session is opened for each turn
+
+    def watch(label: str, search: Session) -> None:
+        if say:
+            tell = partial(_labelled, say, label) if label else say
+            search.watch(_Progress(search, tell, mode.waits_for_mail, said[label]).show)
+
+    if session.survey:
+        return ModelEngine(session, mode, say or (lambda line: None), watch)
+    watch("", session)
+    return Engine(session, mode)
+
+
+def _labelled(say: Callable[[str], object], label: str, line: str) -> None:
+    say(f"[{label}] {line}")
+
+
 class _Progress:
-    def __init__(self, session: Session, say: Callable[[str], object], shows_waits: bool) -> None:
+    def __init__(
+        self, session: Session, say: Callable[[str], object], shows_waits: bool, said: set[str]
+    ) -> None:
         self._session = session
         self._say = say
         self._shows_waits = shows_waits
-        self._said: set[str] = set()
+        self._said = said
         self._say_once(*mode_notices(session), *filter(None, [forecast_notice(session)]))
 
     def show(self, record: Record) -> None:

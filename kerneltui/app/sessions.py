@@ -57,6 +57,27 @@ def find_session(name: str | Path) -> Path:
     raise UserError(f"There is no session at {name}. `kerneltui ls` lists the sessions.")
 
 
+def find_model(name: str) -> Path | None:
+    """A whole model's session, if that is what it names."""
+    try:
+        folder = find_session(name)
+    except UserError:
+        return None
+    with Session(folder) as session:
+        if not session.survey:
+            raise UserError(f"{folder} is one search. Go on with `kerneltui resume {folder}`.")
+    return folder
+
+
+def check_is_search(session: Session) -> Session:
+    if session.survey:
+        regions = session.folder / "regions"
+        raise UserError(
+            f"{session.folder} is a whole model. Name one of the searches in {regions}."
+        )
+    return session
+
+
 def read_session(name: str | Path) -> Session:
     """Runs none of its code. Close it, or use it in a `with`."""
     return Session(find_session(name))

@@ -25,6 +25,7 @@ from kerneltui.records.text import printable
 
 if TYPE_CHECKING:
     from kerneltui.app.verify import KernelCheck
+    from kerneltui.store.session import Session
 
 _FOR_FILES = "are for `export PROBLEM FILE.cu`. A session's candidate is exported as it was judged."
 
@@ -98,6 +99,12 @@ def export(
                 f"{error} A problem needs a kernel: `export PROBLEM FILE.cu`."
             ) from None
         with Session(found) as session:
+            if session.survey:
+                is_plain = (kernel, form) == ("best", ExportFormat.TORCH)
+                if not is_plain or device or ray or options.ignore_nan:
+                    raise UserError("A whole model's export takes only --output and --force.")
+                _export_model(session, folder, force)
+                return
             stored = StoredKernel(session, None if kernel == "best" else int(kernel))
         if (device or ray or options.ignore_nan) and not stored.is_outdated:
             raise UserError(
@@ -114,6 +121,14 @@ def export(
     shared = sharing_notice(verified.problem) if form is not ExportFormat.CPP else ""
     lines = (summary, mean_notice(verified.setup.problem.dynamic), shared, *caveats, usage)
     print(printable("\n".join(filter(None, lines))))
+
+
+def _export_model(session: "Session", folder: Path, force: bool) -> None:
+    from kerneltui.app.model.verifying import export_model
+    from kerneltui.present.model import verification_lines
+
+    result, caveats, usage = export_model(session, folder, force, say)
+    say("\n".join([*verification_lines(result), "", *caveats, f"Exported to {folder}. {usage}"]))
 
 
 def verify(

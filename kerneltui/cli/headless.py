@@ -50,6 +50,10 @@ def _what_next(session: Session) -> str:
     state, name = session.status.state, shlex.quote(str(session.folder))
     if state is State.STOPPED:
         return f"Nothing is lost. Go on with `kerneltui resume {name}`."
+    if session.survey:
+        result = session.verification
+        can_export = state is State.DONE and result and result.on_gpu and result.kept
+        return f"`kerneltui export {name} -o DIR` makes it a package." if can_export else ""
     if state is State.REVIEW:
         return f"See `kerneltui idea --help`; `kerneltui branch {name}` branches all that wait."
     if state is State.DONE and session.best and session.setup:

@@ -14,6 +14,7 @@ from kerneltui.cli import (
     check,
     doctor,
     exporting,
+    optimizing,
     reporting,
     searching,
     sessions,
@@ -35,6 +36,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for commands in (
+    optimizing,
     searching,
     sessions,
     check,

@@ -78,7 +78,7 @@ def run(
     in_this_process = not detach and _is_headless(headless, as_json)
     with reusing_imports() if in_this_process else nullcontext():
         folder = _create(options.read(problem), session, flags, seed_file, baseline)
-        _carry_on(folder, headless, detach, review, as_json)
+        carry_on(folder, headless, detach, review, as_json)
 
 
 def new(
@@ -106,7 +106,7 @@ def step(
     """Do all that can be done now, and say what is awaited."""
     from kerneltui.cli.headless import run_headless
 
-    folder = _prepare(session, flags)
+    folder = prepare(session, flags)
     run_headless(folder, review=review, waits_for_mail=False, as_json=as_json)
 
 
@@ -122,9 +122,9 @@ def resume(
     from kerneltui.app.control import send
     from kerneltui.records.commands import Resume
 
-    folder = _prepare(session, flags)
+    folder = prepare(session, flags)
     send(folder, Resume(), wake=False)
-    _carry_on(folder, headless, detach, review, as_json)
+    carry_on(folder, headless, detach, review, as_json)
 
 
 def open_session(
@@ -141,7 +141,7 @@ def open_session(
     if readonly and (device or ray):
         raise UserError("--readonly changes nothing, so it cannot take --device or --ray.")
     choose_device(folder, device, ray)
-    if has_terminal():
+    if has_terminal() and has_board(folder):
         from kerneltui.tui.app import run_workbench
 
         run_workbench(folder, readonly=readonly)
@@ -163,17 +163,17 @@ def _create(
     return new_search(source, flags, folder, seeds or (), baseline)
 
 
-def _prepare(session: str, flags: Flags) -> Path:
-    from kerneltui.app.run import prepare
+def prepare(session: str, flags: Flags) -> Path:
+    from kerneltui.app import run
     from kerneltui.app.sessions import find_session
 
     named = find_session(session)
-    if (folder := prepare(named, flags)) != named:
+    if (folder := run.prepare(named, flags)) != named:
         print(f"Examples are never changed: going on in a copy, {folder}.", file=sys.stderr)
     return folder
 
 
-def _carry_on(folder: Path, headless: bool, detach: bool, review: bool, as_json: bool) -> None:
+def carry_on(folder: Path, headless: bool, detach: bool, review: bool, as_json: bool) -> None:
     from kerneltui.app.control import send, start
     from kerneltui.cli.headless import announce, run_headless
     from kerneltui.records.commands import Resume, RunRounds
@@ -193,6 +193,14 @@ def _carry_on(folder: Path, headless: bool, detach: bool, review: bool, as_json:
 
 def _is_headless(headless: bool, as_json: bool) -> bool:
     return headless or as_json or not has_terminal()
+
+
+def has_board(folder: Path) -> bool:
+    """The workbench shows one search. A whole model is printed."""
+    from kerneltui.store.session import Session
+
+    with Session(folder) as session:
+        return not session.survey
 
 
 def has_terminal() -> bool:

@@ -31,6 +31,11 @@ _LEADERS = 5
 
 
 def print_session(session: Session, *, as_json: bool, brief: bool = False) -> None:
+    if session.survey:
+        from kerneltui.cli.show_model import print_model
+
+        print_model(session, as_json)
+        return
     if as_json:
         print_json(session_fields(session))
         return

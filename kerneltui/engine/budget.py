@@ -17,6 +17,7 @@ from kerneltui.store.session import Session
 
 DEFAULT_CAP_USD = 5.0
 DEFAULT_CAP_TOKENS = 1_000_000
+OVER_BUDGET = "It reached its budget"  # how that reason begins
 _MARGIN = 1.25  # over the longest reply so far
 
 
@@ -99,12 +100,12 @@ class Budget:
         usd, tokens = self._settings.budget_usd, self._settings.budget_tokens
         if usd is not None and worst_case.usd and self.usd + worst_case.usd > usd:
             return (
-                f"It reached its budget: ${self.usd:.2f} of ${usd:.2f} is used, and the next call "
+                f"{OVER_BUDGET}: ${self.usd:.2f} of ${usd:.2f} is used, and the next call "
                 f"could cost ${worst_case.usd:.2f}. Resume with a higher --budget-usd to go on."
             )
         if tokens is not None and worst_case.tokens and self.tokens + worst_case.tokens > tokens:
             return (
-                f"It reached its budget: {self.tokens:,} of {tokens:,} tokens are used, and the "
+                f"{OVER_BUDGET}: {self.tokens:,} of {tokens:,} tokens are used, and the "
                 f"next call could take {worst_case.tokens:,}. Resume with a higher "
                 "--budget-tokens to go on."
             )

@@ -249,9 +249,14 @@ def check_trusted(session: Session, spec: str) -> None:
 
 def trust_session(session: Session) -> list[str]:
     """Returns what it may now do that it could not before."""
-    wishes = _asked(session).beyond(_granted(session))
+    wishes = untrusted(session)
     _consent(session).grant(_asked(session))
     return wishes
+
+
+def untrusted(session: Session) -> list[str]:
+    """What its settings ask for beyond what the user has agreed to on this machine."""
+    return _asked(session).beyond(_granted(session))
 
 
 def _asked(session: Session) -> Grants:

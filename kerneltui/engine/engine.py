@@ -7,8 +7,10 @@ import asyncio
 import logging
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Protocol
 
 from kerneltui.engine.bank.winners import keep_winner
 from kerneltui.engine.branching import repair_if_due
@@ -46,6 +48,13 @@ class Mode:
 
 
 WORKBENCH = Mode(unattended=False, waits_for_mail=True, linger_s=FREE_DEVICE_AFTER_S)
+
+
+class AnyEngine(Protocol):
+    """A search's engine, or a whole model's."""
+
+    def stop(self) -> None: ...
+    async def run(self) -> Status: ...
 
 
 class Engine:
@@ -216,11 +225,11 @@ class Engine:
             self._session.write(status)
 
 
-def run_engine(session: Session, mode: Mode) -> Status:
+def run_engine(make: Callable[[], AnyEngine]) -> Status:
     """Run an engine on the main thread. Ctrl-C or a polite signal stops it with nothing lost."""
 
     async def run() -> Status:
-        engine = Engine(session, mode)
+        engine = make()
         signals = [signal.SIGINT, signal.SIGTERM]
         if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # else it is under nohup
             signals.append(signal.SIGHUP)

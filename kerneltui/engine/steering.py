@@ -1,6 +1,7 @@
 """Carrying out the user's commands. Each only changes the store; the engine does the rest."""
 
 import json
+from collections.abc import Iterable
 from functools import singledispatch
 
 from kerneltui.engine.branching import ask_for_ideas, branch, has_model, repair, space_of
@@ -14,9 +15,15 @@ from kerneltui.problem.sharing.sources import sharing_notice, used_beside
 from kerneltui.records import commands
 from kerneltui.records.commands import Command
 from kerneltui.records.errors import UserError
+from kerneltui.records.model import Cut
 from kerneltui.records.search import USER, Baseline, Candidate, Idea, Receipt, State, Status
 from kerneltui.store.inbox import Inbox
 from kerneltui.store.session import Session
+
+_FOR_MODELS = (
+    *(commands.ChangeRegions, commands.ChangeSettings, commands.RunRounds),
+    *(commands.Pause, commands.Resume, commands.Stop),
+)
 
 
 def take_commands(session: Session) -> list[Command]:
@@ -35,6 +42,11 @@ def _settle(session: Session, name: str, command: Command | None) -> bool:
     """The command's effect and its receipt are one transaction."""
     tx = Transaction(session)
     try:
+        if session.survey and not isinstance(command, _FOR_MODELS):
+            raise UserError(
+                f"That is for one search, and {session.folder} is a whole model. Name one of its "
+                f"regions, as in {session.folder / 'regions' / session.cut.names[0]}."
+            )
         message = _carry_out(command, tx)
     except UserError as error:
         session.write(Receipt(command=name, message=str(error), refused=True))
@@ -265,6 +277,34 @@ def _repair(command: commands.Repair, tx: Transaction) -> str:
 def _profile(command: commands.TakeProfile, tx: Transaction) -> str:
     tx.job("profile", _right_candidate(tx, command.candidate, "profiled").id)
     return f"Profiling candidate {command.candidate}."
+
+
+@_carry_out.register
+def _change_regions(command: commands.ChangeRegions, tx: Transaction) -> str:
+    session, cut, notes = tx.session, tx.session.cut, []
+    if not session.survey:
+        raise UserError(f"{session.folder} is one search, so it has no regions.")
+    if command.regions:
+        for region in command.regions:
+            if region != session.regions.get(region.name):
+                tx.add(region)
+        names = tuple(region.name for region in command.regions)
+        new = [name for name in names if name not in cut.names]
+        notes.append(f"New regions: {', '.join(new) or 'none'}.")
+        cut = cut.model_copy(update={"names": names})
+    wishes = {"Skipped": command.skip, "Favoured": command.favour, "Restored": command.restore}
+    for verb, named in wishes.items():
+        check_regions(cut, named)
+        notes += [f"{verb} {', '.join(named)}."] if named else []
+    skipped = cut.skipped - {*command.favour, *command.restore} | {*command.skip}
+    favoured = cut.favoured - {*command.skip, *command.restore} | {*command.favour}
+    tx.add(cut.model_copy(update={"skipped": skipped, "favoured": favoured}))
+    return " ".join(notes)
+
+
+def check_regions(cut: Cut, names: Iterable[str]) -> None:
+    if unknown := [name for name in names if name not in cut.names]:
+        raise UserError(f"There is no region {unknown[0]!r}. It has: {', '.join(cut.names)}.")
 
 
 def _idea(tx: Transaction, number: int) -> Idea:

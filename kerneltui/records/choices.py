@@ -32,3 +32,11 @@ class DatasetForm(StrEnum):
     RAW = "raw"
     CHAT = "chat"
     PAIRS = "pairs"
+
+
+class Task(StrEnum):
+    """How `optimize` calls a transformers model."""
+
+    DECODE = "decode"
+    PREFILL = "prefill"
+    TRAIN = "train"

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from kerneltui.records.base import Record
 from kerneltui.records.measurement import TunedValues
+from kerneltui.records.model import Region
 from kerneltui.records.problem import PythonSource
 from kerneltui.records.search import USER, Category, Idea, Original
 from kerneltui.records.settings import MAX_COUNT
@@ -174,6 +175,16 @@ class TakeProfile(Record):
     candidate: int
 
 
+class ChangeRegions(Record):
+    """For a whole model. The names are those after any change of its regions."""
+
+    do: Literal["change_regions"] = "change_regions"
+    regions: tuple[Region, ...] | None = None  # all of them, after a split or a merge
+    skip: tuple[str, ...] = ()
+    favour: tuple[str, ...] = ()
+    restore: tuple[str, ...] = ()
+
+
 Command = Annotated[
     EditIdea
     | AddIdea
@@ -194,6 +205,7 @@ Command = Annotated[
     | SetBaseline
     | Tune
     | Repair
-    | TakeProfile,
+    | TakeProfile
+    | ChangeRegions,
     Field(discriminator="do"),
 ]

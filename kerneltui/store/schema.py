@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import ValidationError
 
-from kerneltui.records import search
+from kerneltui.records import model, search
 from kerneltui.records.base import Record, digest
 from kerneltui.records.measurement import Setup
 from kerneltui.records.settings import Settings
@@ -41,6 +41,10 @@ KINDS: dict[str, type[Record]] = {
     "job": search.Job,
     "compared": search.Compared,
     "receipt": search.Receipt,
+    "survey": model.Survey,
+    "region": model.Region,
+    "cut": model.Cut,
+    "verification": model.Verification,
 }
 _KIND_OF = {record_type: kind for kind, record_type in KINDS.items()}
 

@@ -11,6 +11,7 @@ from kerneltui.records.card import ASSUMED_GPU, KNOWN_GPUS, Card
 from kerneltui.records.comparison import compared
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Measurement, Profile, Setup, Timing, Verdict
+from kerneltui.records.model import Cut, Region, Survey, Verification
 from kerneltui.records.problem import RUNNING_STATISTICS, ProblemInfo, PythonSource
 from kerneltui.records.search import (
     Baseline,
@@ -60,6 +61,10 @@ class Session:
         self.setups: dict[str, Setup] = {}  # every one that it has met, by key
         self.compared: Counter[Compared] = Counter()  # tries
         self.profiles: dict[int, Profile] = {}
+        self.survey: Survey | None = None  # only a whole model has one, and these three
+        self.regions: dict[str, Region] = {}  # all that it has ever had
+        self.cut = Cut()
+        self.verification: Verification | None = None
         self.receipts: dict[str, Receipt] = {}
         self._measurements: dict[int, list[Measurement]] = defaultdict(list)
         self._baseline_measurements: dict[tuple[int, str], Measurement] = {}  # by id and setup
@@ -289,6 +294,14 @@ class Session:
                 self.steering = record
             case Settings():
                 self.settings = record
+            case Survey():
+                self.survey = record
+            case Region():
+                self.regions[record.name] = record
+            case Cut():
+                self.cut = record
+            case Verification():
+                self.verification = record
 
     def _take_judgement(self, judgement: Judgement) -> None:
         measurement = judgement.measurement

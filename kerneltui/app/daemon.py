@@ -40,10 +40,11 @@ def main(folder: Path) -> int:
 
 def _serve(session: Session) -> None:
     # Imported with the lease held, so that whoever started this need not wait for it.
+    from kerneltui.app.run import engine_for
     from kerneltui.engine.engine import WORKBENCH, run_engine
 
     try:
-        run_engine(session, WORKBENCH)
+        run_engine(lambda: engine_for(session, WORKBENCH))
     except UserError:
         raise
     except Exception as error:

@@ -1,0 +1,66 @@
+"""Timing a model's real call by the wall clock, and the CPU's own rates."""
+
+import functools
+import statistics
+import time
+import timeit
+
+import torch
+
+from kerneltui.device.base import Device
+from kerneltui.graph.subject import Case, Subject
+from kerneltui.records.card import Card
+from kerneltui.records.model import Run
+
+_FEWEST, _MOST, _SECONDS = 3, 31, 2.0
+_WARM_UPS = 3  # torch compiles in the first call, and records its CUDA graphs in the next
+
+
+def time_call(subject: Subject) -> Run:
+    """The weighted mean over its cases, and the highest peak."""
+    on_gpu = any(tensor.is_cuda for tensor in subject.model.parameters())
+    for case in subject.cases:  # in the order of the recording, which decides what is dynamic
+        _time(subject, case, on_gpu)
+    if on_gpu:
+        torch.cuda.reset_peak_memory_stats()
+    total = 0.0
+    for case in subject.cases:
+        for _ in range(_WARM_UPS - 1 if on_gpu else 0):
+            _time(subject, case, on_gpu)
+        times: list[float] = []
+        while len(times) < _FEWEST or (on_gpu and len(times) < _MOST and sum(times) < _SECONDS):
+            times.append(_time(subject, case, on_gpu))
+        total += case.weight * statistics.median(times)
+    return Run(
+        time_us=1e6 * total / sum(case.weight for case in subject.cases),
+        peak_bytes=torch.cuda.max_memory_allocated() if on_gpu else None,
+    )
+
+
+def rated(device: Device) -> Card:
+    """Its card, with the rates that a floor needs. The emulator gets the CPU's."""
+    if not device.card.emulated:
+        if not device.card.copy_gbps:
+            device.measure_rates()
+        return device.card
+    return device.card.model_copy(update=_cpu_rates())
+
+
+@functools.cache
+def _cpu_rates() -> dict[str, object]:
+    source, square = torch.ones(1 << 22), torch.ones(384, 384)
+    target = torch.empty_like(source)
+    copy_s = min(timeit.repeat(lambda: target.copy_(source), number=1, repeat=5))
+    product_s = min(timeit.repeat(lambda: square @ square, number=1, repeat=5))
+    rates = dict.fromkeys(("fp32", "tf32", "fp16", "bf16"), 2 * 384**3 / product_s / 1e12)
+    return {"copy_gbps": 2 * source.nbytes / copy_s / 1e9, "matmul_tflops": rates}
+
+
+def _time(subject: Subject, case: Case, on_gpu: bool) -> float:
+    inputs = case.draw(0)
+    wait = (torch.cuda if on_gpu else torch.cpu).synchronize
+    wait()
+    start = time.perf_counter()
+    subject.call(inputs)
+    wait()
+    return time.perf_counter() - start
