@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from kerneltui.present.figures import speedup_texts
 from kerneltui.records.errors import UserError
 from kerneltui.records.paths import bundled_examples
 from kerneltui.records.search import State, Status
@@ -31,7 +32,9 @@ class Summary:
     running: bool = False  # it has an engine
     round: int | None = None
     candidates: int = 0
-    speedup: float | None = None
+    time_us: float | None = None
+    speedup: float | None = None  # over eager torch
+    lead: str = ""  # over the strongest baseline, such as "2.2× torch.compile"
     device: str = ""
     older_judge: bool = False  # its verdicts are from one
 
@@ -138,7 +141,9 @@ def summarize(folder: Path) -> Summary:
                 running=is_held(folder),
                 round=max(session.rounds, default=None),
                 candidates=len(session.candidates),
+                time_us=best.time_us if best else None,
                 speedup=best.speedup if best else None,
+                lead=next(iter(speedup_texts(best)), "") if best else "",
                 device=session.setup.card.label if session.setup else "",
                 older_judge=session.is_outdated,
             )

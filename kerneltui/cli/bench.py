@@ -12,7 +12,7 @@ from kerneltui.cli import completion
 from kerneltui.cli.options import CompileOption, DeviceOption, JsonOption, RayOption
 from kerneltui.cli.printing import say
 from kerneltui.present import figures
-from kerneltui.present.figures import format_percent, format_time
+from kerneltui.present.figures import format_factor, format_percent, format_time
 from kerneltui.present.status import EMULATED_NOTICE
 from kerneltui.records.comparison import COMPILED, EAGER, Timed, by_size, speedup_over, time_of
 from kerneltui.records.measurement import CompileMode, Verdict
@@ -94,7 +94,7 @@ def _kernel_fields(result: "BenchResult", name: str) -> dict[str, Any]:
 def _print(results: Sequence["BenchResult"]) -> None:
     card = results[0].setup.card
     say(f"{card.label}\n{EMULATED_NOTICE}" if card.emulated else card.label)
-    table = [["", "time", "of eager", "of compiled", "of floor", "of copy", *figures.MEMORY_KINDS]]
+    table = [["", "time", "vs eager", "vs compiled", "of floor", "of copy", *figures.MEMORY_KINDS]]
     table += [list(row) for result in results for row in _rows(result)]
     say("\n".join([*figures.aligned(table), *(r for result in results for r in _remarks(result))]))
 
@@ -123,9 +123,9 @@ def _cells(result: "BenchResult", timed: Timed, *, graph: bool = False) -> Seque
     ratios = (
         speedup_over(timed, EAGER, graph=graph),
         speedup_over(timed, *COMPILED, graph=graph),
-        *(() if graph else (timed.floor_share, result.copy_share(timed))),
     )
-    return (format_time(time_of(timed, graph=graph)), *map(format_percent, ratios))
+    shares = () if graph else (timed.floor_share, result.copy_share(timed))
+    return (format_time(time_of(timed, graph=graph)), *map(format_factor, ratios), *map(format_percent, shares))
 
 
 def _remarks(result: "BenchResult") -> Iterator[str]:

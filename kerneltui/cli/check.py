@@ -25,7 +25,7 @@ from kerneltui.cli.options import (
 )
 from kerneltui.cli.printing import say
 from kerneltui.present import figures
-from kerneltui.present.figures import format_percent, format_time, mean_notice
+from kerneltui.present.figures import format_factor, format_percent, format_time, mean_notice
 from kerneltui.present.names import assignments, baseline_name
 from kerneltui.present.status import EMULATED_NOTICE, baseline_role
 from kerneltui.records.comparison import EAGER, USER_BASELINE, speedup_over
@@ -213,9 +213,9 @@ def _summary(report: "CheckReport") -> Iterator[str]:
     tied = [other.name for time, other, _ in timed if time is not best and not best.beats(time)]
     yield ""
     yield f"fastest: {file.name}" + (f", tied with {', '.join(tied)}" if tied else "")
-    for name, time_us in winner.baselines_us.items():
-        share = format_percent(speedup_over(winner, name))
-        yield f"{share:>7} of {baseline_name(name)} ({format_time(time_us)})"
+    for name, time_us in sorted(winner.baselines_us.items(), key=lambda item: item[1]):
+        speedup = format_factor(speedup_over(winner, name))
+        yield f"{speedup:>7} {baseline_name(name)} ({format_time(time_us)})"
     if winner.sizes and not setup.card.emulated:  # now with torch.compile at each size
         yield from figures.size_lines(winner, setup.problem.dynamic)
     if graph := figures.graph_text(winner):
@@ -225,11 +225,9 @@ def _summary(report: "CheckReport") -> Iterator[str]:
 def _speed(measurement: Measurement, timing: Timing) -> str:
     kind = f" {figures.MEAN}" if measurement.sizes else ""
     kind += " emulated" if measurement.emulated else ""
-    over_baseline = speedup_over(measurement, USER_BASELINE)
     parts = [
         f"{format_time(timing.median_us)}{kind} ({figures.interval_text(timing)})",
-        figures.share_text(measurement.speedup, EAGER),
-        over_baseline and figures.share_text(over_baseline, USER_BASELINE),
+        *figures.speedup_texts(measurement),
         measurement.gbps and f"{measurement.gbps:,.0f} GB/s",
         measurement.tflops and f"{measurement.tflops:.3g} TFLOP/s",
         measurement.floor_share and f"{format_percent(measurement.floor_share)} of the floor",

@@ -17,7 +17,7 @@ from kerneltui.cli.options import (
     with_problem_flags,
 )
 from kerneltui.cli.printing import say
-from kerneltui.present.figures import format_time, mean_notice, share_text
+from kerneltui.present.figures import format_time, mean_notice, speed_text
 from kerneltui.records.choices import ExportFormat
 from kerneltui.records.comparison import EAGER
 from kerneltui.records.errors import UserError
@@ -114,8 +114,7 @@ def export(
     caveats, usage = write_export(verified, form, folder, force)
     result = verified.measurement
     figures = (
-        f"{format_time(result.time_us)} on {verified.setup.card.name}, "
-        f"{share_text(result.speedup, EAGER)}, at precision {result.precision}"
+        f"{speed_text(result)}, on {verified.setup.card.name} at precision {result.precision}"
     )
     summary = f"Exported {verified.origin} to {folder}: {figures}."
     shared = sharing_notice(verified.problem) if form is not ExportFormat.CPP else ""
@@ -159,8 +158,7 @@ def _say_verdict(check: "KernelCheck") -> None:
     say(f"The kernel for {check.kernel.title}: {now.verdict.words}")
     for when, measurement in (("now", now), ("when exported", then)):
         if measurement.timing:
-            speed = f"{format_time(measurement.time_us)}, {share_text(measurement.speedup, EAGER)}"
-            say(f"  {when}: {speed}")
+            say(f"  {when}: {speed_text(measurement)}")
     if now.timing and not check.is_shipped_build:
         say(
             "  That is the time of its source as it builds here. Export it here to ship that build."

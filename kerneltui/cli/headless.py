@@ -14,7 +14,7 @@ from kerneltui.app.suite import BASELINES, ProblemOutcome, Suite, run_suite, sco
 from kerneltui.cli.options import Flags
 from kerneltui.cli.printing import print_json, print_table, say
 from kerneltui.cli.show import print_session
-from kerneltui.present.figures import format_percent, format_time
+from kerneltui.present.figures import format_factor, format_percent, format_time
 from kerneltui.present.notices import mode_notices
 from kerneltui.present.status import judge_label
 from kerneltui.records.search import State, Usage
@@ -98,12 +98,12 @@ def _report(
         return
     print()
     print_table(
-        ("problem", "time", *(f"% of {baseline}" for baseline in BASELINES), "state"),
+        ("problem", "time", *(f"vs {baseline}" for baseline in BASELINES), "state"),
         (
             (
                 outcome.problem,
                 format_time(outcome.time_us) + judge_label(outcome.older_judge),
-                *(format_percent(outcome.speedups.get(baseline)) for baseline in BASELINES),
+                *(format_factor(outcome.speedups.get(baseline)) for baseline in BASELINES),
                 f"{outcome.state}. {one_line(outcome.reason, 300)}",
             )
             for outcome in outcomes

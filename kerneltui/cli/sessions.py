@@ -9,7 +9,7 @@ import typer
 from kerneltui.cli import completion
 from kerneltui.cli.options import JsonOption, SessionArgument
 from kerneltui.cli.printing import print_json, print_table, say
-from kerneltui.present.figures import format_percent
+from kerneltui.present.figures import format_time
 from kerneltui.present.status import judge_label
 from kerneltui.records.errors import UserError
 
@@ -45,12 +45,13 @@ def ls(
                 s.state if s.problem else "unreadable",
                 s.round,
                 s.candidates,
-                format_percent(s.speedup) + judge_label(s.older_judge),
+                format_time(s.time_us),
+                s.lead + judge_label(s.older_judge),
                 s.device if s.problem else s.reason,
             )
             for s in summaries
         )
-        print_table(("session", "changed", "state", "round", "kernels", "best", "device"), rows)
+        print_table(("session", "changed", "state", "round", "kernels", "best", "speed-up", "device"), rows)
 
 
 def show(

@@ -8,11 +8,13 @@ from kerneltui.cli.json_output import candidate_fields, session_fields
 from kerneltui.cli.printing import print_json, print_table, say
 from kerneltui.plan.source import with_defaults
 from kerneltui.present import figures
-from kerneltui.present.figures import format_error, format_percent, format_time
-from kerneltui.present.names import candidate_title
+from kerneltui.present.figures import format_error, format_factor, format_time
+from kerneltui.present.names import baseline_name, candidate_title
 from kerneltui.present.notices import comparison_notice, mode_notices, reserved_notice, ties_notice
 from kerneltui.present.status import baseline_notice, result_text, verdict_text
+from kerneltui.present.summary import headline, steps_to, strongest_baseline
 from kerneltui.records.comparison import (
+    EAGER,
     USER_BASELINE,
     Times,
     baselines,
@@ -41,6 +43,7 @@ def print_session(session: Session, *, as_json: bool, brief: bool = False) -> No
         return
     if not brief:
         say("\n".join([f"Session {session.folder}", *mode_notices(session), ""]))
+        _print_summary(session)
     _print_ideas(session, brief)
     _print_candidates(session, brief)
     _print_times(session, graph=False)
@@ -74,6 +77,23 @@ def print_call(session: Session, number: int, as_json: bool) -> None:
         say(f"{prompt}\n===== {call.model}: {call.state} {call.error}\n\n{reply or ''}")
 
 
+def _print_summary(session: Session) -> None:
+    if not (session.best and (best := session.best_result)):
+        return
+    say(f"#{session.best.id}: {' · '.join(headline(best, session.setup))}\n")
+    rows = (
+        (
+            s.candidate.id,
+            format_time(s.time_us),
+            format_factor(s.gain) if s.gain else "",
+            one_line(s.title, 100),
+        )
+        for s in steps_to(session, session.best.id)
+    )
+    print_table(("#", "time", "gain", "the steps to it"), rows)
+    print()
+
+
 def _print_ideas(session: Session, brief: bool) -> None:
     ideas = session.proposed_ideas if brief else list(session.ideas.values())
     if ideas:
@@ -92,20 +112,25 @@ def _print_candidates(session: Session, brief: bool) -> None:
     shown = candidates[:_BRIEF_ROWS] if brief else candidates
     time = figures.MEAN if session.origin.info.dynamic else "time"
     time = f"emulated {time}" if session.emulated else time
-    over_baseline = ["% of baseline"] if session.user_baseline else []
-    speed, memory = (time, "% of torch", *over_baseline), _memory_columns(session)
+    against = _compared_with(session)
+    speed, memory = (time, *(f"vs {baseline_name(n)}" for n in against)), _memory_columns(session)
     headings = ("#", "round", "idea", "verdict", *speed, "error", *memory, "what")
-    rows = [_row(session, candidate) for candidate in shown]
+    rows = [_row(session, candidate, against) for candidate in shown]
     if session.baseline:
         timed = session.user_baseline
         timings = [session.timing(candidate.id) for candidate in ranked]
         limit = (timed and timed.time_us) or math.inf
         place = sum(timing.median_us < limit for timing in timings if timing)
-        rows.insert(place, _baseline_row(session, session.baseline.main))
+        rows.insert(place, _baseline_row(session, session.baseline.main, against))
     print_table(headings, rows)
     if rest := len(candidates) - len(shown):
         print(f"... and {rest} more: `kerneltui show {session.folder}`")
     print()
+
+
+def _compared_with(session: Session) -> list[str]:
+    own = [USER_BASELINE] if session.user_baseline else []
+    return list(dict.fromkeys((strongest_baseline(session), *own, EAGER)))
 
 
 def _memory_columns(session: Session) -> tuple[str, ...]:
@@ -138,31 +163,31 @@ def _print_failed_calls(session: Session) -> None:
         print()
 
 
-def _row(session: Session, candidate: Candidate) -> Sequence[object]:
+def _row(session: Session, candidate: Candidate, against: list[str]) -> Sequence[object]:
     what = candidate_title(session, candidate)
     is_ranked = bool(session.timing(candidate.id))
-    cells = _cells(session, session.result(candidate.id), is_ranked, what)
+    cells = _cells(session, session.result(candidate.id), against, is_ranked, what)
     return (candidate.id, candidate.round, candidate.idea, *cells)
 
 
-def _baseline_row(session: Session, name: str) -> Sequence[object]:
+def _baseline_row(session: Session, name: str, against: list[str]) -> Sequence[object]:
     measurement, timed = session.baseline_measurement, session.user_baseline
     measurement = measurement and compared(measurement, session.setup, timed)
-    return ("–", "", "", *_cells(session, measurement, bool(timed), f"your baseline, {name}"))
+    return ("–", "", "", *_cells(session, measurement, against, bool(timed), f"your baseline, {name}"))
 
 
 def _cells(
-    session: Session, measurement: Measurement | None, is_ranked: bool, what: str
+    session: Session, measurement: Measurement | None, against: list[str], is_ranked: bool, what: str
 ) -> Sequence[object]:
-    speed = ["", "", ""]
+    speed = [""] * (1 + len(against))
     if measurement and is_ranked:
-        ratios = (measurement.speedup, speedup_over(measurement, USER_BASELINE))
-        speed = [format_time(measurement.time_us), *map(format_percent, ratios)]
+        ratios = (speedup_over(measurement, name) for name in against)
+        speed = [format_time(measurement.time_us), *map(format_factor, ratios)]
     fault = measurement.reason if measurement and measurement.verdict.blames_kernel else ""
     memory = figures.memory_cells(measurement or Measurement.awaited())
     return (
         verdict_text(measurement) if measurement else "queued",
-        *speed[: 3 if session.user_baseline else 2],
+        *speed,
         format_error(measurement.error if measurement else None),
         *memory[: len(_memory_columns(session))],
         ": ".join(filter(None, (one_line(what, 80), first_line(fault, 120)))),

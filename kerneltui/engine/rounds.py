@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 from kerneltui.engine.branching import ask_for_ideas, branch, has_model, space_of
 from kerneltui.engine.transaction import Transaction
-from kerneltui.present.figures import format_percent, share_text
+from kerneltui.present.figures import format_percent, speedup_text
 from kerneltui.present.notices import GO_TO_A_GPU
 from kerneltui.records.comparison import EAGER, USER_BASELINE, speedup_over
 from kerneltui.records.errors import UserError
@@ -215,7 +215,7 @@ def _good_enough(session: Session, finished: int) -> str:
         return ""
     against = USER_BASELINE if session.user_baseline else EAGER
     if settings.target and (speedup_over(measurement, against) or 0) >= settings.target:
-        return f"It reached the target of {share_text(settings.target, against)} (--target)."
+        return f"It reached the target of {speedup_text(settings.target, against)} (--target)."
     share = None if measurement.emulated else measurement.floor_share
     if settings.near_floor and share and settings.near_floor <= share <= _FLOOR_DISPROVED:
         return f"The best runs at {format_percent(share)} of the floor's speed (--near-floor)."

@@ -12,6 +12,7 @@ from kerneltui.records.comparison import (
     Times,
     by_size,
     speedup_over,
+    strongest,
     time_of,
 )
 from kerneltui.records.measurement import LaunchReport, Measurement, Precision, Setup, Timing
@@ -61,18 +62,22 @@ def launch_bound_notice(setup: Setup | None) -> str:
 
 
 def speed_text(measurement: Measurement) -> str:
-    """Such as `41.2 µs (geomean), 185% of torch, 104% of your baseline`."""
-    over_baseline = speedup_over(measurement, USER_BASELINE)
-    return (
-        f"{format_time(measurement.time_us)}{f' ({MEAN})' if measurement.sizes else ''}, "
-        f"{format_percent(measurement.speedup)} of torch"
-        + (f", {share_text(over_baseline, USER_BASELINE)}" if over_baseline else "")
-    )
+    """Such as `148 µs (geomean), 2.2× torch.compile, 54× eager torch`."""
+    time = format_time(measurement.time_us) + (f" ({MEAN})" if measurement.sizes else "")
+    return ", ".join([time, *speedup_texts(measurement)])
 
 
-def share_text(speedup: float | None, baseline: str) -> str:
-    """Such as `185% of eager torch`."""
-    return f"{format_percent(speedup)} of {baseline_name(baseline)}"
+def speedup_texts(timed: Timed) -> list[str]:
+    """Against the strongest baseline, and then against the user's and eager torch."""
+    names = dict.fromkeys((strongest(timed.baselines_us) or EAGER, USER_BASELINE, EAGER))
+    return [speedup_text(ratio, name) for name in names if (ratio := speedup_over(timed, name))]
+
+
+def speedup_text(speedup: float, baseline: str) -> str:
+    """Such as `2.2× torch.compile`. A small lead keeps its second decimal."""
+    decimals = 0 if speedup >= 20 else 1
+    figure = f"{speedup:.{decimals}f}×" if speedup >= 2 else format_factor(speedup)
+    return f"{figure} {baseline_name(baseline)}"
 
 
 def baselines_text(setup: Setup) -> str:
@@ -84,11 +89,11 @@ def interval_text(timing: Timing) -> str:
 
 
 def graph_text(timed: Timed) -> str:
-    """Such as `12.0 µs; 250% of eager (30.0 µs)`. Empty if it was not replayed."""
+    """Such as `12.0 µs; 2.5× eager torch (30.0 µs)`. Empty if it was not replayed."""
     if not (own := timed.graph_us):
         return ""
     against = ", ".join(
-        f"{format_percent(time_us / own)} of {name} ({format_time(time_us)})"
+        f"{speedup_text(time_us / own, name)} ({format_time(time_us)})"
         for name, time_us in timed.graph_baselines_us.items()
     )
     return "; ".join(filter(None, (format_time(own), against)))
@@ -198,14 +203,14 @@ def aligned(table: Sequence[Sequence[str]]) -> list[str]:
 def _figures(timed: Timed, graph: bool) -> dict[str, str]:
     time_us = time_of(timed, graph=graph)
     ratios = {
-        "of eager": speedup_over(timed, EAGER, graph=graph),
-        "of compiled": speedup_over(timed, *COMPILED, graph=graph),
-        "of baseline": speedup_over(timed, USER_BASELINE, graph=graph),
-        "of floor": None if graph else timed.floor_share,
+        "vs eager": speedup_over(timed, EAGER, graph=graph),
+        "vs compiled": speedup_over(timed, *COMPILED, graph=graph),
+        "vs baseline": speedup_over(timed, USER_BASELINE, graph=graph),
     }
     return {
         "graph" if graph else "time": format_time(time_us) if time_us else "",
-        **{name: format_percent(ratio) if ratio else "" for name, ratio in ratios.items()},
+        **{name: format_factor(ratio) if ratio else "" for name, ratio in ratios.items()},
+        "of floor": format_percent(timed.floor_share) if timed.floor_share and not graph else "",
         "GB/s": f"{timed.gbps:,.0f}" if timed.gbps and not graph else "",
     }
 
@@ -243,5 +248,7 @@ def format_count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def format_factor(ratio: float) -> str:
+def format_factor(ratio: float | None) -> str:
+    if ratio is None:
+        return "–"
     return f"{ratio:.1f}×" if ratio >= 10 else f"{ratio:.2f}×" if ratio >= 0.1 else f"{ratio:.2g}×"

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _BASELINES = {
     EAGER: "eager torch",
     "compile": "torch.compile",
-    "max-autotune": "torch.compile, max-autotune",
+    "max-autotune": "torch.compile (max-autotune)",
     USER_BASELINE: "your baseline",
     FLOOR: "the GPU's floor",
 }
@@ -21,13 +21,21 @@ _BASELINES = {
 
 def baseline_name(key: str) -> str:
     """For a key of `baselines_us`, or the floor."""
-    return _BASELINES.get(key, key)
+    return _BASELINES.get(key, key.replace(f"{EAGER}-", "eager torch in "))
 
 
 def candidate_title(session: "Session", candidate: Candidate) -> str:
     """Where it came from, for lists."""
+    title = written_title(session, candidate)
     if candidate.author == TUNER:
-        return f"{tuning_change(session, candidate)} in #{candidate.parent}"
+        return f"{title} (tuned: {assignments(candidate.tuned) or 'the defaults'})"
+    return title
+
+
+def written_title(session: "Session", candidate: Candidate) -> str:
+    """That of the kernel as its author wrote it, before any tuning."""
+    while candidate.author == TUNER and candidate.parent and candidate.parent < candidate.id:
+        candidate = session.candidates[candidate.parent]
     if candidate.name:
         return candidate.name
     if candidate.author == USER:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jinja2
 
-from kerneltui.present.figures import format_percent, format_time, interval_text
+from kerneltui.present.figures import format_factor, format_percent, format_time, interval_text
 
 
 def templates_in(folder: Path) -> jinja2.Environment:
@@ -15,5 +15,5 @@ def templates_in(folder: Path) -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(interval=interval_text, percent=format_percent, time=format_time)
+    environment.filters.update(factor=format_factor, interval=interval_text, percent=format_percent, time=format_time)
     return environment

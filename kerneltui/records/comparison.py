@@ -1,7 +1,7 @@
 """Setting a measurement beside everything that it is compared with."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from kerneltui.records.measurement import Measurement, Setup, SizeResult, SizeSetup
@@ -30,6 +30,11 @@ def speedup_over(timed: Timed, *names: str, graph: bool = False) -> float | None
     own, known = time_of(timed, graph=graph), _times_in(timed, graph)
     times = [known[name] for name in names if name in known]
     return min(times) / own if times and own else None
+
+
+def strongest(baselines_us: Mapping[str, float]) -> str | None:
+    """The key of the fastest baseline."""
+    return min(baselines_us, key=baselines_us.__getitem__, default=None)
 
 
 def by_size(measurement: Measurement) -> dict[Point | None, Timed]:

@@ -1,7 +1,7 @@
 """How fast and how exact the best kernel is."""
 
 from kerneltui.present import figures
-from kerneltui.present.figures import checked_sizes, format_error, format_percent, format_time
+from kerneltui.present.figures import checked_sizes, format_error, format_factor, format_percent, format_time
 from kerneltui.present.names import baseline_name
 from kerneltui.present.notices import ties_notice
 from kerneltui.present.status import baseline_notice
@@ -53,11 +53,11 @@ def _bars(search: Search, own: float | None, others: dict[str, float]) -> list[B
         (
             Cell(name, "good" if name == kernel else ""),
             Cell(format_time(time), "good" if name == kernel else "", time / longest),
-            format_percent(time / own) if own and name != kernel else "",
+            format_factor(time / own) if own and name != kernel else "",
         )
         for name, time in sorted(times.items(), key=lambda item: -item[1])
     )
-    return table(("", "time", "kernel's relative speed"), rows)
+    return table(("", "time", "kernel's speed-up"), rows)
 
 
 def _timing_notes(search: Search, best: Measurement | None) -> list[Block]:

@@ -76,7 +76,7 @@ class Series:
 
 @dataclass(frozen=True)
 class Plot:
-    """Percent of torch against rounds or tokens. Its figures are always in a table as well."""
+    """Speed-up against rounds or tokens. Its figures are always in a table as well."""
 
     title: str
     across: Literal["round", "tokens"]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from kerneltui.present.figures import format_percent
+from kerneltui.present.figures import format_factor
 from kerneltui.present.templates import templates_in
 from kerneltui.records.text import printable, redact
 from kerneltui.report.blocks import Plot, PlotPoint, Section, Series
@@ -77,9 +77,9 @@ def lay_out(plot: Plot) -> Layout:
 
     return Layout(
         [(across(x), _short(x)) for x in _ticks(right, least_step=1)],
-        [(down(y), f"{y:.0%}") for y in _ticks(top, least_step=0.01)],
+        [(down(y), f"{y:g}×") for y in _ticks(top, least_step=0.01)],
         [_trace(series, across, down) for series in plot.series],
-        _spaced([(f"{label}, {format_percent(level)}", down(level)) for label, level in levels]),
+        _spaced([(f"{label}, {format_factor(level)}", down(level)) for label, level in levels]),
     )
 
 

@@ -56,17 +56,14 @@ def _headline(search: Search, best: Measurement | None) -> str:
     origin = f"from round {search.best.round}"
     if search.written(search.best).author == BANK:
         origin = "from the bank" if search.best.author == BANK else "from the bank, tuned"
-    speedups = {
-        baseline_name(EAGER): best.speedup,
-        baseline_name(USER_BASELINE): speedup_over(best, USER_BASELINE),
-        "torch when both are CUDA graph replays": speedup_over(best, EAGER, graph=True),
-    }
+    against = figures.speedup_texts(best)
+    if replayed := speedup_over(best, EAGER, graph=True):
+        against.append(f"{figures.speedup_text(replayed, EAGER)} when both are CUDA graph replays")
     mean = " (geometric mean)" if best.sizes else ""
-    against = [f"{format_factor(n)} as fast as {name}" for name, n in speedups.items() if n]
     return (
         f"The best kernel, #{search.best.id} {origin}, takes "
         f"{format_time(best.time_us)}{mean} on {search.device} "
-        f"at {best.precision} precision: {', and '.join(against)}."
+        f"at {best.precision} precision: {', '.join(against)}."
     )
 
 
@@ -102,13 +99,15 @@ def _warnings(search: Search, best: Measurement | None) -> list[str]:
 def _tiles(search: Search, best: Measurement | None) -> list[Tile]:
     tiles = []
     if best:
-        for keys in ([EAGER], COMPILED, [USER_BASELINE]):
-            if share := speedup_over(best, *keys):
-                tiles.append(Tile(format_percent(share), f"of {baseline_name(keys[0])}"))
+        for key in dict.fromkeys((search.baseline, USER_BASELINE, *COMPILED[:1], EAGER)):
+            if speedup := speedup_over(best, key):
+                tiles.append(Tile(format_factor(speedup), f"as fast as {baseline_name(key)}"))
+        if best.floor_share:
+            tiles.append(Tile(format_percent(best.floor_share), "of the GPU's floor"))
         if best.error is not None:
             tiles.append(Tile(format_error(best.error), "relative error"))
-    if right := words.right(search, list(search.session.candidates.values())):
-        tiles.append(Tile(right, "judged kernels right"))
+    if correct := words.correct(search, list(search.session.candidates.values())):
+        tiles.append(Tile(correct, "judged kernels correct"))
     if (spent := search.spent).usage.tokens:
         price = "price unknown" if spent.usage.usd is None else spent.dollars
         tiles.append(Tile(spent.tokens, f"tokens, {price}"))

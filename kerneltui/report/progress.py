@@ -30,23 +30,24 @@ def trajectory(search: Search) -> list[Block]:
     bests = [_point(search, stage.round, stage.best_so_far) for stage in search.stages]
     series = [
         Series("best so far", [point for point in bests if point]),
-        Series("each right kernel", [point for point in kernels if point], "dots"),
+        Series("each correct kernel", [point for point in kernels if point], "dots"),
     ]
-    plot = Plot("Speed by round, in percent of eager torch's", "round", series, levels(search))
-    headings = ("round", "right", "fastest", "of torch", "best so far", "tokens so far")
+    plot = Plot(f"Speed-up by round, {search.against}", "round", series, levels(search))
+    headings = ("round", "correct", "fastest", search.against, "best so far", "tokens so far")
     rows = (_stage_row(search, stage) for stage in search.stages)
     steps = section("The way to the best kernel", _lineage(search))
     return section("Trajectory", [plot, *table(headings, rows), *steps])
 
 
 def levels(search: Search) -> list[tuple[str, float]]:
-    """The speed of each baseline, over eager torch's."""
+    """The speed of each baseline, over the strongest one's."""
     setup = search.session.setup
     found = baselines(setup, search.session.user_baseline) if setup else {}
     times = {name: sizes[None] for name, sizes in found.items() if None in sizes}
     compiled = sorted((name for name in COMPILED if name in times), key=lambda name: times[name])
-    shown = [name for name in (EAGER, *compiled[:1], USER_BASELINE, FLOOR) if name in times]
-    return [(baseline_name(name), times[EAGER] / times[name]) for name in shown if EAGER in times]
+    wanted = dict.fromkeys((EAGER, *compiled[:1], search.baseline, USER_BASELINE, FLOOR))
+    shown, unit = [name for name in wanted if name in times], times.get(search.baseline)
+    return [(baseline_name(name), unit / times[name]) for name in shown if unit]
 
 
 def rounds(search: Search) -> list[Block]:
@@ -62,9 +63,9 @@ def rounds(search: Search) -> list[Block]:
 
 
 def _point(search: Search, round: int, candidate: Candidate | None) -> PlotPoint | None:
-    if not (candidate and (speedup := search.speedup(candidate))):
+    if not (candidate and (speedup := search.lead(candidate))):
         return None
-    figures = f"{words.time(search, candidate)}, {words.percent(search, candidate)}"
+    figures = f"{words.time(search, candidate)}, {words.speedup(search, candidate)}"
     return PlotPoint(
         round, speedup, f"#{candidate.id}: {figures}. {candidate_title(search.session, candidate)}"
     )
@@ -74,10 +75,10 @@ def _stage_row(search: Search, stage: Stage) -> tuple[str, ...]:
     fastest = stage.fastest
     return (
         str(stage.round),
-        words.right(search, stage.candidates),
+        words.correct(search, stage.candidates),
         f"#{fastest.id}, {words.time(search, fastest)}" if fastest else "",
-        words.percent(search, fastest),
-        words.percent(search, stage.best_so_far),
+        words.speedup(search, fastest),
+        words.speedup(search, stage.best_so_far),
         stage.spent_so_far.tokens if search.spent.usage.tokens else "",
     )
 
@@ -89,12 +90,12 @@ def _lineage(search: Search) -> list[Block]:
             str(step.round),
             one_line(candidate_title(search.session, step), 160),
             words.time(search, step) or words.verdict(search, step),
-            words.percent(search, step),
+            words.speedup(search, step),
             words.gain(search, step, search.start(step)),
         )
         for step in search.lineage
     )
-    headings = ("kernel", "round", "change", "time", "of torch", "over its parent")
+    headings = ("kernel", "round", "change", "time", search.against, "over its parent")
     return table(headings, rows, words=(0, 2))
 
 
@@ -137,14 +138,14 @@ def _kernels(search: Search, candidates: list[Candidate]) -> list[Block]:
                 candidate.author,
                 words.verdict(search, candidate),
                 words.time(search, candidate),
-                words.percent(search, candidate),
+                words.speedup(search, candidate),
                 format_error(measurement.error) if measurement else "",
                 what,
             )
         )
         if measurement and measurement.reason:
             faults.append(f"#{candidate.id}: {one_line(measurement.reason, 400)}")
-    headings = ("kernel", "author", "verdict", "time", "of torch", "error", "note")
+    headings = ("kernel", "author", "verdict", "time", search.against, "error", "note")
     return [*table(headings, rows, words=(0, 1, 2, 6)), *asides(*faults)]
 
 

@@ -9,6 +9,8 @@ from kerneltui.export.gpus import gpus_that_judged
 from kerneltui.llm.model import NO_USAGE
 from kerneltui.llm.specs import MAILBOX
 from kerneltui.plan.source import with_defaults
+from kerneltui.present.names import baseline_name
+from kerneltui.present.summary import speedup_of, strongest_baseline
 from kerneltui.records.measurement import Timing
 from kerneltui.records.search import TUNER, Call, Candidate, Status, Usage
 from kerneltui.store.session import Session
@@ -155,6 +157,16 @@ class Search(SearchFindings):
         self.spent = total(spent for _, spent in self.bills)
         self.lineage = session.lineage(self.best.id) if self.best else []
         self.stages = self._stages()
+        self.baseline = strongest_baseline(session)  # what its speed-ups are against
+
+    @property
+    def against(self) -> str:
+        return f"vs {baseline_name(self.baseline)}"
+
+    def lead(self, candidate: Candidate | None) -> float | None:
+        """The speed-up over `baseline`."""
+        number = candidate.id if candidate and self.timing(candidate) else None
+        return speedup_of(self.session, number, self.baseline)
 
     @property
     def device(self) -> str:

@@ -15,9 +15,9 @@ def time(search: Search, candidate: Candidate | None) -> str:
     return format_time(timing.median_us) + emulated_label(search.emulated) if timing else ""
 
 
-def percent(search: Search, candidate: Candidate | None) -> str:
-    speedup = search.speedup(candidate)
-    return format_percent(speedup) if speedup else ""
+def speedup(search: Search, candidate: Candidate | None) -> str:
+    lead = search.lead(candidate)
+    return format_factor(lead) if lead else ""
 
 
 def gain(search: Search, new: Candidate | None, old: Candidate | None) -> Cell:
@@ -28,12 +28,12 @@ def gain(search: Search, new: Candidate | None, old: Candidate | None) -> Cell:
     return Cell(format_factor(ratio), "bad") if search.beats(old, new) else Cell("a tie", "quiet")
 
 
-def is_right(search: Search, candidate: Candidate) -> bool:
+def is_correct(search: Search, candidate: Candidate) -> bool:
     measurement = search.session.measurement(candidate.id)
     return bool(measurement and measurement.verdict is Verdict.OK)
 
 
-def right(search: Search, candidates: list[Candidate]) -> str:
+def correct(search: Search, candidates: list[Candidate]) -> str:
     """Such as `3 of 4`. A kernel that still waits for a verdict counts neither way."""
     measurements = (search.session.measurement(candidate.id) for candidate in candidates)
     verdicts = [m.verdict for m in measurements if m and m.verdict.is_decided]

@@ -4,7 +4,7 @@ from kerneltui.engine.bank.entry import BankEntry, Signature
 from kerneltui.engine.bank.matching import entries_for
 from kerneltui.engine.bank.storage import add_entry, own_entry, read_bank, share_entry
 from kerneltui.engine.configuration import trusted_team_bank
-from kerneltui.present.figures import format_percent
+from kerneltui.present.figures import speedup_texts
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import JUDGE_VERSION, Measurement, Verdict
 from kerneltui.records.search import BANK
@@ -54,6 +54,6 @@ def keep_winner(session: Session) -> None:
 def entry_note(measurement: Measurement) -> str:
     if measurement.verdict is Verdict.NEEDS_GPU:
         return "compiled, and not run"
-    speed = "right" if measurement.emulated else f"{format_percent(measurement.speedup)} of torch"
+    speed = "correct" if measurement.emulated else next(iter(speedup_texts(measurement)), "correct")
     sizes = ", ".join(str(entry.size) for entry in measurement.sizes)
     return f"{speed} on {measurement.device}" + (f", over sizes {sizes}" if sizes else "")
