@@ -125,7 +125,11 @@ def _cells(result: "BenchResult", timed: Timed, *, graph: bool = False) -> Seque
         speedup_over(timed, *COMPILED, graph=graph),
     )
     shares = () if graph else (timed.floor_share, result.copy_share(timed))
-    return (format_time(time_of(timed, graph=graph)), *map(format_factor, ratios), *map(format_percent, shares))
+    return (
+        format_time(time_of(timed, graph=graph)),
+        *map(format_factor, ratios),
+        *map(format_percent, shares),
+    )
 
 
 def _remarks(result: "BenchResult") -> Iterator[str]:

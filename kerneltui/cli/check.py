@@ -28,7 +28,7 @@ from kerneltui.present import figures
 from kerneltui.present.figures import format_factor, format_percent, format_time, mean_notice
 from kerneltui.present.names import assignments, baseline_name
 from kerneltui.present.status import EMULATED_NOTICE, baseline_role
-from kerneltui.records.comparison import EAGER, USER_BASELINE, speedup_over
+from kerneltui.records.comparison import speedup_over
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import CompileMode, Measurement, Setup, Timing, Verdict
 from kerneltui.records.sizes import Dynamic

@@ -17,9 +17,8 @@ from kerneltui.cli.options import (
     with_problem_flags,
 )
 from kerneltui.cli.printing import say
-from kerneltui.present.figures import format_time, mean_notice, speed_text
+from kerneltui.present.figures import mean_notice, speed_text
 from kerneltui.records.choices import ExportFormat
-from kerneltui.records.comparison import EAGER
 from kerneltui.records.errors import UserError
 from kerneltui.records.text import printable
 
@@ -113,9 +112,7 @@ def export(
         verified = stored.verified(device, ray, options.ignore_nan, say)
     caveats, usage = write_export(verified, form, folder, force)
     result = verified.measurement
-    figures = (
-        f"{speed_text(result)}, on {verified.setup.card.name} at precision {result.precision}"
-    )
+    figures = f"{speed_text(result)}, on {verified.setup.card.name} at precision {result.precision}"
     summary = f"Exported {verified.origin} to {folder}: {figures}."
     shared = sharing_notice(verified.problem) if form is not ExportFormat.CPP else ""
     lines = (summary, mean_notice(verified.setup.problem.dynamic), shared, *caveats, usage)

@@ -121,5 +121,8 @@ def _report(
             "beside newer ones: run this on a GPU to have them judged again."
         )
     for baseline, score in by_baseline.items():
-        figures = [f"{name} {format_percent(value)}" for name, value in (score or {}).items()]
+        figures = [
+            f"{name} {(format_percent if name.startswith('fast_') else format_factor)(value)}"
+            for name, value in (score or {}).items()
+        ]
         print(f"Against {baseline}: {', '.join(figures) or 'not timed'}")

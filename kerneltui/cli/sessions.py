@@ -51,7 +51,9 @@ def ls(
             )
             for s in summaries
         )
-        print_table(("session", "changed", "state", "round", "kernels", "best", "speed-up", "device"), rows)
+        print_table(
+            ("session", "changed", "state", "round", "kernels", "best", "speed-up", "device"), rows
+        )
 
 
 def show(

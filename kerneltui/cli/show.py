@@ -173,11 +173,20 @@ def _row(session: Session, candidate: Candidate, against: list[str]) -> Sequence
 def _baseline_row(session: Session, name: str, against: list[str]) -> Sequence[object]:
     measurement, timed = session.baseline_measurement, session.user_baseline
     measurement = measurement and compared(measurement, session.setup, timed)
-    return ("–", "", "", *_cells(session, measurement, against, bool(timed), f"your baseline, {name}"))
+    return (
+        "–",
+        "",
+        "",
+        *_cells(session, measurement, against, bool(timed), f"your baseline, {name}"),
+    )
 
 
 def _cells(
-    session: Session, measurement: Measurement | None, against: list[str], is_ranked: bool, what: str
+    session: Session,
+    measurement: Measurement | None,
+    against: list[str],
+    is_ranked: bool,
+    what: str,
 ) -> Sequence[object]:
     speed = [""] * (1 + len(against))
     if measurement and is_ranked:

@@ -154,7 +154,8 @@ class Engine:
     def _show_activity(self) -> None:
         if time.monotonic() < self._shown_at + _SHOW_EVERY_S:
             return
-        activity = self._queue.activity().model_copy(update={"calls": tuple(self._caller.writing)})
+        began = {call: self._activity.began.get(call, time.time()) for call in self._caller.writing}
+        activity = self._queue.activity().model_copy(update={"calls": tuple(began), "began": began})
         if activity != self._activity:
             self._activity, self._shown_at = activity, time.monotonic()
             self._live.set_activity(activity)

@@ -58,7 +58,7 @@ def _next_step(tx: Transaction, unattended: bool, busy: bool) -> Status | None:
     if proposed and unattended:
         _branch(tx, proposed[0])  # one a step, so that its calls start before the next's prompts
         return None
-    if busy:
+    if busy or (is_open and _ask_again(tx, round)):
         return None
     if is_open and not unattended and (review := _review(session, round, proposed)):
         return review
@@ -70,6 +70,18 @@ def _next_step(tx: Transaction, unattended: bool, busy: bool) -> Status | None:
     if not tx.jobs:
         tx.revise(round, finished=True)
     return None
+
+
+def _ask_again(tx: Transaction, round: Round) -> bool:
+    """A round whose ideas were all cancelled before they came has not had its turn."""
+    session = tx.session
+    if round.finished or any(idea.round == round.number for idea in session.ideas.values()):
+        return False
+    calls = [call for call in session.calls.values() if call.round == round.number]
+    if calls and all(call.state == "cancelled" for call in calls):
+        seeds = [session.candidates[seed] for seed in round.seeds]
+        ask_for_ideas(tx, round.number, seeds, max(session.settings.ideas, len(seeds)))
+    return bool(tx.calls or tx.ideas)
 
 
 def _translate(tx: Transaction, title: str, hypothesis: str = "") -> None:
@@ -125,8 +137,9 @@ def _revise(tx: Transaction, number: int) -> int:
 
 
 def _branch(tx: Transaction, idea: Idea) -> None:
+    settings = tx.session.settings
     try:
-        branch(tx, idea, tx.session.settings.branches)
+        branch(tx, idea, 1 if settings.strategy == "sequential" else settings.branches)
     except UserError:  # with no model, an idea that names no tunable cannot be written
         tx.revise(idea, state="dropped")
 

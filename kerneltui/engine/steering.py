@@ -170,8 +170,18 @@ def _cancel(command: commands.Cancel, tx: Transaction) -> str:
     for job in session.jobs.values():
         if not job.done:
             tx.revise(job, done=True, outcome="Cancelled.")
-    _pause(commands.Pause(), tx)
-    return f"Cancelled {format_count(len(session.pending_calls), 'call')}, and paused."
+    # An idea that is left with no kernel waits again, so that its round is not spent.
+    cut = {call.idea for call in session.pending_calls.values() if call.idea}
+    barren = sorted(cut - {candidate.idea for candidate in session.candidates.values()})
+    for number in barren:
+        tx.revise(session.ideas[number], state="proposed")
+    reviewed = session.steering.reviewed_through
+    if any(session.ideas[number].round == session.current_round for number in barren):
+        reviewed = min(reviewed, session.current_round - 1)
+    tx.revise(session.steering, paused=True, reviewed_through=reviewed)
+    tx.add(Status(state=State.PAUSED, reason="Paused by the user."))
+    again = f" {format_count(len(barren), 'idea')} can be branched again." if barren else ""
+    return f"Cancelled {format_count(len(session.pending_calls), 'call')}, and paused.{again}"
 
 
 @_carry_out.register

@@ -33,7 +33,9 @@ def _with_default(source: str, name: str, value: Scalar) -> str | None:
         values = [value, *(v for v in parse_plan(source).tune.get(name, ()) if v != value)]
         # Each place that looks like the list is tried, and the plan's own parser has the last word.
         for place in re.finditer(rf"\b{re.escape(name)}\s*=\s*(\[[^\]]*\])", source):
-            rewritten = source[: place.start(1)] + json.dumps(values) + source[place.end(1) :]
+            # Errors and profiles name lines by number, so the list keeps its line breaks.
+            listed = json.dumps(values).removesuffix("]") + "\n" * place[1].count("\n") + "]"
+            rewritten = source[: place.start(1)] + listed + source[place.end(1) :]
             if parse_plan(rewritten).tune.get(name) == values:
                 return rewritten
     except PlanError:

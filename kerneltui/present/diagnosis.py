@@ -136,18 +136,20 @@ def _waits(stalls: Sequence[LineStalls], lines: Sequence[str]) -> Iterator[str]:
     causes = sum((Counter(each.samples) for each in stalls), Counter[str]())
     if not (total := causes.total()):
         return
-    shares = (f"{_cause(name)} ({format_percent(n / total)})" for name, n in causes.most_common(3))
+    shares = (
+        f"{cause_text(name)} ({format_percent(n / total)})" for name, n in causes.most_common(3)
+    )
     yield f"Stalled warps wait for: {'; '.join(shares)}."
     hottest = sorted((each for each in stalls if each.line), key=lambda each: -each.total)
     for each in hottest[:_HOT_LINES]:
         if each.line and each.total >= _HOT_SHARE * total:
             text = one_line("".join(lines[each.line - 1 : each.line]), 140)
-            cause = _cause(max(each.samples, key=each.samples.__getitem__))
+            cause = cause_text(max(each.samples, key=each.samples.__getitem__))
             yield (
                 f"{format_percent(each.total / total)} of the stalls are at line {each.line}, "
                 f"`{text}` ({each.opcode} waits for {cause})."
             )
 
 
-def _cause(name: str) -> str:
+def cause_text(name: str) -> str:
     return _CAUSES.get(name, name.replace("_", " "))

@@ -78,6 +78,8 @@ def steps_to(session: Session, candidate: int) -> list[Step]:
         elif end.author == TUNER:
             title += " (tuned)"
         gain = before.median_us / timing.median_us if before else None
-        steps.append(Step(end, title, timing.median_us, gain, bool(before and timing.beats(before))))
+        steps.append(
+            Step(end, title, timing.median_us, gain, bool(before and timing.beats(before)))
+        )
         before = timing
     return steps

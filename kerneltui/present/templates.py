@@ -15,5 +15,7 @@ def templates_in(folder: Path) -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(factor=format_factor, interval=interval_text, percent=format_percent, time=format_time)
+    environment.filters.update(
+        factor=format_factor, interval=interval_text, percent=format_percent, time=format_time
+    )
     return environment

@@ -1,7 +1,13 @@
 """How fast and how exact the best kernel is."""
 
 from kerneltui.present import figures
-from kerneltui.present.figures import checked_sizes, format_error, format_factor, format_percent, format_time
+from kerneltui.present.figures import (
+    checked_sizes,
+    format_error,
+    format_factor,
+    format_percent,
+    format_time,
+)
 from kerneltui.present.names import baseline_name
 from kerneltui.present.notices import ties_notice
 from kerneltui.present.status import baseline_notice

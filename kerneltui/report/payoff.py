@@ -30,7 +30,7 @@ class _Tally:
     def add(self, search: Search, kernels: list[Candidate], start: Candidate | None) -> None:
         fastest = search.fastest(kernels)
         self.tried += 1
-        self.right += any(words.is_right(search, kernel) for kernel in kernels)
+        self.right += any(words.is_correct(search, kernel) for kernel in kernels)
         self.in_lineage += any(kernel in search.lineage for kernel in kernels)
         verdicts = (search.session.measurement(kernel.id) for kernel in kernels)
         failed = all(m and m.verdict.blames_kernel for m in verdicts)

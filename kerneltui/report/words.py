@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from kerneltui.present.figures import format_factor, format_percent, format_time
+from kerneltui.present.figures import format_factor, format_time
 from kerneltui.present.status import emulated_label, judge_label
 from kerneltui.records.measurement import Verdict
 from kerneltui.records.search import Candidate

@@ -17,6 +17,7 @@ class Activity(Record):
 
     phase: str = ""  # in words, such as "vetting the problem"
     calls: tuple[int, ...] = ()  # being written by a model
+    began: dict[int, float] = {}  # when each of those calls did, in seconds since 1970
     compiling: tuple[int, ...] = ()  # candidates
     judging: tuple[int, ...] = ()
     tuning: tuple[int, ...] = ()
@@ -39,6 +40,12 @@ class Live:
 
     def partial_reply(self, call: int) -> str:
         return self._read(f"{call}.txt")
+
+    def partial_bytes(self, call: int) -> int:
+        try:
+            return (self._folder / f"{call}.txt").stat().st_size
+        except OSError:
+            return 0
 
     def set_partial_reply(self, call: int, text: str) -> None:
         self._write(f"{call}.txt", redact(text))

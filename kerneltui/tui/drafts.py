@@ -4,6 +4,7 @@ Drafts are plain files, which $EDITOR works on directly. They are kept with the 
 session that is copied from elsewhere cannot bring any.
 """
 
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, cast, get_args
@@ -16,7 +17,7 @@ from kerneltui.records.search import Category
 from kerneltui.records.text import redact
 from kerneltui.store.session import Session
 
-Kind = Literal["idea", "new_idea", "hint", "note", "kernel"]
+Kind = Literal["idea", "new_idea", "hint", "note", "kernel", "reply"]
 CATEGORIES: tuple[str, ...] = get_args(Category)
 
 
@@ -24,7 +25,7 @@ class DraftFile(NamedTuple):
     """One unsent text."""
 
     kind: Kind
-    number: int  # the idea or candidate that it is about; 0 if none
+    number: int  # the idea, candidate or call that it is about; 0 if none
     path: Path
 
     def read(self) -> str | None:
@@ -65,7 +66,11 @@ class Drafts:
             if kind in get_args(Kind) and number.isdecimal():
                 draft = self.of(cast(Kind, kind), int(number))
                 # Not an editor's backup, nor one about something that a restored session lacks.
-                about = self._session.ideas if kind == "idea" else self._session.candidates
+                others: dict[str, Container[int]] = {
+                    "idea": self._session.ideas,
+                    "reply": self._session.pending_calls,
+                }
+                about = others.get(kind, self._session.candidates)
                 if draft.path == path and (draft.number in about or not draft.number):
                     found.append(draft)
         self.unsent = sorted(found, key=lambda draft: draft.path.stat().st_mtime)

@@ -62,7 +62,8 @@ def _steering(*keys: Key) -> tuple[Key, ...]:
 
 # The words of `when`. The footer has little room, and gives it to the earlier ones.
 _URGENCY = (
-    *("always", "example", "halted", "draft", "results", "source", "error", "faulty", "idea"),
+    *("always", "example", "halted", "draft", "mailbox", "dropped", "results", "source"),
+    *("error", "faulty", "idea"),
     *("candidate", "proposed", "review", "running", "waiting", "done", "right", "any"),
     *("round", "tree"),
 )
@@ -84,7 +85,10 @@ MOVING = (
     Key("[", "look.step_tab", "Previous tab", argument=-1),
 )
 LOOKING = (
-    Key("!", "look.next_error", "Jump to the next compile error", "error", "error"),
+    Key("!", "look.next_error", "Jump to the next compile error, or hot line", "error", "error"),
+    Key("I", "look.summary", "Summary: the result, what paid and what limits it", "summary", "any"),
+    Key("L", "look.descent", "The tree by descent, or by rounds", "descent", "tree"),
+    Key("|", "look.split", "Diffs in one column or two"),
     Key("s", "look.sort", "Sort the leaderboard by the next column", "sort", "results"),
     Key("S", "look.reverse", "Reverse the leaderboard"),
     Key("z", "look.zoom", "Zoom this pane", "zoom", "any"),
@@ -112,6 +116,8 @@ IDEAS = _steering(
     Key("E", "edit.outside", "Edit it in $EDITOR"),
     Key("a", "edit.add_idea", "Add an idea of your own", "add", "review round"),
     Key("d", "ideas.drop", "Drop this idea", "drop", "proposed"),
+    Key("U", "ideas.undo", "Bring back this dropped idea, or the last", "undo", "dropped"),
+    Key("V", "edit.paste_reply", "Paste a mailbox reply", "paste reply", "mailbox"),
     Key("i", "edit.more_ideas", "Ask for more ideas, with a hint", "more", "review"),
     Key("N", "edit.note", "Set a standing note for all later prompts"),
     Key("D", "edit.resume_draft", "Reopen your latest unsent draft", "draft", "draft"),
@@ -125,7 +131,7 @@ KERNELS = (
         Key("+", "kernels.seed", "Seed from the bank or a file"),
         Key("=", "kernels.baseline", "Set your own baseline as the time to beat"),
     ),
-    Key("y", "kernels.copy", "Copy this tab's text", "copy", "source"),
+    Key("y", "kernels.copy", "Copy this tab's text", "copy", "source mailbox"),
     Key("w", "kernels.save", "Save this kernel to a file"),
     Key("x", "kernels.export", "Export this kernel as a torch op"),
 )

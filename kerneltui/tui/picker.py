@@ -15,7 +15,7 @@ from textual.widgets.option_list import Option
 from kerneltui.app import control
 from kerneltui.app.create import new_search
 from kerneltui.app.sessions import Summary, list_examples, list_sessions
-from kerneltui.present.figures import format_count, format_percent
+from kerneltui.present.figures import format_count
 from kerneltui.present.status import judge_label
 from kerneltui.problem.source import bundled_names, read_problem
 from kerneltui.records.errors import UserError
@@ -119,7 +119,7 @@ class Picker(BaseScreen):
 
     def _session(self, summary: Summary) -> _Entry:
         emulated = " emulated" if "emulated" in summary.device else ""
-        best = f"{format_percent(summary.speedup)}{emulated}" if summary.speedup else ""
+        best = f"{summary.lead}{emulated}" if summary.lead else ""
         best += judge_label(summary.older_judge)
         preview = facts(
             ("folder", str(summary.folder)),
@@ -128,7 +128,7 @@ class Picker(BaseScreen):
             ("device", summary.device),
             ("round", "" if summary.round is None else str(summary.round)),
             ("tried", format_count(summary.candidates, "candidate")),
-            ("% of torch", best),
+            ("best", best),
             ("changed", time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.modified))),
         )
         return _Entry(

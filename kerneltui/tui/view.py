@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from kerneltui.app.sessions import current_status
+from kerneltui.present.summary import speedup_of, strongest_baseline
 from kerneltui.records.base import Record
 from kerneltui.records.search import Call, Candidate, Idea, Judgement, State, Usage
 from kerneltui.records.sizes import Dynamic
@@ -25,6 +26,42 @@ class Item(NamedTuple):
     id: int
 
 
+TOP = Item("round", -1)  # above the kernels and ideas that descend from nothing
+
+
+class Hierarchy:
+    """One way of nesting a session's rows."""
+
+    def __init__(self) -> None:
+        self.parents: dict[Item, Item] = {}
+        self.children: dict[Item, list[Item]] = defaultdict(list)
+
+    def place(self, item: Item, parent: Item) -> None:
+        if item not in self.parents:
+            self.parents[item] = parent
+            self.children[parent].append(item)
+
+    def hide(self, item: Item) -> None:
+        if item in self.parents and item in (siblings := self.children[self.parents[item]]):
+            siblings.remove(item)
+
+    def under(self, item: Item) -> Sequence[Item]:
+        return self.children.get(item, ())
+
+    def ancestors(self, item: Item) -> list[Item]:
+        """The nearest first."""
+        line = [item]
+        while parent := self.parents.get(line[-1]):
+            line.append(parent)
+        return line[1:]
+
+    def descendants(self, item: Item) -> list[Item]:
+        rows = list(self.under(item))
+        for row in rows:
+            rows += self.under(row)
+        return rows
+
+
 class SessionView:
     """A session with what the panes need of it: its tree, its ranking and its activity."""
 
@@ -39,11 +76,15 @@ class SessionView:
         self.engine_running = False
         self.activity = Activity()
         self.marked: int | None = None  # the candidate that diffs compare with
-        self.parents: dict[Item, Item] = {}
+        self.side_by_side: bool | None = None  # of diffs; None: where there is room
+        self.by_round = Hierarchy()
+        self.by_descent = Hierarchy()  # with each idea under its seed
+        self.seeded: set[Item] = set()  # what an idea descends from
+        self.baseline = strongest_baseline(self.session)  # what speed-ups are against
         self.ranking = Ranking(self.session)
         self.lineage: set[Item] = set()  # the best candidate's ancestors, their ideas and rounds
         self.unjudged: set[int] = set()
-        self._children: dict[Item, list[Item]] = defaultdict(list)
+        self._new_seeds: list[Item] = []
         self._candidate_of_call: dict[int, int] = {}
         self._fastest: dict[Item, int | None] = {}
         self._leader: object = None
@@ -66,7 +107,7 @@ class SessionView:
 
     @property
     def rounds(self) -> list[int]:
-        with_items = (item.id for item in self._children if item.kind == "round")
+        with_items = (item.id for item in self.by_round.children if item.kind == "round")
         return sorted({*self.session.rounds, *with_items})
 
     @property
@@ -80,17 +121,8 @@ class SessionView:
         stuck = self.status.state in (State.PAUSED, State.FAILED) or self.session.steering.paused
         return stuck or not (self.engine_running or at_rest)
 
-    def under(self, item: Item) -> Sequence[Item]:
-        return self._children.get(item, ())
-
-    def ancestors(self, item: Item) -> list[Item]:
-        parent = self.parents.get(item)
-        return [parent, *self.ancestors(parent)] if parent else []
-
     def candidates_under(self, item: Item) -> list[int]:
-        rows = self.under(item)
-        below = [row for idea in rows if idea.kind == "idea" for row in self.under(idea)]
-        return [row.id for row in (*rows, *below) if row.kind == "candidate"]
+        return sorted(row.id for row in self.by_round.descendants(item) if row.kind == "candidate")
 
     def fastest(self, item: Item) -> int | None:
         """Of an idea or a round."""
@@ -99,11 +131,11 @@ class SessionView:
         return self._fastest[item]
 
     def round_of(self, item: Item) -> int:
-        return [item, *self.ancestors(item)][-1].id
+        return [item, *self.by_round.ancestors(item)][-1].id
 
     def idea_of(self, item: Item) -> Idea | None:
-        holder = item if item.kind == "idea" else self.parents.get(item)
-        return self.session.ideas[holder.id] if holder and holder.kind == "idea" else None
+        ideas = (row.id for row in (item, *self.by_round.ancestors(item)) if row.kind == "idea")
+        return self.session.ideas.get(next(ideas, 0))
 
     def subject(self, item: Item) -> Candidate | None:
         """The kernel that a row is about: itself, an idea's or a call's seed, a round's fastest."""
@@ -123,14 +155,11 @@ class SessionView:
         if (candidate := self._candidate_of_call.get(item.id)) is not None:
             return Item("candidate", candidate)
         ideas = (Item("idea", idea.id) for idea in self.session.proposed_ideas)
-        return next(ideas, self.parents[item])
+        return next(ideas, self.by_round.parents[item])
 
     def speedup(self, candidate: int | None) -> float | None:
-        """Against eager torch, if it can be ranked."""
-        if candidate is None or not self.session.timing(candidate):
-            return None
-        measurement = self.session.measurement(candidate)
-        return measurement.speedup if measurement else None
+        """Against the strongest baseline, if it can be ranked."""
+        return speedup_of(self.session, candidate, self.baseline)
 
     def centre_of_action(self, current: Item | None) -> Item | None:
         """Where someone who is only watching would look."""
@@ -153,18 +182,21 @@ class SessionView:
         for record in records:
             match record:
                 case Idea():
-                    self._place(Item("idea", record.id), record.round, None)
+                    self._place(Item("idea", record.id), record, None)
                 case Call():
                     self._take_call(record)
                 case Candidate():
                     self._take_candidate(record)
+        while self._new_seeds:
+            self.seeded.update(self.by_descent.ancestors(self._new_seeds.pop()))
         self.unjudged.difference_update(judged)
         self._rank(judged)
+        self.baseline = strongest_baseline(self.session)
 
     def _take_call(self, call: Call) -> None:
         item = Item("call", call.id)
         if self._is_shown(call.id):
-            self._place(item, call.round, call.idea)
+            self._place(item, call, call.idea)
         else:
             self._hide(item)
         before, self._counted[call.id] = self._counted.get(call.id), call.usage
@@ -174,7 +206,7 @@ class SessionView:
             self.usage = sum(self._counted.values(), Usage())
 
     def _take_candidate(self, candidate: Candidate) -> None:
-        self._place(Item("candidate", candidate.id), candidate.round, candidate.idea)
+        self._place(Item("candidate", candidate.id), candidate, candidate.idea)
         if candidate.call is not None:
             self._candidate_of_call[candidate.call] = candidate.id
             self._hide(Item("call", candidate.call))
@@ -188,28 +220,39 @@ class SessionView:
             return record.state != "answered"
         return call not in self._candidate_of_call
 
-    def _place(self, item: Item, round_number: int, idea: int | None) -> None:
-        if item not in self.parents:
-            parent = Item("round", round_number) if idea is None else Item("idea", idea)
-            self.parents[item] = parent
-            self._children[parent].append(item)
+    def _place(self, item: Item, record: Idea | Call | Candidate, idea: int | None) -> None:
+        holder = Item("round", record.round) if idea is None else Item("idea", idea)
+        parent = self.session.candidates.get(record.parent or 0)
+        if parent and item.kind == "candidate" and parent.id >= item.id:
+            parent = None  # only in a damaged session
+        origin = Item("candidate", parent.id) if parent else TOP
+        # An edit, a repair or a tuning stays with its parent's idea, and sits under the parent.
+        is_idea = isinstance(record, Idea) or (isinstance(record, Call) and record.kind == "ideas")
+        revises = parent and not is_idea and (parent.idea, parent.round) == (idea, record.round)
+        self.by_round.place(item, origin if revises else holder)
+        self.by_descent.place(item, origin if revises or idea is None else holder)
+        if is_idea and origin not in self.seeded:
+            self.seeded.add(origin)
+            self._new_seeds.append(origin)
 
     def _hide(self, item: Item) -> None:
-        if item in self.parents and item in (siblings := self._children[self.parents[item]]):
-            siblings.remove(item)
+        self.by_round.hide(item)
+        self.by_descent.hide(item)
 
     def _rank(self, judged: list[int]) -> None:
         session = self.session
         self.ranking.update(judged)
         for number in judged:
-            for item in self.ancestors(Item("candidate", number)):
+            for item in self.by_round.ancestors(Item("candidate", number)):
                 self._fastest.pop(item, None)
         if (leader := (session.setup, session.best)) != self._leader:
             self._leader = leader
             self._fastest.clear()
             line = session.lineage(session.best.id) if session.best else ()
             steps = [Item("candidate", step.id) for step in line]
-            self.lineage = {item for step in steps for item in (step, *self.ancestors(step))}
+            self.lineage = {
+                item for step in steps for item in (step, *self.by_round.ancestors(step))
+            }
 
 
 def _load(folder: Path) -> Session:

@@ -1,12 +1,13 @@
 """How states and figures read, in every pane alike. No state is told by colour alone."""
 
+import time
 from typing import NamedTuple
 
 from rich.text import Text
 
 from kerneltui.llm.specs import MAILBOX
-from kerneltui.present.figures import format_percent, format_time
-from kerneltui.present.names import assignments, candidate_title
+from kerneltui.present.figures import format_bytes, format_factor, format_time
+from kerneltui.present.names import assignments, baseline_name, candidate_title
 from kerneltui.present.status import OLDER_JUDGE
 from kerneltui.records.comparison import USER_BASELINE, speedup_over
 from kerneltui.records.measurement import Measurement, TunedValues, Verdict
@@ -15,13 +16,14 @@ from kerneltui.tui.safe import one_line
 from kerneltui.tui.view import SessionView
 
 BEST, LINEAGE, PINNED, MARKED, DRAFT, TIE, SUSPECT = "★", "┃", "⚑", "◆", "✎", "≈", "!"
-RIGHT, FAULTY, BUSY, WAITING, PROPOSED, SET_ASIDE = "✓", "✗", "◐", "·", "○", "–"
+CORRECT, FAULTY, BUSY, WAITING, PROPOSED, SET_ASIDE = "✓", "✗", "◐", "·", "○", "–"
+SEED = "←"
 BASELINE_STYLE = "bold blue"  # the user's baseline
 
 LEGEND = (
     (BEST, "the best"),
     (LINEAGE, "on the best's lineage"),
-    (RIGHT, "right, and timed"),
+    (CORRECT, "correct, and timed"),
     (FAULTY, "wrong, or did not run"),
     (BUSY, "being written, compiled, judged or tuned"),
     (WAITING, "queued, or not ranked on this device"),
@@ -31,6 +33,7 @@ LEGEND = (
     (SUSPECT, "under the floor: doubt this time"),
     (PINNED, "pinned as a seed"),
     (MARKED, "marked for diffs"),
+    (SEED, "the kernel that an idea starts from"),
     (DRAFT, "has a draft that you have not sent"),
 )
 
@@ -56,26 +59,26 @@ def standing(view: SessionView, candidate: int) -> Standing:
     if measurement is None:
         return Standing(WAITING, "queued", "dim")
     if measurement.verdict is not Verdict.OK:
-        return _standing_when_not_right(measurement.verdict)
-    return _standing_when_right(view, candidate, measurement)
+        return _standing_when_not_correct(measurement.verdict)
+    return _standing_when_correct(view, candidate, measurement)
 
 
-def _standing_when_not_right(verdict: Verdict) -> Standing:
+def _standing_when_not_correct(verdict: Verdict) -> Standing:
     if verdict.blames_kernel:
         return Standing(FAULTY, verdict.words, "red")
     return Standing(WAITING, verdict.words, "yellow")
 
 
-def _standing_when_right(view: SessionView, candidate: int, measurement: Measurement) -> Standing:
+def _standing_when_correct(view: SessionView, candidate: int, measurement: Measurement) -> Standing:
     if not view.session.timing(candidate):
         word = "emulated" if measurement.emulated else "unranked"
         return Standing(WAITING, OLDER_JUDGE if measurement.is_outdated else word, "dim")
     best = view.ranking.order[0] == candidate
     if measurement.under_floor:
-        return Standing(BEST if best else RIGHT, "under floor", "yellow")
+        return Standing(BEST if best else CORRECT, "under floor", "yellow")
     if best:
         return Standing(BEST, "best", "bold yellow")
-    return Standing(RIGHT, "tie" if view.session.ties_with_best(candidate) else "ok", "green")
+    return Standing(CORRECT, "tie" if view.session.ties_with_best(candidate) else "ok", "green")
 
 
 def call_standing(view: SessionView, call: Call) -> Standing:
@@ -90,25 +93,39 @@ def call_standing(view: SessionView, call: Call) -> Standing:
     return Standing(FAULTY, "failed" if call.state == "failed" else "no code", "red")
 
 
-def percent(view: SessionView, candidate: int | None) -> Text:
-    """Percent of torch. Empty if the candidate cannot be ranked."""
+def progress_of(view: SessionView, call: Call) -> str:
+    """Such as `1:05 · 3.4 kB`, while a model is writing."""
+    if call.state != "pending" or (began := view.activity.began.get(call.id)) is None:
+        return ""
+    minutes, seconds = divmod(max(int(time.time() - began), 0), 60)
+    size = view.live.partial_bytes(call.id)
+    return f"{minutes}:{seconds:02}" + (f" · {format_bytes(size)}" if size else "")
+
+
+def against(view: SessionView) -> str:
+    """The name of what speed-ups are against."""
+    return one_line(baseline_name(view.baseline))
+
+
+def lead(view: SessionView, candidate: int | None) -> Text:
+    """Its speed-up over the strongest baseline. Empty if the candidate cannot be ranked."""
     speedup = view.speedup(candidate)
     if candidate is None or speedup is None:
         return Text()
     measurement = view.session.measurement(candidate)
     if measurement and measurement.under_floor:
-        return Text(SUSPECT + format_percent(speedup), "yellow")
+        return Text(SUSPECT + format_factor(speedup), "yellow")
     sign = TIE if view.session.ties_with_best(candidate) else ""
-    return Text(sign + format_percent(speedup), "green" if speedup >= 1 else "")
+    return Text(sign + format_factor(speedup), "green" if speedup >= 1 else "")
 
 
-def percent_of_baseline(view: SessionView, candidate: int) -> Text:
-    """Percent of the user's baseline. Empty if there is none, or the candidate cannot be ranked."""
+def lead_over_baseline(view: SessionView, candidate: int) -> Text:
+    """Over the user's baseline. Empty if there is none, or the candidate cannot be ranked."""
     theirs, timing = view.session.user_baseline, view.session.timing(candidate)
     measurement = view.session.result(candidate) if theirs and timing else None
     if not (theirs and theirs.timing and timing and measurement):
         return Text()
-    share = format_percent(speedup_over(measurement, USER_BASELINE))
+    share = format_factor(speedup_over(measurement, USER_BASELINE))
     if timing.beats(theirs.timing):
         return Text(share, "green")
     return Text(share if theirs.timing.beats(timing) else TIE + share)
@@ -119,8 +136,8 @@ def baseline_standing(view: SessionView) -> Standing:
     if measurement is None:
         return Standing(WAITING, "queued", "dim")
     if measurement.verdict is Verdict.OK:
-        return Standing(RIGHT, "to beat", BASELINE_STYLE)
-    return _standing_when_not_right(measurement.verdict)
+        return Standing(CORRECT, "to beat", BASELINE_STYLE)
+    return _standing_when_not_correct(measurement.verdict)
 
 
 def ranked_time(view: SessionView, candidate: int) -> str:
@@ -129,13 +146,13 @@ def ranked_time(view: SessionView, candidate: int) -> str:
 
 
 def result(view: SessionView, candidate: int) -> Text:
-    """Such as `★ best  772 µs  185% of torch`."""
+    """Such as `★ best  772 µs  1.85× torch.compile`."""
     glyph, word, style = standing(view, candidate)
     line = Text.assemble((f"{glyph} {word}", style))
-    if time := ranked_time(view, candidate):
-        line.append(f"  {'emulated ' if view.session.emulated else ''}{time}")
-    if share := percent(view, candidate):
-        line += Text.assemble("  ", share, " of torch")
+    if figure := ranked_time(view, candidate):
+        line.append(f"  {'emulated ' if view.session.emulated else ''}{figure}")
+    if share := lead(view, candidate):
+        line += Text.assemble("  ", share, f" {against(view)}")
     return line
 
 

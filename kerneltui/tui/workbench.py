@@ -18,6 +18,7 @@ from kerneltui.records.measurement import Verdict
 from kerneltui.records.search import Candidate, Job, Receipt
 from kerneltui.tui import keymap
 from kerneltui.tui.drafts import DraftFile, Drafts
+from kerneltui.tui.pages.exchange import awaited_call
 from kerneltui.tui.pages.verdict import fault_lines
 from kerneltui.tui.panes.bars import Headline, KeyBar, Notices, StatusLine
 from kerneltui.tui.panes.results import ResultsPane
@@ -46,10 +47,11 @@ class Workbench(BaseScreen):
         self.drafts = Drafts(view.session)
         self.selected: Item | None = None
         self.following = True  # the selection goes where the work is, until the user moves it
+        self.dropped: list[int] = []  # the ideas that were dropped here, for undoing
         self._on_baseline = False  # the source pane shows it in place of the selection
         self.outline = Outline(view, self.drafts, self.select)
         self.tree_pane = self.outline.frame
-        self.source = SourcePane(view)
+        self.source = SourcePane(view, self.select)
         self.results = ResultsPane(view, self.select, self.look_at_baseline)
         self.notices = Notices(view)
         self._bars = (Headline(view), self.notices, StatusLine(view))
@@ -88,6 +90,12 @@ class Workbench(BaseScreen):
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
         self._update_footer()
 
+    async def on_paste(self, event: events.Paste) -> None:
+        if awaited_call(self.view, self.selected):
+            await self.action_do(
+                "edit.paste_reply", event.text.replace("\r\n", "\n").replace("\r", "\n")
+            )
+
     @property
     def panes(self) -> dict[Widget, Widget]:
         """Each pane, and the part of it that takes the keys."""
@@ -117,7 +125,7 @@ class Workbench(BaseScreen):
         return self.view.session.candidates[self.selected.id]
 
     def select(self, item: Item) -> None:
-        self.following = self._on_baseline = False
+        self.following = self._on_baseline = self.source.summary_first = False
         self._show(item)
 
     def look_at_baseline(self) -> None:
@@ -148,8 +156,11 @@ class Workbench(BaseScreen):
             return
         if changed:
             self.redraw()
-        elif self.selected and self.selected.kind == "call":
+            return
+        if self.selected and self.selected.kind == "call":
             self.source.redraw()
+        if self.view.activity.began:  # their rows show a clock
+            self.outline.redraw_rows(Item("call", call) for call in self.view.activity.began)
 
     def redraw(self) -> None:
         self.outline.redraw()
@@ -233,6 +244,7 @@ class Workbench(BaseScreen):
             pane: True,
             state: True,
             "halted": self.view.halted,
+            "mailbox": bool(awaited_call(self.view, item)),
             "draft": bool(self.drafts.unsent),
             "example": self.view.is_example and not self.shell.readonly,
         }
@@ -240,6 +252,7 @@ class Workbench(BaseScreen):
             holds[item.kind] = True
         if item and item.kind == "idea":
             holds["proposed"] = session.ideas[item.id].state == "proposed"
+            holds["dropped"] = session.ideas[item.id].state == "dropped"
         if item and item.kind == "candidate" and (measurement := session.measurement(item.id)):
             holds["right"] = measurement.verdict is Verdict.OK
             holds["faulty"] = measurement.verdict.blames_kernel

@@ -6,6 +6,7 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.search import Idea
 from kerneltui.tui.dialogs.dialog import Field, Form, count_from, model_field
 from kerneltui.tui.keymap import key_for
+from kerneltui.tui.view import Item
 from kerneltui.tui.workbench import Workbench
 
 
@@ -23,7 +24,17 @@ async def branch_all(bench: Workbench) -> None:
 def drop(bench: Workbench) -> None:
     if bench.selected is None or bench.selected.kind != "idea":
         raise UserError("Select an idea first.")
-    bench.send(commands.DropIdea(idea=bench.selected.id))
+    number = bench.selected.id
+    bench.send(commands.DropIdea(idea=number), then=lambda _: bench.dropped.append(number))
+
+
+def undo(bench: Workbench) -> None:
+    ideas, item = bench.view.session.ideas, bench.selected
+    known = [*bench.dropped, *([item.id] if item and item.kind == "idea" else [])]
+    number = next((n for n in reversed(known) if ideas[n].state == "dropped"), None)
+    if number is None:
+        raise UserError("Select a dropped idea to bring it back.")
+    bench.send(commands.EditIdea(idea=number), then=lambda _: bench.select(Item("idea", number)))
 
 
 async def _ask_to_branch(bench: Workbench, idea: int | None, what: str) -> None:

@@ -17,6 +17,7 @@ from kerneltui.records.search import Candidate
 from kerneltui.tui import terminal, wording
 from kerneltui.tui.dialogs.chooser import FileChooser, ListEntry
 from kerneltui.tui.dialogs.dialog import Field, Form, model_field
+from kerneltui.tui.pages.exchange import awaited_call
 from kerneltui.tui.safe import clean
 from kerneltui.tui.workbench import Workbench
 
@@ -74,15 +75,17 @@ async def baseline(bench: Workbench) -> None:
 
 
 def copy(bench: Workbench) -> None:
-    text = bench.source.reader.page.text
-    item = bench.source.item
+    page, item = bench.source.reader.page, bench.source.item
+    text, origin = page.to_copy or page.text, f"the {bench.source.tab} tab"
+    if not text and (call := awaited_call(bench.view, item)):
+        text, origin = clean(bench.view.text(call.prompt)), "the prompt"
     if bench.source.tab == "CUDA" and item and item.kind == "candidate":
         text = clean(_whole_file(bench, bench.candidate()))
     if not text:
         raise UserError("This tab has nothing to copy.")
     terminal.copy(bench.shell, text)
     lines = format_count(len(text.splitlines()), "line")
-    bench.shell.tell(f"Copied {lines} from the {bench.source.tab} tab.")
+    bench.shell.tell(f"Copied {lines} from {origin}.")
 
 
 async def save(bench: Workbench) -> None:

@@ -2,6 +2,8 @@
 
 from kerneltui.records.errors import UserError
 from kerneltui.tui.dialogs.dialog import FindBar
+from kerneltui.tui.pages.code import stalls_by_line
+from kerneltui.tui.pages.diff import ROOM_FOR_TWO
 from kerneltui.tui.pages.verdict import fault_lines
 from kerneltui.tui.panes.lines import Lines
 from kerneltui.tui.view import Item
@@ -12,6 +14,25 @@ def tab(bench: Workbench, name: str) -> None:
     bench.source.switch_to(name)
     if not bench.source.display:
         bench.focus_pane(bench.source)
+
+
+def summary(bench: Workbench) -> None:
+    tab(bench, "Summary")
+
+
+def descent(bench: Workbench) -> None:
+    bench.tree_pane.step_tab(1)
+
+
+def split(bench: Workbench) -> None:
+    view = bench.view
+    if bench.source.tab != "Diff":
+        view.side_by_side = True
+    elif view.side_by_side is None:
+        view.side_by_side = bench.source.page_width < ROOM_FOR_TWO
+    else:
+        view.side_by_side = not view.side_by_side
+    tab(bench, "Diff")
 
 
 def results(bench: Workbench) -> None:
@@ -53,6 +74,7 @@ def step_round(bench: Workbench, direction: int) -> None:
 
 
 def follow(bench: Workbench) -> None:
+    bench.source.summary_first = True
     bench.follow()
 
 
@@ -82,14 +104,17 @@ def reverse(bench: Workbench) -> None:
 
 
 def next_error(bench: Workbench) -> None:
-    faults = fault_lines(bench.view.session.measurement(bench.candidate().id))
-    if not faults:
-        raise UserError("Its verdict names no line.")
-    source = bench.source
-    reached = source.reader.spotlight if source.tab == "CUDA" else None
-    later = (line for line in faults if reached is None or line > reached + 1)
+    """Errors come in the file's order, and hot lines hottest first."""
+    session, number, source = bench.view.session, bench.candidate().id, bench.source
+    hot = stalls_by_line(session.profiles.get(number))[1]
+    places = list(fault_lines(session.measurement(number)) or hot)
+    if not places:
+        raise UserError("Neither its verdict nor a profile names a line.")
+    spotlight = source.reader.spotlight if source.tab == "CUDA" else None
+    reached = None if spotlight is None else spotlight + 1
+    after = places.index(reached) + 1 if reached in places else 0
     bench.following = False
-    source.go_to_line(next(later, faults[0]))
+    source.go_to_line(places[after % len(places)])
 
 
 async def find(bench: Workbench) -> None:
@@ -103,9 +128,10 @@ async def find(bench: Workbench) -> None:
 
 
 def enter(bench: Workbench) -> None:
-    source = bench.source
+    source, item = bench.source, bench.selected
     if bench.pane is not source:
-        if bench.pane is bench.tree_pane and bench.selected and bench.view.under(bench.selected):
+        holds_rows = item and item.kind != "candidate" and bench.outline.nesting.under(item)
+        if bench.pane is bench.tree_pane and holds_rows:
             bench.outline.fold()
         else:
             bench.focus_pane(source)

@@ -1,12 +1,14 @@
 """Editors for ideas, notes and kernels. Every change is kept as a draft at once."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 
 from rich.style import Style
+from rich.text import Text
 from textual import events
 from textual.app import App, ComposeResult
-from textual.widgets import TextArea
+from textual.widgets import Input, Static, TextArea
 from textual.widgets.text_area import TextAreaTheme
 
 from kerneltui.tui import keymap, terminal
@@ -26,6 +28,7 @@ class Writing:
     submit: Callable[[str], None]  # may raise UserError
     hint: str = ""
     line: int = 0  # where a kernel's cursor starts
+    errors: Mapping[int, str] = field(default_factory=dict)  # by the original's line numbers
 
     def current(self) -> str:
         draft = self.draft.read()
@@ -49,6 +52,32 @@ class Writing:
             self.keep(self.current())
 
 
+class AnnotatedArea(TextArea):
+    """A text area with a message beside some of its lines."""
+
+    messages: Mapping[int, str] = {}  # by the line's index
+
+    def annotate(self, original: str, errors: Mapping[int, str]) -> None:
+        """Each message follows its line through the edits, and goes if the line is deleted."""
+        matcher = SequenceMatcher(None, original.split("\n"), self.text.split("\n"))
+        messages = {
+            min(new + number - 1 - old, new_end - 1): message
+            for _, old, old_end, new, new_end in matcher.get_opcodes()
+            for number, message in errors.items()
+            if old < number <= old_end and new < new_end
+        }
+        if messages != self.messages:
+            self.messages = messages
+            self.notify_style_update()  # drops the lines that were drawn
+            self.refresh()
+
+    def get_line(self, line_index: int) -> Text:
+        line = super().get_line(line_index)
+        if message := self.messages.get(line_index):
+            line.append(f"  ◂ {message}", "bold red")
+        return line
+
+
 class Editor(Dialog):
     """A text area over a draft."""
 
@@ -59,7 +88,9 @@ class Editor(Dialog):
         super().__init__(writing.title + restored, keymap.EDITOR)
         self._writing = writing
         self._sent = False
-        self.area = TextArea(compact=True, placeholder=writing.hint, highlight_cursor_line=False)
+        self.area = AnnotatedArea(
+            compact=True, placeholder=writing.hint, highlight_cursor_line=False
+        )
         self.area.cursor_blink = False
 
     @property
@@ -131,8 +162,11 @@ class IdeaEditor(Editor):
         yield self.area
         yield row("category", self.category)
 
-    def on_input_submitted(self) -> None:
-        self.action_submit()
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        if event.input is self.headline:
+            self.set_focus(self.area)
+        else:
+            self.action_submit()
 
 
 class KernelEditor(Editor):
@@ -145,6 +179,23 @@ class KernelEditor(Editor):
         area.register_language("cuda", syntax.cuda_language(), syntax.CUDA_QUERY)
         area.register_theme(TextAreaTheme("cuda", syntax_styles=styles))
         area.show_line_numbers, area.soft_wrap, area.indent_width = True, False, 2
+        self._error = Static(id="error", markup=False)  # a long line hides the message beside it
+        self._error.display = bool(writing.errors)
+
+    def body(self) -> ComposeResult:
+        yield from (self.area, self._error)
+
+    def on_text_area_changed(self) -> None:
+        if self._writing.errors:
+            self.area.annotate(clean(self._writing.original), self._writing.errors)
+            self.on_text_area_selection_changed()
+
+    def on_text_area_selection_changed(self) -> None:
+        messages, cursor = self.area.messages, self.area.cursor_location[0]
+        nearest = min(messages, key=lambda index: abs(index - cursor), default=None)
+        said = "" if nearest is None else f"line {nearest + 1}: {messages[nearest]}"
+        if said != self._error.content:
+            self._error.update(said)
 
     def on_mount(self) -> None:
         self.area.language = self.area.theme = "cuda"

@@ -1,23 +1,29 @@
-"""The CUDA, Diff, PTX and SASS tabs. The last two are compiled when asked for; nothing is run."""
+"""The CUDA, PTX and SASS tabs. The last two are compiled when asked for; nothing is run."""
 
-import difflib
+import re
+from collections import Counter, defaultdict
 from functools import lru_cache
 
 from rich.text import Text
 
 from kerneltui.app.problems import assembly_of
 from kerneltui.llm.replies import code_so_far
+from kerneltui.plan.source import with_defaults
+from kerneltui.present.diagnosis import cause_text
 from kerneltui.records.errors import UserError
-from kerneltui.records.search import Call, Candidate
+from kerneltui.records.measurement import Profile, TunedValues
+from kerneltui.records.problem import Scalar
+from kerneltui.records.search import Call
 from kerneltui.tui import wording
+from kerneltui.tui.keymap import key_for
 from kerneltui.tui.pages import syntax
 from kerneltui.tui.pages.exchange import reply_so_far, silence
 from kerneltui.tui.pages.page import Page, remark
 from kerneltui.tui.pages.verdict import fault_lines
-from kerneltui.tui.safe import clean
+from kerneltui.tui.safe import label
 from kerneltui.tui.view import Item, SessionView
 
-_CONTEXT_LINES = 3
+_HOT = 0.05  # of the stalls: such a line says what it waits for
 TABS = ("PTX", "SASS")
 _MOST_KEPT = 8
 
@@ -28,12 +34,53 @@ def source_page(view: SessionView, item: Item) -> Page:
     candidate = view.subject(item)
     if candidate is None:
         return remark("No kernel yet. Round 0 starts from the torch code: press 0 to read it.")
-    listing = syntax.cuda(view.text(candidate.source))
+    source = _as_it_ran(view.text(candidate.source), tuple(candidate.tuned.items()))
+    listing = syntax.cuda(source)
+    faults = fault_lines(view.session.measurement(candidate.id))
+    heat, waits = stalls_by_line(view.session.profiles.get(candidate.id))
+    errors = {line: Text(message, "bold red") for line, message in faults.items()}
     note = wording.tuned_values(candidate.tuned)
     if item.kind != "candidate":
         note = f"{'its seed' if item.kind == 'idea' else 'its fastest'}, #{candidate.id}"
-    faults = frozenset(fault_lines(view.session.measurement(candidate.id)))
-    return Page(listing, listing.text, numbered=True, faults=faults, note=note)
+    elif heat:
+        note = f"share of the stalls · {key_for('look.next_error')} hottest"
+    return Page(
+        listing,
+        listing.text,
+        numbered=True,
+        faults=frozenset(faults),
+        heat=heat,
+        remarks=_tuned_lines(source, candidate.tuned) | waits | errors,
+        note=note,
+    )
+
+
+@lru_cache(maxsize=16)
+def _as_it_ran(source: str, tuned: tuple[tuple[str, Scalar], ...]) -> str:
+    return with_defaults(source, dict(tuned))[0]
+
+
+def _tuned_lines(source: str, tuned: TunedValues) -> dict[int, Text]:
+    places = {name: re.search(rf"\b{re.escape(name)} *= *\[", source) for name in tuned}
+    return {
+        source.count("\n", 0, place.start()) + 1: label(f"tuned to {tuned[name]}", "cyan")
+        for name, place in places.items()
+        if place
+    }
+
+
+def stalls_by_line(profile: Profile | None) -> tuple[dict[int, float], dict[int, Text]]:
+    """Each line's share of the stall samples. And, hottest first, what the hot lines wait for."""
+    causes: dict[int | None, Counter[str]] = defaultdict(Counter)
+    for stalls in profile.stalls if profile else ():
+        causes[stalls.line].update(stalls.samples)
+    total = sum(samples.total() for samples in causes.values())
+    heat = {line: each.total() / total for line, each in causes.items() if line and each.total()}
+    return heat, {
+        line: label(f"waits for {cause_text(causes[line].most_common(1)[0][0])}", "yellow")
+        for line in sorted(heat, key=lambda line: -heat[line])
+        if heat[line] >= _HOT
+    }
 
 
 def _streaming(view: SessionView, call: Call) -> Page:
@@ -44,42 +91,6 @@ def _streaming(view: SessionView, call: Call) -> Page:
     growing = call.state == "pending"
     note = "being written" if growing else "unfinished"
     return Page(listing, listing.text, numbered=True, note=note, growing=growing)
-
-
-def diff_page(view: SessionView, item: Item) -> Page:
-    if item.kind != "candidate":
-        return remark("Select a candidate to see what it changed.")
-    new = view.session.candidates[item.id]
-    marked = view.marked not in (None, new.id)
-    base = view.marked if marked else new.parent
-    if base is None:
-        return remark("It has no parent. Press m on another candidate to compare with that one.")
-    old = view.session.candidates[base]
-    lines = [*_tuning_changes(old, new), *_changes(view.text(old.source), view.text(new.source))]
-    note = f"against {'marked' if marked else 'its parent'} #{base}"
-    if not lines:
-        return remark(f"The same source and tuned values as #{base}.")
-    added, removed = (sum(line.plain.startswith(sign) for line in lines) for sign in "+-")
-    text = "\n".join(line.plain for line in lines)
-    return Page(lines, text, note=f"+{added} −{removed} {note}")
-
-
-def _tuning_changes(old: Candidate, new: Candidate) -> list[Text]:
-    if old.tuned == new.tuned:
-        return []
-    return [
-        Text("@@ tuned values @@", "cyan"),
-        Text(f"-{wording.tuned_values(old.tuned) or 'the defaults'}", "red"),
-        Text(f"+{wording.tuned_values(new.tuned) or 'the defaults'}", "green"),
-    ]
-
-
-@lru_cache(maxsize=8)
-def _changes(old: str, new: str) -> tuple[Text, ...]:
-    before, after = (clean(text).expandtabs(4).splitlines() for text in (old, new))
-    diff = list(difflib.unified_diff(before, after, n=_CONTEXT_LINES, lineterm=""))
-    styles = {"+": "green", "-": "red", "@": "cyan", " ": "dim"}
-    return tuple(Text(line, styles[line[0]]) for line in diff[2:])
 
 
 class Listings:

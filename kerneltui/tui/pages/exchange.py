@@ -1,5 +1,8 @@
 """The Prompt tab and the Reply tab: what a model was asked, and what it said, word for word."""
 
+from pathlib import Path
+from typing import Literal
+
 from kerneltui.llm import edits
 from kerneltui.llm.specs import MAILBOX
 from kerneltui.present.figures import format_count
@@ -37,14 +40,29 @@ def reply_so_far(view: SessionView, call: Call) -> str:
     return view.text(call.reply) if call.reply else ""
 
 
+def awaited_call(view: SessionView, item: Item | None) -> Call | None:
+    """The row's call, if it waits for a mailbox reply."""
+    call = view.session.pending_calls.get(item.id) if item and item.kind == "call" else None
+    return call if call and call.model == MAILBOX else None
+
+
+def mailbox_file(view: SessionView, call: Call, part: Literal["prompt", "answer"]) -> Path:
+    return view.session.folder / "mailbox" / f"{call.id:04d}-{call.kind}.{part}.md"
+
+
 def silence(view: SessionView, call: Call) -> str:
     """Why a call has nothing to show."""
     if call.state != "pending":
         return call.error or f"The call was {call.state}, and brought no code."
     if call.model == MAILBOX:
-        stem = view.session.folder / "mailbox" / f"{call.id:04d}-{call.kind}"
-        lines = ["Waiting for you. The prompt (tab 8) is in", f"{stem}.prompt.md"]
-        lines += ["Put the reply in", f"{stem}.answer.md"]
+        lines = [
+            "Waiting for you. The prompt (tab 8) is in",
+            str(mailbox_file(view, call, "prompt")),
+        ]
+        lines += ["Put the reply in", str(mailbox_file(view, call, "answer"))]
+        if not view.readonly:
+            copy, paste = key_for("kernels.copy"), key_for("edit.paste_reply")
+            lines.insert(0, f"{copy} copies the prompt, and {paste} takes the reply.")
         if view.halted and not view.readonly:
             lines.append(f"It is read once you resume the search ({key_for('search.pause')}).")
         return "\n".join(lines)

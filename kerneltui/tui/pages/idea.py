@@ -33,7 +33,7 @@ def _idea(view: SessionView, idea: Idea) -> list[Text]:
         f"{key_for('ideas.drop')} drops it; {key_for('ideas.branch_all')} branches all that wait."
     )
     if idea.state == "dropped":
-        offer = f"Dropped. To bring it back, edit it ({key_for('edit.here')}) and send it."
+        offer = f"Dropped. {key_for('ideas.undo')} brings it back."
     return [
         safe.label(idea.title, "bold"),
         *([Text(), *safe.lines(idea.hypothesis)] if idea.hypothesis else []),
@@ -60,9 +60,9 @@ def _round(view: SessionView, number: int) -> list[Text]:
         Text.assemble(
             safe.label(session.ideas[child.id].title),
             "  ",
-            wording.percent(view, view.fastest(child)),
+            wording.lead(view, view.fastest(child)),
         )
-        for child in view.under(here)[:_MOST_LISTED]
+        for child in view.by_round.under(here)[:_MOST_LISTED]
         if child.kind == "idea"
     ]
     return [

@@ -1,7 +1,7 @@
 """A page, and the few shapes that pages are built from."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from rich.text import Text
 
@@ -17,6 +17,9 @@ class Page:
     wrap: bool = False
     numbered: bool = False
     faults: frozenset[int] = frozenset()  # line numbers to flag
+    heat: Mapping[int, float] = field(default_factory=dict)  # each line's share of the stalls
+    remarks: Mapping[int, Text] = field(default_factory=dict)  # beside these lines
+    to_copy: str = ""  # if that is not `text`
     note: str = ""  # for the pane's bottom border
     growing: bool = False  # a model is still writing it
 

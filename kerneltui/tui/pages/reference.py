@@ -5,7 +5,7 @@ from functools import lru_cache
 from rich.text import Text
 
 from kerneltui.plan.names import name_lines
-from kerneltui.present.figures import format_percent, format_time, problem_notices
+from kerneltui.present.figures import problem_notices, speed_text
 from kerneltui.present.status import baseline_role
 from kerneltui.records.comparison import compared
 from kerneltui.records.problem import PythonSource
@@ -60,6 +60,6 @@ def baseline_heading(view: SessionView) -> Text:
     glyph, word, style = wording.baseline_standing(view)
     line = Text.assemble(("Baseline ", "bold"), (f"{glyph} {word}", style))
     if timed:
-        time = f"{'emulated ' if timed.emulated else ''}{format_time(timed.time_us)}"
-        line.append(f"  {time}  {format_percent(timed.speedup)} of torch")
+        speed = speed_text(compared(timed, view.session.setup))
+        line.append(f"  {'emulated ' if timed.emulated else ''}{safe.one_line(speed)}")
     return Text.assemble(line, "  ", safe.label(baseline.main if baseline else "", "dim"))

@@ -9,19 +9,20 @@ from kerneltui.records.measurement import LaunchReport
 from kerneltui.tui import safe
 from kerneltui.tui.keymap import key_for
 from kerneltui.tui.pages.page import Page, facts, prose, remark, section
+from kerneltui.tui.pages.summary import timeline
 from kerneltui.tui.view import Item, SessionView
 
 _BAR_WIDTH = 16
 
 
-def resources_page(view: SessionView, item: Item) -> Page:
+def resources_page(view: SessionView, item: Item, width: int) -> Page:
     if item.kind != "candidate":
         return remark("Select a candidate to see its registers, spills and occupancy.")
     session = view.session
     measurement = session.measurement(item.id)
     if measurement is None or not measurement.launches:
         return remark("These figures come once it has compiled.")
-    lines: list[Text] = []
+    lines = timeline(view, measurement, width)
     is_timed = measurement.timing and not measurement.emulated
     source, profile = view.text(session.candidates[item.id].source), session.profiles.get(item.id)
     diagnoses = iter(diagnose(measurement.launches, session.target_card, profile, source))

@@ -1,4 +1,4 @@
-"""Colours for CUDA, PTX and SASS. Lines are coloured when they are first looked at."""
+"""Colours for CUDA, PTX and SASS."""
 
 import re
 from collections.abc import Sequence
@@ -45,7 +45,9 @@ def _cuda_query() -> Query:
     return Query(cuda_language(), CUDA_QUERY)
 
 
-class _Listing(Sequence[Text]):
+class Listing(Sequence[Text]):
+    """Lines that are coloured when they are first looked at."""
+
     def __init__(self, text: str) -> None:
         self.text = clean(text)
         self._plain = self.text.expandtabs(4).rstrip("\n").split("\n")
@@ -72,7 +74,7 @@ class _Listing(Sequence[Text]):
         raise NotImplementedError
 
 
-class Assembly(_Listing):
+class Assembly(Listing):
     """The lines of PTX or SASS, coloured by a pattern."""
 
     def _colour(self, lines: list[Text], first: int) -> None:
@@ -80,7 +82,7 @@ class Assembly(_Listing):
             _colour_tokens(line, _ASSEMBLY_TOKENS)
 
 
-class Cuda(_Listing):
+class Cuda(Listing):
     """The lines of a kernel, coloured from its syntax tree."""
 
     def __init__(self, text: str) -> None:

@@ -5,25 +5,37 @@ import re
 from rich.text import Text
 
 from kerneltui.present import figures
-from kerneltui.present.figures import checked_sizes, format_error, format_percent, format_time
+from kerneltui.present.figures import (
+    checked_sizes,
+    format_error,
+    format_factor,
+    format_percent,
+    format_time,
+)
 from kerneltui.present.names import baseline_name
 from kerneltui.present.status import doubts_about
 from kerneltui.records.measurement import Measurement, Timing, Trial
+from kerneltui.records.text import first_line
 from kerneltui.tui import safe, wording
 from kerneltui.tui.keymap import key_for
 from kerneltui.tui.pages.exchange import silence
 from kerneltui.tui.pages.page import Page, facts, prose, remark, section
 from kerneltui.tui.view import Item, SessionView
 
-_ERROR_PLACE = re.compile(r"^line (\d{1,7}):", re.M)  # as the judge begins each error
+_ERROR_PLACE = re.compile(r"^line (\d{1,7}): ?(.*)", re.M)  # as the judge begins each error
 _SIZES_ABREAST = 4  # what the pane holds in a terminal of 80 columns
 
 
-def fault_lines(measurement: Measurement | None) -> list[int]:
+def fault_lines(measurement: Measurement | None) -> dict[int, str]:
+    """The lines that its verdict names, in order, each with what is said of it."""
     if measurement is None:
-        return []
-    named = {int(line) for line in _ERROR_PLACE.findall(measurement.reason)}
-    return sorted(named | ({measurement.line} if measurement.line else set()))
+        return {}
+    found: dict[int, list[str]] = {}
+    for line, message in _ERROR_PLACE.findall(measurement.reason):
+        found.setdefault(int(line), []).append(message)
+    if measurement.line:
+        found.setdefault(measurement.line, [first_line(measurement.reason)])
+    return {line: safe.one_line("; ".join(dict.fromkeys(found[line]))) for line in sorted(found)}
 
 
 def verdict_page(view: SessionView, item: Item) -> Page:
@@ -138,7 +150,7 @@ def _replays(view: SessionView, measurement: Measurement) -> list[Text]:
 
 def _against(baselines_us: dict[str, float], own_us: float) -> list[tuple[str, str]]:
     return [
-        (baseline_name(name), f"{format_time(time)}  ({format_percent(time / own_us)})")
+        (baseline_name(name), f"{format_time(time)}  ({format_factor(time / own_us)})")
         for name, time in baselines_us.items()
     ]
 

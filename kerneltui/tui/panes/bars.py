@@ -7,9 +7,11 @@ from textual import events
 from textual.widget import Widget
 
 from kerneltui.llm.specs import NONE
-from kerneltui.present.figures import MEAN, format_count, format_time, range_text
+from kerneltui.present.figures import format_count, format_time, range_text
 from kerneltui.present.notices import device_notice, judge_notice, mode_notices
 from kerneltui.present.status import OLDER_JUDGE, baseline_notice
+from kerneltui.present.summary import headline
+from kerneltui.records.comparison import speedup_over
 from kerneltui.records.search import State
 from kerneltui.tui import safe, wording
 from kerneltui.tui.keymap import Key, key_for
@@ -23,7 +25,6 @@ _STATE_STYLES = {
     State.DONE: "green",
     State.FAILED: "red",
 }
-_ROOMY = 100  # columns
 _FRAME = 23  # what the headline needs for the state, a label and the gaps
 # The status line, longest first: whether it is brief, and how many facts of the problem it sheds.
 _FORMS = ((False, 0), (True, 0), (True, 1), (True, 2), (True, 3))
@@ -71,18 +72,20 @@ class Headline(Bar):
 
 
 def _best(view: SessionView, width: int) -> Text:
-    """Where there is no room for both, it is set beside the user's baseline and not torch."""
-    if (best := view.session.best) is None:
+    """The headline, with as many of its parts as fit in half the line."""
+    if (best := view.session.best_result) is None:
         return Text()
-    of_baseline, is_roomy = wording.percent_of_baseline(view, best.id), width >= _ROOMY
-    mean = f" {MEAN}" if view.dynamic else ""
-    parts = [Text(wording.ranked_time(view, best.id) + mean)] if is_roomy else []
-    if is_roomy or not of_baseline:
-        parts.append(wording.percent(view, best.id) + (" of torch" if is_roomy else ""))
-    if of_baseline:
-        parts.append(of_baseline + " of baseline")
-    label = (f"{wording.BEST} {'emulated ' if view.session.emulated else ''}", "yellow")
-    return Text.assemble(label, Text(" · ").join(parts), " ")
+    parts = [safe.one_line(part) for part in headline(best, view.session.setup)]
+    while len(parts) > 2 and len(" · ".join(parts)) > width // 2:
+        parts.pop()
+    if len(" · ".join(parts)) > width // 2 and len(parts) == 2:
+        parts[0] = "emulated" if best.emulated else ""
+    is_ahead = (speedup_over(best, view.baseline) or 0) >= 1
+    texts = [Text(part) for part in parts]
+    if len(texts) > 1:
+        texts[1].style = "yellow" if best.under_floor else "bold green" if is_ahead else "bold"
+    star = f"{wording.BEST}{wording.SUSPECT if best.under_floor else ''} "
+    return Text.assemble((star, "yellow"), _GAP.join(filter(None, texts)), " ")
 
 
 class Notices(Bar):
@@ -110,7 +113,7 @@ class Notices(Bar):
         return baseline_notice(baseline.main, measurement) if baseline and has_failed else ""
 
     def _notices(self) -> list[str]:
-        """Under way with a model on a real card, the status line says all there is."""
+        """Under way with a model on a GPU, the status line says all there is."""
         session = self.view.session
         if self.view.is_example:
             return list(filter(None, (judge_notice(session), device_notice(session))))
@@ -146,7 +149,7 @@ def _overflows(view: SessionView, width: int) -> bool:
 
 
 class StatusLine(Bar):
-    """Card, round, queue and spending. Each has a short form for a narrow terminal."""
+    """GPU, round, queue and spending. Each has a short form for a narrow terminal."""
 
     def draw(self, width: int) -> Text:
         for brief, shed in _FORMS:

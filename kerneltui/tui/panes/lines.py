@@ -4,7 +4,7 @@ Textual's own scrolling widgets lay the screen out and repaint in full whenever 
 While results stream in, that would hold up the keys and flood a slow link.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import ClassVar, Generic, TypeVar
 
 from rich.segment import Segment
@@ -196,6 +196,11 @@ class Rows(Lines, Generic[Row]):
         self._texts.clear()
         shift = 0 if before is None or self.cursor is None else self.cursor - before
         self.scroll_to_line(self.top + shift if self.top else 0)
+
+    def redraw_rows(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            if self._texts.pop(row, None):
+                self.changed()
 
     def show_cursor_on(self, row: Row | None, *, scroll: bool = True) -> None:
         if row != self.current:

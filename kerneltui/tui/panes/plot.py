@@ -1,15 +1,16 @@
-"""Best so far by round, between torch and the floor. Importing this loads NumPy, which is slow."""
+"""Best so far by round, on an axis that fits it. Importing this loads NumPy, which is slow."""
 
 from collections.abc import Sequence
 
 from textual_plot import HiResMode, NumericAxisFormatter, PlotWidget
 
-from kerneltui.tui.panes.results import Progress
+from kerneltui.present.figures import format_factor
+from kerneltui.tui.panes.results import Progress, level_colour
 
 
-class _Percents(NumericAxisFormatter):
+class _Factors(NumericAxisFormatter):
     def get_labels_for_ticks(self, ticks: Sequence[float]) -> list[str]:
-        return [f"{tick:.0f}%" if tick >= 10 or not tick else f"{tick:.1f}%" for tick in ticks]
+        return [format_factor(tick) for tick in ticks]
 
 
 class ProgressPlot(PlotWidget, can_focus=False, inherit_bindings=False):
@@ -27,8 +28,8 @@ class ProgressPlot(PlotWidget, can_focus=False, inherit_bindings=False):
         self.clear()
         rounds = list(progress.best_so_far)
         ends = [0, max([*rounds, 1])]
-        lines = ((100.0, "cyan"), (progress.floor, "magenta"), (progress.baseline, "blue"))
-        levels = [(level, colour) for level, colour in lines if level]
+        low, high = progress.limits
+        levels = [(y, level_colour(name)) for name, y in progress.levels.items() if low < y < high]
         for level, colour in levels:
             self.plot(ends, [level, level], colour, HiResMode.BRAILLE)
         best = list(progress.best_so_far.values())
@@ -36,10 +37,9 @@ class ProgressPlot(PlotWidget, can_focus=False, inherit_bindings=False):
             self.plot(rounds, best, "green", HiResMode.BRAILLE)
             self.scatter(list(progress.of_round), list(progress.of_round.values()), "○", "green")
             self.scatter(rounds, best, "●", "green")
-        heights = [*(level for level, _ in levels), *progress.of_round.values()]
         self.set_xlimits(-0.03 * ends[1], 1.03 * ends[1])
-        self.set_ylimits(0, max(heights) * 1.08)
+        self.set_ylimits(low, high)
         self.set_xticks(range(0, ends[1] + 1, ends[1] // 10 + 1))
         # The reference lines are named by their own ticks, so the plot reads without colour.
-        self.set_yticks(sorted({0, *(level for level, _ in levels), *best[-1:]}))
-        self.set_y_formatter(_Percents())
+        self.set_yticks(sorted({*(level for level, _ in levels), *best[:1], *best[-1:]}))
+        self.set_y_formatter(_Factors())

@@ -1,6 +1,8 @@
 """Shows one page: scrolls it, wraps it, numbers it and finds words in it."""
 
 import re
+import textwrap
+from bisect import bisect_left
 from collections.abc import Sequence
 
 from rich.text import Text
@@ -10,6 +12,7 @@ from kerneltui.tui.pages.page import Page, remark
 from kerneltui.tui.panes.lines import Lines
 
 _SIDEWAYS_STEP = 8
+_HEAT = ((0.2, "█", "bold red"), (0.1, "▊", "red"), (0.05, "▌", "yellow"), (0.005, "▎", "dim"))
 _LABEL = re.compile(r"\S.{0,30}?  +(?=\S)| *")  # what a wrapped line hangs under
 
 
@@ -23,6 +26,7 @@ class PageReader(Lines):
         self.sought = ""
         self.spotlight: int | None = None  # the page's line that a jump or a search last reached
         self._lines: Sequence[Text] = ()
+        self._rows: Sequence[int | Text] = ()  # an index of `_lines`, or a remark beneath one
         self._starts: Sequence[int] = ()  # where each of the page's lines begins, once wrapped
         self._column = 0
 
@@ -36,9 +40,14 @@ class PageReader(Lines):
             self._column, self.spotlight = 0, None
         self.fit()
         if page.growing and at_end:
-            self.scroll_to_line(len(self._lines))
+            self.scroll_to_line(self.line_count)
         else:
             self.scroll_to_line(self.top if same_subject else 0)
+
+    @property
+    def top_line(self) -> int:
+        """The index of the page's first line that is in view."""
+        return bisect_left(self._starts, self.top)
 
     def set_heading(self, heading: Text) -> None:
         if heading != self.heading:
@@ -80,28 +89,61 @@ class PageReader(Lines):
         return heading
 
     def draw_line(self, index: int) -> tuple[Text, bool]:
-        if index >= len(self._lines):
+        if index >= len(self._rows):
             return Text(), False
-        line = self._lines[index][self._column :] if self._column else self._lines[index]
-        line = Text.assemble(self._gutter(index + 1), line)
+        if isinstance(row := self._rows[index], Text):
+            return row, False
+        line = self._lines[row][self._column :] if self._column else self._lines[row]
+        line = Text.assemble(self._gutter(row + 1), line, self._beside(row + 1))
         if self.sought:
             line.highlight_words([self.sought], "reverse yellow", case_sensitive=False)
         if line.cell_len > self.line_width:
             line.truncate(self.line_width - 1)
             line.append("›", "dim")
-        return line, self.page.numbered and index == self.spotlight
+        return line, self.page.numbered and row == self.spotlight
 
     @property
     def _gutter_width(self) -> int:
-        return len(str(len(self._lines))) + 2 if self.page.numbered else 0
+        return self._gutter(1).cell_len
 
     def _gutter(self, number: int) -> Text:
         if not self.page.numbered:
             return Text()
-        figure = str(number).rjust(self._gutter_width - 2)
+        figure = str(number).rjust(len(str(len(self._lines))))
         if number in self.page.faults:
-            return Text(f"{figure}✗ ", "bold red")
-        return Text(f"{figure}  ", "dim")
+            return Text.assemble(self._heat(number), (f"{figure}✗ ", "bold red"))
+        return Text.assemble(self._heat(number), (f"{figure}  ", "dim"))
+
+    def _heat(self, number: int) -> Text:
+        share = self.page.heat.get(number, 0)
+        for least, bar, style in _HEAT:
+            if share >= least:
+                return Text(f"{min(share, 0.99):3.0%}{bar}", style)
+        return Text("    " if self.page.heat else "")
+
+    def _beside(self, number: int) -> Text:
+        """The line's remark, if there is room for it."""
+        if said := self.page.remarks.get(number):
+            said = Text.assemble("  ◂ ", said.plain, style=said.style)
+            taken = self._gutter_width + self._lines[number - 1].cell_len
+            if taken + said.cell_len <= self.line_width:
+                return said
+        return Text()
+
+    def _place_remarks(self) -> None:
+        """Those with no room beside their line go beneath it."""
+        rows: list[int | Text] = []
+        starts, margin = [], " " * self._gutter_width
+        for index in range(len(self._lines)):
+            starts.append(len(rows))
+            rows.append(index)
+            if (said := self.page.remarks.get(index + 1)) and not self._beside(index + 1):
+                parts = textwrap.wrap(said.plain, max(self.line_width - len(margin) - 2, 10))
+                rows += (
+                    Text(f"{margin}{' ' if place else '▴'} {part}", said.style)
+                    for place, part in enumerate(parts)
+                )
+        self._rows, self._starts = rows, starts
 
     def fit(self) -> None:
         self._lines, self._starts = self.page.lines, range(len(self.page.lines))
@@ -112,7 +154,10 @@ class PageReader(Lines):
                 starts.append(len(lines))
                 lines += self._wrapped(line) if line.cell_len > self.line_width else (line,)
             self._lines, self._starts = lines, starts
-        self.line_count = len(self._lines)
+        self._rows = range(len(self._lines))
+        if self.page.remarks:
+            self._place_remarks()
+        self.line_count = len(self._rows)
 
     def _wrapped(self, line: Text) -> list[Text]:
         label = _LABEL.match(line.plain)

@@ -10,8 +10,10 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.widgets import Static
 
-from kerneltui.present.figures import format_count, format_percent
-from kerneltui.records.comparison import EAGER, USER_BASELINE
+from kerneltui.present.figures import format_count, format_factor
+from kerneltui.present.names import baseline_name
+from kerneltui.records.comparison import FLOOR, USER_BASELINE, baselines
+from kerneltui.tui import wording
 from kerneltui.tui.panes.tabbed import TabbedPane
 from kerneltui.tui.panes.table import (
     BaselineRow,
@@ -22,6 +24,7 @@ from kerneltui.tui.panes.table import (
     LineageTable,
     SizeTable,
 )
+from kerneltui.tui.safe import label
 from kerneltui.tui.view import Item, SessionView
 
 if TYPE_CHECKING:
@@ -111,6 +114,8 @@ class ResultsPane(TabbedPane):
         if self.chart.display:
             self.chart.redraw()
         tally = f"{len(self.view.ranking.order):,} ranked of {len(self.view.session.candidates):,}"
+        if self.view.ranking.order and self.tab != "Sizes":
+            tally = f"× {wording.against(self.view)} · {tally}"
         if self.table is self.lineage:
             tally = format_count(len(self.lineage.rows), "step")
         if self.tab == "Graphs":
@@ -154,23 +159,37 @@ class ResultsPane(TabbedPane):
 
 
 class Progress(NamedTuple):
-    """How a search has improved, in percent of torch."""
+    """How a search has improved, in speed-ups over the strongest baseline."""
 
     of_round: dict[int, float]  # each round's own fastest, which may be a step back
     best_so_far: dict[int, float]
-    floor: float | None
-    baseline: float | None
+    levels: dict[str, float]  # the floor, the strongest baseline and the user's
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """Of the axis. It spans the kernels, and a level only if that leaves them room."""
+        heights = list(self.of_round.values()) or [1.0]
+        low, high = min(heights), max(heights)
+        reach = max(high - low, 0.05 * high)
+        near = [level for level in self.levels.values() if low - reach <= level <= high + reach]
+        low, high = min([low, *near]), max([high, *near])
+        margin = max(0.1 * (high - low), 0.01 * high)
+        return low - margin, high + margin
 
     @property
     def legend(self) -> Text:
-        """With a baseline there is less room, and the floor's tick gives its figure."""
-        figure = f" {format_percent(self.floor / 100)}" if self.floor and not self.baseline else ""
-        return Text.assemble(
-            ("● best  ○ round" if self.baseline else "● best  ○ each round", "green"),
-            ("  ⠒ torch", "cyan"),
-            ("  ⠒ baseline" if self.baseline else "", "blue"),
-            (f"  ⠒ floor{figure}" if self.floor else "", "magenta"),
-        )
+        """A level that is off the plot has an arrow in place of its line."""
+        low, high = self.limits
+        legend = Text.assemble(("● best ○ round", "green"))
+        for name, level in self.levels.items():
+            sign = "↑" if level > high else "↓" if level < low else "⠒"
+            about = f"floor {format_factor(level)}" if name == FLOOR else baseline_name(name)
+            legend += Text.assemble("  ", label(f"{sign} {about}", level_colour(name)))
+        return legend
+
+
+def level_colour(name: str) -> str:
+    return {FLOOR: "magenta", USER_BASELINE: "blue"}.get(name, "cyan")
 
 
 def progress(view: SessionView) -> Progress:
@@ -181,11 +200,13 @@ def progress(view: SessionView) -> Progress:
         winner = view.fastest(Item("round", number))
         if winner is not None and (speedup := view.speedup(winner)):
             winners.append(winner)
-            of_round[number] = speedup * 100
+            of_round[number] = speedup
         if so_far := view.speedup(view.ranking.first_of(winners)):
-            best_so_far[number] = so_far * 100
+            best_so_far[number] = so_far
     setup = view.session.setup
-    eager = setup.baselines_us.get(EAGER) if setup else None
-    floor = eager / setup.floor_us * 100 if eager and setup and setup.floor_us else None
-    baseline = view.session.user_baseline.speedup if view.session.user_baseline else None
-    return Progress(of_round, best_so_far, floor, baseline and baseline * 100)
+    found = baselines(setup, view.session.user_baseline) if setup else {}
+    times = {name: sizes[None] for name, sizes in found.items() if None in sizes}
+    unit, names = times.get(view.baseline), (FLOOR, view.baseline, USER_BASELINE)
+    return Progress(
+        of_round, best_so_far, {n: unit / times[n] for n in names if unit and n in times}
+    )

@@ -9,7 +9,7 @@ from textual.app import ComposeResult
 from kerneltui.records.errors import UserError
 from kerneltui.tui import safe, wording
 from kerneltui.tui.keymap import SOURCE_TABS
-from kerneltui.tui.pages import code, exchange, idea, reference, resources, verdict
+from kerneltui.tui.pages import code, diff, exchange, idea, reference, resources, summary, verdict
 from kerneltui.tui.pages.code import Listings
 from kerneltui.tui.pages.page import Page, remark
 from kerneltui.tui.panes.reader import PageReader
@@ -18,23 +18,28 @@ from kerneltui.tui.view import Item, SessionView
 
 _PAGES: dict[str, Callable[[SessionView, Item], Page]] = {
     "CUDA": code.source_page,
-    "Diff": code.diff_page,
     "Idea": idea.idea_page,
     "Verdict": verdict.verdict_page,
-    "Resources": resources.resources_page,
     "Prompt": exchange.prompt_page,
     "Reply": exchange.reply_page,
+}
+_FITTED_PAGES: dict[str, Callable[[SessionView, Item, int], Page]] = {  # these take a width
+    "Summary": summary.summary_page,
+    "Diff": diff.diff_page,
+    "Resources": resources.resources_page,
 }
 
 
 class SourcePane(TabbedPane):
     """The pane that shows the selection as code, a verdict, a prompt and so on."""
 
-    TABS = SOURCE_TABS
-    NUMBERED = True
+    TABS = ("Summary", *SOURCE_TABS)
+    NUMBERED = SOURCE_TABS
 
-    def __init__(self, view: SessionView) -> None:
+    def __init__(self, view: SessionView, on_pick: Callable[[Item], None]) -> None:
         super().__init__()
+        self._on_pick = on_pick
+        self.summary_first = True  # until a tab or a row is chosen, the best opens on its summary
         self.view = view
         self.reader = PageReader()
         self.item: Item | None = None
@@ -43,7 +48,7 @@ class SourcePane(TabbedPane):
         self._shown: tuple[Item | None, str, str] | None = None
         # Each sort of row keeps its own tab, so that an idea reads as words and a kernel as code.
         self._tabs = {"nothing": "Torch", "idea": "Idea", "kernel": "CUDA", "ideas": "Reply"}
-        self._tabs["baseline"] = "Verdict"
+        self._tabs |= {"baseline": "Verdict", "result": "Summary"}
         self._on_baseline = False
 
     def compose(self) -> ComposeResult:
@@ -52,11 +57,11 @@ class SourcePane(TabbedPane):
     def show(self, item: Item | None, *, on_baseline: bool = False) -> None:
         self.item, self._on_baseline = None if on_baseline else item, on_baseline
         if self.tab != self._tabs[self._sort]:
-            self.switch_to(self._tabs[self._sort])
-        else:
-            self.redraw()
+            super().switch_to(self._tabs[self._sort])
+        self.redraw()
 
     def switch_to(self, tab: str) -> None:
+        self.summary_first = False
         self._tabs[self._sort] = tab
         super().switch_to(tab)
         self.redraw()
@@ -83,11 +88,23 @@ class SourcePane(TabbedPane):
     def on_click(self, event: events.Click) -> None:
         if line := event.style.meta.get("line"):
             self.go_to_line(line)
+        elif number := event.style.meta.get("candidate"):
+            self._on_pick(Item("candidate", number))
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    @property
+    def page_width(self) -> int:
+        return max(self.size.width - 1, 20)
 
     @property
     def _sort(self) -> str:
         if self.item is None:
             return "baseline" if self._on_baseline else "nothing"
+        best = self.view.session.best
+        if self.summary_first and best and self.item == ("candidate", best.id):
+            return "result"
         if self.item.kind == "call" and self.view.session.calls[self.item.id].kind == "ideas":
             return "ideas"
         return "idea" if self.item.kind in ("round", "idea") else "kernel"
@@ -99,6 +116,8 @@ class SourcePane(TabbedPane):
             return reference.baseline_page(self.view, self.tab)
         if self.item is None:
             return remark("Nothing has been written yet.")
+        if self.tab in _FITTED_PAGES:
+            return _FITTED_PAGES[self.tab](self.view, self.item, self.page_width)
         if self.tab in _PAGES:
             return _PAGES[self.tab](self.view, self.item)
         if self.item.kind != "candidate":
@@ -125,10 +144,14 @@ class SourcePane(TabbedPane):
             candidate = session.candidates[item.id]
             about = f"  {wording.title(self.view, candidate)} · {wording.author(candidate.author)}"
             result = wording.result(self.view, item.id)
+            if self.tab == "Summary":  # whose first line has the figures
+                glyph, word, style = wording.standing(self.view, item.id)
+                result = Text(f"{glyph} {word}", style)
             return Text.assemble((f"#{item.id} ", "bold"), result, (about, "dim"))
         if item.kind == "call":
             call = session.calls[item.id]
             glyph, word, style = wording.call_standing(self.view, call)
+            word = f"{word} {wording.progress_of(self.view, call)}".rstrip()
             about = f"  {call.kind} from {wording.author(call.model)}"
             return Text.assemble((f"{glyph} {word}", style), about, "  ", safe.label(call.error))
         if item.kind == "idea":

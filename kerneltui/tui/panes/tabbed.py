@@ -13,7 +13,8 @@ from textual.geometry import Region
 from kerneltui.tui.safe import label
 
 _SUPERSCRIPTS = "¹²³⁴⁵⁶⁷⁸⁹⁰"
-_FRAME_WIDTH = 10  # corners, the title's padding, and an arrow at each end
+_FRAME_WIDTH = 5  # corners and the title's padding, less the last tab's gap
+_ARROWS_WIDTH = 5
 
 
 class TabbedPane(Vertical):
@@ -21,7 +22,7 @@ class TabbedPane(Vertical):
 
     ALLOW_SELECT = False
     TABS: Sequence[str] = ()
-    NUMBERED = False
+    NUMBERED: Sequence[str] = ()  # the tabs that the digits reach
     _retitled: tuple[Region, ...] = ()
 
     def __init__(self) -> None:
@@ -47,10 +48,12 @@ class TabbedPane(Vertical):
         self.switch_to(self.TABS[(self.TABS.index(self.tab) + direction) % len(self.TABS)])
 
     def draw_tabs(self) -> None:
-        labels = [self._label(index, tab) for index, tab in enumerate(self.TABS)]
+        labels = [self._label(tab) for tab in self.TABS]
         active = self.TABS.index(self.tab)
         first, last = 0, len(labels) - 1
         room = self.outer_size.width - _FRAME_WIDTH
+        if sum(len(text) + (1 if self.NUMBERED else 2) for text in labels) > room:
+            room -= _ARROWS_WIDTH
         while first < last and sum(len(text) + 1 for text in labels[first : last + 1]) > room:
             if active - first > last - active:
                 first += 1
@@ -80,8 +83,10 @@ class TabbedPane(Vertical):
         finally:
             self._retitled = ()
 
-    def _label(self, index: int, tab: str) -> Text:
-        number = Text(_SUPERSCRIPTS[index] if self.NUMBERED else "", "dim")
+    def _label(self, tab: str) -> Text:
+        number = Text(
+            _SUPERSCRIPTS[self.NUMBERED.index(tab)] if tab in self.NUMBERED else "", "dim"
+        )
         return Text.assemble(number, _link(tab, tab, active=tab == self.tab))
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rich.text import Text
 from textual import events
 
-from kerneltui.present.figures import MEAN, format_error, format_percent, format_time
+from kerneltui.present.figures import MEAN, format_error, format_factor, format_time
 from kerneltui.present.names import baseline_name
 from kerneltui.records.comparison import (
     EAGER,
@@ -46,21 +46,13 @@ class Column(NamedTuple):
     numeric: bool = False
 
 
-_ID = Column("id", 10)
-
-
-_TIME = Column("time", 8, numeric=True)
-
-
-_PERCENT = Column("% torch", 8, numeric=True)
-
-
-_OF_BASELINE = Column("% base", 7, numeric=True)
-
-
+_ID = Column("id", 8)
+_TIME = Column("time", 9, numeric=True)
+_LEAD = Column("speed-up", 9, numeric=True)  # over the strongest baseline
+_OVER_EAGER = Column("vs eager", 9, numeric=True)
+_OVER_BASELINE = Column("vs yours", 9, numeric=True)
 _IDEA = Column("idea", 0)  # takes the width that is left
-
-
+_IDEA_ROOM = 44  # it gets this much before any column that can be done without
 _SIZE_WIDTH = 8
 
 
@@ -103,10 +95,10 @@ class CandidateTable(Rows[Entry]):
                 "id": Text.assemble((glyph, style), f" #{row}"),
                 "round": Text(str(candidate.round), "dim"),
                 **_time_cells(times),
-                "% torch": self._over_eager(measurement)
-                if self.GRAPH
-                else wording.percent(view, row),
-                "% base": wording.percent_of_baseline(view, row),
+                **({} if is_ranked else {"time": Text(word.removesuffix(" error"), style)}),
+                "speed-up": wording.lead(view, row),
+                "vs eager": self._over_eager(view.session.result(row) if is_ranked else None),
+                "vs yours": wording.lead_over_baseline(view, row),
                 "error": Text(format_error(measurement.error if measurement else None), "dim"),
                 "verdict": Text(word.removesuffix(" error"), style),
                 "author": Text(wording.author(candidate.author), "dim"),
@@ -146,9 +138,10 @@ class CandidateTable(Rows[Entry]):
             "verdict": Text("limit" if name == FLOOR else "torch"),
             "idea": Text(baseline_name(name)),
         }
-        for column, against in (("% torch", EAGER), ("% base", USER_BASELINE)):
+        ratios = {"speed-up": self.view.baseline, "vs eager": EAGER, "vs yours": USER_BASELINE}
+        for column, against in ratios.items():
             if row.time_us < math.inf and (its := self._baseline_times.get(against, {}).get(None)):
-                cells[column] = Text(format_percent(its / row.time_us))
+                cells[column] = Text(format_factor(its / row.time_us))
         style = "cyan"
         if name == USER_BASELINE and session.baseline:
             _, word, style = wording.baseline_standing(self.view)
@@ -160,21 +153,22 @@ class CandidateTable(Rows[Entry]):
                 "idea": Text(one_line(session.baseline.main)),
             }
             if session.user_baseline:  # beside the eager run that it was interleaved with
-                cells["% torch"] = self._over_eager(session.user_baseline)
+                cells["vs eager"] = self._over_eager(session.user_baseline)
+            else:
+                cells["time"] = cells["verdict"].copy()
         line = self._lay_out(cells)
         line.stylize(style)
         return line
 
     def _over_eager(self, measurement: Measurement | None) -> Text:
         speedup = measurement and speedup_over(measurement, EAGER, graph=self.GRAPH)
-        return Text(format_percent(speedup) if speedup else "")
+        return Text(format_factor(speedup) if speedup else "")
 
-    def _size_columns(self, needs: int = 0) -> list[Column]:
+    def _size_columns(self) -> list[Column]:
         setup = self.view.session.setup
         sizes = [s.size for s in (setup.sizes if setup else ()) if s.launch_bound or not self.GRAPH]
         return [
-            Column(name, max(_SIZE_WIDTH, len(name) + 1), needs, numeric=True)
-            for name in map(str, sizes)
+            Column(name, max(_SIZE_WIDTH, len(name) + 1), numeric=True) for name in map(str, sizes)
         ]
 
     def _lay_out(self, cells: dict[str, Text]) -> Text:
@@ -202,21 +196,26 @@ class Leaderboard(CandidateTable):
     descending = False
 
     def columns(self) -> Sequence[Column]:
-        of_baseline = [_OF_BASELINE] if self.view.session.user_baseline else []
-        more = _width(of_baseline)
-        sizes_width = _width(self._size_columns())
-        return (
-            _ID,
-            Column("round", 7, needs=76 + more + sizes_width, numeric=True),
-            *self._size_columns(needs=70 + more + sizes_width),
-            _TIME._replace(width=9) if self.view.dynamic else _TIME,
-            _PERCENT,
-            *of_baseline,
-            Column("error", 8, needs=76 if of_baseline else 0, numeric=True),
-            Column("verdict", 9),
-            Column("author", 14, needs=96 + more + sizes_width),
-            _IDEA._replace(needs=58),
-        )
+        """The idea comes first in the claim on room. The column that it is sorted by stays."""
+        view = self.view
+        yours = view.session.user_baseline and view.baseline != USER_BASELINE
+        extras = {
+            "vs yours": [_OVER_BASELINE] if yours else [],
+            "sizes": self._size_columns(),
+            "vs eager": [_OVER_EAGER] if view.baseline != EAGER else [],
+            "error": [Column("error", 8, numeric=True)],
+            "round": [Column("round", 7, numeric=True)],
+            "verdict": [Column("verdict", 11)],
+            "author": [Column("author", 14)],
+        }
+        room = self.line_width - _IDEA_ROOM - _width([_ID, _TIME, _LEAD])
+        for name, columns in extras.items():
+            room -= _width(columns)
+            if room < 0 and name not in (self.order, "vs yours"):
+                columns.clear()
+        ratios = (_LEAD, *extras["vs yours"], *extras["vs eager"])
+        about = (*extras["error"], *extras["verdict"], *extras["author"])
+        return (_ID, *extras["round"], *extras["sizes"], _TIME, *ratios, *about, _IDEA)
 
     def sort_by(self, column: str) -> None:
         """Sorting by the same column again turns the order round."""
@@ -296,7 +295,7 @@ class GraphTable(SizeTable):
     def columns(self) -> Sequence[Column]:
         """There is a mean only if every size is launch-bound."""
         if self.view.dynamic is None:
-            return (_ID, _TIME, _PERCENT, _IDEA)
+            return (_ID, _TIME, _OVER_EAGER, _IDEA)
         has_mean = None in self._baseline_times.get(EAGER, {})
         return [column for column in super().columns() if has_mean or column.name != "time"]
 
@@ -309,13 +308,12 @@ class LineageTable(CandidateTable):
 
     def columns(self) -> Sequence[Column]:
         return (
-            Column("round", 6, numeric=True),
-            Column("id", 7, needs=56),
+            Column("round", 6, needs=72, numeric=True),
+            Column("id", 7),
             _IDEA,
             Column("author", 14, needs=96),
             _TIME,
-            _PERCENT,
-            *([_OF_BASELINE._replace(needs=64)] if self.view.session.user_baseline else []),
+            _LEAD,
         )
 
     def redraw(self) -> None:

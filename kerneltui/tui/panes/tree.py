@@ -1,20 +1,38 @@
-"""The tree: rounds, their ideas, and each idea's candidates. It never nests deeper than that."""
+"""The tree of ideas and candidates, by round or by descent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from rich.text import Text
 from textual import events
-from textual.containers import Container
+from textual.app import ComposeResult
 
 from kerneltui.present.names import tuning_change
-from kerneltui.records.search import TUNER
+from kerneltui.records.search import TUNER, USER
 from kerneltui.tui import wording
 from kerneltui.tui.drafts import Drafts
 from kerneltui.tui.panes.lines import Rows
+from kerneltui.tui.panes.tabbed import TabbedPane
 from kerneltui.tui.safe import label, one_line
-from kerneltui.tui.view import Item, SessionView
+from kerneltui.tui.view import TOP, Hierarchy, Item, SessionView
 
 _ROOMY = 40  # columns
+
+
+class TreePane(TabbedPane):
+    """The frame of the tree, with a tab for each way of nesting it."""
+
+    TABS = ("Rounds", "Descent")
+
+    def __init__(self, outline: "Outline") -> None:
+        super().__init__()
+        self.id, self._outline = "tree", outline
+
+    def compose(self) -> ComposeResult:
+        yield self._outline
+
+    def switch_to(self, tab: str) -> None:
+        super().switch_to(tab)
+        self._outline.rearrange()
 
 
 class Outline(Rows[Item]):
@@ -24,26 +42,28 @@ class Outline(Rows[Item]):
 
     def __init__(self, view: SessionView, drafts: Drafts, on_pick: Callable[[Item], None]) -> None:
         super().__init__(on_pick)
-        self.frame = Container(self, id="tree", classes="pane")
+        self.frame = TreePane(self)
         self.view = view
         self.drafts = drafts
         self.filter = ""
-        self._titles = ("", "")
-        self._folded: set[Item] = set()
+        self._folds: dict[str, set[Item]] = {}  # by tab
+        self._guides: dict[Item, str] = {}  # the lines that lead to each row
+        self._revealed: Item | None = None
 
-    def on_mount(self) -> None:
-        if len(self.view.session.candidates) + len(self.view.session.ideas) > self.app.size.height:
-            self._folded = {Item("round", number) for number in self.view.rounds[:-1]}
+    @property
+    def nesting(self) -> Hierarchy:
+        return self.view.by_descent if self._by_descent else self.view.by_round
 
     def redraw(self) -> None:
-        words = self.filter.lower().split()
-        rounds = (Item("round", number) for number in self.view.rounds)
-        walk = (self._matches(item, words) if words else self._walk(item) for item in rounds)
-        self.set_rows([row for rows in walk for row in rows])
-        unit = "emulated % of torch" if self.view.session.emulated else "% of torch"
-        if (titles := (f"Ideas /{self.filter}" if words else "Ideas", unit)) != self._titles:
-            self._titles = titles  # setting one repaints the whole pane
-            self.frame.border_title, self.frame.border_subtitle = map(label, titles)
+        self._guides = self._walk(self._matches() if self.filter else None)
+        self.set_rows(list(self._guides))
+        unit = f"{'emulated ' if self.view.session.emulated else ''}× {wording.against(self.view)}"
+        self.frame.set_note(f"/{self.filter}" if self.filter else unit)
+
+    def rearrange(self) -> None:
+        self.redraw()
+        if self._revealed:
+            self.reveal(self._revealed)
 
     def set_filter(self, words: str) -> None:
         self.filter = words.strip()
@@ -52,9 +72,9 @@ class Outline(Rows[Item]):
             self.pick(next((row for row in self.rows if row.kind == "candidate"), self.rows[-1]))
 
     def reveal(self, item: Item) -> None:
-        above = set(self.view.ancestors(item))
+        self._revealed, above = item, set(self.nesting.ancestors(item))
         if above & self._folded:
-            self._folded -= above
+            self._folded.difference_update(above)
             self.redraw()
         self.show_cursor_on(item)
 
@@ -63,23 +83,26 @@ class Outline(Rows[Item]):
         item = self.current
         if item is None or self.filter:
             return
-        closed = item in self._folded or not self.view.under(item)
+        closed = item in self._folded or not self.nesting.under(item)
         if folded is None:
             folded = item not in self._folded
-        if folded and closed and item in self.view.parents:
-            item = self.view.parents[item]
+        if folded and closed and self.nesting.parents.get(item, TOP) != TOP:
+            item = self.nesting.parents[item]
         (self._folded.add if folded else self._folded.discard)(item)
         self.redraw()
         self.pick(item)
 
+    def pick(self, row: Item) -> None:
+        self._revealed = row
+        super().pick(row)
+
     def fold_all(self) -> None:
-        """Down to one line a round or, if that is how it stands, open everything."""
-        rounds = {Item("round", number) for number in self.view.rounds}
-        item = self.current
-        self._folded = set() if rounds <= self._folded else self._folded | rounds
+        """Down to the rounds or the best's lineage. If that is how it stands, open everything."""
+        item, most = self.current, self._outermost()
+        self._folds[self.frame.tab] = set() if most <= self._folded else self._folded | most
         self.redraw()
         if item and self.cursor is None:
-            self.pick(Item("round", self.view.round_of(item)))
+            self.pick(next(row for row in self.nesting.ancestors(item) if row in self._guides))
 
     def move_sideways(self, direction: int) -> None:
         self.fold(direction < 0)
@@ -87,7 +110,7 @@ class Outline(Rows[Item]):
     def on_click(self, event: events.Click) -> None:
         event.prevent_default()
         super().on_click(event)
-        on_branch = self.current and self.view.under(self.current)
+        on_branch = self.current and self.nesting.under(self.current)
         if on_branch and (event.chain == 2 or event.style.meta.get("fold")):
             self.fold()
 
@@ -103,8 +126,9 @@ class Outline(Rows[Item]):
         }[row.kind]
         left, right = draw(row)
         edge = wording.LINEAGE if row in self.view.lineage else " "
-        indent = " " * (0, 1, 3)[len(self.view.ancestors(row))]
-        line = Text.assemble((edge, "yellow"), indent, left)
+        guide, most = self._guides[row], self.line_width // 3
+        guide = f"…{guide[-most:]}" if len(guide) > most else guide
+        line = Text.assemble((edge, "yellow"), (guide, "dim"), left)
         return wording.spread(line, right, self.line_width)
 
     def _draw_round(self, row: Item) -> tuple[Text, Text]:
@@ -113,7 +137,7 @@ class Outline(Rows[Item]):
             name = name if self._roomy else f"R{row.id}"
             winner = f" {wording.title(self.view, self.view.session.candidates[fastest])}"
         left = Text.assemble(self._arrow(row), (name, "bold"), (winner, "dim"))
-        return left, wording.percent(self.view, fastest)
+        return left, wording.lead(self.view, fastest)
 
     def _draw_idea(self, row: Item) -> tuple[Text, Text]:
         idea = self.view.session.ideas[row.id]
@@ -129,10 +153,16 @@ class Outline(Rows[Item]):
             return left, Text("left", "dim")
         glyph = Text(f"{wording.PROPOSED} ", "bold magenta") if proposed else self._arrow(row)
         left = Text.assemble(glyph, (draft, "yellow"), label(idea.title))
-        if not proposed:
-            return left, wording.percent(self.view, self.view.fastest(row))
-        author = "edited" if idea.edited else wording.author(idea.author)
-        return left, Text(author if self._roomy else "", "dim")
+        about = f"{wording.SEED}#{idea.parent}" if idea.parent else ""
+        if self._by_descent:
+            about = f"R{idea.round}"
+        if proposed:
+            author = "edited" if idea.edited else wording.author(idea.author)
+            return left, Text(f"{author if self._roomy else ''} {about}".strip(), "dim")
+        parts = (Text(about, "dim"), wording.lead(self.view, self.view.fastest(row)))
+        # A narrow tree gives the room to the title: the kernels beneath have the figures.
+        shown = parts if self._roomy else parts[1:] if row in self._folded else parts[:1]
+        return left, Text(" ").join(filter(None, shown))
 
     def _draw_candidate(self, row: Item) -> tuple[Text, Text]:
         view = self.view
@@ -141,23 +171,31 @@ class Outline(Rows[Item]):
         flags = wording.PINNED if row.id in view.session.steering.pinned else ""
         flags += wording.MARKED if row.id == view.marked else ""
         flags += wording.DRAFT if self.drafts.has("kernel", row.id) else ""
-        detail = candidate.name if self._roomy else candidate.name.rpartition("/")[2]
+        name = candidate.name if self._roomy else candidate.name.rpartition("/")[2]
+        detail = f"{wording.author(candidate.author)} {one_line(name)}"
+        call = view.session.calls.get(candidate.call or 0)
         if candidate.author == TUNER:
-            detail = tuning_change(view.session, candidate)
+            detail = f"tuned {one_line(tuning_change(view.session, candidate))}"
+        elif call and call.kind == "repair":
+            detail = f"repair by {detail}"
+        elif candidate.author == USER and candidate.parent:
+            detail = "your edit"
+        if row in self._folded and not self.filter and self.nesting.under(row):
+            flags += "▸"
         left = Text.assemble(
             (glyph, style),
             f" #{row.id} ",
             (f"{flags} " if flags else "", "yellow"),
-            (f"{wording.author(candidate.author)} {one_line(detail)}".rstrip(), "dim"),
+            (detail.rstrip(), "dim"),
         )
-        share = Text() if glyph == wording.BUSY else wording.percent(view, row.id)
+        share = Text() if glyph == wording.BUSY else wording.lead(view, row.id)
         return left, share or Text(word if self._roomy else word.removesuffix(" error"), style)
 
     def _draw_call(self, row: Item) -> tuple[Text, Text]:
         call = self.view.session.calls[row.id]
         glyph, word, style = wording.call_standing(self.view, call)
         left = Text.assemble((glyph, style), f" {call.kind} ", (wording.author(call.model), "dim"))
-        return left, Text(word, style)
+        return left, Text(wording.progress_of(self.view, call) or word, style)
 
     @property
     def _roomy(self) -> bool:
@@ -168,22 +206,76 @@ class Outline(Rows[Item]):
         arrow.apply_meta({"fold": True})
         return arrow
 
-    def _walk(self, item: Item) -> list[Item]:
-        rows = [item]
-        if item in self._folded:
-            return rows
-        for child in self.view.under(item):
-            rows.append(child)
-            if child not in self._folded:
-                rows += self.view.under(child)
-        return rows
+    @property
+    def _by_descent(self) -> bool:
+        return self.frame.tab == "Descent"
 
-    def _matches(self, item: Item, words: list[str]) -> list[Item]:
-        """The rows that, with the rows above them, hold every word."""
-        text = self._searchable(item).lower()
-        missing = [word for word in words if word not in text]
-        below = [row for child in self.view.under(item) for row in self._matches(child, missing)]
-        return [item, *below] if below or not missing else []
+    @property
+    def _folded(self) -> set[Item]:
+        """A tree that is too long for the screen begins folded, but for the latest round."""
+        if self.frame.tab not in self._folds:
+            view = self.view
+            is_long = len(view.session.candidates) + len(view.session.ideas) > self.app.size.height
+            latest = {Item("round", number) for number in view.rounds[-1:]}
+            self._folds[self.frame.tab] = self._outermost() - latest if is_long else set()
+        return self._folds[self.frame.tab]
+
+    def _outermost(self) -> set[Item]:
+        view = self.view
+        if self._by_descent:
+            return {Item("idea", number) for number in view.session.ideas} - view.lineage
+        return {Item("round", number) for number in view.rounds}
+
+    def _under(self, item: Item) -> Sequence[Item]:
+        if item == TOP and not self._by_descent:
+            return [Item("round", number) for number in self.view.rounds]
+        return self.nesting.under(item)
+
+    def _walk(self, wanted: set[Item] | None) -> dict[Item, str]:
+        """The rows in order, each with its guide lines."""
+        guides, stack, folded = {}, [(TOP, "", "")], self._folded if wanted is None else ()
+        while stack:
+            item, guide, stem = stack.pop()
+            guides[item] = guide
+            if item in folded or not (rows := self._under(item)):
+                continue
+            rows = [row for row in rows if wanted is None or row in wanted]
+            # As in git's graph, the main line goes straight down, so that depth costs no width.
+            heir = self._heir(rows) if self._by_descent else None
+            if heir:
+                rows.remove(heir)
+                stack.append((heir, stem, stem))
+            for row in reversed(rows):
+                if item.kind == "round" and not heir:
+                    indent = "" if item == TOP else " "
+                    stack.append((row, indent, indent))
+                elif heir or row != rows[-1]:
+                    stack.append((row, f"{stem}├ ", f"{stem}│ "))
+                else:
+                    stack.append((row, f"{stem}└ ", f"{stem}  "))
+        del guides[TOP]
+        return guides
+
+    def _heir(self, rows: Sequence[Item]) -> Item | None:
+        """Of the rows that have ideas beneath them, the one that leads to the best, or the last."""
+        seeds = [row for row in rows if row in self.view.seeded]
+        return next(
+            (row for row in seeds if row in self.view.lineage), seeds[-1] if seeds else None
+        )
+
+    def _matches(self) -> set[Item]:
+        """The rows that, with their idea, hold every word of the filter, and the rows above."""
+        words, wanted = self.filter.lower().split(), set[Item]()
+        for item in self.nesting.parents:
+            idea = self.view.idea_of(item)
+            about = self._searchable(Item("idea", idea.id)) if idea else ""
+            text = f"{about} {self._searchable(item)}".lower()
+            if all(word in text for word in words) and self.view.successor(item) == item:
+                row: Item | None = item
+                while row and row not in wanted:
+                    wanted.add(row)
+                    row = self.nesting.parents.get(row)
+        return wanted
 
     def _searchable(self, item: Item) -> str:
         session = self.view.session
