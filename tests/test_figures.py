@@ -52,7 +52,7 @@ def test_it_leads_with_the_strongest_baseline(result, write):
     wrong = other | {"candidate": "wrong.cu", "verdict": "wrong", "time_us": None}
     readme, page = write(result, best | {"kernels": [other, wrong, *best["kernels"]]})
     assert "| `softmax` | 2.50× | 14.1× |" in readme
-    assert "| `rows` | 2.50× | torch.compile, max-autotune | 100 | 250 | 1413 | 50% |" in page
+    assert "| `rows` | 2.50× | torch.compile (max-autotune) | 100 | 250 | 1413 | 50% |" in page
     assert "| `softmax` | `slow` 0.50× |" in page
     assert f"Python {platform.python_version()}" in " ".join(page.split())
 

@@ -77,7 +77,7 @@ def lay_out(plot: Plot) -> Layout:
 
     return Layout(
         [(across(x), _short(x)) for x in _ticks(right, least_step=1)],
-        [(down(y), f"{y:g}×") for y in _ticks(top, least_step=0.01)],
+        [(down(y), format_factor(y)) for y in _ticks(top, least_step=0.01)],
         [_trace(series, across, down) for series in plot.series],
         _spaced([(f"{label}, {format_factor(level)}", down(level)) for label, level in levels]),
     )

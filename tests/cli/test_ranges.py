@@ -28,9 +28,9 @@ def rows(output):
 
 def test_show_sets_each_size_beside_the_baselines(tmp_path):
     shown = rows(cli("show", ranged(tmp_path / "s")))
-    at = shown.index("# round idea verdict geomean % of torch % of baseline error what")
-    assert shown[at + 1].startswith("2 1 1 ok 50.0 µs 400% 160%")
-    assert shown[at + 2] == "– ok 80.0 µs 250% 100% 1.0e-07 your baseline, mine.py"
+    at = shown.index("# round idea verdict geomean vs your baseline vs eager torch error what")
+    assert shown[at + 1].startswith("2 1 1 ok 50.0 µs 1.60× 4.00×")
+    assert shown[at + 2] == "– ok 80.0 µs 1.00× 2.50× 1.0e-07 your baseline, mine.py"
     for expected in (
         "by size tokens=1 tokens=64 tokens=4096 geomean",
         "#2 10.0 µs 25.0 µs 500 µs 50.0 µs",
@@ -68,8 +68,8 @@ def test_bench_gives_each_size_its_share_of_the_copy_rate(monkeypatch):
 
     monkeypatch.setattr(bench, "_measure", measured)
     shown = rows(cli("bench", "softmax"))
-    assert "tokens=4096 640 µs 312% 156% 16% 84%" in shown
-    assert shown[shown.index("as graphs 4.0 µs 300% 150%") - 1].startswith("tokens=1 10.0 µs")
+    assert "tokens=4096 640 µs 3.12× 1.56× 16% 84%" in shown
+    assert shown[shown.index("as graphs 4.0 µs 3.00× 1.50×") - 1].startswith("tokens=1 10.0 µs")
     largest = json.loads(cli("bench", "softmax", "--json"))["kernels"][0]["sizes"][-1]
     assert largest["copy_share"] == pytest.approx(2**31 / 640e3 / 4000)
     assert largest["speedup_compiled"] == 1000 / 640

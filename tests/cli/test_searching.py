@@ -51,7 +51,13 @@ def cli(line, *more, code=0):
 
 def test_a_headless_run_ends_with_the_table_the_best_and_the_reason():
     output = cli("run double.py --seed-file seed.cu --rounds 1")
-    for expected in ("tuning search", "% of torch", "Best: #", "compile 400 µs", "(--rounds)"):
+    for expected in (
+        "tuning search",
+        "vs torch.compile",
+        "Best: #",
+        "compile 400 µs",
+        "(--rounds)",
+    ):
         assert expected in output
     assert "`kerneltui export sessions/double-1 -o DIR`" in output
     assert "double-1" in cli("ls")

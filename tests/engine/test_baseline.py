@@ -27,9 +27,12 @@ async def test_it_is_measured_once_on_each_card_and_before_the_first_prompt(fold
 @pytest.mark.parametrize(
     ("own", "reason"),
     [
-        (baseline(800), "target of 150% of your baseline"),
-        (baseline(600), "(--rounds)"),  # the kernel has 200% of torch, and that is not enough
-        (baseline(600, "wrong"), "target of 150% of eager torch"),
+        (baseline(800), "target of 1.50× your baseline"),
+        (
+            baseline(600),
+            "(--rounds)",
+        ),  # the kernel is twice as fast as torch, and that is not enough
+        (baseline(600, "wrong"), "target of 1.50× eager torch"),
     ],
 )
 async def test_the_target_is_taken_against_the_users_baseline(folder, gpu_box, own, reason):

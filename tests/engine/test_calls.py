@@ -184,6 +184,28 @@ async def test_cancel_abandons_the_calls_in_flight(folder, gpu_box, server):
     assert not session.candidates
 
 
+@pytest.mark.parametrize("kind", ["ideas", "code"])
+async def test_a_round_whose_calls_were_cancelled_is_not_spent(folder, gpu_box, kind):
+    new_session(folder, models=("mailbox",), rounds=1, ideas=1, branches=1)
+    replies = {"code": code_reply(500), "ideas": '[{"title": "Tile it", "hypothesis": "Why"}]'}
+    cancelled = False
+    for _ in range(8):
+        session = await gpu_box.step(folder)
+        for call in session.pending_calls.values():
+            if (call.round, call.kind, cancelled) == (1, kind, False):
+                cancelled = True
+                Inbox(folder).post(commands.Cancel())
+                await gpu_box.step(folder)
+                Inbox(folder).post(commands.Resume())
+            else:
+                answer = folder / "mailbox" / f"{call.id:04d}-{call.kind}.answer.md"
+                answer.write_text(replies[call.kind])
+        if session.status.state is State.DONE:
+            break
+    assert cancelled
+    assert [candidate.round for candidate in session.candidates.values()] == [0, 1]
+
+
 async def test_prompts_share_their_opening_and_stay_bounded_at_round_50(folder, gpu_box, server):
     server.respond = competent
     new_session(folder, models=(OPENAI,), rounds=50, ideas=1, branches=1, patience=0)

@@ -62,8 +62,8 @@ def test_a_prompt_gives_the_range_each_size_replays_and_the_mark(folder):
         "baseline 16.0 µs 40.0 µs 800 µs 80.0 µs",
         "50.0 µs in the geometric mean: 400% of eager PyTorch's speed",
         "160% of the baseline's",
-        "\n64 25.0 µs 400% 200% 160% 20% 1,342\n",
-        "tokens graph of eager of compiled of baseline\n1 4.0 µs 300% 150% 200%\n",
+        "\n64 25.0 µs 4.00× 2.00× 1.60× 20% 1,342\n",
+        "tokens graph vs eager vs compiled vs baseline\n1 4.0 µs 3.00× 1.50× 2.00×\n",
         "once: 77.0 µs",
         "`step` (256 times a call): 490 µs in all",
     ):

@@ -73,7 +73,7 @@ def test_the_command_exports_the_best_on_a_card_without_torch(session, kernel, t
     folder = tmp_path / "deep" / "fast"
     done = kerneltui("export", session.folder, "-o", folder)
     assert done.returncode == 0, done.stderr
-    assert "candidate 2" in done.stdout and "500% of eager torch" in done.stdout
+    assert "candidate 2" in done.stdout and "5.0× eager torch" in done.stdout
     assert (folder / KERNEL / "kernel.cu").read_text() == kernel.source
     binary = compile_source(
         kernel.source, {"THREADS": 64, "N": 64}, ["scale<N>", "publish"], "sm_90"
@@ -83,7 +83,7 @@ def test_the_command_exports_the_best_on_a_card_without_torch(session, kernel, t
     for fact in (
         "Pretend H100",
         "| 100 µs",
-        "| 500% |",
+        "| 5.00× |",
         "`fp32`",
         "2.0e-07",
         "--define THREADS=64",

@@ -118,9 +118,9 @@ def test_the_readme_and_the_test_cover_each_size(compiled_case):
     )
     files = package_files([packaged(kernel, build)], "fast")
     for fact in (
-        "| 1 | 4.0 µs | 20.0 µs (500%) |",
-        "| 40 | 10.0 µs | 20.0 µs (200%) |",
-        "| 15.0 µs | 300%, graph against graph |",
+        "| 1 | 4.0 µs | 20.0 µs (5.00×) |",
+        "| 40 | 10.0 µs | 20.0 µs (2.00×) |",
+        "| 15.0 µs | 3.00×, graph against graph |",
         "when they change | 7.0 µs |",
         "with rows = 1, 3, 9.",
         "|---|\n| normal, at 9 | 9.0e-02 | 1.0e+00 |\n\n",

@@ -38,15 +38,25 @@ def climb(search, *times, **branch):
 
 def test_a_real_search():
     report = run("report", "conv2d-mailbox")
-    assert "#28 from round 5, takes 58.8 µs on NVIDIA H200 at tf32 precision: 14.1×" in report
+    assert (
+        "#28 from round 5, takes 58.8 µs on NVIDIA H200 at tf32 precision: 11.1× torch.compile"
+        in report
+    )
     assert [row[3:5] for row in table(report, "Trajectory")][2:4] == [
-        ["1261%", "1261%"],
-        ["1232%", "1261%"],
+        ["9.94×", "9.94×"],
+        ["9.72×", "9.94×"],
     ]
     steps = table(report, "The way to the best kernel")
     assert [row[0] for row in steps] == ["#2", "#3", "#11", "#13", "#20", "#23", "#25", "#28"]
     assert [row[-1] for row in steps[-4:]] == ["a tie", "1.06×", "0.94×", "1.12×"]
-    assert re.search(r"^\+\s*ST_BULK = \[1, 0\]", part(report, "#11 → #13: ST_BULK=1 in #11"), re.M)
+    assert re.search(
+        r"^\+\s*ST_BULK = \[1, 0\]",
+        part(
+            report,
+            "#11 → #13: Store warpgroup drains aligned 512-byte ring blocks (tuned: ST_BULK=1)",
+        ),
+        re.M,
+    )
     assert table(report, "Accuracy")[0] == ["as given", "2.9e-04", "1.0e-03", "29%"]
 
 
@@ -107,9 +117,9 @@ def test_only_like_sessions_are_ranked_together(invent):
         climb(invent("emulated", EMULATED), 10),
     )
     assert [[row[0], *row[3:]] for row in table(report, "softmax on Test Card, fp32")] == [
-        ["long", "400%", "4,000", "4,000", "200%"],
-        ["close", "398% (a tie)", "1,000", "3,000", "398%"],
-        ["short", "250%", "2,000", "2,000", "250%"],
+        ["long", "3.00×", "4,000", "4,000", "1.50×"],
+        ["close", "2.99× (a tie)", "1,000", "3,000", "2.99×"],
+        ["short", "1.88×", "2,000", "2,000", "1.88×"],
     ]
     assert "best within 2,000 tokens" in report
     assert [row[0] for row in table(report, "softmax on Other Card, fp32")] == ["elsewhere"]
@@ -123,8 +133,8 @@ def test_estimated_tokens_are_not_set_equal_to_counted_ones(invent):
     report = run("report", *searches, climb(invent("longer"), 900, 450))
     assert [row[-1] for row in table(report, "softmax on Test Card, fp32")] == [
         "unknown",
-        "111%",
-        "200%",
+        "0.83×",
+        "1.50×",
     ]
     assert "mailbox (tokens estimated)" in run("report", *searches, "--format", "html")
 
@@ -214,12 +224,12 @@ def dynamic_search(invent):
 def test_sizes_replays_once_and_the_baseline(invent):
     report = run("report", dynamic_search(invent))
     assert "takes 500 µs (geometric mean)" in report
-    assert "**120%** of your baseline" in report
-    assert "1.20× as fast as your baseline, and 1.50× as fast as torch when both are" in report
+    assert "**1.20×** as fast as your baseline" in report
+    assert "1.50× eager torch when both are" in report
     sizes = table(report, "At each size")
-    assert [row[:3] for row in sizes[:2]] == [["1", "50.0 µs", "200%"], ["64", "5000 µs", "200%"]]
+    assert [row[:3] for row in sizes[:2]] == [["1", "50.0 µs", "2.00×"], ["64", "5000 µs", "2.00×"]]
     assert ["your baseline", "40.0 µs", "9000 µs", "600 µs"] in sizes
-    assert table(report, "As CUDA graph replays")[0] == ["eager torch", "450 µs", "150%"]
+    assert table(report, "As CUDA graph replays")[0] == ["eager torch", "450 µs", "1.50×"]
     assert "take 33.0 µs, which is not in that time" in report
     assert "Launch-bound at tokens = 1" in report
     assert table(report, "Accuracy") == [["normal", "7", "5.0e-06", "1.0e-05", "50%"]]
@@ -247,7 +257,9 @@ def test_how_much_code_is_shown(invent):
 
 
 def test_the_plot_puts_points_where_their_figures_say(invent):
-    page = run("report", climb(invent(), 1000, 500), "--format", "html")
-    ticks = dict(map(reversed, re.findall(r'y="([\d.]+)%" dy="4"[^>]*>(\d+%)', page)))
-    points = re.findall(r'cy="([\d.]+)%" r="4"><title>#\d: \d+ µs, (\d+%)', page)
-    assert {label: y for y, label in points} == {label: ticks[label] for label in ("100%", "200%")}
+    page = run("report", climb(invent(), 750, 500), "--format", "html")
+    ticks = dict(map(reversed, re.findall(r'y="([\d.]+)%" dy="4"[^>]*>([\d.]+×)', page)))
+    points = re.findall(r'cy="([\d.]+)%" r="4"><title>#\d: \d+ µs, ([\d.]+×)', page)
+    assert {label: y for y, label in points} == {
+        label: ticks[label] for label in ("1.00×", "1.50×")
+    }

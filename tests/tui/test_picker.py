@@ -24,7 +24,14 @@ async def in_workbench(user):
 async def test_sessions_examples_and_problems_are_offered(opened, small):
     async with opened(None, (80, 24)) as user:
         await user.sees("Your sessions")
-        for part in ("small", "tour", "200%", "softmax", "layernorm", "Your own file"):
+        for part in (
+            "small",
+            "tour",
+            "1.50× torch.compile",
+            "softmax",
+            "layernorm",
+            "Your own file",
+        ):
             assert part in user.reads()
         await user.press("enter")
         await in_workbench(user)

@@ -95,7 +95,8 @@ async def test_the_real_compilers_errors_are_places_to_jump_to():
     lines[32], lines[49] = "  undefined_name;  // line 5: not this", "static_assert(false);"
     async with Judge(read_problem("softmax")) as judge:
         measurement = await judge.compile_only("\n".join(lines), {}, INFO, ASSUMED_GPU)
-    assert fault_lines(measurement) == [33, 50]
+    assert list(fault_lines(measurement)) == [33, 50]
+    assert fault_lines(measurement)[33] == 'identifier "undefined_name" is undefined'
 
 
 async def test_code_streams_in_and_becomes_its_candidate(opened, small):

@@ -33,10 +33,19 @@ async def test_edit_add_and_drop_ideas(opened, small, engine_starts):
         await user.press("a", "ctrl+s")
         await user.sees("An idea needs a title.")
         await user.type("Start again")
-        await user.press("enter")
+        await user.press("enter")  # goes on to the reasons, and sends nothing
+        await user.type("It is stuck.")
+        await user.press("ctrl+s")
         await user.until(lambda: user.bench.selected == ("idea", 5))
         mine = user.session.ideas[5]
         assert (mine.title, mine.author, mine.parent) == ("Start again", USER, 1)
+        assert mine.hypothesis == "It is stuck."
+
+        await user.press("U")
+        await user.until(lambda: user.bench.selected == ("idea", 4))
+        assert user.session.ideas[4].state == "proposed"
+        await user.press("U")
+        await user.is_told("Select a dropped idea")
     assert not engine_starts
 
 

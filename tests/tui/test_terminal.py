@@ -97,7 +97,7 @@ def test_an_edited_idea_reaches_the_prompt_across_a_killed_terminal(tmux):
     tmux("kill-session", "-t", "first")
 
     tmux.start("second", "open", str(FOLDER))
-    tmux.press("second", "D", "ack", "Enter")
+    tmux.press("second", "D", "ack", "C-s")
     tmux.wait_for("second", "Edited idea")
     tmux.press("second", "B", "Enter")
     prompt, answer = tmux.prompt("code")
