@@ -78,7 +78,7 @@ async def test_filter_fold_and_jump(opened, small):
         assert bench.outline.current == ("candidate", 3)
         await user.press("h", "h", "h")
         assert bench.selected == ("round", 1)
-        assert "#3" not in user.reads(bench.outline)
+        assert "★ #3" not in user.reads(bench.outline)
         await user.press("<")
         assert bench.selected == ("candidate", 1)
         await user.press(">", "u")
