@@ -57,10 +57,10 @@ async def test_stalls_and_tuned_values_stand_beside_the_source(opened, small):
         await user.press("*")
         assert any("THREADS = [512," in row and "tuned to 512" in row for row in user.rows(None))
         await user.press("!")
-        await user.sees("60%█  70")
+        await user.sees("60%█ 70")
         await user.sees("waits for global memory")
         await user.press("!")
-        await user.sees("20%█  40")
+        await user.sees("20%█ 40")
 
 
 def test_tuned_values_move_no_line():

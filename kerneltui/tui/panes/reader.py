@@ -118,8 +118,8 @@ class PageReader(Lines):
         share = self.page.heat.get(number, 0)
         for least, bar, style in _HEAT:
             if share >= least:
-                return Text(f"{min(share, 0.99):3.0%}{bar}", style)
-        return Text("    " if self.page.heat else "")
+                return Text(f"{min(share, 0.99):3.0%}{bar} ", style)
+        return Text("     " if self.page.heat else "")
 
     def _beside(self, number: int) -> Text:
         """The line's remark, if there is room for it."""
