@@ -114,7 +114,7 @@ class ResultsPane(TabbedPane):
         if self.chart.display:
             self.chart.redraw()
         tally = f"{len(self.view.ranking.order):,} ranked of {len(self.view.session.candidates):,}"
-        if self.view.ranking.order and self.tab != "Sizes":
+        if self.view.ranking.order and self.tab != "Sizes" and not self.view.session.emulated:
             tally = f"× {wording.against(self.view)} · {tally}"
         if self.table is self.lineage:
             tally = format_count(len(self.lineage.rows), "step")
