@@ -175,7 +175,7 @@ def _module_fault(module: nn.Module) -> str | None:
     if isinstance(module, torch.jit.ScriptModule):
         return "is TorchScript. Pass the module that it was made from"
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return "is a wrapper for several cards. Pass its `.module`"
+        return "is a wrapper for several GPUs. Pass its `.module`"
     if "_orig_mod" in module._modules:
         return "is wrapped by torch.compile. Put its `_orig_mod` in its place"
     if "weight_g" in module._parameters and module._forward_pre_hooks:

@@ -1,4 +1,4 @@
-"""`bench`: the bundled kernels against torch, measured on this card."""
+"""`bench`: the bundled kernels against torch, measured on this GPU."""
 
 import asyncio
 import json

@@ -62,7 +62,7 @@ def check(
     tune: Annotated[bool, typer.Option("--tune", help="Search each [tune] space first.")] = False,
     tune_seconds: Annotated[float, typer.Option(min=0, help="--tune's time for a file.")] = 20,
     sanitize: Annotated[
-        bool, typer.Option("--sanitize", help="Also run compute-sanitizer on right kernels.")
+        bool, typer.Option("--sanitize", help="Also run compute-sanitizer on correct kernels.")
     ] = False,
     timeout: Annotated[
         float | None,

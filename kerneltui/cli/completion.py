@@ -1,4 +1,4 @@
-"""What Tab offers in a shell. It only lists folders: no session is opened, and no card is asked."""
+"""What Tab offers in a shell. It only lists folders: no session is opened, and no GPU is asked."""
 
 import glob
 import os

@@ -51,7 +51,7 @@ DeviceOption = Annotated[
         metavar="cuda[:N,...|:all]|cpu",
         autocompletion=completion.devices,
         help="Default: a GPU if there is one. cuda:0,1 or cuda:all runs a judge on each of several "
-        "like cards. cpu is the emulator, which runs kernels as host code, confined where "
+        "like GPUs. cpu is the emulator, which runs kernels as host code, confined where "
         "seccomp works. It runs model-written ones only if you ask for it here.",
     ),
 ]
@@ -152,7 +152,7 @@ _SETTING_FLAGS = {
     "budget_tokens": _flag("--budget-tokens", int, "A hard cap, input plus output."),
     "target": _flag("--target", float, "A speed-up such as 1.5, over --baseline or eager torch."),
     "near_floor": _flag(
-        "--near-floor", float, "Stop at this share of the card's speed limit; 0: never."
+        "--near-floor", float, "Stop at this share of the GPU's speed limit; 0: never."
     ),
     "patience": _flag("--patience", int, "Rounds with no new best; 0: never."),
 }

@@ -112,7 +112,7 @@ def make_launches(
             raise fault((*key, "overlap"), complaint + "must call cudaGridDependencySynchronize()")
         blocks = capacity(step, kernel) if capacity else assumed_capacity(kernel, card)
         if not blocks:
-            raise fault(key, "does not fit on the card even once")
+            raise fault(key, "does not fit on the GPU even once")
         clusters = blocks // math.prod(kernel.cluster)
         calls = _bind(resolved.scope, step, kernel.parameters, blocks, clusters)
         most_blocks = blocks if capacity and step.cooperative else None

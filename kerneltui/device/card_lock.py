@@ -109,7 +109,7 @@ def _wait_for_lock(descriptor: int) -> None:
         suspended_for = suspended_for + _LOOK_SECONDS if holder and holder.is_suspended else 0
         if holder and suspended_for >= _SUSPENDED_SECONDS:
             raise UserError(
-                f"Process {holder.pid}, another kerneltui, has the card and is suspended. Resume "
+                f"Process {holder.pid}, another kerneltui, has the GPU and is suspended. Resume "
                 f"it (kill -CONT {holder.pid}) or end it, and try again."
             )
 

@@ -37,7 +37,7 @@ def missing_gpu() -> str | None:
         return f"torch {torch.__version__} is a CPU build; install a CUDA build"
     if not torch.cuda.is_available():
         return (
-            f"torch (CUDA {torch.version.cuda}) sees no card; check nvidia-smi, "
+            f"torch (CUDA {torch.version.cuda}) sees no GPU; check nvidia-smi, "
             "CUDA_VISIBLE_DEVICES and that the driver is new enough"
         )
     return None

@@ -26,7 +26,7 @@ def check_spelling(name: str) -> None:
             f"--device {name} is not a device. Use cuda, cuda:N, cuda:0,1,2, cuda:all or cpu."
         )
     if len(set(indices := _indices(name))) < len(indices):
-        raise UserError(f"--device {name} names a card twice. Name each once.")
+        raise UserError(f"--device {name} names a GPU twice. Name each once.")
 
 
 def single_devices(name: str) -> list[str]:
@@ -44,7 +44,7 @@ def single_devices(name: str) -> list[str]:
 
 def check_index(index: int, count: int) -> None:
     if index >= count:
-        cards = f"cards are cuda:0 to cuda:{count - 1}" if count > 1 else "only card is cuda:0"
+        cards = f"GPUs are cuda:0 to cuda:{count - 1}" if count > 1 else "only GPU is cuda:0"
         raise UserError(f"There is no cuda:{index}. The {cards}.")
 
 
@@ -55,7 +55,7 @@ def count_cards() -> int:
     try:
         return int(subprocess.check_output(command, timeout=_COUNT_SECONDS))
     except subprocess.SubprocessError:
-        raise UserError("The NVIDIA driver does not list its cards. Check nvidia-smi.") from None
+        raise UserError("The NVIDIA driver does not list its GPUs. Check nvidia-smi.") from None
 
 
 def is_emulator(name: str) -> bool:

@@ -69,6 +69,6 @@ class SoleContext:
         holder = f"process {holders[0]}" if holders else "another process"
         return (
             f"cuda:{self._index} is in exclusive-process mode, and {holder} has it. End that "
-            "process, or choose another card with --device. A Python program that calls kerneltui "
-            "must not have used this card itself."
+            "process, or choose another GPU with --device. A Python program that calls kerneltui "
+            "must not have used this GPU itself."
         )

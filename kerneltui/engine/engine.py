@@ -206,7 +206,7 @@ class Engine:
             return _RUNNING
         if self._session.best:
             return Status(state=State.DONE, reason=caller.over_budget)
-        return Status(state=State.FAILED, reason=f"It has no right kernel. {caller.over_budget}")
+        return Status(state=State.FAILED, reason=f"It has no correct kernel. {caller.over_budget}")
 
     def _gpu_wait(self, candidates: list[int]) -> str:
         setup = self._session.setup

@@ -101,7 +101,7 @@ def _try_again(tx: Transaction) -> Status | None:
             return Status(state=State.WAITING, reason=f"No seed can run here. {GO_TO_A_GPU}")
         return Status(
             state=State.FAILED,
-            reason="No seed was judged right here, so there is nothing to tune. Add a model "
+            reason="No seed was judged correct here, so there is nothing to tune. Add a model "
             "(--model), or a kernel (`kerneltui seed`).",
         )
     tries = sum(idea.round == 0 for idea in session.ideas.values())
@@ -114,13 +114,13 @@ def _try_again(tx: Transaction) -> Status | None:
         )
         return Status(
             state=State.FAILED,
-            reason=f"Round 0 found no right kernel in {tries} tries. Resume with more --rounds "
+            reason=f"Round 0 found no correct kernel in {tries} tries. Resume with more --rounds "
             f"for more tries, or with another --model.{cause}",
         )
     if session.settings.strategy == "sequential" and session.candidates:
         _revise(tx, 0)
     else:
-        plainly = "Write the simplest kernels that are surely right, one for each step if need be."
+        plainly = "Write the simplest kernels that are surely correct, one for each step if needed."
         _translate(tx, "Translate the torch code again, plainly", plainly)
     return None
 
@@ -130,7 +130,7 @@ def _revise(tx: Transaction, number: int) -> int:
     session = tx.session
     written = (c for c in reversed(session.candidates.values()) if c.author != BANK)
     last = next(written, None) or session.best or session.candidates[len(session.candidates)]
-    task = "If it is not right, mend it. If it is, make it faster in whatever way you think best."
+    task = "If it is not correct, mend it. If it is, make it faster in whatever way you think best."
     idea = tx.idea(number, last.id, session.settings.models[0], "Revise the kernel", task)
     branch(tx, idea, 1)
     return last.id

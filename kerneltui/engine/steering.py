@@ -256,7 +256,7 @@ def _set_baseline(command: commands.SetBaseline, tx: Transaction) -> str:
     tx.add(Baseline(id=tx.session.baseline_id + 1, source=source))
     if command.source is None:
         return "Removed the baseline: torch is the time to beat again."
-    receipt = f"{command.source.main} is the baseline: if it is right, it is the time to beat."
+    receipt = f"{command.source.main} is the baseline: if it is correct, it is the time to beat."
     return f"{receipt} {sharing_notice(source)}".rstrip()
 
 

@@ -20,7 +20,7 @@ def verdict_caveats(verified: Verified) -> Iterator[str]:
     if measurement.precision is Precision.PAPER:
         yield "It was only checked by allclose at 1e-2 on the given inputs, which proves little."
     if measurement.under_floor:
-        yield "Its time is under the floor, faster than the card should allow: doubt it."
+        yield "Its time is under the floor, faster than the GPU should allow: doubt it."
 
 
 def assumed_tables(verified: Verified, blueprint: Blueprint) -> tuple[str, ...]:

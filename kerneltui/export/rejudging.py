@@ -46,13 +46,13 @@ async def _first_to_pass(
         measurement = await judge.measure(kernel.source, kernel.tuned)
         setup, reason = await judge.prepare(), one_line(measurement.reason, 600).rstrip(".")
         if measurement.verdict is Verdict.NEEDS_GPU:
-            return replace(kernel, notes=(*failures, f"This card cannot judge it: {reason}."))
+            return replace(kernel, notes=(*failures, f"This GPU cannot judge it: {reason}."))
         if measurement.verdict is Verdict.OK:
             notes = list(failures)
             if setup.card.name != kernel.setup.card.name:
                 notes.append(
                     f"It is now verified for {setup.card.name}, and not {kernel.setup.card.name}. "
-                    "For that card, export it there."
+                    "For that GPU, export it there."
                 )
             return replace(kernel, setup=setup, measurement=measurement, notes=tuple(notes))
         failures.append(f"Judged again, {kernel.origin} came out {measurement.verdict}: {reason}.")

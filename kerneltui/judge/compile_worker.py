@@ -34,7 +34,7 @@ class Handler:
         if capability not in nvrtc.architectures():
             raise UserError(
                 f"NVRTC {nvrtc.version()} cannot compile for sm_{capability}. Install the CUDA "
-                "version that suits this card: kerneltui[cu12] or kerneltui[cu13]."
+                "version that suits this GPU: kerneltui[cu12] or kerneltui[cu13]."
             )
         if emulated:
             emulator.host_compiler()

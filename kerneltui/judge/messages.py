@@ -56,7 +56,7 @@ class Phase:
 
 
 # Another process's longest turn is torch.compile's half hour.
-WAITING = Phase("waiting for the card", 3600, advice="another kerneltui process is using it")
+WAITING = Phase("waiting for the GPU", 3600, advice="another kerneltui process is using it")
 
 
 def problem_phase(doing: str, timeout_s: float | None) -> Phase:

@@ -14,7 +14,7 @@ from kerneltui.plan.errors import CandidateError, KernelFault
 from kerneltui.records.measurement import Measurement, Precision, Trial, Verdict
 from kerneltui.records.sizes import Point, ascending
 
-_SHARED_CARD = "another process is using the card, so the times may be too long"
+_SHARED_CARD = "another process is using the GPU, so the times may be too long"
 _PAPER = "checked only by allclose at 1e-2, which wrong kernels can pass"
 
 

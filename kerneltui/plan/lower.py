@@ -90,7 +90,7 @@ class _Lowering:
 
     def _check_unused(self, key: Key) -> None:
         if key[-1] in self._reader.names or key[-1] in ("self", "out", *CAPACITIES):
-            complaint = "is already a name of the problem, the card or the plan; rename it"
+            complaint = "is already a name of the problem, the GPU or the plan; rename it"
             raise self._plan.fault(key, complaint)
 
     def _declare(self, key: Key, symbol: Symbol) -> None:

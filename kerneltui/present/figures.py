@@ -56,7 +56,7 @@ def launch_bound_notice(setup: Setup | None) -> str:
     dynamic = setup.problem.dynamic
     where = f" at {dynamic.label} = {', '.join(sizes)}" if dynamic and sizes else ""
     return (
-        f"Launch-bound{where}: eager torch takes longer to queue its work than the card to do "
+        f"Launch-bound{where}: eager torch takes longer to queue its work than the GPU to do "
         "it, so both sides are also timed as CUDA graph replays."
     )
 

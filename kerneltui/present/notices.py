@@ -41,7 +41,7 @@ def port_notice(original: Original, settings: Settings) -> str:
     if NONE in settings.models:
         fate = f"With no model, {original.main} is not ported. It is sent to any that you add."
     if not original.obstacle:
-        return f"{fate} It is also run as the baseline: if it is right, it is the time to beat."
+        return f"{fate} It is also run as the baseline: if it is correct, it is the time to beat."
     return f"{fate} It is not run as the baseline, because {original.obstacle}."
 
 
@@ -67,7 +67,7 @@ def device_notice(session: Session) -> str:
         return ""
     return (
         f"{EMULATED_NOTICE} For real ones, resume this session with --device cuda on a machine "
-        "with an NVIDIA card."
+        "with an NVIDIA GPU."
     )
 
 

@@ -26,7 +26,7 @@ from kerneltui.report.search import Search, total
 
 def overview(searches: Sequence[Search]) -> list[Block]:
     timed = sum(search.best is not None for search in searches)
-    lead = f"{len(searches)} searches, of which {timed or 'none'} timed a right kernel on a GPU."
+    lead = f"{len(searches)} searches, of which {timed or 'none'} timed a correct kernel on a GPU."
     headings = ("session", "problem", "device", "state", "best", "speed-up", "tokens", "cost")
     rows = (
         (
@@ -58,7 +58,7 @@ def against_tokens(searches: Sequence[Search]) -> list[Block]:
     if not groups:
         return []
     rule = (
-        "Sessions are ranked together only if they share a problem, its shapes, a card, a "
+        "Sessions are ranked together only if they share a problem, its shapes, a GPU, a "
         "precision and a version of the judge. Each point is the end of a round."
     )
     if apart := [search.name for search in searches if search.best is None]:

@@ -70,7 +70,7 @@ def listings(search: Search, shown: CodeShown) -> list[Block]:
 
 
 def _kernel(search: Search, kernel: Candidate) -> Fold:
-    role = "right on the emulator" if search.emulated else "the best, as it was measured"
+    role = "correct on the emulator" if search.emulated else "the best, as it was measured"
     return _whole(f"Kernel #{kernel.id}", role, Code(search.code(kernel), "cuda"))
 
 

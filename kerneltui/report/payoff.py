@@ -15,13 +15,13 @@ _RULES = (
     "noise. An idea counts at its fastest, tuning included. A kernel counts as it was written, so "
     "the gains of tuning are the tuner's. A slow start is easier to beat than a fast one."
 )
-_UNTIMED = "With no time from a GPU, this can only say what came out right."
+_UNTIMED = "With no time from a GPU, this can only say what came out correct."
 
 
 @dataclass
 class _Tally:
     tried: int = 0
-    right: int = 0
+    correct: int = 0
     compared: int = 0  # timed on a GPU, or failed, against a parent with a time
     wins: int = 0
     gains: list[float] = field(default_factory=list)
@@ -30,7 +30,7 @@ class _Tally:
     def add(self, search: Search, kernels: list[Candidate], start: Candidate | None) -> None:
         fastest = search.fastest(kernels)
         self.tried += 1
-        self.right += any(words.is_correct(search, kernel) for kernel in kernels)
+        self.correct += any(words.is_correct(search, kernel) for kernel in kernels)
         self.in_lineage += any(kernel in search.lineage for kernel in kernels)
         verdicts = (search.session.measurement(kernel.id) for kernel in kernels)
         failed = all(m and m.verdict.blames_kernel for m in verdicts)
@@ -43,7 +43,7 @@ class _Tally:
         share = self.wins / self.compared if self.compared else None
         return [
             str(self.tried),
-            str(self.right),
+            str(self.correct),
             "" if share is None else Cell(f"{self.wins} of {self.compared}", bar=share),
             format_factor(max(self.gains)) if self.gains else "",
             str(self.in_lineage) if any_timed else "",
@@ -92,7 +92,7 @@ def _table(corner: str, noun: str, tallies: dict[str, _Tally], timed: bool) -> l
     ranked = sorted(
         tallies.items(), key=lambda item: (-item[1].wins, -max(item[1].gains, default=0), item[0])
     )
-    headings = (corner, noun, "right", "paid off", "best gain", "led to the best")
+    headings = (corner, noun, "correct", "paid off", "best gain", "led to the best")
     return table(headings, ([name, *tally.cells(timed)] for name, tally in ranked))
 
 

@@ -38,8 +38,8 @@ async def test_only_several_cards_make_a_pool(name, count, devices, monkeypatch)
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("cuda:0,2", "There is no cuda:2. The cards are cuda:0 to cuda:1."),
-        ("cuda:1,01", "names a card twice"),
+        ("cuda:0,2", "There is no cuda:2. The GPUs are cuda:0 to cuda:1."),
+        ("cuda:1,01", "names a GPU twice"),
         *((name, "is not a device") for name in ("cuda:0,", "cuda:0,all", "cpu:0,1", "cuda:٣")),
     ],
 )

@@ -155,7 +155,7 @@ async def test_jobs_that_wait_for_the_last_card_end_when_it_cannot_come_back():
         card.open = refuse
         card.die()
         card.gate.set()
-        assert set(map(repr, await work)) == {"UserError('No card can be used: no GPU came free.')"}
+        assert set(map(repr, await work)) == {"UserError('No GPU can be used: no GPU came free.')"}
     with pytest.raises(UserError, match="no GPU came free"):
         async with pool_of(cards) as pool:
             await pool.card()

@@ -140,7 +140,7 @@ def test_only_the_address_of_an_existing_cluster_is_accepted(address):
 
 
 def test_what_cannot_work_is_refused_before_any_connection(monkeypatch):
-    with pytest.raises(UserError, match="Ray chooses the cards"):
+    with pytest.raises(UserError, match="Ray chooses the GPUs"):
         open_judge(PROBLEM, "cuda:1", ray="127.0.0.1:1")
     monkeypatch.setenv(handles.MOST_WORKERS, "0")
     with pytest.raises(UserError, match="is not a number of workers"):

@@ -187,7 +187,7 @@ def test_searches_with_nothing_to_show(invent, format):
         assert sentence in run("report", search, "--format", format)
         assert sentence in together
     assert "Verdicts: needs GPU (1)." in together
-    assert "none timed a right kernel" in together
+    assert "none timed a correct kernel" in together
 
 
 def dynamic_search(invent):

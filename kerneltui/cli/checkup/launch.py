@@ -32,7 +32,7 @@ __global__ void twice(const float* x, float* out) {
   out[index] = 2 * x[index];
 }
 """
-_FIX_ON_A_CARD = "See in nvidia-smi that the card is idle, has free memory and shows no errors."
+_FIX_ON_A_CARD = "See in nvidia-smi that the GPU is idle, has free memory and shows no errors."
 _FIX_EMULATED = "Check the free memory and disk space, and try another compiler through CXX."
 _PERMIT_COUNTERS = (
     "As root, put `options nvidia NVreg_RestrictProfilingToAdminUsers=0` in "
@@ -53,12 +53,12 @@ async def check_launch(on_card: bool) -> AsyncIterator[Finding]:
         if launch.status is Status.OK and on_card:
             yield read_profile(await judge.profile(_KERNEL, {}))
         else:
-            yield Finding("profiler", Status.SKIPPED, "needs a launch on a card")
+            yield Finding("profiler", Status.SKIPPED, "needs a launch on a GPU")
 
 
 def read_profile(profile: Profile) -> Finding:
     if not profile.unavailable:
-        return Finding("profiler", Status.OK, "Nsight Compute reads the card's counters")
+        return Finding("profiler", Status.OK, "Nsight Compute reads the GPU's counters")
     if toolkit_program("ncu") is None:
         fix = "To show models a kernel's counters, install it and put ncu on PATH."
     elif "administrators" in profile.unavailable:
@@ -71,5 +71,5 @@ def read_profile(profile: Profile) -> Finding:
 def _launch(measurement: Measurement, on_card: bool) -> Finding:
     if measurement.verdict is Verdict.OK:
         return Finding("launch", Status.OK, f"a kernel was judged ok on {measurement.device}")
-    detail = f"a right kernel came out {measurement.verdict}: {measurement.reason}"
+    detail = f"a correct kernel came out {measurement.verdict}: {measurement.reason}"
     return Finding("launch", Status.FAULT, detail, _FIX_ON_A_CARD if on_card else _FIX_EMULATED)

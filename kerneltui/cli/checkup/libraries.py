@@ -19,11 +19,11 @@ def check_driver(driver: Facts) -> Finding:
         fix = "See what nvidia-smi says. After an update of the driver, reboot."
         return Finding("driver", Status.FAULT, f"it does not start: {driver['error']}", fix)
     if not driver["cuda"]:
-        fix = "If there is a card, install its driver; start a container with --gpus all."
+        fix = "If there is a GPU, install its driver; start a container with --gpus all."
         return Finding("driver", Status.OPTIONAL, "no NVIDIA driver, so kernels are emulated", fix)
     if not driver["cards"]:
-        fix = "If there is a card, check CUDA_VISIBLE_DEVICES and nvidia-smi."
-        return Finding("driver", Status.OPTIONAL, "it shows no card, so kernels are emulated", fix)
+        fix = "If there is a GPU, check CUDA_VISIBLE_DEVICES and nvidia-smi."
+        return Finding("driver", Status.OPTIONAL, "it shows no GPU, so kernels are emulated", fix)
     cards = ", ".join(map(_card_text, driver["cards"]))
     detail = f"CUDA {driver['cuda']}; {cards}"
     if _major(driver) < _OLDEST_CUDA:
@@ -40,7 +40,7 @@ def check_torch(torch: Facts, driver: Facts) -> Finding:
     if _numbers(torch["version"]) < _OLDEST_TORCH:
         return Finding("torch", Status.FAULT, f"{detail}, is too old", fix)
     if driver.get("cards") and not torch["sees_card"]:
-        return Finding("torch", Status.FAULT, f"{detail}, cannot use the card", fix)
+        return Finding("torch", Status.FAULT, f"{detail}, cannot use the GPU", fix)
     return Finding("torch", Status.OK, detail)
 
 

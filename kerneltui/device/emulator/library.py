@@ -122,7 +122,7 @@ class Library:
         if min(block) < 1 or math.prod(block) > _MOST_THREADS:
             raise ValueError(f"a block has 1 to {_MOST_THREADS} threads, not {block}")
         if not all(0 <= size < 2**31 for size in grid) or not 0 <= shared <= _MOST_SHARED_BYTES:
-            raise ValueError(f"no card takes a grid of {grid} with {shared} bytes of shared memory")
+            raise ValueError(f"no GPU takes a grid of {grid} with {shared} bytes of shared memory")
         arguments = (ctypes.c_char_p * len(args))(*args)
         shape = (grid, block, shared, reverse)
         fault = self._run(

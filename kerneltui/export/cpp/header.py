@@ -94,7 +94,7 @@ class Header:
         values = ", ".join(f"{name} = {value}" for name, value in self.numbers.items())
         yield f"The problem's shapes and settings are built in{f', with {values}' * bool(values)}."
         if self.multiprocessors:
-            yield f"It runs only on a card with {self.multiprocessors} multiprocessors."
+            yield f"It runs only on a GPU with {self.multiprocessors} multiprocessors."
 
     def text(self, summary: Sequence[str]) -> str:
         """`summary` has the paragraphs of the opening comment."""

@@ -103,7 +103,7 @@ class Packer:
         except DriverError as error:
             self._card_can_pack = False
             self._warn_once(
-                f"on every call, since the card cannot start the packing by itself ({error}). To "
+                f"on every call, since the GPU cannot start the packing by itself ({error}). To "
                 "leave that out, call the model within frozen_weights()"
             )
             return None

@@ -38,13 +38,13 @@ class Schedule:
         block, shared = tuple(map(whole, value(launch.block, at))), whole(value(launch.shared, at))
         blocks = self._module.capacity(launch.symbol, block, shared, launch.cluster)
         if not blocks:
-            raise ValueError(f"no block of {launch.symbol} fits on this card")
+            raise ValueError(f"no block of {launch.symbol} fits on this GPU")
         at = At(at.sizes, at.step, blocks, blocks // math.prod(launch.cluster or ()))
         grid = tuple(map(whole, value(launch.grid, at)))
         if 0 in grid:
             return
         if launch.cooperative and math.prod(grid) > blocks:
-            raise ValueError(f"only {blocks} blocks of {launch.symbol} fit on this card at once")
+            raise ValueError(f"only {blocks} blocks of {launch.symbol} fit on this GPU at once")
         config = driver.LaunchConfig(grid, block, shared)
         if launch.cooperative:
             config.switch_on(driver.COOPERATIVE)

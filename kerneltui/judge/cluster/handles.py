@@ -102,7 +102,7 @@ def cluster_handles(task: Task, address: str) -> Handles:
     check_spelling(task.device)
     if task.device not in ("auto", "cpu", "cuda", ALL_CARDS):
         raise UserError(
-            f"With --ray, Ray chooses the cards, so leave out --device {task.device}. To take "
+            f"With --ray, Ray chooses the GPUs, so leave out --device {task.device}. To take "
             f"only some of them, set {MOST_WORKERS}."
         )
     if importlib.util.find_spec("ray") is None:

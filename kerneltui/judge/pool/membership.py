@@ -112,7 +112,7 @@ class Membership:
             slowest, fastest = max(times, key=times.__getitem__), min(times, key=times.__getitem__)
             self.note(
                 f"eager torch takes {ratio - 1:.0%} longer on {slowest} than on {fastest}, so "
-                "kernels that are as close as that may be ranked by their cards"
+                "kernels that are as close as that may be ranked by their GPUs"
             )
 
     async def _wait_for_most(
@@ -187,7 +187,7 @@ class Membership:
         self._progress.set()
 
     def _why_none(self) -> str:
-        return f"No card can be used: {'; '.join(dict.fromkeys(self._left_out.values()))}."
+        return f"No GPU can be used: {'; '.join(dict.fromkeys(self._left_out.values()))}."
 
     def _kind_of(self, handle: JudgeHandle) -> str:
         card = self._cards[handle]

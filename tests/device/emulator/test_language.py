@@ -147,8 +147,8 @@ def test_atomics(run, reverse):
         ([np.int64(1)], {}, r"not \[8\]"),
         ([1], {"block": (32, 33)}, "1 to 1024 threads"),
         ([1], {"block": 0}, "1 to 1024 threads"),
-        ([1], {"grid": -1}, "no card takes"),
-        ([1], {"shared": 1 << 20}, "no card takes"),
+        ([1], {"grid": -1}, "no GPU takes"),
+        ([1], {"shared": 1 << 20}, "no GPU takes"),
     ],
 )
 def test_a_launch_that_would_corrupt_the_process_is_refused(run, args, launch, message):
