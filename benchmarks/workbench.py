@@ -1,6 +1,7 @@
 """Times the workbench from outside, through a pseudo-terminal, against its targets.
 
     python benchmarks/workbench.py [--candidates 5000] [--size 200x60] [--keys 300]
+        [--searches 250]
 
 The sessions hold invented figures, and this script plays the engine. CPU time is the screen's
 own, and says more than wall time does on a busy machine. Exits 1 if a target is missed. Linux only.
@@ -30,11 +31,12 @@ from kerneltui.records.paths import bundled_kernels
 from kerneltui.records.search import State, Status
 from kerneltui.store.lease import Lease
 from kerneltui.store.live import Activity, Live
-from tests.tui import sample
+from tests.tui import boards, sample
 
 RESULTS_A_SECOND = 5
 OPENINGS = 5
 IDLE_S = 10
+CANDIDATES_A_SEARCH = 30
 # An installed package has its bytecode, so the first opening may write it.
 UNSET = ("COLUMNS", "LINES", "PYTHONDONTWRITEBYTECODE")
 SOURCES = [path.read_text() for path in sorted(bundled_kernels().glob("*/*.cu"))]
@@ -93,12 +95,12 @@ class Terminal:
         return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
-def opening(folder, size):
+def opening(folder, size, expected="ranked of"):
     """The median wall and CPU seconds until the panes hold their contents."""
     runs = []
     for _ in range(OPENINGS):
         with Terminal(folder, size) as terminal:
-            terminal.wait_for("ranked of")
+            terminal.wait_for(expected)
             runs.append((time.perf_counter() - terminal.started, terminal.cpu_s()))
     return [statistics.median(figures) for figures in zip(*runs, strict=True)]
 
@@ -134,18 +136,19 @@ def rows_of_round_one():
         yield from (f"Version {4 * idea + offset}." for offset in range(-2, 2))
 
 
-def key_times(terminal, keys):
-    """Walks down the unfolded tree, so that each key brings up something not seen before."""
+def key_times(terminal, rows, keys):
+    """Walks down the rows, so that each key brings up something not seen before."""
     draw, times = random.Random(2), []
-    terminal.press("--gjj")
-    terminal.read_for(2)
-    for expected in itertools.islice(rows_of_round_one(), keys):
+    for expected in itertools.islice(rows, keys):
         wall, cpu = time.perf_counter(), terminal.cpu_s()
         terminal.press("j")
         terminal.wait_for(expected)
         times.append((time.perf_counter() - wall, terminal.cpu_s() - cpu))
         terminal.read_for(draw.uniform(0.03, 0.12))
-    return [sorted(figures) for figures in zip(*times, strict=True)]
+    wall, cpu = (sorted(figures) for figures in zip(*times, strict=True))
+    for name, share, target in (("median", 0.5, None), ("95th percentile", 0.95, 50)):
+        place = int(share * len(times))
+        yield f"key to paint, {name}", wall[place] * 1e3, cpu[place] * 1e3, "ms", target
 
 
 def measure(root, candidates, size, keys):
@@ -157,16 +160,40 @@ def measure(root, candidates, size, keys):
         terminal.wait_for("ranked of")
         with streaming(session):
             terminal.wait_for("RUNNING")
-            wall, cpu = key_times(terminal, keys)
-        for name, share, target in (("median", 0.5, None), ("95th percentile", 0.95, 50)):
-            place = int(share * keys)
-            yield f"key to paint, {name}", wall[place] * 1e3, cpu[place] * 1e3, "ms", target
-        terminal.read_for(3)
-        before = terminal.cpu_s()
-        sent = terminal.read_for(IDLE_S)
-        yield "idle CPU", (terminal.cpu_s() - before) / IDLE_S * 100, None, "%", 2
-        yield "idle output", sent, None, "bytes", 1
-        yield "peak memory", terminal.peak_mb(), None, "MB", 250
+            terminal.press("--gjj")
+            terminal.read_for(2)
+            yield from key_times(terminal, rows_of_round_one(), keys)
+        yield from at_rest(terminal, cpu_target=2)
+
+
+def at_rest(terminal, cpu_target):
+    terminal.read_for(3)
+    before = terminal.cpu_s()
+    sent = terminal.read_for(IDLE_S)
+    yield "idle CPU", (terminal.cpu_s() - before) / IDLE_S * 100, None, "%", cpu_target
+    yield "idle output", sent, None, "bytes", 1
+    yield "peak memory", terminal.peak_mb(), None, "MB", 250
+
+
+def measure_boards(root, searches, size, keys):
+    """The keys begin with the first paint, while the board is still reading its searches."""
+    names = [f"{number}_problem" for number in range(1, searches + 1)]
+    times = dict.fromkeys(names, 500)
+    folders = {
+        "suite": boards.suite(root / "suite", searches, CANDIDATES_A_SEARCH),
+        "model": boards.model(root / "model", dict.fromkeys(names, 1), times, CANDIDATES_A_SEARCH),
+    }
+    for kind, folder in folders.items():
+        yield f"first paint, {kind} of {searches}", *opening(folder, size, names[0]), "s", 1
+        with Terminal(folder, size) as terminal:
+            terminal.wait_for(names[0])
+            terminal.wait_for(f"${searches * CANDIDATES_A_SEARCH * 0.02:.2f}")
+            yield "all rows read", time.perf_counter() - terminal.started, None, "s", None
+            yield from at_rest(terminal, cpu_target=10)
+        with Terminal(folder, size) as terminal:
+            terminal.wait_for(names[0])
+            # Only the heading of the details has a name with no space before it.
+            yield from key_times(terminal, (f"m{name}" for name in names), keys)
 
 
 def main():
@@ -174,6 +201,7 @@ def main():
     parser.add_argument("--candidates", type=int, default=5000)
     parser.add_argument("--size", default="200x60")
     parser.add_argument("--keys", type=int, default=300)
+    parser.add_argument("--searches", type=int, default=250, help="on a board")
     options = parser.parse_args()
     if not 20 <= options.keys <= options.candidates // 13:
         parser.error("--keys must be from 20 to a thirteenth of --candidates: it walks one round")
@@ -182,8 +210,9 @@ def main():
     missed = False
     with tempfile.TemporaryDirectory() as root:
         os.environ["KERNELTUI_DATA_DIR"] = root
-        for name, figure, cpu, unit, target in measure(
-            Path(root), options.candidates, size, options.keys
+        for name, figure, cpu, unit, target in itertools.chain(
+            measure(Path(root), options.candidates, size, options.keys),
+            measure_boards(Path(root), options.searches, size, options.keys),
         ):
             over = target is not None and figure >= target
             missed |= over

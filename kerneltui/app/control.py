@@ -24,7 +24,7 @@ from kerneltui.records.errors import UserError
 from kerneltui.records.files import draft_in
 from kerneltui.records.search import Receipt
 from kerneltui.store.database import Database
-from kerneltui.store.folder import FILE_NAME, LOG_NAME, is_example
+from kerneltui.store.folder import FILE_NAME, LOG_NAME, is_example, is_session
 from kerneltui.store.inbox import Inbox
 from kerneltui.store.lease import Holder, Lease, LeaseHeld, holder, is_held
 from kerneltui.store.session import Session
@@ -209,11 +209,13 @@ def _stand_in_for_engine(folder: Path) -> None:
 def _asked_to_stop(folder: Path, engine: Holder) -> Iterator[None]:
     inbox, name = Inbox(folder), None
     try:
-        name = inbox.post(commands.Stop())
-    except UserError:
+        if is_session(folder):  # a suite has no inbox
+            name = inbox.post(commands.Stop())
+    except UserError:  # a full disk must not keep an engine alive
         if not engine.is_local:
             raise
-        with suppress(ProcessLookupError):  # a full disk must not keep an engine alive
+    if engine.is_local and not name:
+        with suppress(ProcessLookupError):
             os.kill(engine.pid, signal.SIGTERM)
     try:
         yield

@@ -10,7 +10,7 @@ from typing import Any
 
 from kerneltui.app.originals import port_command, read_seed
 from kerneltui.app.problems import describe, read_baseline, reusing_imports, shareable
-from kerneltui.app.sessions import fresh_folder
+from kerneltui.app.sessions import fresh_folder, remember
 from kerneltui.engine.bank.matching import entries_for, seeds_for
 from kerneltui.engine.bank.storage import Bank, read_bank
 from kerneltui.engine.budget import capped
@@ -112,6 +112,7 @@ def create_session(
     named = [entry.source for entry in entries if entry.is_chosen]
     consent.trust(*(source for _, source in kernels), *named)
     Session.create(folder, origin, settings, *baselines, *ports, *candidates, texts=texts)
+    remember(folder)
     return folder
 
 

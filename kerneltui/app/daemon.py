@@ -9,7 +9,7 @@ from pathlib import Path
 from kerneltui.records.errors import UserError
 from kerneltui.records.search import State, Status
 from kerneltui.records.text import redact
-from kerneltui.store.folder import LOG_NAME
+from kerneltui.store.folder import LOG_NAME, is_session
 from kerneltui.store.lease import Lease, LeaseHeld
 from kerneltui.store.session import Session
 
@@ -25,8 +25,14 @@ def main(folder: Path) -> int:
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
     try:
-        with Lease(folder, background=True), Session(folder, writable=True) as session:
-            _serve(session)
+        with Lease(folder, background=True):
+            if is_session(folder):
+                with Session(folder, writable=True) as session:
+                    _serve(session)
+            else:
+                from kerneltui.app.suite import resume_suite
+
+                resume_suite(folder)
     except LeaseHeld:
         return 0  # another was started at the same moment
     except UserError as error:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kerneltui.app.control import change_settings, take_over
-from kerneltui.app.sessions import copy_example
+from kerneltui.app.sessions import copy_example, remember
 from kerneltui.present.figures import baselines_text, format_time, problem_notices
 from kerneltui.present.notices import forecast_notice, mode_notices
 from kerneltui.present.status import baseline_notice, result_text
@@ -64,6 +64,7 @@ def work_on(
     with take_over(folder, on_wait), Session(folder, writable=True) as session:
         if session.steering.fault:  # the user may have mended it since
             session.write(session.steering.model_copy(update={"paused": False, "fault": ""}))
+        remember(folder)
         say(f"Session {folder}")
         mode = Mode(unattended=not review, waits_for_mail=waits_for_mail)
         if in_thread:

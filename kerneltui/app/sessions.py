@@ -1,4 +1,4 @@
-"""Finding sessions: the user's own under ./sessions/, and the bundled examples."""
+"""Finding sessions: those under ./sessions/, those that were used elsewhere, and the examples."""
 
 import os
 import re
@@ -7,9 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kerneltui.present.figures import speedup_texts
+from kerneltui.app import roster
+from kerneltui.present.figures import speedup_text, speedup_texts
+from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
-from kerneltui.records.paths import bundled_examples
+from kerneltui.records.files import make_folder
+from kerneltui.records.paths import bundled_examples, data_dir
 from kerneltui.records.search import State, Status
 from kerneltui.records.text import last_line, printable
 from kerneltui.store.folder import FILE_NAME, LOG_NAME, SESSIONS, is_example, is_session, new_store
@@ -47,8 +50,51 @@ def fresh_folder(name: str) -> Path:
     return SESSIONS / f"{stem}-{last + 1}"
 
 
-def find_session(name: str | Path) -> Path:
-    """By its path, or by its name under ./sessions/ or among the examples."""
+def suite_root(problems: Path) -> Path:
+    return SESSIONS / f"{problems.resolve().name}-suite"
+
+
+def remember(folder: Path) -> None:
+    """From now on it is found from any folder. For a part of a model or a suite, the whole is."""
+    whole = owner_of(folder).resolve()
+    if not is_example(whole):
+        with suppress(OSError):  # it is known already, or there is nowhere to note it
+            make_folder(_known())
+            (_known() / digest(bytes(whole))).symlink_to(whole)
+
+
+def owner_of(folder: Path) -> Path:
+    """The suite or the model that a session is part of, or else the session itself."""
+    if is_suite_root(folder.parent):
+        return folder.parent
+    return folder.parent.parent if is_session(folder.parent.parent) else folder
+
+
+def is_suite_root(folder: Path) -> bool:
+    return os.path.isfile(folder / roster.FILE_NAME)  # noqa: PTH113 - Path's would raise
+
+
+def elsewhere() -> list[Path]:
+    """The sessions and suites that have been remembered, but for those under ./sessions/."""
+    found, here = [], SESSIONS.resolve()
+    for link in _known().glob("*"):
+        with suppress(OSError):
+            folder = link.readlink()
+            is_local = here in (folder, *folder.parents[:2])
+            if not is_local and (is_session(folder) or is_suite_root(folder)):
+                found.append(folder)
+    return found
+
+
+def _known() -> Path:
+    return data_dir() / "sessions"
+
+
+def find_session(name: str | Path, *, or_suite: bool = False) -> Path:
+    """By its path, or by its name under ./sessions/, among the examples or in another folder.
+
+    With `or_suite`, a folder of sessions will do too.
+    """
     path = Path(name).expanduser()
     if path.name == FILE_NAME:
         path = path.parent
@@ -57,7 +103,20 @@ def find_session(name: str | Path) -> Path:
             return folder
         if os.path.isdir(folder) and not os.access(folder, os.X_OK):  # noqa: PTH112 - Path's raises
             raise UserError(f"You may not read {folder}: a session is private to its owner.")
-    raise UserError(f"There is no session at {name}. `kerneltui ls` lists the sessions.")
+    for folder in (path, SESSIONS / path) if or_suite else ():
+        if is_suite_root(folder) or sessions_in(folder):
+            return folder
+    namesakes = [f for f in elsewhere() if f.name == str(name) and (or_suite or is_session(f))]
+    if len(namesakes) > 1:
+        paths = ", ".join(sorted(map(str, namesakes)))
+        raise UserError(f"Several sessions are called {name}. Give its path: {paths}.")
+    if not namesakes:
+        raise UserError(f"There is no session at {name}. `kerneltui ls` lists the sessions.")
+    return namesakes[0]
+
+
+def sessions_in(folder: Path) -> list[Path]:
+    return sorted(filter(is_session, folder.glob("*")))
 
 
 def find_model(name: str) -> Path | None:
@@ -86,15 +145,31 @@ def read_session(name: str | Path) -> Session:
     return Session(find_session(name))
 
 
-def list_sessions(root: Path = SESSIONS) -> list[Summary]:
-    """Newest first, with the sessions of suites and without the examples."""
+def session_folders(root: Path = SESSIONS) -> list[Path]:
+    """With the sessions of suites, and without the examples."""
     folders = filter(is_session, (root, *root.glob("*"), *root.glob("*/*")))
-    summaries = [summarize(folder) for folder in folders if not is_example(folder)]
-    return sorted(summaries, key=lambda summary: -summary.modified)
+    return [folder for folder in folders if not is_example(folder)]
+
+
+def list_sessions(root: Path | None = None) -> list[Summary]:
+    """Newest first. With no root, those of other folders follow those under ./sessions/."""
+    groups = [session_folders(root or SESSIONS)]
+    if not root:
+        wholes = ([f] if is_session(f) else sessions_in(f) for f in elsewhere())
+        groups.append([folder for folders in wholes for folder in folders])
+    return [
+        summary
+        for folders in groups
+        for summary in sorted(map(summarize, folders), key=lambda summary: -summary.modified)
+    ]
+
+
+def example_folders() -> list[Path]:
+    return sessions_in(bundled_examples())
 
 
 def list_examples() -> list[Summary]:
-    return [summarize(path.parent) for path in sorted(bundled_examples().glob(f"*/{FILE_NAME}"))]
+    return [*map(summarize, example_folders())]
 
 
 def copy_example(folder: Path) -> Path:
@@ -102,15 +177,20 @@ def copy_example(folder: Path) -> Path:
     copy = fresh_folder(folder.resolve().name)
     with new_store(copy) as draft:
         shutil.copyfile(folder / FILE_NAME, draft)
+    remember(copy)
     return copy
 
 
 def current_status(session: Session) -> Status:
     """The stored status, unless it says `running` for an engine that has died."""
-    if session.status.state is State.RUNNING and not is_held(session.folder):
-        reason = f"Its engine ended unexpectedly. {last_words(session.folder)}"
+    return checked_status(session.status, session.folder)
+
+
+def checked_status(status: Status, folder: Path) -> Status:
+    if status.state is State.RUNNING and not is_held(folder):
+        reason = f"Its engine ended unexpectedly. {last_words(folder)}"
         return Status(state=State.STOPPED, reason=reason.strip())
-    return session.status
+    return status
 
 
 def last_words(folder: Path) -> str:
@@ -123,29 +203,44 @@ def last_words(folder: Path) -> str:
     return ""
 
 
+def changed_at(folder: Path) -> float:
+    """Of a session or a suite."""
+    for name in (FILE_NAME, roster.FILE_NAME):
+        with suppress(OSError):
+            return (folder / name).stat().st_mtime
+    return 0.0  # it has just been removed
+
+
 def summarize(folder: Path) -> Summary:
-    modified, example = 0.0, is_example(folder)
-    with suppress(OSError):  # it has just been removed
-        modified = (folder / FILE_NAME).stat().st_mtime
     try:
         with Session(folder) as session:
-            status = current_status(session)
-            best = session.best_result
-            return Summary(
-                folder,
-                modified,
-                example,
-                problem=session.origin.problem.name,
-                state=status.state,
-                reason=status.reason,
-                running=is_held(folder),
-                round=max(session.rounds, default=None),
-                candidates=len(session.candidates),
-                time_us=best.time_us if best else None,
-                speedup=best.speedup if best else None,
-                lead=next(iter(speedup_texts(best)), "") if best else "",
-                device=session.setup.card.label if session.setup else "",
-                older_judge=session.is_outdated,
-            )
+            return summary_of(session)
     except UserError as error:
-        return Summary(folder, modified, example, reason=str(error))
+        return Summary(folder, changed_at(folder), is_example(folder), reason=str(error))
+
+
+def summary_of(session: Session) -> Summary:
+    folder, status, best = session.folder, current_status(session), session.best_result
+    return Summary(
+        folder,
+        changed_at(folder),
+        is_example(folder),
+        problem=session.origin.problem.name,
+        state=status.state,
+        reason=status.reason,
+        running=is_held(folder),
+        round=max(session.rounds, default=None),
+        candidates=len(session.candidates),
+        time_us=best.time_us if best else None,
+        speedup=best.speedup if best else None,
+        lead=_lead(session),
+        device=session.setup.card.label if session.setup else "",
+        older_judge=session.is_outdated,
+    )
+
+
+def _lead(session: Session) -> str:
+    result, best = session.verification, session.best_result
+    if result and result.on_gpu and result.kept:
+        return speedup_text(result.speedup, "compile")
+    return next(iter(speedup_texts(best)), "") if best else ""

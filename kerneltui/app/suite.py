@@ -1,52 +1,41 @@
-"""A folder of problems, each searched in its own session, and KernelBench's scores for it."""
+"""A folder of problems, each searched in its own session."""
 
 import ast
 import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from statistics import geometric_mean
 from typing import Any
 
-from kerneltui.app.control import change_settings
+from kerneltui.app.control import change_settings, send
 from kerneltui.app.create import create_session
-from kerneltui.app.problems import reusing_imports
+from kerneltui.app.orders import Orders, own_orders, read_orders
+from kerneltui.app.problems import ProblemOptions, reusing_imports
+from kerneltui.app.roster import Member, Roster, read_roster
 from kerneltui.app.run import work_on
+from kerneltui.app.scores import ProblemOutcome, outcome_of
+from kerneltui.app.sessions import remember
 from kerneltui.engine.budget import Ledger
-from kerneltui.engine.configuration import load_settings
+from kerneltui.engine.configuration import changed, load_settings, with_whole_paths
 from kerneltui.problem.definitions.schema import DEFINITION_FILE, is_definition
 from kerneltui.problem.sharing.pieces import STAR, Program
 from kerneltui.problem.sharing.sources import fingerprint, is_stored_as
 from kerneltui.problem.source import bundled_names, own_file, read_text
 from kerneltui.records.base import digest
+from kerneltui.records.commands import Pause, Resume
 from kerneltui.records.errors import UserError
+from kerneltui.records.files import make_folder, unwritable
 from kerneltui.records.problem import ProblemSource
-from kerneltui.records.search import State, Usage
+from kerneltui.records.search import State, Status
 from kerneltui.records.settings import Settings
 from kerneltui.store.folder import is_session
+from kerneltui.store.lease import Lease, is_held
 from kerneltui.store.session import Session
 
-BASELINES = ("eager", "compile")
-THRESHOLDS = (0, 1, 2)
-
-
-@dataclass(frozen=True)
-class ProblemOutcome:
-    """How far one problem of a suite has come."""
-
-    problem: str
-    state: State
-    reason: str = ""
-    session: str = ""
-    device: str = ""
-    best: int | None = None
-    time_us: float | None = None
-    speedups: dict[str, float] = field(default_factory=dict)  # by baseline
-    usage: Usage = field(default_factory=Usage)
-    older_judge: bool = False  # its verdicts are from one
+_CAPS = ("budget_tokens", "budget_usd")
 
 
 def is_suite(name: str) -> bool:
@@ -68,13 +57,13 @@ class Suite:
     """The problems under a folder. A session belongs to a problem, whatever its file was before."""
 
     def __init__(self, folder: Path, root: Path, read: Callable[[str], ProblemSource]) -> None:
-        self._root, self._taken = root, set[Path]()
+        self.root, self._taken = root, set[Path]()
         self.members: list[SuiteFile] = []
         self.skipped: list[str] = []  # what was read, and is no problem
         found: dict[Path, str] = {}  # -> why it cannot be read
         for path, fault in sorted(_files(folder), key=lambda item: _natural(item[0])):
             try:
-                if fault or is_definition(path) or _is_problem(path):
+                if fault or is_definition(path) or is_problem(path):
                     found[path.relative_to(folder)] = fault
                 else:
                     self.skipped.append(path.relative_to(folder).as_posix())
@@ -95,9 +84,20 @@ class Suite:
             except UserError as error:
                 self.members.append(SuiteFile(name, fault=str(error)))
 
+    def roster(self, faults: Mapping[str, str], status: Status) -> Roster:
+        members = (
+            Member(
+                name=each.name,
+                session=each.session.name if each.session else "",
+                fault=faults.get(each.name, each.fault),
+            )
+            for each in self.members
+        )
+        return Roster(members=tuple(members), status=status)
+
     def _session(self, path: Path, problem: ProblemSource) -> Path:
         """Named after its file, unless that session is another problem's."""
-        usual, identity = self._root / _usual_name(path), fingerprint(problem)
+        usual, identity = self.root / _usual_name(path), fingerprint(problem)
         own = usual.with_name(f"{usual.name}@{digest(path.as_posix(), identity)[:8]}")
         if usual in self._taken or is_session(own):
             return own
@@ -112,10 +112,9 @@ class Suite:
 class SharedBudget:
     """The whole suite's budget: a problem gets what the other sessions have left of it."""
 
-    def __init__(self, settings: Settings, sessions: Iterable[Path]) -> None:
-        self._caps = {"budget_tokens": settings.budget_tokens, "budget_usd": settings.budget_usd}
+    def __init__(self, sessions: Iterable[Path]) -> None:
         self._spent: dict[Path, dict[str, Fraction]] = {}
-        self._total = dict.fromkeys(self._caps, Fraction())  # exact, so the order does not matter
+        self._total = dict.fromkeys(_CAPS, Fraction())  # exact, so the order does not matter
         for folder in sessions:
             self.count(folder)
 
@@ -129,90 +128,139 @@ class SharedBudget:
             self._total[name] += amount - self._spent.get(folder, {}).get(name, 0)
         self._spent[folder] = spent
 
-    def left_for(self, folder: Path) -> dict[str, float]:
+    def left_for(self, folder: Path, whole: Settings) -> dict[str, float]:
         own = self._spent.get(folder, {})
         return {
             name: type(cap)(max(Fraction(cap) - self._total[name] + own.get(name, 0), Fraction()))
-            for name, cap in self._caps.items()
+            for name, cap in whole.model_dump(include={*_CAPS}).items()
             if cap is not None
         }
 
 
+def enlist(folder: Path, root: Path, options: ProblemOptions, changes: Mapping[str, Any]) -> Suite:
+    """Stores what `run_suite` is to do, and starts nothing. Skips and favours are kept."""
+    suite, settings = Suite(folder, root, options.read), load_settings(changes)
+    earlier = read_orders(root)
+    with _leased(root):
+        Orders(
+            folder=folder.resolve(),
+            options=options,
+            changes=with_whole_paths(changes),
+            settings=settings,
+            **(earlier.model_dump(include={"skipped", "favoured", "halted"}) if earlier else {}),
+        ).write(root)
+        suite.roster({}, Status()).write(root)
+        steer_suite(root)  # ends a pause
+    remember(root)
+    return suite
+
+
 @reusing_imports()
 def run_suite(
-    suite: Suite, changes: Mapping[str, Any], say: Callable[[str], None]
+    suite: Suite, say: Callable[[str], None]
 ) -> tuple[list[ProblemOutcome], State | None]:
     """Each problem's outcome, and the state of the search that stopped the suite, if one did.
 
-    Sessions that are there already are carried on, so the same call resumes a suite.
+    The caller holds the lease of its root. Sessions that are there already are carried on, so the
+    same call resumes a suite.
     """
-    settings = load_settings(changes)
-    budget = SharedBudget(settings, (member.session for member in suite.members if member.session))
-    outcomes, halt = [], None
-    for place, member in enumerate(suite.members, start=1):
-        name, problem, session = member.name, member.problem, member.session
-        if not halt:
-            say(f"[{place}/{len(suite.members)}] {name}")
-        if not (problem and session):
-            outcomes.append(ProblemOutcome(name, State.FAILED, member.fault))
+    root, halt = suite.root, None
+    budget = SharedBudget(member.session for member in suite.members if member.session)
+    faults = {member.name: member.fault for member in suite.members if member.fault}
+    waiting = {member.name: member for member in suite.members}
+    suite.roster(faults, Status(state=State.RUNNING)).write(root)
+    while not halt and (name := (orders := own_orders(root)).next_of(waiting)):
+        member = waiting.pop(name)
+        say(f"[{len(suite.members) - len(waiting)}/{len(suite.members)}] {name}")
+        if not (member.problem and member.session):
             continue
         try:
-            if not halt:
-                caps = budget.left_for(session)
-                if is_session(session):
-                    change_settings(session, {**changes, **caps})
-                else:
-                    create_session(problem, settings.model_copy(update=caps), session)
-                status, faulted = work_on(session, review=False, waits_for_mail=False, say=say)
-                halt = status.state if faulted or status.state is State.STOPPED else None
-            outcomes.append(
-                outcome_of(name, session)
-                if is_session(session)
-                else ProblemOutcome(name, State.NEW)
-            )
+            halt = _search(member.problem, member.session, orders, budget, say)
+            if not own_orders(root).next_of([name]):  # skipped meanwhile, and may yet be restored
+                waiting[name] = member
         except UserError as error:  # one bad problem must not end the suite
-            outcomes.append(ProblemOutcome(name, State.FAILED, str(error)))
-        budget.count(session)
-    return outcomes, halt
+            faults[name] = str(error)
+            suite.roster(faults, Status(state=State.RUNNING)).write(root)
+        budget.count(member.session)
+    if not halt and own_orders(root).paused:
+        halt = Status(state=State.PAUSED, reason="Paused by the user.")
+    outcomes = [_outcome(member, faults.get(member.name, "")) for member in suite.members]
+    wanted = [outcome for outcome in outcomes if outcome.problem not in own_orders(root).skipped]
+    suite.roster(faults, halt or _ending(wanted)).write(root)
+    return outcomes, halt.state if halt else None
 
 
-def outcome_of(name: str, folder: Path) -> ProblemOutcome:
-    with Session(folder) as session:
-        setup, best = session.setup, session.best
-        measurement = session.best_result
-        time_us = measurement.time_us if measurement else None
-        baselines = measurement.baselines_us if measurement else {}
-        return ProblemOutcome(
-            name,
-            session.status.state,
-            session.status.reason,
-            session=str(folder),
-            device=setup.card.label if setup else "",
-            best=best.id if best else None,
-            time_us=time_us,
-            speedups={b: baselines[b] / time_us for b in BASELINES if time_us and b in baselines},
-            usage=session.usage,
-            older_judge=session.is_outdated,
-        )
+def resume_suite(root: Path) -> None:
+    """As it was enlisted, with no output. The caller holds the lease."""
+    orders = own_orders(root)
+    run_suite(Suite(orders.folder, root, orders.options.read), lambda line: None)
 
 
-def scores(outcomes: Sequence[ProblemOutcome], baseline: str) -> dict[str, float | None] | None:
-    """fast_p is the share of all problems with a right kernel more than p times as fast.
+def _search(
+    problem: ProblemSource,
+    folder: Path,
+    orders: Orders,
+    budget: SharedBudget,
+    say: Callable[[str], None],
+) -> Status | None:
+    """Its status, if that ends the whole suite's run."""
+    caps = budget.left_for(folder, orders.settings)
+    if is_session(folder):
+        change_settings(folder, {**orders.changes, **caps})
+    else:
+        create_session(problem, orders.settings.model_copy(update=caps), folder)
+    status, faulted = work_on(folder, review=False, waits_for_mail=False, say=say)
+    return status if faulted or status.state is State.STOPPED else None
 
-    The geometric mean is over those with a right kernel. None if the baseline was never timed.
-    Beside today's verdicts, an older judge's count as unsolved.
-    """
-    if any(outcome.device and not outcome.older_judge for outcome in outcomes):
-        outcomes = [ProblemOutcome(o.problem, o.state) if o.older_judge else o for o in outcomes]
-    solved = [outcome for outcome in outcomes if outcome.best is not None]
-    speedups = [outcome.speedups[baseline] for outcome in solved if baseline in outcome.speedups]
-    if not speedups and (solved or baseline != "eager"):
-        return None
-    counts = {p: sum(speedup > p for speedup in speedups) if p else len(solved) for p in THRESHOLDS}
-    return {
-        **{f"fast_{p}": count / len(outcomes) for p, count in counts.items()},
-        "geometric_mean": geometric_mean(speedups) if speedups else None,
-    }
+
+def _outcome(member: SuiteFile, fault: str) -> ProblemOutcome:
+    try:
+        if not fault and member.session and is_session(member.session):
+            with Session(member.session) as session:
+                return outcome_of(member.name, session)
+    except UserError as error:
+        fault = str(error)
+    return ProblemOutcome(member.name, State.FAILED if fault else State.NEW, fault)
+
+
+def _ending(outcomes: Sequence[ProblemOutcome]) -> Status:
+    counts = Counter(outcome.state for outcome in outcomes)
+    if left := len(outcomes) - counts[State.DONE] - counts[State.FAILED]:
+        state = State.WAITING if counts[State.WAITING] else State.PAUSED
+        return Status(state=state, reason=f"{left} of {len(outcomes)} are not finished.")
+    return Status(state=State.DONE if counts[State.DONE] else State.FAILED)
+
+
+def _leased(root: Path) -> Lease:
+    try:
+        make_folder(root)
+    except OSError as error:
+        raise unwritable(root, error.strerror) from error
+    return Lease(root)
+
+
+def steer_suite(root: Path, changes: Mapping[str, Any] | None = None, **wishes: object) -> None:
+    """Changes settings, or other fields of its `Orders`, also while it runs. Starts nothing."""
+    orders, roster = own_orders(root).model_copy(update=wishes), read_roster(root)
+    members = roster.members if roster else ()
+    begun = {m.name: folder for m in members if (folder := m.folder(root)) and is_session(folder)}
+    running = {name for name, folder in begun.items() if is_held(folder)}
+    halted = {n for n in running | orders.halted if orders.paused or n in orders.skipped}
+    for name in (orders.halted - halted) & begun.keys():
+        send(begun[name], Resume(), wake=False)
+    update: dict[str, object] = {"halted": frozenset(halted)}
+    if changes:
+        update |= {
+            "settings": changed(orders.settings, changes),
+            "changes": orders.changes | with_whole_paths(changes),
+        }
+    (new := orders.model_copy(update=update)).write(root)
+    for name in halted - orders.halted:
+        send(begun[name], Pause(), wake=False)
+    if changes and running:
+        budget = SharedBudget(begun.values())
+        for folder in map(begun.__getitem__, running):
+            change_settings(folder, {**changes, **budget.left_for(folder, new.settings)})
 
 
 def _files(folder: Path) -> Iterator[tuple[Path, str]]:
@@ -235,7 +283,7 @@ def _files(folder: Path) -> Iterator[tuple[Path, str]]:
     yield from ((Path(e.filename), f"Cannot read {e.filename}: {e.strerror}.") for e in errors)
 
 
-def _is_problem(path: Path) -> bool:
+def is_problem(path: Path) -> bool:
     """It defines `get_inputs`, or imports it for a `Model`."""
     if path.exists() and not path.is_file():  # reading a pipe would never end
         raise UserError(f"{path} is not a plain file.")

@@ -8,18 +8,17 @@ from pathlib import Path
 
 import typer
 
-from kerneltui.app.problems import ProblemOptions
 from kerneltui.app.run import work_on
-from kerneltui.app.suite import BASELINES, ProblemOutcome, Suite, run_suite, scores
-from kerneltui.cli.options import Flags
+from kerneltui.app.scores import BASELINES, ProblemOutcome, score_lines, scores
+from kerneltui.app.suite import Suite, run_suite
 from kerneltui.cli.printing import print_json, print_table, say
 from kerneltui.cli.show import print_session
-from kerneltui.present.figures import format_factor, format_percent, format_time
+from kerneltui.present.figures import format_factor, format_time
 from kerneltui.present.notices import mode_notices
 from kerneltui.present.status import judge_label
 from kerneltui.records.search import State, Usage
 from kerneltui.records.text import one_line
-from kerneltui.store.folder import SESSIONS
+from kerneltui.store.lease import Lease
 from kerneltui.store.session import Session
 
 EXIT_INTERRUPTED = 130
@@ -63,13 +62,10 @@ def _what_next(session: Session) -> str:
     return ""
 
 
-def search_folder(
-    folder: Path, root: Path | None, flags: Flags, options: ProblemOptions, as_json: bool
-) -> None:
-    root = root or SESSIONS / f"{folder.resolve().name}-suite"
-    suite = Suite(folder, root, options.read)
-    outcomes, halt = run_suite(suite, flags, partial(say, as_json=as_json))
-    _report(outcomes, suite.skipped, root, as_json)
+def search_suite(suite: Suite, as_json: bool) -> None:
+    with Lease(suite.root):
+        outcomes, halt = run_suite(suite, partial(say, as_json=as_json))
+    _report(outcomes, suite.skipped, suite.root, as_json)
     if halt:
         say("Nothing is lost. Run the same command to go on.", as_json)
         raise typer.Exit(EXIT_INTERRUPTED if halt is State.STOPPED else 1)
@@ -120,9 +116,4 @@ def _report(
             f"An older judge gave the verdicts of {older} of {len(outcomes)}. They are not scored "
             "beside newer ones: run this on a GPU to have them judged again."
         )
-    for baseline, score in by_baseline.items():
-        figures = [
-            f"{name} {(format_percent if name.startswith('fast_') else format_factor)(value)}"
-            for name, value in (score or {}).items()
-        ]
-        print(f"Against {baseline}: {', '.join(figures) or 'not timed'}")
+    print("\n".join(score_lines(outcomes)))

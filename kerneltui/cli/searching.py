@@ -19,10 +19,12 @@ from kerneltui.cli.options import (
     with_problem_flags,
     with_setting_flags,
 )
-from kerneltui.cli.sessions import show
+from kerneltui.cli.printing import print_json, say
+from kerneltui.cli.sessions import ls, show
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemSource
 from kerneltui.records.text import printable
+from kerneltui.store.folder import is_session
 
 SessionOption = Annotated[
     Path | None,
@@ -68,12 +70,11 @@ def run(
 ) -> None:
     """Start a search and open it. A folder of problems is searched as a suite."""
     from kerneltui.app.suite import is_suite
-    from kerneltui.cli.headless import search_folder
 
     if is_suite(problem):
-        if seed_file or baseline or detach or review:
-            raise UserError("A suite does not take --seed-file, --baseline, --detach or --review.")
-        search_folder(Path(problem), session, flags, options, as_json)
+        if seed_file or baseline or review:
+            raise UserError("A suite does not take --seed-file, --baseline or --review.")
+        _run_suite(Path(problem), session, options, flags, headless, detach, as_json)
         return
     in_this_process = not detach and _is_headless(headless, as_json)
     with reusing_imports() if in_this_process else nullcontext():
@@ -133,20 +134,51 @@ def open_session(
     ray: RayOption = None,
     readonly: Annotated[bool, typer.Option("--readonly", help="Watch; change nothing.")] = False,
 ) -> None:
-    """Open a session in the workbench. Looking runs none of its code."""
+    """Open a session or a suite in the workbench. Looking runs none of its code."""
     from kerneltui.app.control import choose_device
     from kerneltui.app.sessions import find_session
 
-    folder = find_session(session)
+    folder = find_session(session, or_suite=not (device or ray))
     if readonly and (device or ray):
         raise UserError("--readonly changes nothing, so it cannot take --device or --ray.")
     choose_device(folder, device, ray)
-    if has_terminal() and has_board(folder):
+    if has_terminal():
         from kerneltui.tui.app import run_workbench
 
         run_workbench(folder, readonly=readonly)
-    else:
+    elif is_session(folder):
         show(str(folder))
+    else:
+        ls(folder)
+
+
+def _run_suite(
+    problems: Path,
+    root: Path | None,
+    options: ProblemOptions,
+    flags: Flags,
+    headless: bool,
+    detach: bool,
+    as_json: bool,
+) -> None:
+    from kerneltui.app.control import start
+    from kerneltui.app.sessions import suite_root
+    from kerneltui.app.suite import enlist
+    from kerneltui.cli.headless import search_suite
+
+    suite = enlist(problems, root or suite_root(problems), options, flags)
+    if detach:
+        start(suite.root)
+        say(f"Running in the background. Watch it with `kerneltui open {suite.root}`.", as_json)
+        if as_json:
+            print_json({"session": str(suite.root)})
+    elif _is_headless(headless, as_json):
+        search_suite(suite, as_json)
+    else:
+        from kerneltui.tui.app import run_workbench
+
+        start(suite.root)
+        run_workbench(suite.root)
 
 
 def _create(
@@ -193,14 +225,6 @@ def carry_on(folder: Path, headless: bool, detach: bool, review: bool, as_json: 
 
 def _is_headless(headless: bool, as_json: bool) -> bool:
     return headless or as_json or not has_terminal()
-
-
-def has_board(folder: Path) -> bool:
-    """The workbench shows one search. A whole model is printed."""
-    from kerneltui.store.session import Session
-
-    with Session(folder) as session:
-        return not session.survey
 
 
 def has_terminal() -> bool:

@@ -104,7 +104,7 @@ def stop(
     from kerneltui.app import control
     from kerneltui.app.sessions import find_session
 
-    folder = find_session(session)
+    folder = find_session(session, or_suite=True)
     print(f"Stopped {folder}." if control.stop(folder) else f"{folder} has no engine running.")
 
 

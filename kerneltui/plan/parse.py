@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 from kerneltui.plan import limits
 from kerneltui.plan.errors import PlanError
 from kerneltui.records.problem import Scalar
+from kerneltui.records.text import plain_rule
 
 Expression = bool | int | float | str
 Key = tuple[str | int, ...]  # ("launch", 0, "grid")
@@ -217,7 +218,7 @@ def _explained(text: str, details: ErrorDetails) -> PlanError:
             example = "sm_90a" if key == ("arch",) else "normalize or normalize<4>"
             complaint = f"must be a name such as {example}"
         case _:
-            complaint = f"is wrong: {details['msg'].replace(' after validation', '').lower()}"
+            complaint = f"is wrong: {plain_rule(details['msg'])}"
     return _fault(text, key, complaint)
 
 

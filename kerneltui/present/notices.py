@@ -1,5 +1,6 @@
 """The sentences that tell a user what kind of search this is, and what it should cost."""
 
+from collections.abc import Collection
 from statistics import fmean
 
 from kerneltui.llm.endpoint import servers_of
@@ -9,7 +10,7 @@ from kerneltui.llm.specs import HOW_TO_GET_A_MODEL, MAILBOX, NONE, is_command
 from kerneltui.present.figures import format_count
 from kerneltui.present.status import EMULATED_NOTICE
 from kerneltui.problem.sharing.sources import sharing_notice
-from kerneltui.records.search import CallKind, Original, Usage
+from kerneltui.records.search import Call, CallKind, Original, Usage
 from kerneltui.records.settings import Settings
 from kerneltui.records.text import format_some
 from kerneltui.store.folder import is_example
@@ -134,9 +135,9 @@ def forecast_notice(session: Session) -> str:
     settings = session.settings
     if not any(tariff_of(spec, settings).is_paid for spec in settings.models):
         return ""
-    tokens, usd = _cost(session, _calls_a_round(session))
-    first = 1 if settings.strategy == "sequential" else settings.branches
-    first_tokens, first_usd = _cost(session, {} if session.best else {"code": first})
+    past = session.calls.values()
+    tokens, usd = _cost(settings, _calls_a_round(settings), past)
+    first_tokens, first_usd = _cost(settings, {} if session.best else _first_calls(settings), past)
     spent = session.usage + session.reserved
     bought = []
     if settings.budget_tokens is not None:
@@ -152,8 +153,42 @@ def forecast_notice(session: Session) -> str:
     return f"{notice}, so the budget buys {what} after round {session.current_round}."
 
 
-def _calls_a_round(session: Session) -> dict[CallKind, float]:
-    settings = session.settings
+def cost_lines(settings: Settings, searches: int | None = 1) -> list[str]:
+    """What these settings should cost, before there is a session. None is a model's regions."""
+    if not any(tariff_of(spec, settings).is_paid for spec in settings.models):
+        is_known = {*settings.models} <= {NONE, MAILBOX}
+        return ["Nothing: no paid model is called." if is_known else "This model counts as free."]
+    tokens, usd = _cost(settings, _calls_a_round(settings), ())
+    first_tokens, first_usd = _cost(settings, _first_calls(settings), ())
+    count = searches or 1
+    whole = _amount(
+        count * (first_tokens + settings.rounds * tokens),
+        usd and count * ((first_usd or 0) + settings.rounds * usd),
+    )
+    each = {None: " a region", 1: ""}.get(searches, f" on {searches} problems")
+    rounds = format_count(settings.rounds, "round")
+    return [
+        f"About {whole}{each} for {rounds}, at {_amount(tokens, usd)} a round.",
+        f"It never spends more than {budget_text(settings)} in all.",
+    ]
+
+
+def budget_text(settings: Settings) -> str:
+    """Empty if there is no cap."""
+    usd, tokens = settings.budget_usd, settings.budget_tokens
+    caps = ("" if usd is None else f"${usd:.2f}", "" if tokens is None else f"{tokens:,} tokens")
+    return " or ".join(filter(None, caps))
+
+
+def _amount(tokens: float, usd: float | None) -> str:
+    return f"${usd:,.2f}" if usd else f"{round(tokens, -3):,.0f} tokens"
+
+
+def _first_calls(settings: Settings) -> dict[CallKind, float]:
+    return {"code": 1 if settings.strategy == "sequential" else settings.branches}
+
+
+def _calls_a_round(settings: Settings) -> dict[CallKind, float]:
     if settings.strategy == "sequential":
         return {"code": 1}
     branches = settings.ideas * settings.branches
@@ -161,11 +196,13 @@ def _calls_a_round(session: Session) -> dict[CallKind, float]:
     return {"ideas": min(settings.seeds, settings.ideas), "code": branches, "repair": repairs}
 
 
-def _cost(session: Session, calls: dict[CallKind, float]) -> tuple[float, float | None]:
+def _cost(
+    settings: Settings, calls: dict[CallKind, float], past: Collection[Call]
+) -> tuple[float, float | None]:
     """In tokens, and in dollars if every price is known. The models take turns."""
-    models = session.settings.models
+    models = settings.models
     bills = [
-        (count / len(models), _typical(session, spec, kind))
+        (count / len(models), _typical(settings, spec, kind, past))
         for kind, count in calls.items()
         for spec in models
     ]
@@ -174,13 +211,12 @@ def _cost(session: Session, calls: dict[CallKind, float]) -> tuple[float, float 
     return sum(count * bill.tokens for count, bill in bills), usd if is_known else None
 
 
-def _typical(session: Session, spec: str, kind: CallKind) -> Usage:
-    settings, room = session.settings, room_of(spec)
-    tariff = tariff_of(spec, settings)
+def _typical(settings: Settings, spec: str, kind: CallKind, past: Collection[Call]) -> Usage:
+    room, tariff = room_of(spec), tariff_of(spec, settings)
     # Round 0's prompts hold no seed and its kernels are plain, so they would promise too much.
     bills = [
         call.usage
-        for call in session.calls.values()
+        for call in past
         if (call.model, call.kind, call.state) == (spec, kind, "answered")
         and call.round
         and call.usage.tokens

@@ -1,25 +1,33 @@
-"""The application: it holds the colours, and moves between the picker and a workbench."""
+"""The application: it holds the colours, and moves between the screens."""
 
 import gc
 import os
 import shlex
+import time
 import traceback
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from rich.text import Text
+from textual import events
 from textual.app import App
 from textual.screen import Screen
 
+from kerneltui.app.sessions import remember
 from kerneltui.records.errors import UserError
+from kerneltui.store.folder import is_session
+from kerneltui.store.lease import is_held
 from kerneltui.tui import terminal, themes
 from kerneltui.tui.safe import clean
 from kerneltui.tui.view import SessionView
-from kerneltui.tui.workbench import Workbench
 
 
 def run_workbench(folder: Path | None, *, readonly: bool = False) -> None:
-    """Open a session, or with None the picker. Quitting leaves a running search running."""
+    """Open a session or a suite, or with None the home screen.
+
+    Quitting leaves a running search running."""
     app = WorkbenchApp(folder, readonly=readonly)
     # Painting leaves many small cycles. These keep each collection short, and full ones rare.
     gc.set_threshold(4000, 3, 50)
@@ -27,14 +35,14 @@ def run_workbench(folder: Path | None, *, readonly: bool = False) -> None:
     app.run()
     if app.return_code:
         raise SystemExit(app.return_code)
-    if app.view and app.view.engine_running and not readonly:
-        name = clean(shlex.quote(str(app.view.session.folder)))
+    if app.folder and is_held(app.folder) and not readonly:
+        name = clean(shlex.quote(str(app.folder)))
         print(f"The search goes on: `kerneltui open {name}` returns to it, and")
         print(f"`kerneltui stop {name}` ends it.")
 
 
 class WorkbenchApp(App[None], inherit_bindings=False):
-    """The Textual application, which shows the picker or one session."""
+    """The Textual application, which shows the home screen, a board or one search."""
 
     TITLE = "kerneltui"
     CSS_PATH = "workbench.tcss"
@@ -42,9 +50,12 @@ class WorkbenchApp(App[None], inherit_bindings=False):
     NOTIFICATION_TIMEOUT = 4
 
     def __init__(self, folder: Path | None, *, readonly: bool = False) -> None:
-        self.view = SessionView(folder, readonly=readonly) if folder else None
         super().__init__(ansi_color=True if os.environ.get("NO_COLOR") else None)
         self.readonly = readonly
+        self.folder = folder
+        self.is_nested = False  # a board lies beneath the search on show
+        self.last_key = 0.0
+        self._first_screen = self._prepared(folder)  # here, a fault is still a plain message
         self.animation_level = "none"  # every frame crosses the network
         self.ansi_theme_dark = themes.palette(dark=True)
         self.ansi_theme_light = themes.palette(dark=False)
@@ -55,12 +66,30 @@ class WorkbenchApp(App[None], inherit_bindings=False):
         self.theme = themes.TERMINAL if self._has_few_colours else themes.first_theme()
 
     def on_mount(self) -> None:
-        self.push_screen(self._screen_for(self.view))
+        self.push_screen(self._first_screen())
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key):
+            self.last_key = time.monotonic()
+        await super().on_event(event)
 
     def open(self, folder: Path | None) -> None:
-        """Go to a session, or with None to the picker."""
-        self.view = SessionView(folder, readonly=self.readonly) if folder else None
-        self.switch_screen(self._screen_for(self.view))
+        """Go to a session or a suite, or with None to the home screen."""
+        screen = self._prepared(folder)()
+        self.folder, self.is_nested = folder, False
+        while len(self.screen_stack) > 2:  # the lowest is Textual's own
+            self.pop_screen()
+        self.switch_screen(screen)
+
+    def open_within(self, folder: Path) -> None:
+        """One search of the board on show."""
+        screen = self._prepared(folder)()
+        self.is_nested = True
+        self.push_screen(screen)
+
+    def back_to_board(self) -> None:
+        self.is_nested = False
+        self.pop_screen()
 
     def tell(
         self, message: str, severity: Literal["information", "warning", "error"] = "information"
@@ -76,12 +105,24 @@ class WorkbenchApp(App[None], inherit_bindings=False):
         self.theme = names[(names.index(self.theme) + 1) % len(names)]
         themes.remember(self.theme)
 
-    def _screen_for(self, view: SessionView | None) -> Screen[None]:
-        if view:
-            return Workbench(view)
-        from kerneltui.tui.picker import Picker
+    def _prepared(self, folder: Path | None) -> Callable[[], Screen[None]]:
+        """Only the screen that is wanted is imported, which keeps its first paint early."""
+        if folder is None:
+            from kerneltui.tui.picker import Picker
 
-        return Picker(readonly=self.readonly)
+            return partial(Picker, readonly=self.readonly)
+        if not self.readonly:
+            remember(folder)
+        if is_session(folder):
+            view = SessionView(folder, readonly=self.readonly)
+            if not view.session.survey:
+                from kerneltui.tui.workbench import Workbench
+
+                return partial(Workbench, view)
+            view.session.close()
+        from kerneltui.tui.board.screen import BoardScreen
+
+        return partial(BoardScreen, folder, readonly=self.readonly)
 
     def _fatal_error(self) -> None:
         # Textual's own report prints local variables, and one of those may hold a key.

@@ -15,6 +15,7 @@ SOURCE_TABS = (
 _SPELLINGS = {
     "comma": ",",
     "escape": "esc",
+    "backspace": "bksp",
     "pageup": "pgup",
     "pagedown": "pgdn",
     "up": "↑",
@@ -62,8 +63,8 @@ def _steering(*keys: Key) -> tuple[Key, ...]:
 
 # The words of `when`. The footer has little room, and gives it to the earlier ones.
 _URGENCY = (
-    *("always", "example", "halted", "draft", "mailbox", "dropped", "results", "source"),
-    *("error", "faulty", "idea"),
+    *("always", "example", "halted", "draft", "mailbox", "dropped", "nested", "results"),
+    *("source", "error", "faulty", "idea"),
     *("candidate", "proposed", "review", "running", "waiting", "done", "right", "any"),
     *("round", "tree"),
 )
@@ -141,12 +142,14 @@ SEARCH = _steering(
     Key("n", "search.next_round", "Go on to the next round", "next round", "review done"),
     Key("X", "search.cancel", "Cancel the work in flight"),
     Key("$", "search.budget", "Change the budget"),
+    Key("M", "search.settings", "Change the model and the limits", "settings", "halted done"),
     Key("Q", "search.stop", "Stop the engine and free the GPU"),
 )
 GENERAL = (
     Key(
         "C", "general.continue_example", "Go on from a copy of this example", "continue", "example"
     ),
+    Key("backspace", "general.board", "Back to the board", "board", "nested"),
     Key("O", "general.sessions", "Open another session"),
     Key("T", "general.theme", "Dark, light or the terminal's own colours"),
     Key(": ctrl+p", "general.palette", "Command palette", "commands", "any"),
@@ -184,15 +187,78 @@ CHOOSER = (
     _CLOSE,
 )
 FIND = (Key("escape", "clear", "Clear"),)
-PICKER = (
-    Key("enter", "choose", "Open", "open"),
+_MENU = (
     Key("j down", "step(1)", "Down", "down"),
     Key("k up", "step(-1)", "Up", "up"),
-    Key("n", "new", "Go to the bundled problems", "new search"),
-    Key("f /", "browse", "Pick a Python file", "pick a file"),
-    Key("T", "app.next_theme", "Change the colours", "theme"),
-    Key("q ctrl+c", "app.quit", "Quit", "quit", "always"),
+    Key("ctrl+d pagedown", "step(10)", "Down a page"),
+    Key("ctrl+u pageup", "step(-10)", "Up a page"),
+    Key("g home", f"step({-_FAR})", "To the top"),
+    Key("G end", f"step({_FAR})", "To the bottom"),
+    Key("J", "read(1)", "Scroll the page on the right down"),
+    Key("K", "read(-1)", "Scroll it up"),
+    Key("? f1", "help", "Help", "help", "always"),
 )
+PICKER = (
+    Key("enter", "choose", "Open the session, or a form for the problem", "open"),
+    *_steering(
+        Key("m", "new('model')", "Make a whole model faster", "model"),
+        Key("n f /", "new", "Find a kernel for a file or a bundled problem", "new search"),
+    ),
+    *_MENU,
+    Key("T", "app.next_theme", "Dark, light or the terminal's own colours", "theme"),
+    Key("q ctrl+c", "app.quit", "Quit; running searches go on", "quit", "always"),
+)
+_IN_FORM = (
+    Key("enter space", "choose", "Change this line", "change"),
+    *_MENU,
+    Key("tab", "step(1)", "Next line"),
+    Key("shift+tab", "step(-1)", "Previous line"),
+    Key("escape q", "close", "Leave, and change nothing", "back", "always"),
+    Key("ctrl+c", "app.quit", "Quit"),
+)
+START = (Key("s ctrl+s", "confirm", "Start the search", "start"), *_IN_FORM)
+SETTINGS = (Key("s ctrl+s", "confirm", "Apply the changes", "apply"), *_IN_FORM)
+BOARD = {
+    "A region or a problem": (
+        Key("enter l right", "board.enter", "Open its search; esc comes back", "open", "row"),
+        *_steering(
+            Key("d", "board.skip", "Skip it, or restore it", "skip", "row"),
+            Key("f", "board.favour", "Favour it: more budget, or its turn next", "favour", "row"),
+            Key("c", "board.split", "Cut a region into its parts", "split", "region-row"),
+            Key("m", "board.merge", "Merge a region with its neighbour", "merge", "region-row"),
+        ),
+    ),
+    "The whole": (
+        *_steering(
+            Key("r", "board.run", "Run a model's regions unattended", "run", "review"),
+            Key("p", "board.pause", "Pause or resume", "pause", "any"),
+            Key("x", "board.export", "Export the model", "export", "region-whole"),
+            Key("M", "board.settings", "Change the model and the limits", "settings", "any"),
+            Key("$", "board.budget", "Change the budget"),
+            Key("Q", "board.stop", "Stop the engine and free the GPU"),
+        ),
+    ),
+    "Looking": (
+        Key("j down", "board.lines", "Down", "rows", "whole", argument=1),
+        Key("k up", "board.lines", "Up", argument=-1),
+        Key("ctrl+d pagedown", "board.pages", "Down a page", argument=1),
+        Key("ctrl+u pageup", "board.pages", "Up a page", argument=-1),
+        Key("g home I", "board.lines", "To the top: the whole result", argument=-_FAR),
+        Key("G end", "board.lines", "To the bottom", argument=_FAR),
+        Key("J", "board.reader", "Scroll the details down", argument=1),
+        Key("K", "board.reader", "Scroll the details up", argument=-1),
+        Key("/", "board.find", "Filter by name or state", "find", "any"),
+        Key("s", "board.sort", "Sort by the next column", "sort", "any"),
+        Key("escape", "board.back", "Clear the filter"),
+    ),
+    "General": (
+        Key("O", "board.sessions", "Open another session", "sessions", "any"),
+        Key("T", "app.next_theme", "Dark, light or the terminal's own colours"),
+        Key("? f1", "board.help", "Help", "help", "always"),
+        Key("q ctrl+c", "app.quit", "Quit; a running search goes on", "quit", "always"),
+    ),
+}
+BOARD_KEYS = tuple(key for keys in BOARD.values() for key in keys)
 HELP = (
     Key("j down", "scroll(1)", "Down", "down"),
     Key("k up", "scroll(-1)", "Up", "up"),

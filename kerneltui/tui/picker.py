@@ -1,181 +1,183 @@
-"""The first screen: recent sessions, the examples, the bundled problems, and a file picker."""
+"""The home screen: how to start, the user's sessions as they stand now, and the examples."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from rich.text import Text
-from textual.app import ComposeResult
-from textual.containers import Container, Horizontal
-from textual.widgets import OptionList, Static
-from textual.widgets.option_list import Option
 
-from kerneltui.app import control
-from kerneltui.app.create import new_search
-from kerneltui.app.sessions import Summary, list_examples, list_sessions
+from kerneltui.app.glances import Glances
+from kerneltui.app.roster import read_roster
+from kerneltui.app.sessions import (
+    Summary,
+    changed_at,
+    checked_status,
+    elsewhere,
+    example_folders,
+    is_suite_root,
+    owner_of,
+    session_folders,
+    summary_of,
+)
 from kerneltui.present.figures import format_count
 from kerneltui.present.status import judge_label
 from kerneltui.problem.source import bundled_names, read_problem
 from kerneltui.records.errors import UserError
+from kerneltui.store.folder import SESSIONS, is_session
 from kerneltui.tui import keymap, safe
-from kerneltui.tui.dialogs.chooser import FileChooser
-from kerneltui.tui.pages.page import facts, prose
+from kerneltui.tui.menu import Entry, MenuScreen, heading, said
+from kerneltui.tui.pages.page import facts
 from kerneltui.tui.pages.reference import python_lines
-from kerneltui.tui.panes.bars import KeyBar
-from kerneltui.tui.panes.reader import PageReader
-from kerneltui.tui.screen import BaseScreen
+from kerneltui.tui.panes.bars import STATE_STYLES
 
-_NAME_WIDTH = 17
-_START = "Start a search"
+_NAME_WIDTH = 18
+_ROOMY = 110  # columns
+_POLL_S = 1.0
+_ON_A_MODEL = (
+    "kerneltui records a real call of your model, cuts it into regions, and searches for a kernel "
+    "for each. You export one package, and its apply(model) changes none of your code.\n\n"
+    "It takes a transformers model by name, or a Python file with Model and get_inputs()."
+)
+_ON_A_KERNEL = (
+    "A language model writes CUDA kernels for one torch module. Each is checked against torch and "
+    "timed, and the best are improved round by round.\n\n"
+    "It takes a Python file with Model and get_inputs(), a folder of them, or a bundled problem."
+)
+_FORM_FIRST = "Enter opens a form with its shapes and cost. Nothing starts until you confirm."
+
+_Sections = dict[str, dict[str, Entry]]
 
 
-class _Entry(NamedTuple):
-    name: str
-    detail: str
-    preview: Callable[[], list[Text]]
-    choose: Callable[[], object]
-
-
-class Picker(BaseScreen):
+class Picker(MenuScreen):
     """The screen that lists sessions to open and problems to search."""
 
-    BINDINGS = keymap.bindings(keymap.PICKER, priority=True)
+    KEYS = keymap.PICKER
+    BINDINGS = keymap.bindings(KEYS, priority=True)
 
     def __init__(self, *, readonly: bool) -> None:
         super().__init__()
         self._readonly = readonly
-        self._starting = False
-        self._headings: dict[str, int] = {}  # their places in the list
-        self._entries: list[_Entry | None] = []
-        self._options = OptionList(classes="pane", markup=False)
-        self._options.can_focus = False  # the keymap moves it
-        self._preview = PageReader()
-        self._preview.can_focus = False
-        self._headline = Static(_headline("finds CUDA kernels faster than PyTorch's"), id="title")
+        self._summaries = Glances(summary_of)
+        self._files: list[Path] | None = None
 
-    def compose(self) -> ComposeResult:
-        yield self._headline
-        yield Horizontal(self._options, Container(self._preview, classes="pane"))
-        yield KeyBar(keymap.PICKER)
+    def keys(self) -> Iterable[keymap.Key]:
+        return (key for key in self.KEYS if not (self._readonly and key.steers))
 
     def on_mount(self) -> None:
-        self._list({"Reading your sessions…": []})
-        self.in_background(self._sections, self._list)
+        self.set_title("finds CUDA kernels faster than PyTorch's")
+        self.keep_looking(self._look, self._list, _POLL_S)
 
-    def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
-        if event.option_index < len(self._entries) and (entry := self._entries[event.option_index]):
-            self._preview.set_heading(safe.label(entry.name, "bold"))
-            self._preview.show(prose(entry.preview()), same_subject=False)
+    def on_unmount(self) -> None:
+        self._summaries.close()
 
-    def on_option_list_option_selected(self) -> None:
-        self.action_choose()
-
-    def action_choose(self) -> None:
-        index = self._options.highlighted
-        if index is not None and (entry := self._entries[index]) and not self._starting:
-            try:
-                entry.choose()
-            except UserError as error:
-                self.shell.tell(str(error), "error")
-
-    def action_step(self, direction: int) -> None:
-        (self._options.action_cursor_down if direction > 0 else self._options.action_cursor_up)()
-
-    def action_new(self) -> None:
-        if _START in self._headings:
-            self._options.highlighted = self._headings[_START] + 1
-
-    async def action_browse(self) -> None:
-        await self._browse()
-
-    def _browse(self) -> Awaitable[object]:
-        title = "A Python file with Model and get_inputs(), or a definition.json"
-        chooser = FileChooser(title, (".py", ".json"), lambda path: self._start(str(path)), ())
-        return self.app.push_screen(chooser)
-
-    def _sections(self) -> dict[str, list[_Entry]]:
-        sections = {
-            "Your sessions": [self._session(summary) for summary in list_sessions()],
-            "Examples: no GPU or key needed": [self._session(s) for s in list_examples()],
-            _START: [] if self._readonly else self._problems(),
-        }
-        return {title: entries for title, entries in sections.items() if entries}
-
-    def _list(self, sections: dict[str, list[_Entry]]) -> None:
-        options: list[Option] = []
-        self._entries = []
-        for title, entries in (sections or {"There are no sessions here.": []}).items():
-            self._headings[title] = len(options)
-            heading = Text.assemble("\n" if options else "", (title, "bold blue"))
-            options += [
-                Option(heading, disabled=True),
-                *(Option(_line(entry)) for entry in entries),
-            ]
-            self._entries += [None, *entries]
-        self._options.set_options(options)
-        self._options.action_first()
-
-    def _session(self, summary: Summary) -> _Entry:
-        emulated = " emulated" if "emulated" in summary.device else ""
-        best = f"{summary.lead}{emulated}" if summary.lead else ""
-        best += judge_label(summary.older_judge)
-        preview = facts(
-            ("folder", str(summary.folder)),
-            ("problem", summary.problem),
-            ("state", f"{summary.state}: {summary.reason}" if summary.reason else summary.state),
-            ("device", summary.device),
-            ("round", "" if summary.round is None else str(summary.round)),
-            ("tried", format_count(summary.candidates, "candidate")),
-            ("best", best),
-            ("changed", time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.modified))),
-        )
-        return _Entry(
-            summary.folder.name,
-            f"{summary.state:8}{best}",
-            lambda: preview,
-            partial(self.shell.open, summary.folder),
-        )
-
-    def _problems(self) -> list[_Entry]:
-        def source(name: str) -> list[Text]:
-            return python_lines(safe.clean(read_problem(name).text))
-
-        about = [Text("A file in KernelBench's format: Model, get_inputs() and get_init_inputs().")]
-        return [
-            *(
-                _Entry(name, "", partial(source, name), partial(self._start, name))
-                for name in bundled_names()
-            ),
-            _Entry("Your own file…", "", lambda: about, self._browse),
-        ]
-
-    def _start(self, name_or_path: str) -> None:
+    async def action_new(self, scope: str = "kernel", name: str = "") -> None:
         if self._readonly:
-            raise UserError("This terminal only watches. Leave out --readonly to start a search.")
-        problem = read_problem(name_or_path)
-        before = self._headline.content
+            self.shell.tell("This terminal only watches. Leave out --readonly to start a search.")
+            return
+        from kerneltui.tui.start import StartForm
 
-        def create() -> Path:
-            folder = new_search(problem, {})
-            control.start(folder)
-            return folder
+        await self.app.push_screen(StartForm(name, is_model=scope == "model"))
 
-        def failed() -> None:
-            self._starting = False
-            self._headline.update(before)
+    def _look(self, has_time: Callable[[], bool]) -> _Sections:
+        here = {owner_of(folder) for folder in session_folders()}
+        here.update(filter(is_suite_root, SESSIONS.glob("*")))
+        groups = {
+            "Your sessions": sorted(here, key=changed_at, reverse=True),
+            "In other folders": sorted(elsewhere(), key=changed_at, reverse=True),
+            "Examples: no GPU or key needed": example_folders(),
+        }
+        self._summaries.update((f for folders in groups.values() for f in folders), has_time)
+        sections = {
+            title: {str(folder): self._session(folder) for folder in folders}
+            for title, folders in groups.items()
+        }
+        if self._readonly:
+            return sections if any(sections.values()) else {"There are no sessions.": {"": _GAP}}
+        if self._files is None and not self._summaries.unread and has_time():
+            from kerneltui.app.starting import problems_here
 
-        self._starting = True
-        self._headline.update(_headline(f"is tracing {problem.name} with torch…"))
-        self.in_background(create, self.shell.open, otherwise=failed)
+            self._files = problems_here()
+        starts = {
+            "Make a whole model faster…": ("model", _ON_A_MODEL),
+            "Find a kernel for one module…": ("kernel", _ON_A_KERNEL),
+        }
+        return {
+            "Start": {name: self._start(name, *how) for name, how in starts.items()},
+            "Your sessions": sections.pop("Your sessions"),
+            "Problems in this folder": dict(map(self._problem, map(str, self._files or ()))),
+            **sections,
+            "Bundled problems": dict(map(self._problem, bundled_names())),
+        }
+
+    def _list(self, sections: _Sections) -> None:
+        entries: dict[str, Entry] = {}
+        for title, listed in sections.items():
+            if listed:
+                entries |= {f"above {title}": _GAP} if entries else {}
+                entries |= {f"heading {title}": heading(title), **listed}
+        is_first = not self.menu.entries
+        self.set_entries(entries)
+        if is_first and (latest := next(iter(sections.get("Your sessions", ())), None)):
+            self.menu.pick(latest)
+
+    def _start(self, name: str, scope: str, about: str) -> Entry:
+        page = [Text(name.rstrip("…"), "bold"), *said(about), *said(_FORM_FIRST, "dim")]
+        return Entry(Text(f" {name}"), partial(self.call_later, self.action_new, scope), page.copy)
+
+    def _problem(self, name: str) -> tuple[str, Entry]:
+        def about() -> list[Text]:
+            lines = [safe.label(name, "bold"), *said(_FORM_FIRST, "dim")]
+            with suppress(UserError):  # the form says what is wrong with it
+                lines += python_lines(safe.clean(read_problem(name).text))
+            return lines
+
+        choose = partial(self.call_later, self.action_new, "kernel", name)
+        return f"problem {name}", Entry(Text.assemble(" ", safe.label(name)), choose, about)
+
+    def _session(self, folder: Path) -> Entry:
+        state, result, about = "…", "", [("folder", str(folder))]
+        if summary := self._summaries.found.get(folder):
+            state, result = summary.state, _result(summary)
+            about += _facts(summary)
+        elif fault := self._summaries.faults.get(folder):
+            state = "unreadable"
+            about.append(("fault", fault))
+        elif not is_session(folder) and (roster := read_roster(folder)):
+            status = checked_status(roster.status, folder)
+            state, result = status.state, f"suite of {len(roster.members)}"
+            about += [
+                ("problems", str(len(roster.members))),
+                ("state", f"{state}. {status.reason}"),
+            ]
+        name = safe.label(folder.name)
+        name.pad_right(max(_NAME_WIDTH - name.cell_len, 0))
+        if self.app.size.width < _ROOMY:
+            result = result.partition(" ")[0]
+        style = STATE_STYLES.get(state, "dim")  # type: ignore[call-overload]
+        return Entry(
+            Text.assemble(" ", name, " ", (f"{state:8}", style), safe.one_line(result)),
+            partial(self.shell.open, folder),
+            lambda: [safe.label(folder.name, "bold"), *facts(*about)],
+        )
 
 
-def _headline(text: str) -> Text:
-    return Text.assemble((" kerneltui ", "bold reverse blue"), " ", safe.label(text))
+_GAP = Entry(Text())
 
 
-def _line(entry: _Entry) -> Text:
-    label = safe.label(entry.name)
-    label.pad_right(max(_NAME_WIDTH - label.cell_len, 0))
-    return Text.assemble(" ", label, " ", (entry.detail, "dim"), no_wrap=True)
+def _result(summary: Summary) -> str:
+    return "emulated" if summary.lead and "emulated" in summary.device else summary.lead
+
+
+def _facts(summary: Summary) -> list[tuple[str, str]]:
+    emulated = " emulated" if "emulated" in summary.device else ""
+    return [
+        ("problem", summary.problem),
+        ("best", summary.lead and summary.lead + emulated + judge_label(summary.older_judge)),
+        ("state", f"{summary.state}. {summary.reason}" if summary.reason else summary.state),
+        ("device", summary.device),
+        ("round", "" if summary.round is None else str(summary.round)),
+        ("tried", format_count(summary.candidates, "candidate") if summary.candidates else ""),
+        ("changed", time.strftime("%Y-%m-%d %H:%M", time.localtime(summary.modified))),
+    ]

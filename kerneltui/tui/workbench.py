@@ -245,6 +245,7 @@ class Workbench(BaseScreen):
             state: True,
             "halted": self.view.halted,
             "mailbox": bool(awaited_call(self.view, item)),
+            "nested": self.shell.is_nested,
             "draft": bool(self.drafts.unsent),
             "example": self.view.is_example and not self.shell.readonly,
         }

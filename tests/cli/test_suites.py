@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from kerneltui.app import suite
 from kerneltui.cli.main import app
 from kerneltui.engine.bank.entry import BankEntry
 from kerneltui.problem.source import read_problem
@@ -111,3 +112,21 @@ def test_resuming_reads_no_more_for_each_problem_of_a_larger_suite(monkeypatch):
     small = reads_for_each(2)
     monkeypatch.setenv("KERNELTUI_DATA_DIR", str(Path("data").absolute()))
     assert reads_for_each(6) <= small
+
+
+def test_wishes_and_a_pause_take_effect_while_it_runs(monkeypatch):
+    for name in "abcd":
+        write(f"ops/{name}.py")
+    root, turns, work_on = Path("sessions/ops-suite"), [], suite.work_on
+    wishes = {"a": {"skipped": frozenset("b"), "favoured": frozenset("d")}, "d": {"paused": True}}
+
+    def steered(folder, **options):
+        turns.append(folder.name)
+        suite.steer_suite(root, **wishes.pop(folder.name, {}))
+        return work_on(folder, **options)
+
+    monkeypatch.setattr(suite, "work_on", steered)
+    states = [problem["state"] for problem in run("ops --no-bank")["problems"]]
+    assert (turns, states) == (["a", "d"], ["waiting", "new", "new", "waiting"])
+    run("ops --no-bank")
+    assert turns[2:] == ["d", "a", "c"]

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import kerneltui
 from kerneltui.app.control import change_settings, choose_device
-from kerneltui.app.suite import ProblemOutcome, scores
+from kerneltui.app.scores import ProblemOutcome, scores
 from kerneltui.cli.main import app
 from kerneltui.engine import prompting
 from kerneltui.engine.bank.matching import seeds_for

@@ -6,7 +6,15 @@ from kerneltui.tui import keymap
 
 
 def test_no_key_is_bound_twice():
-    for keys in (keymap.WORKBENCH_KEYS, keymap.EDITOR, keymap.FORM, keymap.PICKER, keymap.HELP):
+    for keys in (
+        keymap.WORKBENCH_KEYS,
+        keymap.EDITOR,
+        keymap.FORM,
+        keymap.PICKER,
+        keymap.HELP,
+        keymap.START,
+        keymap.BOARD_KEYS,
+    ):
         names = [name for key in keys for name in key.keys.split()]
         assert len(names) == len(set(names))
 

@@ -1,12 +1,15 @@
 """The first screen, the examples and the colours."""
 
+import re
 from pathlib import Path
 
 import pytest
 
-from kerneltui.app import create
+from kerneltui.app.sessions import find_session, list_sessions, remember
+from kerneltui.records.errors import UserError
+from kerneltui.records.search import State, Status
 from kerneltui.tui.workbench import Workbench
-from tests.tui import sample
+from tests.tui import boards, sample
 
 
 @pytest.fixture(autouse=True)
@@ -24,21 +27,14 @@ async def in_workbench(user):
 async def test_sessions_examples_and_problems_are_offered(opened, small):
     async with opened(None, (80, 24)) as user:
         await user.sees("Your sessions")
-        for part in (
-            "small",
-            "tour",
-            "1.50× torch.compile",
-            "softmax",
-            "layernorm",
-            "Your own file",
-        ):
+        for part in ("small", "tour", "1.50×", "conv2d", "Make a whole model faster"):
             assert part in user.reads()
         await user.press("enter")
         await in_workbench(user)
         assert user.session.folder.name == "small"
         await user.press("O")
         await user.sees("Your sessions")
-        await user.press("n")
+        await user.press("G")
         await user.sees("class Model")
 
 
@@ -55,28 +51,44 @@ async def test_an_example_is_never_changed(opened, example):
     assert (example / "session.db").read_bytes() == before
 
 
-async def test_start_a_search_from_a_file(opened, engine_starts, monkeypatch):
-    async def traced(problem):
-        return sample.INFO
-
-    monkeypatch.setattr(create, "describe", traced)
-    Path("broken.py").write_text("def (")
-    Path("my_op.py").write_text("class Model: ...\n")
+async def test_the_list_is_live_and_has_the_sessions_of_other_folders(
+    opened, small, tmp_path, monkeypatch
+):
+    async with opened(small.folder):
+        pass
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    assert find_session("small") == small.folder
+    assert [summary.folder for summary in list_sessions()] == [small.folder]
     async with opened(None) as user:
-        await user.type("fbroken")
-        await user.press("enter")
-        await user.sees("is not valid Python")
-        await user.press("ctrl+u")
-        await user.type("my_op")
-        await user.press("enter")
-        await user.is_told("nothing to search my_op with")
+        await user.sees("In other folders")
+        await user.until(lambda: re.search("small +review", user.reads()))
+        small.add(Status(state=State.DONE)).flush()
+        await user.until(lambda: re.search("small +done", user.reads()))
+        boards.suite(Path("sessions/ops-suite"), 2)
+        await user.sees("suite of 2")
+        assert "1_problem" not in user.reads()
 
-        monkeypatch.setenv("KERNELTUI_MODELS", "mailbox")
-        await user.type("fmy_op")
-        await user.press("enter")
-        await in_workbench(user)
-        await user.sees("class Model: ...")
-        assert engine_starts == [Path("sessions/my_op-1")]
+
+def test_a_name_that_two_other_folders_have_is_refused(tmp_path):
+    for place in "ab":
+        remember(sample.small(tmp_path / place / "twin").folder)
+    with pytest.raises(UserError, match="Several sessions are called twin"):
+        find_session("twin")
+
+
+async def test_the_home_screen_has_help(opened):
+    async with opened(None) as user:
+        await user.press("?")
+        await user.sees("Find a kernel for a file")
+
+
+async def test_with_sixteen_colours_the_cursor_is_reversed(opened, monkeypatch):
+    monkeypatch.setenv("TERM", "screen")
+    async with opened(None) as user:
+        await user.sees("Bundled problems")
+        segments = [s for strip in user.app.screen._compositor.render_strips() for s in strip]
+        assert any("Make a whole model" in s.text and s.style.reverse for s in segments)
 
 
 async def test_no_color_sends_no_colour_and_still_shows_the_cursor(opened, example, monkeypatch):

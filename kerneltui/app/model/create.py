@@ -13,7 +13,7 @@ from typing import Any
 from kerneltui.app.model.regions import write_problems
 from kerneltui.app.model.remote import in_worker
 from kerneltui.app.problems import ProblemOptions
-from kerneltui.app.sessions import fresh_folder
+from kerneltui.app.sessions import fresh_folder, remember
 from kerneltui.device.select import single_devices
 from kerneltui.engine.budget import capped
 from kerneltui.engine.configuration import load_settings
@@ -108,4 +108,5 @@ def create_model_session(
     cut = Cut(names=tuple(region.name for region in regions))
     Session.create(folder, origin, settings, survey, *regions, cut, texts=[recording])
     write_problems(folder, regions)
+    remember(folder)
     return folder

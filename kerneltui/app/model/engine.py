@@ -93,7 +93,7 @@ class ModelEngine:
                 self._interrupt()
             elif isinstance(command, commands.Stop):
                 self.stop()
-            elif isinstance(command, commands.ChangeSettings):
+            elif isinstance(command, commands.ChangeSettings | commands.RunRounds):
                 self._resting.clear()
                 self._interrupt()
 

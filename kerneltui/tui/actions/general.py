@@ -5,14 +5,15 @@ from functools import partial
 from kerneltui.app.sessions import copy_example
 from kerneltui.present.notices import mode_notices
 from kerneltui.records.errors import UserError
-from kerneltui.tui import keymap
+from kerneltui.tui import keymap, wording
 from kerneltui.tui.dialogs.chooser import Chooser, ListEntry
 from kerneltui.tui.dialogs.help import Help
 from kerneltui.tui.workbench import Workbench
 
 
 async def help(bench: Workbench) -> None:
-    await bench.app.push_screen(Help(mode_notices(bench.view.session)))
+    groups = {**keymap.WORKBENCH, "In an editor": keymap.EDITOR}
+    await bench.app.push_screen(Help(mode_notices(bench.view.session), groups, wording.LEGEND))
 
 
 async def palette(bench: Workbench) -> None:
@@ -28,6 +29,12 @@ async def palette(bench: Workbench) -> None:
 
 def theme(bench: Workbench) -> None:
     bench.shell.action_next_theme()
+
+
+def board(bench: Workbench) -> None:
+    if not bench.shell.is_nested:
+        raise UserError("This search was not opened from a board.")
+    bench.shell.back_to_board()
 
 
 def sessions(bench: Workbench) -> None:

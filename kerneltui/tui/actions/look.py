@@ -154,6 +154,8 @@ def back(bench: Workbench) -> None:
         bench.outline.set_filter("")
         if bench.selected:
             bench.outline.reveal(bench.selected)
+    elif bench.shell.is_nested and (bench.notices.dismissed or not bench.notices.display):
+        bench.shell.back_to_board()
     else:
         bench.notices.dismissed = True
         bench.notices.redraw()

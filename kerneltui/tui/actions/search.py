@@ -1,12 +1,13 @@
 """Steering the search as a whole."""
 
-import math
+from functools import partial
+from typing import Any
 
 from kerneltui.app import control
 from kerneltui.present.figures import format_count
 from kerneltui.present.notices import reserved_notice
 from kerneltui.records import commands
-from kerneltui.records.errors import UserError
+from kerneltui.tui.dialogs.budget import budget_form
 from kerneltui.tui.dialogs.dialog import Field, Form, count_from
 from kerneltui.tui.workbench import Workbench
 
@@ -45,29 +46,21 @@ async def cancel(bench: Workbench) -> None:
 
 
 async def budget(bench: Workbench) -> None:
-    settings, usage = bench.view.session.settings, bench.view.usage
-
-    def submit(values: dict[str, str]) -> None:
-        tokens = _amount(values["tokens"])
-        changes = {
-            "budget_usd": _amount(values["dollars"]),
-            "budget_tokens": None if tokens is None else int(tokens),
-        }
-        bench.send(commands.ChangeSettings(changes=changes))
-
-    unset = "no cap, or the default for a paid model"
-    fields = [
-        Field(
-            "dollars", "" if settings.budget_usd is None else f"{settings.budget_usd:.2f}", unset
-        ),
-        Field(
-            "tokens", "" if settings.budget_tokens is None else str(settings.budget_tokens), unset
-        ),
-    ]
+    session, usage = bench.view.session, bench.view.usage
     dollars = "an unknown sum" if usage.usd is None else f"${usage.usd:.2f}"
     about = f"Spent so far: {dollars} and {format_count(usage.tokens, 'token')}."
-    about += f" {reserved_notice(bench.view.session)}"
-    await bench.app.push_screen(Form("Budget for the whole search", fields, submit, about))
+    about += f" {reserved_notice(session)}"
+    await bench.app.push_screen(budget_form(session.settings, partial(_change, bench), about))
+
+
+async def settings(bench: Workbench) -> None:
+    from kerneltui.tui.settings import SettingsForm
+
+    await bench.app.push_screen(SettingsForm(bench.view.session.settings, partial(_change, bench)))
+
+
+def _change(bench: Workbench, changes: dict[str, Any]) -> None:
+    bench.send(commands.ChangeSettings(changes=changes))
 
 
 async def stop(bench: Workbench) -> None:
@@ -80,15 +73,3 @@ async def stop(bench: Workbench) -> None:
 
     about = "Everything so far is kept, and the search can be resumed."
     await bench.app.push_screen(Form("Stop the engine?", [], submit, about))
-
-
-def _amount(text: str) -> float | None:
-    if not text.strip():
-        return None
-    try:
-        amount = float(text.replace(",", "").strip().removeprefix("$"))
-    except ValueError:
-        amount = math.nan
-    if not 0 <= amount < math.inf:
-        raise UserError(f"'{text}' is not an amount. Give a number, or leave it empty.")
-    return amount

@@ -99,10 +99,12 @@ class Form(Dialog):
         fields: Sequence[Field],
         submit: Callable[[dict[str, str]], None],
         about: str = "",
+        *,
+        select: bool = True,
     ) -> None:
         keys = [key for key in keymap.FORM if len(fields) > 1 or key.shown != "tab"]
         super().__init__(title, keys)
-        self._inputs = {field.name: field.input() for field in fields}
+        self._inputs = {field.name: field.input(select=select) for field in fields}
         self._submit = submit
         self._about = about
 

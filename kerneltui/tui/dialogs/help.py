@@ -1,13 +1,13 @@
 """The help: every key of the keymap, and what the marks mean."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Horizontal, VerticalScroll
 from textual.widgets import Static
 
-from kerneltui.tui import keymap, safe, wording
+from kerneltui.tui import keymap, safe
 from kerneltui.tui.dialogs.dialog import Dialog
 
 _COLUMN_WIDTH = 66
@@ -19,18 +19,23 @@ class Help(Dialog):
 
     BINDINGS = keymap.bindings(keymap.HELP)
 
-    def __init__(self, notices: Sequence[str]) -> None:
+    def __init__(
+        self,
+        notices: Sequence[str],
+        groups: Mapping[str, Iterable[keymap.Key]],
+        marks: Sequence[tuple[str, str]],
+    ) -> None:
         super().__init__("Help", keymap.HELP)
-        self._notices = notices
+        self._notices, self._groups, self._marks = notices, groups, marks
         self._scroller = VerticalScroll(can_focus=False)
 
     def body(self) -> ComposeResult:
-        groups = {**keymap.WORKBENCH, "In an editor": keymap.EDITOR}
         blocks = [
             _block(title, ((" ".join(key.spellings), key.help) for key in keys))
-            for title, keys in groups.items()
+            for title, keys in self._groups.items()
         ]
-        blocks.append(_block("Marks", wording.LEGEND))
+        if self._marks:
+            blocks.append(_block("Marks", self._marks))
         columns: list[list[Text]] = [
             [] for _ in range(max(self.app.size.width // _COLUMN_WIDTH, 1))
         ]
@@ -45,5 +50,7 @@ class Help(Dialog):
 
 
 def _block(title: str, rows: Iterable[tuple[str, str]]) -> list[Text]:
-    lines = (Text.assemble((keys.ljust(_KEYS_WIDTH), "bold blue"), what) for keys, what in rows)
+    lines = (
+        Text.assemble((f"{keys} ".ljust(_KEYS_WIDTH), "bold blue"), what) for keys, what in rows
+    )
     return [Text(title, "bold underline"), *lines, Text()]

@@ -17,7 +17,7 @@ from kerneltui.tui import safe, wording
 from kerneltui.tui.keymap import Key, key_for
 from kerneltui.tui.view import Item, SessionView
 
-_STATE_STYLES = {
+STATE_STYLES = {
     State.RUNNING: "cyan",
     State.REVIEW: "magenta",
     State.WAITING: "yellow",
@@ -61,7 +61,7 @@ class Headline(Bar):
         view, session = self.view, self.view.session
         state = view.status.state
         left = Text.assemble(
-            (f" {state.upper()} ", f"bold reverse {_STATE_STYLES.get(state, '')}"),
+            (f" {state.upper()} ", f"bold reverse {STATE_STYLES.get(state, '')}"),
             " ",
             safe.label(session.origin.problem.name, "bold"),
             (" example" if view.is_example else " read-only" if view.readonly else "", "yellow"),
@@ -234,7 +234,7 @@ class StatusLine(Bar):
         settings, usage = self.view.session.settings, self.view.usage
         if NONE in settings.models and not usage.tokens:
             return Text("tuning search" if brief else "tuning search, no model", "yellow")
-        tokens = _against(usage.tokens, settings.budget_tokens, _thousands)
+        tokens = _against(usage.tokens, settings.budget_tokens, thousands)
         dollars = Text("$ unknown", "dim")
         if usage.usd is not None:
             dollars = _against(usage.usd, settings.budget_usd, "${:.2f}".format)
@@ -249,7 +249,7 @@ def _against(spent: float, budget: float | None, show: Callable[[float], str]) -
     return Text(f"{show(spent)}/{show(budget)}", "bold red" if spent >= 0.9 * budget else "")
 
 
-def _thousands(number: float) -> str:
+def thousands(number: float) -> str:
     if number >= 1e6:
         return f"{number / 1e6:.3g}M"
     return f"{number / 1e3:.0f}k" if number >= 1e4 else f"{number:.0f}"
