@@ -10,6 +10,7 @@ from kerneltui.graph.spelling import ATOM, DEVICE, Code, Speller, lengths, permu
 
 _RESERVED = ("torch", "F", "nn", "self", "out", "float", "layer", "i", "enumerate", DEVICE)
 _LONGEST_INLINE = 56
+_LONGEST_STATEMENT = 8  # in nodes
 _IN_PLACE = ("aten.index_copy.default", "aten.index_put.default")
 
 
@@ -96,9 +97,10 @@ class Body:
 
     def _wish(self, node: Node) -> str:
         """The source's variable belongs to the last step of its statement."""
-        user = self._users.get(node)
-        is_last = not user or user.line != node.line or user in self._free
-        if node.name and (is_last or node in self._free):
+        place = self._pattern.nodes.index(node)
+        later = self._pattern.nodes[place + 1 : place + _LONGEST_STATEMENT]
+        is_last = all(each.line != node.line or each in self._free for each in later)
+        if node.name and (is_last or node in self._free or node.op == "to"):
             return node.name
         if any(use.node.role for use in node.uses) and node.module:
             return node.module.rpartition(".")[2]

@@ -4,6 +4,7 @@ import functools
 import statistics
 import time
 import timeit
+from collections.abc import Callable
 
 import torch
 
@@ -13,6 +14,7 @@ from kerneltui.records.card import Card
 from kerneltui.records.model import Run
 
 _FEWEST, _MOST, _SECONDS = 3, 31, 2.0
+_SIDE = 512
 _WARM_UPS = 3  # torch compiles in the first call, and records its CUDA graphs in the next
 
 
@@ -48,12 +50,19 @@ def rated(device: Device) -> Card:
 
 @functools.cache
 def _cpu_rates() -> dict[str, object]:
-    source, square = torch.ones(1 << 22), torch.ones(384, 384)
-    target = torch.empty_like(source)
-    copy_s = min(timeit.repeat(lambda: target.copy_(source), number=1, repeat=5))
-    product_s = min(timeit.repeat(lambda: square @ square, number=1, repeat=5))
-    rates = dict.fromkeys(("fp32", "tf32", "fp16", "bf16"), 2 * 384**3 / product_s / 1e12)
-    return {"copy_gbps": 2 * source.nbytes / copy_s / 1e9, "matmul_tflops": rates}
+    def seconds(work: Callable[[], object]) -> float:
+        return min(timeit.repeat(work, number=1, repeat=4))
+
+    def tflops(dtype: torch.dtype) -> float:
+        square = torch.ones(_SIDE, _SIDE, dtype=dtype)
+        return 2 * _SIDE**3 / seconds(lambda: square @ square) / 1e12
+
+    source, target = torch.ones(1 << 22), torch.empty(1 << 22)
+    rates = dict.fromkeys(("fp32", "tf32", "fp16"), tflops(torch.float32))
+    return {
+        "copy_gbps": 2 * source.nbytes / seconds(lambda: target.copy_(source)) / 1e9,
+        "matmul_tflops": rates | {"bf16": tflops(torch.bfloat16)},
+    }
 
 
 def _time(subject: Subject, case: Case, on_gpu: bool) -> float:

@@ -183,7 +183,7 @@ def _annotate(graph: _Graph, paths: Sequence[str]) -> None:
             node.module = _plain_path(stack[-1]) if stack else ""
             frames = _FRAME.finditer(meta.get("stack_trace") or "")
             if own := [frame for frame in frames if not frame["file"].startswith(_TORCH)]:
-                node.line = digest(own[-1]["file"], own[-1]["line"], node.module)[:8]
+                node.line = digest(own[-1]["file"], own[-1]["line"])[:8]
                 assigned = re.match(r"\s*(\w+)\s*[-+*/]?=(?!=)", own[-1]["code"])
                 node.name = assigned[1] if assigned else ""
             if not node.name and node.op in ("to", *graphs.VIEWS):

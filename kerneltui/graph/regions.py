@@ -144,7 +144,7 @@ class Cutter:
         paths = [node.module.split(".") for node in telling]
         common = _common(paths)
         if len(work) == len(graph.work(0, len(graph.nodes))) and len(telling) > 1:
-            name = "whole"
+            name = "step" if region.repeats > 1 else "whole"
         elif len(common) > 1 or len({*map(tuple, paths)}) == 1:
             name = _last_word(common) or telling[0].op.split(".")[telling[0].op.count(".") // 2]
         else:

@@ -5,6 +5,7 @@ import torch
 import transformers
 from torch import nn
 
+from kerneltui.graph.runtime.applying import compile_in_place
 from kerneltui.graph.subject import Case, Subject, from_live
 from kerneltui.records.sizes import Dynamic, Point, Range
 from tests.graph.models import WIDTHS, Cut, convolutional, language_model
@@ -100,6 +101,22 @@ def test_a_model_is_the_same_with_its_regions_whole_and_split(name):
         assert len(cut.calls) == round(sum(found.repeats for found in cut.found))
         cut.split()
         cut.split()
+
+
+@pytest.mark.parametrize("name", ["experts", "channels last"])
+def test_nothing_of_these_stays_with_torch(name):
+    model, given, run = CASES[name]()
+    assert not Cut(from_live(model, [given], run, train=False)).cutter.left_to_torch()
+
+
+def test_a_static_cache_keeps_the_mark_that_cuda_graphs_need():
+    model = language_model(num_hidden_layers=1)
+    compile_in_place(model, lambda module, inputs, **_: module.forward, None)
+    config = transformers.CompileConfig()
+    config._compile_all_devices = True
+    cache = transformers.StaticCache(model.config, max_cache_len=12)
+    model.generate(tokens(1, 6), max_new_tokens=2, past_key_values=cache, compile_config=config)
+    assert cache.layers[0].keys._dynamo_static_input_type
 
 
 def test_training_has_regions_in_both_passes_and_keeps_its_gradients():

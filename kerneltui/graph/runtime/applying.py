@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import fx, nn
 
-from .private import allow_for_models, compile_with, is_marked_dynamic
+from .private import allow_for_models, compile_with, is_marked_dynamic, mark_static
 from .rewriting import RegionKernel, rewrite
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -153,9 +153,26 @@ class _StepCompiler:
         if mode not in self._steps:
             call = self._module._call_impl
             self._steps[mode] = torch.compile(call, backend=self._backend, mode=mode)
-        return self._steps[mode]
+        step, is_first = self._steps[mode], True
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            nonlocal is_first
+            if is_first:
+                _mark_static(kwargs.get("past_key_values"))
+                is_first = False
+            return step(*args, **kwargs)
+
+        return run
 
     def __reduce__(self) -> Any:
         """A copy of the model is not compiled, as after `model.compile()`."""
         kind: Any = type(self._module)
         return functools.partial, (kind.get_compiled_call, self._module)
+
+
+def _mark_static(cache: Any) -> None:
+    """CUDA graphs need this, and transformers leaves it out if the prompt's call is compiled."""
+    for layer in getattr(getattr(cache, "self_attention_cache", cache), "layers", ()):
+        for value in vars(layer).values():
+            if isinstance(value, torch.Tensor):
+                mark_static(value)

@@ -16,6 +16,7 @@ from .private import is_lower_triangle, is_same
 
 _Uses = dict[fx.Node, Use]
 _END = 2**63 - 1
+_MASKED = (-math.inf, -65504.0)  # what torch turns False into; the second is for cuDNN
 _PAD = "aten.constant_pad_nd.default"
 # These also give what only their backward pass needs.
 _FIRST_RESULTS = {
@@ -99,6 +100,10 @@ def _full(node: Node, _: _Uses) -> None:
     _become(node, "full", value=node.args["s" if "s" in node.args else "fill_value"])
 
 
+def _empty(node: Node, _: _Uses) -> None:
+    _become(node, "full", value=0)
+
+
 def _iota(node: Node, _: _Uses) -> None:
     _become(node, "arange", start=node.args["start"], step=node.args["step"])
 
@@ -178,7 +183,7 @@ def _plain_mask(mask: Use) -> Use:
             return _plain_mask(source)
     if node := _whole(mask, "aten.where.self"):
         levels = [node.args[side].node.args.get("value") for side in ("self", "other")]
-        if is_same(levels, [0, -math.inf]):
+        if is_same(levels[0], 0) and any(is_same(levels[1], each) for each in _MASKED):
             return _plain_mask(node.args["condition"])
     return mask
 
@@ -224,6 +229,8 @@ _FOLDS: dict[str, Callable[[Node, _Uses], Use | None]] = {
     "convert_element_type": _cast,
     "full": _full,
     "scalar_tensor": _full,
+    "empty": _empty,
+    "empty_permuted": _empty,
     "iota": _iota,
     "add": _unless_neutral(0),
     "mul": _unless_neutral(1),

@@ -112,6 +112,10 @@ def fresh_compiler() -> Iterator[list[str]]:
         torch.compiler.reset()
 
 
+def mark_static(tensor: torch.Tensor) -> None:
+    torch._dynamo.mark_static_address(tensor)
+
+
 def allow_for_models() -> None:
     config: Any = torch._dynamo.config
     config.recompile_limit = max(config.recompile_limit, _RECOMPILES)

@@ -69,6 +69,8 @@ def _read(traced: fx.Node, uses: dict[fx.Node, Use], device: Any) -> Node | Use 
     if name == "copy_" and len(given) == 2 and given[0].node.op == INPUT:
         node.op, node.args = STORE, {"target": given[0], "value": given[1]}
         return node
+    if name == "as_strided" and _is_identity(value, traced.all_input_nodes[0].meta["val"]):
+        return given[0]
     node.cause = _obstacle(traced, device)
     if node.cause:
         return node
@@ -79,6 +81,16 @@ def _read(traced: fx.Node, uses: dict[fx.Node, Use], device: Any) -> Node | Use 
     else:
         node.op, node.args = str(traced.target), _arguments(traced, uses)
     return idioms.folded(node, uses)
+
+
+def _is_identity(view: Any, base: Any) -> bool:
+    """As when pooling gives axes of length 1 the strides of its input's layout."""
+
+    def layout(tensor: Tensor) -> list[Any]:
+        axes = zip(tensor.shape, tensor.stride(), strict=True)
+        return [tensor.shape, tensor.storage_offset(), *(s for n, s in axes if not is_same(n, 1))]
+
+    return is_same(layout(view), layout(base))
 
 
 def _obstacle(traced: fx.Node, device: Any) -> str:
@@ -99,7 +111,7 @@ def _obstacle(traced: fx.Node, device: Any) -> str:
         operands, results
     ):
         return f"{name} takes a number or a length from the data"
-    if target._schema.is_mutable or "empty" in name or "as_strided" in name:  # type: ignore[union-attr]
+    if target._schema.is_mutable or "strided" in name:  # type: ignore[union-attr]
         return f"{name} depends on how its tensors lie in memory"
     if any(each.device != device for each in tensors):
         return f"{name} uses a tensor on another device"
