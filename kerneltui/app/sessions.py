@@ -81,7 +81,8 @@ def elsewhere() -> list[Path]:
         with suppress(OSError):
             folder = link.readlink()
             is_local = here in (folder, *folder.parents[:2])
-            if not is_local and (is_session(folder) or is_suite_root(folder)):
+            is_own = is_suite_root(folder) or (is_session(folder) and not is_example(folder))
+            if is_own and not is_local:
                 found.append(folder)
     return found
 
