@@ -1,6 +1,6 @@
 """Draws the README's screenshot from a real session. It only reads the session.
 
-python docs/screenshot.py SESSION [--keys '*v'] [--size 184x44] [--output docs/screenshot.svg]
+python docs/screenshot.py SESSION [--keys '*v'] [--size 200x48] [--output docs/screenshot.svg]
 """
 
 import argparse
@@ -40,7 +40,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("session")
     parser.add_argument("--keys", default="", help="pressed first")
-    parser.add_argument("--size", default="184x44")
+    parser.add_argument("--size", default="200x48")
     parser.add_argument("--output", type=Path, default=Path(__file__).with_suffix(".svg"))
     options = parser.parse_args()
     os.environ.pop("NO_COLOR", None)

@@ -177,6 +177,7 @@ async def test_cancel_abandons_the_calls_in_flight(folder, gpu_box, server):
     new_session(folder, models=(OPENAI,))
     async with gpu_box.running(folder, STEP) as session:
         await until(lambda: len(server.calls) == 2)
+        await until(lambda: list(Live(folder).activity().began) == [1, 2])
         Inbox(folder).post(commands.Cancel())
         await until(lambda: session.status.state is State.PAUSED)
         gate.set()

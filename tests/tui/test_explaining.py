@@ -21,6 +21,8 @@ async def test_a_session_opens_on_its_result(opened):
         headline = "148 µs · 2.2× torch.compile · 54× eager torch · 90% of the floor · memory-bound"
         assert headline in user.reads().split("\n")[0]
         assert "The steps that paid" in user.rows(user.bench.source)
+        await user.press("y")
+        assert "__global__" in user.app.clipboard
         await user.press("k")
         assert user.bench.source.tab != "Summary"
 

@@ -79,8 +79,8 @@ def copy(bench: Workbench) -> None:
     text, origin = page.to_copy or page.text, f"the {bench.source.tab} tab"
     if not text and (call := awaited_call(bench.view, item)):
         text, origin = clean(bench.view.text(call.prompt)), "the prompt"
-    if bench.source.tab == "CUDA" and item and item.kind == "candidate":
-        text = clean(_whole_file(bench, bench.candidate()))
+    if bench.source.tab in ("CUDA", "Summary") and item and item.kind == "candidate":
+        text, origin = clean(_whole_file(bench, bench.candidate())), "the CUDA tab"
     if not text:
         raise UserError("This tab has nothing to copy.")
     terminal.copy(bench.shell, text)

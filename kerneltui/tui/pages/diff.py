@@ -130,7 +130,10 @@ def _abreast(block: Block, width: int) -> Iterator[Row]:
                     cells.append("")
                     continue
                 label = "" if start else f"{str(line.number or '')[-3:]}{line.sign}"
-                cells.append(label.rjust(margin) + line.text[start : start + room])
+                shown = line.text[start : start + room]
+                if line.sign == " " and len(line.text) > room:
+                    shown = shown[:-1] + "›"
+                cells.append(label.rjust(margin) + shown)
                 pieces.append(Piece(line, start, start + room, column + margin))
             yield f"{cells[0]:{half}}│{cells[1]}", pieces
 

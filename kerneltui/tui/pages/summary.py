@@ -36,6 +36,7 @@ def summary_page(view: SessionView, item: Item, width: int) -> Page:
     if item.kind != "candidate":
         first = f"#{number}: {first}"
     doubts = [] if result.is_outdated else doubts_about(result)  # the status line says so
+    hint = f"{key_for('look.tab')} its code · {key_for('kernels.export')} export"
     return prose(
         [
             *_flowed([first, *rest], width),
@@ -45,7 +46,7 @@ def summary_page(view: SessionView, item: Item, width: int) -> Page:
             *section("Against torch", _race(result, setup, width)),
             *timeline(view, result, width),
         ],
-        f"{key_for('look.tab')} its code · {key_for('kernels.export')} export",
+        hint if item.kind == "candidate" else "of the best",
     )
 
 

@@ -265,16 +265,20 @@ class Outline(Rows[Item]):
 
     def _matches(self) -> set[Item]:
         """The rows that, with their idea, hold every word of the filter, and the rows above."""
-        words, wanted = self.filter.lower().split(), set[Item]()
-        for item in self.nesting.parents:
-            idea = self.view.idea_of(item)
-            about = self._searchable(Item("idea", idea.id)) if idea else ""
-            text = f"{about} {self._searchable(item)}".lower()
-            if all(word in text for word in words) and self.view.successor(item) == item:
-                row: Item | None = item
-                while row and row not in wanted:
-                    wanted.add(row)
-                    row = self.nesting.parents.get(row)
+        view, wanted, parents = self.view, set[Item](), self.nesting.parents
+        stack = [(Item("round", number), self.filter.lower().split()) for number in view.rounds]
+        while stack:
+            item, words = stack.pop()
+            text = self._searchable(item).lower() if words else ""
+            missing = [word for word in words if word not in text]
+            stack += (
+                (row, missing if item.kind == "idea" else words)
+                for row in view.by_round.under(item)
+            )
+            above: Item | None = None if missing else item
+            while above and above not in wanted:
+                wanted.add(above)
+                above = parents.get(above)
         return wanted
 
     def _searchable(self, item: Item) -> str:
