@@ -1,5 +1,6 @@
 """A pattern's nodes as the statements of a `forward`."""
 
+import builtins
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -8,7 +9,7 @@ from kerneltui.capturing.document import identifier
 from kerneltui.graph.runtime.nodes import INPUT, Node, Pattern, Use, free_nodes
 from kerneltui.graph.spelling import ATOM, DEVICE, Code, Speller, lengths, permuted, reshaped
 
-_RESERVED = ("torch", "F", "nn", "self", "out", "float", "layer", "i", "enumerate", DEVICE)
+_RESERVED = ("torch", "F", "nn", "self", "out", "layer", "i", DEVICE, *dir(builtins))
 _LONGEST_INLINE = 56
 _LONGEST_STATEMENT = 8  # in nodes
 _IN_PLACE = ("aten.index_copy.default", "aten.index_put.default")

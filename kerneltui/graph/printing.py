@@ -212,8 +212,7 @@ def size_names(pattern: Pattern) -> list[str]:
         [node.shape, *node.args.values(), *(use.shape for use in node.uses)]
         for node in pattern.nodes
     )
-    texts = " ".join(size for size in sizes if isinstance(size, Size))
-    return list(dict.fromkeys(re.findall(r"[A-Za-z_]\w*", texts)))
+    return [*dict.fromkeys(n for size in sizes if isinstance(size, Size) for n in size.names)]
 
 
 def _input_name(node: Node, pattern: Pattern) -> str:

@@ -196,7 +196,7 @@ def _annotate(graph: _Graph, paths: Sequence[str]) -> None:
 def _has_plain_sizes(node: Node) -> bool:
     sizes = leaves([node.shape, *node.args.values(), *(use.shape for use in node.uses)])
     formulas = (private.formula(size) for size in sizes if isinstance(size, torch.SymInt))
-    return not any(re.search(r"\w\(|\.", formula) for formula in formulas)
+    return not any(re.search(r"\w(?<!max)(?<!min)\(|\.", formula) for formula in formulas)
 
 
 def _plain_path(path: str) -> str:

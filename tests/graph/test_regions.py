@@ -58,6 +58,11 @@ CASES = {
         generate(cache_implementation="static"),
     ),
     "a dynamic cache": lambda: (language_model(), tokens(2, 6), generate()),
+    "a sliding window": lambda: (
+        language_model("Gemma2", head_dim=8, sliding_window=8, pad_token_id=0),
+        tokens(2, 6),
+        generate(),
+    ),
     "a padded batch": lambda: (
         transformers.BertModel(transformers.BertConfig(**WIDTHS)).eval(),
         tokens(2, 9),

@@ -124,8 +124,8 @@ class Matcher:
 
 def linear_form(size: Size) -> tuple[str, int, int] | None:
     """Its one name, factor and offset, if the name's value can be read off it."""
-    names = set(re.findall(r"[A-Za-z_]\w*", size))
-    if len(names) != 1 or re.search(r"[/%]|\*\*", size):
+    names = set(size.names)
+    if len(names) != 1 or re.search(r"[/%,]|\*\*", size):
         return None
     name = names.pop()
     offset, at_one, at_two = (size.at({name: value}) for value in range(3))

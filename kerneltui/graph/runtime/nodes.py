@@ -4,9 +4,12 @@ It holds values and not memory. So a copy is no node, and neither is a reshape: 
 says in which shape it takes it.
 """
 
+import re
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
+
+import torch
 
 INPUT = "input"
 SINK = "sink"  # the graph's results
@@ -21,7 +24,11 @@ class Size(str):
     """A length that varies, as a formula such as `past + 1`."""
 
     def at(self, sizes: dict[str, Any]) -> Any:
-        return eval(self, {"__builtins__": {}}, sizes)
+        return eval(self, {"__builtins__": {}, "max": torch.sym_max, "min": torch.sym_min}, sizes)
+
+    @property
+    def names(self) -> list[str]:
+        return re.findall(r"\b[A-Za-z_]\w*\b(?!\()", self)
 
 
 @dataclass(eq=False)

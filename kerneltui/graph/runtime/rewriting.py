@@ -103,7 +103,11 @@ def _is_size(value: Any) -> bool:
 
 
 def _reshaped(tensor: Tensor, shape: Sequence[Any]) -> Tensor:
-    return tensor if is_same(tensor.shape, shape) else tensor.reshape(shape)
+    """The trace cannot always derive a size of the graph's, so a lone one is left to torch."""
+    if is_same(tensor.shape, shape):
+        return tensor
+    is_lone = sum(map(_is_size, shape)) == 1
+    return tensor.reshape([-1 if is_lone and _is_size(length) else length for length in shape])
 
 
 def _in_order(tensor: Tensor, order: Sequence[int]) -> Tensor:
