@@ -19,7 +19,7 @@ from kerneltui.records.sizes import Point
 _FEWEST_DRAWS, _MOST_DRAWS = 2, 12
 _SECONDS = 0.03  # after which the fewest will do
 _RACE = (
-    "; it is right only while its warps and blocks keep their usual pace, so it has a race: look "
+    "; it is correct only while its warps and blocks keep their usual pace, so it has a race: look "
     "for a missing __syncthreads(), atomic or fence"
 )
 

@@ -86,9 +86,10 @@ async def test_a_budget_holds_even_if_every_call_costs_its_worst(folder, gpu_box
     assert session.status.state is State.DONE
     assert "--budget-tokens" in session.status.reason
 
-    send(folder, commands.ChangeSettings(changes={"budget_tokens": 10**6}), wake=False)
+    send(folder, commands.ChangeSettings(changes={"budget_tokens": 2 * 10**6}), wake=False)
     session = await gpu_box.step(folder)
     assert len(session.candidates) == len(server.calls) == 8
+    assert session.usage.tokens <= 2 * 10**6
 
 
 async def test_no_call_starts_on_a_budget_of_nothing(folder, gpu_box, server):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, fx
 
 from .matching import Match, Matcher
-from .nodes import Node, Pattern, Shape, Size
+from .nodes import Node, Pattern, Size
 from .private import insert_call, is_same, modes_of
 from .reading import memory_order, read
 
@@ -65,12 +65,14 @@ def _spliced(
     given = [*dict.fromkeys(inputs), *symbols]
     old = [match.nodes[node].fx for node in pattern.results]
 
-    def shape_of(node: Node) -> Shape:
-        return tuple(n.at(match.sizes) if isinstance(n, Size) else n for n in node.shape or ())
+    shapes = {
+        node: [n.at(match.sizes) if isinstance(n, Size) else n for n in node.shape or ()]
+        for node in pattern.inputs
+    }
 
     def call(*values: Any) -> list[Tensor]:
         tensors = [
-            _in_order(_reshaped(values[given.index(source)], shape_of(node)), node.order)
+            _in_order(_reshaped(values[given.index(source)], shapes[node]), node.order)
             for node, source in zip(pattern.inputs, inputs, strict=True)
         ]
         outputs = zip(kernel.call(tensors), pattern.outputs, strict=True)
@@ -79,7 +81,7 @@ def _spliced(
         return [_like(new, node.meta["val"]) for new, node in zip(results, old, strict=True)]
 
     def stand_in(node: Node, source: fx.Node) -> Any:
-        shape = shape_of(node)
+        shape = shapes[node]
         return source.meta["val"].new_empty([shape[axis] for axis in node.order] or shape)
 
     with modes_of(graph):
