@@ -31,13 +31,15 @@ def hint(size: Any) -> Any:
 
 def is_same(one: Any, other: Any) -> bool:
     """Whether two constants, sizes or lists of them are equal at every size. It adds no guard."""
+    from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
     from torch.fx.experimental.symbolic_shapes import statically_known_true
 
     if isinstance(one, list | tuple) and isinstance(other, list | tuple):
         return len(one) == len(other) and all(map(is_same, one, other))
     if isinstance(one, torch.SymInt) or isinstance(other, torch.SymInt):
         are_sizes = isinstance(one, torch.SymInt | int) and isinstance(other, torch.SymInt | int)
-        return are_sizes and statically_known_true(one == other)
+        with disable_proxy_modes_tracing():  # or the comparison would join a trace
+            return are_sizes and statically_known_true(one == other)
     return bool(one == other)
 
 
