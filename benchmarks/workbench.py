@@ -87,8 +87,8 @@ class Terminal:
         return count
 
     def cpu_s(self):
-        tasks = Path(f"/proc/{self._process.pid}/task").glob("*/schedstat")
-        return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9
+        """By the process's own clock, which also counts the threads that have ended."""
+        return time.clock_gettime(~self._process.pid << 3 | 2)  # as clock_getcpuclockid gives it
 
     def peak_mb(self):
         status = Path(f"/proc/{self._process.pid}/status").read_text()

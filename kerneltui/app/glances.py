@@ -22,7 +22,7 @@ class Glances(Generic[T]):
         self._running: dict[Path, Session] = {}  # open, so that only what is new need be read
         self.found: dict[Path, T] = {}
         self.faults: dict[Path, str] = {}  # why one cannot be read
-        self.unread: set[Path] = set()  # there was no time for them yet
+        self.unread: set[Path] = set()  # there has never been time for them
 
     def update(self, folders: Iterable[Path], has_time: Callable[[], bool]) -> None:
         """A folder with no session is passed over."""
@@ -35,7 +35,8 @@ class Glances(Generic[T]):
             if stamp == self._stamps.get(folder):
                 continue
             if stamp and not has_time():
-                self.unread.add(folder)
+                if folder not in self._stamps:
+                    self.unread.add(folder)
                 continue
             self._stamps[folder] = stamp
             self.found.pop(folder, None)

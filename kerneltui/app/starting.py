@@ -18,6 +18,7 @@ from kerneltui.device.select import ALL_CARDS, count_cards
 from kerneltui.engine.configuration import changed, load_settings
 from kerneltui.llm.endpoint import HOSTED
 from kerneltui.llm.specs import MAILBOX, NONE
+from kerneltui.problem.definitions.schema import DEFINITION_FILE
 from kerneltui.problem.source import parse_python
 from kerneltui.records.commands import RunRounds
 from kerneltui.records.errors import UserError
@@ -26,7 +27,7 @@ from kerneltui.records.settings import Settings
 
 Scope = Literal["kernel", "model", "training"]
 HUB = "hf:"
-_MOST_LOOKED_AT = 200  # files of the present folder
+_MOST_LOOKED_AT = 200  # files of a folder
 
 
 @dataclass(frozen=True)
@@ -130,14 +131,21 @@ def begin(
     return folder
 
 
-def problems_here() -> list[Path]:
-    """The problem files of the present folder. None is run."""
+def problems_in(folder: Path) -> list[Path]:
+    """The problem files that lie in it directly. None is run."""
     found = []
-    for path in sorted(Path().glob("*.py"))[:_MOST_LOOKED_AT]:
+    for path in sorted(folder.glob("*.py"))[:_MOST_LOOKED_AT]:
         with suppress(UserError, OSError):
             if b"get_inputs" in (path.read_bytes() if path.is_file() else b"") and is_problem(path):
                 found.append(path)
     return found
+
+
+def holds_problems(folder: Path) -> bool:
+    """It looks no deeper than a benchmark's folders, since this could be anyone's home."""
+    with suppress(OSError, ValueError):
+        return bool(problems_in(folder) or any(folder.glob(f"*/{DEFINITION_FILE}")))
+    return False
 
 
 def model_choices() -> dict[str, str]:

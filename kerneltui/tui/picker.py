@@ -96,9 +96,9 @@ class Picker(MenuScreen):
         if self._readonly:
             return sections if any(sections.values()) else {"There are no sessions.": {"": _GAP}}
         if self._files is None and not self._summaries.unread and has_time():
-            from kerneltui.app.starting import problems_here
+            from kerneltui.app.starting import problems_in
 
-            self._files = problems_here()
+            self._files = problems_in(Path())
         starts = {
             "Make a whole model faster…": ("model", _ON_A_MODEL),
             "Find a kernel for one module…": ("kernel", _ON_A_KERNEL),

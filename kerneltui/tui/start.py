@@ -1,5 +1,6 @@
 """The form that starts a search, of one problem, a folder of them or a whole model."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -11,7 +12,7 @@ from typing import Any
 from rich.text import Text
 
 from kerneltui.app.problems import reusing_imports
-from kerneltui.app.starting import HUB, Subject, Traced, begin, problems_here, trace
+from kerneltui.app.starting import HUB, Subject, Traced, begin, holds_problems, problems_in, trace
 from kerneltui.llm.specs import NONE
 from kerneltui.present.figures import format_bytes, format_count
 from kerneltui.problem.sharing.sources import sharing_notice
@@ -217,7 +218,7 @@ class StartForm(SettingsForm):
 class _SubjectChooser(FileChooser):
     def __init__(self, take: Callable[[str], None]) -> None:
         self._take = take
-        found = {str(path): "a problem in this folder" for path in problems_here()}
+        found = {str(path): "a problem in this folder" for path in problems_in(Path())}
         bundled = dict.fromkeys(bundled_names(), "bundled")
         own, others = (
             [ListEntry(name, remark, partial(take, name)) for name, remark in names.items()]
@@ -231,10 +232,11 @@ class _SubjectChooser(FileChooser):
         if typed.startswith(HUB):
             remark = "type its name on Hugging Face, or its folder"
             return [ListEntry(typed, remark, partial(self._take, typed.strip()))]
-        found = {entry.name: entry for entry in super().matching(typed)}
-        folder = str(Path(typed))
-        whole = ListEntry(typed, "all the problems in it", partial(self._take, folder))
-        return [*([whole] if typed.endswith("/") and found else []), *found.values()]
+        found = [*{entry.name: entry for entry in super().matching(typed)}.values()]
+        folder = Path(os.path.expanduser(typed))  # noqa: PTH111 - Path's raises for `~nobody`
+        if typed.endswith("/") and holds_problems(folder):
+            found.insert(0, ListEntry(typed, "all its problems", partial(self._take, str(folder))))
+        return found
 
 
 def _traced(subject: Subject) -> Traced | str:

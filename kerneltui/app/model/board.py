@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from kerneltui.app.model.regions import problem_path, search_folder
 from kerneltui.app.sessions import current_status
@@ -14,6 +14,33 @@ from kerneltui.store.folder import is_session
 from kerneltui.store.session import Session
 
 _LEAST_SHARE = 0.01  # below it, a region is searched only if the user favours it
+
+
+class Progress(NamedTuple):
+    """The part of a `Standing` that comes from the region's own search."""
+
+    session: Path | None = None
+    state: State = State.NEW
+    reason: str = ""
+    best: int | None = None
+    best_us: float | None = None
+    speedup: float | None = None
+    is_emulated: bool = False
+    usage: Usage = Usage()
+
+
+def progress_of(search: Session) -> Progress:
+    status, best = current_status(search), search.best_result
+    return Progress(
+        session=search.folder,
+        state=status.state,
+        reason=status.reason,
+        best=search.best.id if search.best else None,
+        best_us=best.time_us if best else None,
+        speedup=_speedup(search),
+        is_emulated=search.emulated,
+        usage=search.usage,
+    )
 
 
 class Board:
@@ -42,9 +69,12 @@ class Board:
         """Also those of regions that have been split or merged away."""
         return list(filter(None, map(self.search, self.session.regions)))
 
+    def progress(self, name: str) -> Progress:
+        return progress_of(search) if (search := self.search(name)) else Progress()
+
     @property
     def usage(self) -> Usage:
-        return sum((search.usage for search in self.searches()), Usage())
+        return sum((self.progress(name).usage for name in self.session.regions), Usage())
 
     def standings(self) -> list[Standing]:
         """Those that could save the most time come first."""
@@ -57,28 +87,19 @@ class Board:
         return [self._standing(r, r.time_us * r.repeats / whole) for r in regions]
 
     def _standing(self, region: Region, share: float) -> Standing:
-        cut, folder, search = self.session.cut, self.session.folder, self.search(region.name)
+        cut, folder = self.session.cut, self.session.folder
         is_favoured, cause = region.name in cut.favoured, region.cause
         if region.name in cut.skipped:
             cause = "you skipped it"
         elif share < _LEAST_SHARE and not (cause or is_favoured):
             cause = f"it takes under {_LEAST_SHARE:.0%} of the time"
-        status = search and current_status(search)
-        best = search and search.best_result
         return Standing(
             region=region,
             share=share,
             problem=_existing(problem_path(folder, region.name)),
-            session=search.folder if search else None,
             is_favoured=is_favoured,
             left_because=cause,
-            state=status.state if status else State.NEW,
-            reason=status.reason if status else "",
-            best=search.best.id if search and search.best else None,
-            best_us=best.time_us if best else None,
-            speedup=_speedup(search) if search else None,
-            is_emulated=bool(search and search.emulated),
-            usage=search.usage if search else Usage(),
+            **self.progress(region.name)._asdict(),
         )
 
 

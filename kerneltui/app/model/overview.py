@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from kerneltui.app import control
-from kerneltui.app.model.board import Board
-from kerneltui.app.model.regions import change_regions
+from kerneltui.app.glances import Glances
+from kerneltui.app.model.board import Board, Progress, progress_of
+from kerneltui.app.model.regions import change_regions, search_folder
 from kerneltui.app.overview import Overview, Row, Sheet, Wish, search_facts
 from kerneltui.app.sessions import current_status
 from kerneltui.present.figures import format_factor
@@ -23,30 +24,20 @@ from kerneltui.store.session import Session
 _MOST_MODULES = 6
 
 
-class _GradualBoard(Board):
-    """It opens a region's session only while there is time, and outlives a damaged one."""
+class _GlancingBoard(Board):
+    """It knows only what it has had time to read, and outlives a damaged search."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.start_look(lambda: False)
+        self.glances = Glances(lambda search: (progress_of(search), search_facts(search)))
 
-    def start_look(self, has_time: Callable[[], bool]) -> None:
-        self._has_time = has_time
-        self._seen: dict[str, Session | None] = {}
-        self.unread: set[str] = set()
-        self.faults: dict[str, str] = {}
+    def folder_of(self, name: str) -> Path:
+        return search_folder(self.session.folder, name)
 
-    def search(self, name: str) -> Session | None:
-        if name not in self._seen:
-            self._seen[name] = None
-            try:
-                if name in self._searches or self._has_time():
-                    self._seen[name] = super().search(name)
-                else:
-                    self.unread.add(name)
-            except UserError as error:
-                self.faults[name] = str(error)
-        return self._seen[name]
+    def progress(self, name: str) -> Progress:
+        if fault := self.glances.faults.get(folder := self.folder_of(name)):
+            return Progress(state=State.FAILED, reason=fault)
+        return self.glances.found.get(folder, (Progress(), ()))[0]
 
 
 class ModelOverview(Overview):
@@ -57,21 +48,23 @@ class ModelOverview(Overview):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         self._session = Session(folder)
-        self._board = _GradualBoard(self._session)
+        self._board = _GlancingBoard(self._session)
+        self._glances = self._board.glances
 
     def close(self) -> None:
-        with self._board, self._session:
-            pass
+        self._glances.close()
+        self._session.close()
 
     def look(self, has_time: Callable[[], bool]) -> Sheet:
         session, board = self._session, self._board
         session.refresh()
-        board.start_look(has_time)
+        self._glances.update(map(board.folder_of, session.regions), has_time)
+        unread = len(self._glances.unread)
         survey, result, status = session.survey, session.verification, current_status(session)
         assert survey
         name, standings = session.origin.problem.name, board.standings()
         is_current = True
-        if result and not board.unread:
+        if result and not unread:
             from kerneltui.app.model.verifying import is_verified  # it would delay the first paint
 
             is_current = is_verified(board)
@@ -99,12 +92,12 @@ class ModelOverview(Overview):
             device=survey.device,
             settings=session.settings,
             is_running=is_held(self.folder) and not session.steering.paused,
-            unread=len(board.unread),
+            unread=unread,
         )
 
     def _forecast(self, standings: list[Standing]) -> str:
         """Until the whole has been verified, its gain can only be estimated from the regions'."""
-        if self._board.unread:
+        if self._glances.unread:
             return ""
         winners = [each for each in standings if each.has_winner]
         count = f"{len(winners)} of {len(standings)} regions have a winner"
@@ -114,15 +107,15 @@ class ModelOverview(Overview):
         return f"about {format_factor(1 / (1 - saved))} torch.compile, not verified · {count}"
 
     def _row(self, standing: Standing) -> Row:
-        region, board = standing.region, self._board
-        search, fault = board.search(region.name), board.faults.get(region.name)
-        state = State.FAILED if fault else standing.state
+        region = standing.region
+        folder = self._board.folder_of(region.name)
+        _, facts = self._glances.found.get(folder, (None, ()))
         result = self._session.verification
         kernels = (k for k in (result.kernels if result else ()) if k.region == region.name)
         return Row(
             region.name,
-            None if region.name in board.unread else state,
-            fault or standing.reason,
+            None if folder in self._glances.unread else standing.state,
+            standing.reason,
             standing.session,
             is_favoured=standing.is_favoured,
             is_skipped=region.name in self._session.cut.skipped,
@@ -136,7 +129,7 @@ class ModelOverview(Overview):
             is_emulated=standing.is_emulated,
             usage=standing.usage,
             facts=(
-                *(search_facts(search) if search else ()),
+                *facts,
                 ("left out", next((kernel.cause for kernel in kernels), "")),
                 ("modules", format_some(region.modules, _MOST_MODULES)),
                 ("pass", region.phase if region.phase == "backward" else ""),
