@@ -83,6 +83,9 @@ class Overview(ABC):
     def own_settings(self) -> Settings:
         """Raises UserError if they cannot be changed here."""
 
+    def hand_over(self, search: Path) -> None:  # noqa: B027 - a model's engine sets the caps
+        """The user is about to steer this search by hand."""
+
     @abstractmethod
     def wish(self, wish: Wish, name: str) -> None: ...
 
@@ -208,6 +211,11 @@ class SuiteOverview(Overview):
 
     def own_settings(self) -> Settings:
         return own_orders(self.folder).settings
+
+    def hand_over(self, search: Path) -> None:
+        from kerneltui.app.suite import renew_cap  # looking needs no engine
+
+        renew_cap(self.folder, search)
 
     def wish(self, wish: Wish, name: str) -> None:
         orders = own_orders(self.folder)

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from kerneltui.app import control
 from kerneltui.app.create import create_session
+from kerneltui.app.model.create import HUB, HubOptions, new_optimization, read_model
 from kerneltui.app.problems import ProblemOptions, describe
 from kerneltui.app.sessions import suite_root
 from kerneltui.app.suite import Suite, enlist, is_problem, is_suite
@@ -20,13 +21,14 @@ from kerneltui.llm.endpoint import HOSTED
 from kerneltui.llm.specs import MAILBOX, NONE
 from kerneltui.problem.definitions.schema import DEFINITION_FILE
 from kerneltui.problem.source import parse_python
+from kerneltui.records.choices import Task
 from kerneltui.records.commands import RunRounds
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemInfo, ProblemSource
 from kerneltui.records.settings import Settings
 
 Scope = Literal["kernel", "model", "training"]
-HUB = "hf:"
+NO_GPU = "no GPU is here: new kernels wait for one"
 _MOST_LOOKED_AT = 200  # files of a folder
 
 
@@ -85,9 +87,6 @@ class Subject:
     def _read(self, options: ProblemOptions) -> ProblemSource:
         if not self.is_hub:
             return options.read(self.name)
-        from kerneltui.app.model.create import HubOptions, read_model
-        from kerneltui.records.choices import Task
-
         hub = HubOptions(Task(self.task), random_weights=self.random_weights)
         return read_model(self.name, options, hub)
 
@@ -121,8 +120,6 @@ def begin(
         info = traced.info if traced and traced.source == problem else None
         folder = create_session(problem, load_settings(changes), info=info)
     else:
-        from kerneltui.app.model.create import new_optimization
-
         train = subject.task == "train" if subject.is_hub else subject.scope == "training"
         folder = new_optimization(subject.read(), changes, None, train)
     if unattended and not subject.is_suite:
@@ -162,7 +159,7 @@ def model_choices() -> dict[str, str]:
 def device_choices() -> dict[str, str]:
     """Each device with a remark. It asks the driver, which can take a second."""
     count = count_cards()
-    choices = {"auto": "the first GPU" if count else "no GPU is here: new kernels wait for one"}
+    choices = {"auto": "the first GPU" if count else NO_GPU}
     if count > 1:
         choices |= {f"cuda:{index}": f"GPU {index}" for index in range(count)}
         choices[ALL_CARDS] = f"a judge on each of the {count} GPUs"

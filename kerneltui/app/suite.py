@@ -17,7 +17,7 @@ from kerneltui.app.problems import ProblemOptions, reusing_imports
 from kerneltui.app.roster import Member, Roster, read_roster
 from kerneltui.app.run import work_on
 from kerneltui.app.scores import ProblemOutcome, outcome_of
-from kerneltui.app.sessions import remember
+from kerneltui.app.sessions import changed_at, remember
 from kerneltui.engine.budget import Ledger
 from kerneltui.engine.configuration import changed, load_settings, with_whole_paths
 from kerneltui.problem.definitions.schema import DEFINITION_FILE, is_definition
@@ -115,12 +115,9 @@ class SharedBudget:
     def __init__(self, sessions: Iterable[Path]) -> None:
         self._spent: dict[Path, dict[str, Fraction]] = {}
         self._total = dict.fromkeys(_CAPS, Fraction())  # exact, so the order does not matter
-        for folder in sessions:
-            self.count(folder)
+        self._counted_at = dict.fromkeys(sessions, 0.0)
 
-    def count(self, folder: Path) -> None:
-        if not is_session(folder):
-            return
+    def _count(self, folder: Path) -> None:
         with Session(folder) as session:
             ledger = Ledger(session)
             spent = {"budget_tokens": Fraction(ledger.tokens), "budget_usd": Fraction(ledger.usd)}
@@ -129,11 +126,15 @@ class SharedBudget:
         self._spent[folder] = spent
 
     def left_for(self, folder: Path, whole: Settings) -> dict[str, float]:
+        caps = whole.model_dump(include={*_CAPS}, exclude_none=True)
+        for each, counted_at in self._counted_at.items() if caps else ():
+            if (now := changed_at(each)) != counted_at and is_session(each):
+                self._count(each)  # the user may have steered it too
+                self._counted_at[each] = now
         own = self._spent.get(folder, {})
         return {
             name: type(cap)(max(Fraction(cap) - self._total[name] + own.get(name, 0), Fraction()))
-            for name, cap in whole.model_dump(include={*_CAPS}).items()
-            if cap is not None
+            for name, cap in caps.items()
         }
 
 
@@ -181,7 +182,6 @@ def run_suite(
         except UserError as error:  # one bad problem must not end the suite
             faults[name] = str(error)
             suite.roster(faults, Status(state=State.RUNNING)).write(root)
-        budget.count(member.session)
     if not halt and own_orders(root).paused:
         halt = Status(state=State.PAUSED, reason="Paused by the user.")
     outcomes = [_outcome(member, faults.get(member.name, "")) for member in suite.members]
@@ -261,6 +261,18 @@ def steer_suite(root: Path, changes: Mapping[str, Any] | None = None, **wishes: 
         budget = SharedBudget(begun.values())
         for folder in map(begun.__getitem__, running):
             change_settings(folder, {**changes, **budget.left_for(folder, new.settings)})
+
+
+def renew_cap(root: Path, folder: Path) -> None:
+    """Before the user steers one problem: the others may have spent what its last turn left."""
+    orders, roster = read_orders(root), read_roster(root)
+    if orders and roster:
+        budget = SharedBudget(filter(None, (member.folder(root) for member in roster.members)))
+        caps = budget.left_for(folder, orders.settings)
+        with Session(folder) as session:
+            is_stale = session.settings.model_dump(include={*caps}) != caps
+        if is_stale:
+            change_settings(folder, caps)
 
 
 def _files(folder: Path) -> Iterator[tuple[Path, str]]:

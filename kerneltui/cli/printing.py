@@ -50,7 +50,8 @@ def _stand_in(error: UnicodeError) -> tuple[str, int]:
     sign = error.object[error.start]
     kinds = {"BOX": "+", "BRAILLE": " " if sign == "\u2800" else "."}  # frames, and plots
     plain = _STAND_INS.get(sign) or kinds.get(unicodedata.name(sign, "").partition(" ")[0])
-    return plain or "?" * cell_len(sign), error.start + 1
+    bare = unicodedata.normalize("NFKD", sign)[0]  # of é, or of a superscript
+    return plain or (bare if bare.isascii() else "?") * cell_len(sign), error.start + 1
 
 
 def print_json(value: object) -> None:

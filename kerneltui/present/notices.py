@@ -161,16 +161,15 @@ def cost_lines(settings: Settings, searches: int | None = 1) -> list[str]:
     tokens, usd = _cost(settings, _calls_a_round(settings), ())
     first_tokens, first_usd = _cost(settings, _first_calls(settings), ())
     count = searches or 1
-    whole = _amount(
-        count * (first_tokens + settings.rounds * tokens),
-        usd and count * ((first_usd or 0) + settings.rounds * usd),
-    )
+    all_tokens = count * (first_tokens + settings.rounds * tokens)
+    all_usd = usd and count * ((first_usd or 0) + settings.rounds * usd)
     each = {None: " a region", 1: ""}.get(searches, f" on {searches} problems")
-    rounds = format_count(settings.rounds, "round")
-    return [
-        f"About {whole}{each} for {rounds}, at {_amount(tokens, usd)} a round.",
-        f"It never spends more than {budget_text(settings)} in all.",
-    ]
+    rounds, cap = format_count(settings.rounds, "round"), budget_text(settings)
+    pairs = ((all_usd, settings.budget_usd), (all_tokens, settings.budget_tokens))
+    is_short = any(need and limit is not None and need > limit for need, limit in pairs)
+    limit = "The budget stops it sooner, at" if is_short else "It never spends more than"
+    whole, one = _amount(all_tokens, all_usd), _amount(tokens, usd)
+    return [f"About {whole}{each} for {rounds}, at {one} a round.", f"{limit} {cap}."]
 
 
 def budget_text(settings: Settings) -> str:

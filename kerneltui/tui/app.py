@@ -31,7 +31,7 @@ def run_workbench(folder: Path | None, *, readonly: bool = False) -> None:
     app = WorkbenchApp(folder, readonly=readonly)
     # Painting leaves many small cycles. These keep each collection short, and full ones rare.
     gc.set_threshold(4000, 3, 50)
-    terminal.read_keys_in_own_encoding()
+    terminal.suit_encoding()
     app.run()
     if app.return_code:
         raise SystemExit(app.return_code)

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from rich.text import Text
 
-from kerneltui.app.starting import device_choices, model_choices, settings_with
+from kerneltui.app.starting import NO_GPU, device_choices, model_choices, settings_with
 from kerneltui.llm.specs import MAILBOX, NONE
 from kerneltui.present.notices import budget_text, cost_lines
 from kerneltui.records.card import KNOWN_GPUS
@@ -30,6 +30,7 @@ _OTHER_MODELS = {
     "cmd:…": ("a command that answers a prompt", "cmd:"),
     "another…": ("any model by name, or several", ""),
 }
+_NO_GPU = "No GPU is here, so new kernels wait for one. Set GPU to cpu to try them emulated."
 _ON_MODELS = {
     NONE: "With no model, only kernels from the bank are tuned, and none is written. Choose a "
     "model here. mailbox needs no key.",
@@ -86,14 +87,11 @@ class SettingsForm(MenuScreen):
         if not {*settings.models} <= {NONE, MAILBOX}:
             efforts = dict.fromkeys(get_args(Effort), "")
             rows |= self.choice("effort", efforts, "How hard a reasoning model thinks.")
-        remark = self._devices.get(device, "")
-        about = f"Where kernels are checked and timed. {device} is {remark}." if remark else ""
-        has_none = self._devices.get("auto", "").startswith("no GPU")
-        if has_none and device == "auto":
-            about = "No GPU is here, so new kernels wait for one. Choose cpu to try them emulated."
-        shown = "none here" if has_none and device == "auto" else device
+        remark = self._devices.get(device, "") if not self._lacks_gpu or device == "cpu" else ""
+        about = "Where kernels are checked and timed." + (f" Now: {remark}." if remark else "")
+        shown = "none here" if self._lacks_gpu and device == "auto" else device
         rows |= self.choice("device", self._devices, about, "GPU", shown)
-        if has_none or device == "cpu":
+        if self._lacks_gpu or device == "cpu":
             gpu = "the first that it meets" if settings.for_gpu == "auto" else ""
             about = "The GPU that the kernels are written and compiled for."
             rows |= self.choice("for_gpu", dict.fromkeys(KNOWN_GPUS, ""), about, "write for", gpu)
@@ -110,7 +108,13 @@ class SettingsForm(MenuScreen):
 
     def summary(self) -> list[Text]:
         costs = cost_lines(self.settings, self.searches)
-        return section("Expected cost", map(safe.label, costs))[1:]
+        waits = self._lacks_gpu and self.settings.device == "auto" and not self.settings.ray
+        warning = said(_NO_GPU if waits and NONE not in self.settings.models else "", "yellow")
+        return [*warning, *section("Expected cost", map(safe.label, costs))[1:]]
+
+    @property
+    def _lacks_gpu(self) -> bool:
+        return self._devices.get("auto") == NO_GPU
 
     def _whole(self, name: str = "", about: str = "") -> list[Text]:
         title = Text(name or self.CONFIRM, "bold")

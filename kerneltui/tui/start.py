@@ -11,8 +11,9 @@ from typing import Any
 
 from rich.text import Text
 
+from kerneltui.app.model.create import HUB
 from kerneltui.app.problems import reusing_imports
-from kerneltui.app.starting import HUB, Subject, Traced, begin, holds_problems, problems_in, trace
+from kerneltui.app.starting import Subject, Traced, begin, holds_problems, problems_in, trace
 from kerneltui.llm.specs import NONE
 from kerneltui.present.figures import format_bytes, format_count
 from kerneltui.problem.sharing.sources import sharing_notice

@@ -1,6 +1,7 @@
-"""Reaching past the screen: the keyboard's encoding, the clipboard, and the user's own editor."""
+"""Reaching past the screen: its encoding, the clipboard, and the user's own editor."""
 
 import codecs
+import io
 import os
 import shlex
 import shutil
@@ -18,8 +19,11 @@ from kerneltui.records.errors import UserError
 _TMUX_PATIENCE_S = 2
 
 
-def read_keys_in_own_encoding() -> None:
-    """Textual takes keys for strict UTF-8, so that an é from a Latin-1 terminal would end it."""
+def suit_encoding() -> None:
+    if isinstance(sys.stderr, io.TextIOWrapper) and sys.stderr.errors == "stand-in":
+        # Over SSH, the terminal is often UTF-8 whatever the locale says. ASCII suits both.
+        sys.stderr.reconfigure(encoding="ascii", errors="stand-in")
+    # Textual takes keys for strict UTF-8, so that an é from a Latin-1 terminal would end it.
     decoder = partial(codecs.getincrementaldecoder(sys.stdin.encoding), "replace")
     vars(linux_driver)["getincrementaldecoder"] = lambda name: decoder
 

@@ -128,3 +128,17 @@ async def test_a_suite_keeps_the_users_wishes(opened, engine_starts):
     orders = own_orders(root)
     assert [orders.next_of(left) for left in ("abc", "ab", "a")] == ["c", "b", None]
     assert orders.settings.budget_usd == 2
+
+
+async def test_an_opened_problem_may_spend_only_what_the_suite_has_left(opened):
+    Path("ops").mkdir()
+    for name in "ab":
+        Path(f"ops/{name}.py").write_text("def get_inputs(): ...")
+    changes = {"models": "mailbox", "budget_usd": 1}
+    root = enlist(Path("ops"), Path("suite"), ProblemOptions(), changes).root
+    boards.search(root / "a", 500)
+    boards.search(root / "b", 500, candidates=10)
+    async with opened(root) as user:
+        await user.sees("2 of 2 have")
+        await user.press("j", "enter")
+        await user.until(lambda: user.session.settings.budget_usd == pytest.approx(0.8))

@@ -51,7 +51,7 @@ async def test_nothing_starts_until_the_form_is_confirmed(
     async with opened(None) as user:
         await choose(user, "my_op")
         await user.sees("x: float32 [4096, 65536]")
-        await user.sees("never spends more than $5.00")
+        await user.sees("The budget stops it sooner, at $5.00")
         await answer(user, "sizes", "rows=1..64 cols=128")
         await answer(user, "GPU", "cuda:1")
         await answer(user, "precision", "tf32")
@@ -59,9 +59,10 @@ async def test_nothing_starts_until_the_form_is_confirmed(
         await user.sees("it should be at least 0")
         await user.press("escape")
         await answer(user, "rounds", "2")
-        await answer(user, "budget", "$3")
+        await answer(user, "budget", "$4")
         # 2 first kernels at $0.19, and then twice 2 calls for ideas at $0.12 and 8 for kernels.
         await user.sees("About $3.90 for 2 rounds, at $1.76 a round.")
+        await user.sees("It never spends more than $4.00")
         assert not Path("sessions").exists()
         assert engine_starts == []
 
@@ -74,7 +75,7 @@ async def test_nothing_starts_until_the_form_is_confirmed(
         problem, settings = session.origin.problem, session.settings
         assert (problem.overrides, str(*problem.dynamic.ranges)) == ({"cols": "128"}, "rows=1..64")
         chosen = (settings.device, settings.precision, settings.rounds, settings.budget_usd)
-        assert chosen == ("cuda:1", "tf32", 2, 3)
+        assert chosen == ("cuda:1", "tf32", 2, 4)
         assert session.steering.unattended_through < 0
 
 
@@ -118,7 +119,7 @@ async def test_a_transformers_model_is_not_loaded_until_it_is_confirmed(
         made.append((source.overrides, train))
         return boards.model(Path("sessions/llama-1"), {"mlp": 2}, {})
 
-    monkeypatch.setattr("kerneltui.app.model.create.new_optimization", record)
+    monkeypatch.setattr(starting, "new_optimization", record)
     async with opened(None) as user:
         await choose(user, "hf:some/llama", "m")
         await answer(user, "task", "train")

@@ -38,6 +38,8 @@ def enter(board: "Board") -> None:
     row = board.row
     if not row.session:
         raise UserError(f"{row.name} has no search yet. {row.left_because or row.reason}".strip())
+    if not board.shell.readonly:
+        board.steer(partial(board.overview.hand_over, row.session))
     board.shell.open_within(row.session)
 
 
