@@ -1,7 +1,9 @@
 """Other valid values for inputs that are not plain floats: labels, lengths, indices and masks."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -51,7 +53,11 @@ def label_kinds(names: Sequence[str], draw: Draw, uses: Uses, info: ProblemInfo)
             variations = iter([("shuffled", _shuffled)])
         else:
             alone, beside_padding = len(names) == 1, bool(padded - {name})
-            variations = Labels(own, use, ranges[name], info, alone, beside_padding).variations()
+            facts = (ranges[name], info, alone, beside_padding)
+            variations = Labels(own, use, *facts).variations()
+            if use.highest is None and use.reach:  # apart, since another use may not reach so far
+                furthest = Labels(own, replace(use, highest=use.reach), *facts).at_its_highest()
+                variations = itertools.chain(variations, [("as far as it can index", furthest)])
         for place, (words, variation) in enumerate(variations):
             kinds.append(
                 Kind(
@@ -159,9 +165,12 @@ class Labels:
         if self._is_fixed and not self._is_sorted and not self._total:  # if our range is too wide
             yield "shuffled", partial(self._kept, _shuffled)
         yield "at its lowest", partial(self._kept, partial(self._from_end, self._low, 1))
-        yield "at its highest", partial(self._kept, partial(self._from_end, self._high, -1))
+        yield "at its highest", self.at_its_highest()
         for value in self._outer:
             yield f"all {value}", partial(torch.full_like, fill_value=value)
+
+    def at_its_highest(self) -> Variation:
+        return partial(self._kept, partial(self._from_end, self._high, -1))
 
     def _scattered(self, given: Tensor) -> Tensor:
         device, count, span = given.device, given.numel(), self._high - self._low + 1

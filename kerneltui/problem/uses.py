@@ -64,6 +64,7 @@ class Use:
     is_number: bool = False  # whole numbers that index, are compared or enter arithmetic
     is_boundary: bool = False  # whole numbers that cut a sequence into parts
     highest: int | None = None  # the largest whole number that fits what it indexes or masks
+    reach: int | None = None  # the same, where it indexes only after a constant is added
     tested: set[int] = field(default_factory=set)  # both sides of each test of its values
     sentinels: set[int] = field(default_factory=set)  # those that it is tested to equal
     thresholds: set[float] = field(default_factory=set)  # that its floats are compared with
@@ -74,6 +75,10 @@ class Use:
         self.is_number = True
         self.highest = highest if self.highest is None else min(self.highest, highest)
 
+    def limit_shifted(self, highest: int, sign: int, offset: int) -> None:
+        reach = highest - offset if sign > 0 else offset
+        self.reach = reach if self.reach is None else min(self.reach, reach)
+
 
 @dataclass(frozen=True)
 class _Origin:
@@ -81,6 +86,7 @@ class _Origin:
 
     source: str = ""  # the tensor that it is
     raw: str = ""  # the tensor whose values it holds
+    shifted: tuple[str, int, int] | None = None  # or those of this one, times a sign, plus a number
     pointwise: frozenset[str] = frozenset()  # the inputs of which it is an elementwise function
     inputs: frozenset[str] = frozenset()
     axes: Mapping[tuple[int, int], Axes] = field(default_factory=dict)  # by stride and size
@@ -109,7 +115,7 @@ class Uses(TorchDispatchMode):
     ) -> None:
         for name, tensor in {**state, **inputs}.items():
             own = frozenset([name] if name in inputs else [])
-            self._origins[storage_of(tensor)] = _Origin(name, name, own, own)
+            self._origins[storage_of(tensor)] = _Origin(name, name, None, own, own)
             self._sizes[name] = tensor.numel() if tensor.is_contiguous() else 0
         with self:
             returned = call()
@@ -148,6 +154,7 @@ class Uses(TorchDispatchMode):
             self._origins[storage_of(tensor)] = _Origin(
                 source=before.source,
                 raw=origins[0].raw if name in _KEEPING else "",
+                shifted=_shifted(name, given, origins[0]),
                 pointwise=_union(o.pointwise for o in origins if is_pointwise or name == "cat"),
                 inputs=_union(origin.inputs for origin in origins),
                 axes=axes if place == 0 else {},
@@ -168,8 +175,7 @@ class Uses(TorchDispatchMode):
         self, name: str, args: Any, given: dict[str, Any], operands: list[Tensor], results: Any
     ) -> None:
         for index, length in ops.indices_in(name, args):
-            self.indexes = True
-            self[self._origin(index).raw].limit(length - 1)
+            self._note_index(self._origin(index), length)
         if name.startswith("nll_loss") and "forward" in name:
             use, ignored = self[self._origin(given["target"]).raw], given["ignore_index"]
             use.limit(args[0].shape[min(1, args[0].dim() - 1)] - 1)
@@ -192,6 +198,12 @@ class Uses(TorchDispatchMode):
                 for key, step in (("min", -1), ("max", 1)):
                     if isinstance(edge := given.get(key), int):
                         self[raw].tested |= {edge, edge + step}
+
+    def _note_index(self, origin: _Origin, length: int) -> None:
+        self.indexes = True
+        self[origin.raw].limit(length - 1)
+        if origin.shifted:
+            self[origin.shifted[0]].limit_shifted(length - 1, *origin.shifted[1:])
 
     def _note_test(self, use: Use, name: str, args: Any, is_left: bool) -> None:
         other = args[1 if is_left else 0]
@@ -294,6 +306,16 @@ class Uses(TorchDispatchMode):
             return origin.axes.get((stride, size), ())
         count = self._sizes[origin.source]
         return (Axis(origin.source, stride, size),) if count and not count % (stride * size) else ()
+
+
+def _shifted(name: str, given: dict[str, Any], origin: _Origin) -> tuple[str, int, int] | None:
+    if name in _COPIES:
+        return origin.shifted
+    number = given.get("other")
+    if not origin.raw or type(number) is not int or given.get("alpha", 1) != 1:
+        return None
+    forms = {"add": (1, number), "sub": (1, -number), "rsub": (-1, number)}
+    return (origin.raw, *forms[name]) if name in forms else None
 
 
 def _union(sets: Iterable[frozenset[str]]) -> frozenset[str]:

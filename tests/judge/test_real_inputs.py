@@ -74,6 +74,14 @@ CASES = {
         "x[2:] * 1",
         "y shuffled",
     ),
+    "a count that indexes from the end": (
+        "x.gather(1, 16 - y[:, None])",
+        TOKENS + "torch.randint(1, 5, (32,))",
+        "",
+        "x.flip(1).gather(1, y[:, None] - 1)",
+        "x.flip(1).gather(1, y[:, None].clamp(max=8) - 1)",
+        "y as far as it can index",
+    ),
     "a fixed mask that sets the result's shape": (
         "x[y]",
         TOKENS + "torch.arange(32) < 8",
