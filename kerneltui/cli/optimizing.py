@@ -70,7 +70,7 @@ def optimize(
     from kerneltui.app.model.regions import change_regions
     from kerneltui.app.sessions import find_model
     from kerneltui.cli.show import print_session
-    from kerneltui.records.commands import Resume
+    from kerneltui.records.commands import Resume, RunRounds
     from kerneltui.records.model import Recut
     from kerneltui.store.session import Session
 
@@ -96,5 +96,5 @@ def optimize(
             print_session(stored, as_json=as_json)
         say(f"Search them with `kerneltui optimize {folder}`.", as_json)
     else:
-        send(folder, Resume(), wake=False)
+        send(folder, Resume() if review else RunRounds(), wake=False)
         carry_on(Path(folder), headless, detach, review, as_json)

@@ -146,6 +146,14 @@ def test_a_transformers_folder_is_cut_into_its_prompt_and_its_step(no_workers, r
     assert all(region["problem"] for region in state.regions)
 
 
+def test_the_session_holds_only_what_the_models_call_uses(no_workers):
+    Path("config.py").write_text('SCALE = 2\nPASSWORD = "open sesame"\n')
+    run = "\n\nfrom config import SCALE\n\n\ndef run(model, x):\n    return model(x * SCALE)\n"
+    Path("model.py").write_text(two_layers.MODEL + run)
+    stored = (create() / "session.db").read_bytes()
+    assert b"SCALE = 2" in stored and b"sesame" not in stored
+
+
 def test_a_models_own_fault_is_named_with_its_line(no_workers):
     Path("model.py").write_text(two_layers.MODEL + "\n\ndef run(model, x):\n    return 1 / 0\n")
     with pytest.raises(kerneltui.UserError, match=r"model.py, line 22, raised ZeroDivisionError"):

@@ -19,6 +19,7 @@ from kerneltui.engine.budget import capped
 from kerneltui.engine.configuration import load_settings
 from kerneltui.engine.consent import Consent, Grants
 from kerneltui.export.rendering import environment
+from kerneltui.problem.sharing.sources import used_by_its_run
 from kerneltui.records.choices import Task
 from kerneltui.records.errors import UserError
 from kerneltui.records.model import Cut, Region, Survey
@@ -74,7 +75,7 @@ def new_optimization(
     source: ProblemSource, changes: Mapping[str, Any], folder: Path | None, train: bool
 ) -> Path:
     """Records the model and cuts it. Nothing is searched."""
-    settings = settings_for(changes, folder)
+    settings, source = settings_for(changes, folder), used_by_its_run(source)
     device = single_devices(settings.device)[0]
     surveyed = asyncio.run(in_worker(source.main, lambda w: w.survey(source, train, device)))
     return create_model_session(source, settings, folder, *surveyed)

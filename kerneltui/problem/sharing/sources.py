@@ -49,6 +49,12 @@ def used_part(source: Source, baseline: PythonSource | None = None) -> Source:
     return source.model_copy(update={"files": {n: files[n] for n in source.files if n in files}})
 
 
+def used_by_its_run(model: ProblemSource) -> ProblemSource:
+    """A whole model's file, where `run` is the real call."""
+    files = _cached(tuple(model.files.items()), ((model.main, (*_roots(model), "run")),))
+    return model.model_copy(update={"files": dict(files)})
+
+
 def maybe_unread(used: ProblemSource) -> set[Text]:
     return _unread(used_part(used)).keys() - _left_out(used)
 
