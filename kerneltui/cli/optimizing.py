@@ -87,6 +87,7 @@ def optimize(
         source = read_model(model, options, hub)
         print(f"Recording {model} under torch.compile...", file=sys.stderr)
         folder = new_optimization(source, flags, session, train or task is Task.TRAIN)
+        say(f"Created {folder}.", as_json)
     if skip or favour or restore or split or merge:
         groups = tuple(tuple(names.split(",")) for names in merge or ())
         change = Recut(split=tuple(split or ()), merge=groups)

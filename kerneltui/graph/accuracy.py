@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
+from types import SimpleNamespace
 from typing import Any
 
 from torch import Tensor
@@ -12,6 +14,7 @@ from kerneltui.capturing.running import restored
 from kerneltui.graph.runtime.applying import entry_modules
 from kerneltui.graph.subject import Subject, widened
 from kerneltui.problem.placement import seed_everything
+from kerneltui.records.errors import UserError
 
 _SEEDS = (1, 2)  # the search saw 0
 
@@ -26,9 +29,12 @@ class Accuracy:
     def __init__(self, subject: Subject, entries: Sequence[str]) -> None:
         self._subject, self._entries = subject, entries
         self._leads: list[Tensor] = []
+        self._state = {name: each.clone() for name, each in subject.model.named_buffers()}
         with subject.undisturbed():
-            own = self._results(subject)
             wide = widened(subject)
+            own = self._results(subject)
+        if not own:
+            raise UserError("The model gives no tensor, so there is nothing to verify it by.")
         self._leads = own if subject.run and not subject.train else []
         with wide.undisturbed():
             self._truth = self._results(wide)
@@ -44,6 +50,7 @@ class Accuracy:
             return math.inf
         squares = []
         for result, truth in zip(results, self._truth, strict=True):
+            truth = truth if truth.is_floating_point() else truth.double()
             known = truth.isfinite()
             result, truth = result[known].to(truth.dtype), truth[known]
             if scale := float(truth.norm()):
@@ -53,6 +60,9 @@ class Accuracy:
 
     def _results(self, subject: Subject) -> list[Tensor]:
         results: list[Tensor] = []
+        for name, buffer in subject.model.named_buffers():  # timing may have moved it on
+            if name in self._state and self._state[name].shape == buffer.shape:
+                buffer.copy_(self._state[name])
         with self._watching(subject, results):
             for seed in _SEEDS:
                 for case in subject.cases:
@@ -69,12 +79,11 @@ class Accuracy:
 
         def watched(call: Callable[..., Any]) -> Callable[..., Any]:
             def run(*args: Any, **kwargs: Any) -> Any:
-                for leaf in pytree.tree_leaves(result := call(*args, **kwargs)):
-                    if isinstance(leaf, Tensor) and leaf.is_floating_point():
-                        leads = self._leads[len(results) : len(results) + 1]
-                        results.append(leaf.detach().to("cpu", copy=True))
-                        if leads and leads[0].shape == leaf.shape and 0 not in leaf.stride():
-                            leaf.copy_(leads[0])
+                for leaf in _tensors_in(result := call(*args, **kwargs)):
+                    leads = self._leads[len(results) : len(results) + 1]
+                    results.append(leaf.detach().to("cpu", copy=True))
+                    if leads and leads[0].shape == leaf.shape and 0 not in leaf.stride():
+                        leaf.copy_(leads[0])
                 return result
 
             return run
@@ -86,3 +95,14 @@ class Accuracy:
                 if compiled and (steps := vars(module).get("get_compiled_call")):
                     vars(module)["get_compiled_call"] = lambda c, own=steps: watched(own(c))
             yield
+
+
+def _tensors_in(result: Any) -> Iterator[Tensor]:
+    """Also those in a plain dataclass or namespace."""
+    for leaf in pytree.tree_leaves(result):
+        if isinstance(leaf, Tensor):
+            yield leaf
+        elif is_dataclass(leaf) and not isinstance(leaf, type):
+            yield from _tensors_in([getattr(leaf, field.name) for field in fields(leaf)])
+        elif isinstance(leaf, SimpleNamespace):
+            yield from _tensors_in(vars(leaf))

@@ -55,9 +55,10 @@ class Body:
         if is_own_variable and node not in self._targets.values():
             self._variables[node] = text
 
-    def write(self, nodes: Sequence[Node], named: Iterable[Node] = ()) -> None:
+    def write(self, nodes: Sequence[Node], named: Sequence[Node] = ()) -> None:
         """`named` must be in variables afterwards."""
         kept = {*named, *self._pattern.results}
+        self._left.update(named)  # so that no other value takes their names
         for node in nodes:
             if node.op != INPUT and node not in self.codes:
                 self._write(node, node in kept)

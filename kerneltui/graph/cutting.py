@@ -15,6 +15,7 @@ from kerneltui.graph.runtime.nodes import (
     Pattern,
     copied,
     free_nodes,
+    outlives,
     readers,
 )
 from kerneltui.records.problem import DTYPE_BYTES
@@ -91,7 +92,8 @@ class Graph:
         for node in work:
             take(node)
         stores = [n for n in self.nodes if n.op == STORE and _is_in_place(n, inputs, inside)]
-        updates = {store.args["target"].node: store.args["value"].node for store in stores}
+        pairs = ((store.args["target"].node, store.args["value"].node) for store in stores)
+        updates = {old: new for old, new in pairs if not outlives(new, self.readers[new])}
         outputs = [
             node
             for node in work

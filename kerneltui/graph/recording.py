@@ -238,6 +238,10 @@ def _draw(value: Tensor, node: Node) -> str:
         return ""
     if not value.numel():
         return draws.made("zeros", shape, value.dtype)
+    if node.role and value.is_floating_point() and (text := draws.constant(value, shape)):
+        rough = float(f"{value.flatten()[0].item():.0e}")  # its exact value is the user's own
+        is_plain = "full" not in text
+        return text if is_plain else draws.made("full", shape, value.dtype, draws.number(rough))
     if node.role:
         return draws.drawn_weight(value, shape)
     if value.dtype is not torch.bool and not value.is_floating_point():

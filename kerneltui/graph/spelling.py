@@ -25,7 +25,7 @@ _METHODS |= {"argmax", "topk", "gather", "tril", "triu", "repeat", "any", "sort"
 _FUNCTIONAL = {"silu", "gelu", "relu", "mish", "hardswish", "hardsigmoid", "hardtanh", "softplus"}
 _FUNCTIONAL |= {"leaky_relu"}
 _PUBLIC = {"where", "cat", "stack", "addmm", "baddbmm", "maximum", "minimum", "add", "sub", "div"}
-_PUBLIC |= {"var_mean", "native_layer_norm", "_grouped_mm"}
+_PUBLIC |= {"pow", "var_mean", "native_layer_norm", "_grouped_mm"}
 _CASTS = {"torch.float32": "float", "torch.bfloat16": "bfloat16", "torch.float16": "half"}
 _CASTS |= {"torch.int64": "long", "torch.int32": "int", "torch.bool": "bool"}
 
@@ -134,7 +134,8 @@ class Speller:
         return _call("F.linear", [args[key] for key in args if node.args[key]], {})
 
     def _attention(self, node: Node, args: dict[str, Code]) -> str:
-        options = {key: args[key] for key in ("mask", "is_causal", "scale") if node.args[key]}
+        options = {key: args[key] for key in ("mask", "is_causal") if node.args[key]}
+        options |= {} if node.args["scale"] is None else {"scale": args["scale"]}
         options = {key.replace("mask", "attn_mask"): code for key, code in options.items()}
         if node.args["query"].shape[-3] != node.args["key"].shape[-3]:
             options["enable_gqa"] = Code("True")
@@ -193,6 +194,7 @@ def _aten_call(node: Node, name: str, args: dict[str, Code], in_place: bool) -> 
     if namespace == "aten" and name in _FUNCTIONAL:
         return _call(f"F.{name}", given, args)
     is_method = (name in _METHODS or is_unary) and hasattr(torch.Tensor, name)
+    is_method = is_method and isinstance(node.args.get("self"), Use)
     name = f"{name}_" if in_place else name
     if namespace == "aten" and is_method:
         return _call(f"{given[0].within(ATOM)}.{name}", given[1:], args)

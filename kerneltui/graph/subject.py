@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from kerneltui.capturing.running import restored
 from kerneltui.problem.instance import Problem
@@ -41,10 +42,11 @@ class Subject:
     run: Run | None = None
     train: bool = False
     dynamic: Dynamic | None = None
+    mode: TorchDispatchMode | None = None  # under which it runs
 
     def call(self, inputs: Sequence[Any]) -> Any:
         """In training, that is the forward and the backward pass."""
-        with torch.set_grad_enabled(self.train):
+        with torch.set_grad_enabled(self.train), self.mode or nullcontext():
             result = self.run(self.model, *inputs) if self.run else self.model(*inputs)
             if self.train:
                 self.model.zero_grad()
@@ -135,22 +137,35 @@ def from_live(model: nn.Module, inputs: Sequence[Any], run: Run | None, train: b
 
 
 def widened(subject: Subject) -> Subject:
-    """A copy in float32 or, if it has no narrower weight, in float64."""
+    """A copy in float32 or, if it has no narrower weight, in float64. Its casts are widened too."""
     model = copy.deepcopy(subject.model)
     is_narrow = any(parameter.dtype in _HALVES for parameter in model.parameters())
-    narrow, wide = (_HALVES, torch.float32) if is_narrow else ((torch.float32,), torch.float64)
+    mode = _Widening(torch.float32 if is_narrow else torch.float64)
 
     def widen(tensor: Tensor) -> Tensor:
-        if tensor.dtype not in narrow:
-            return tensor
-        return tensor.detach().to(wide).requires_grad_(tensor.requires_grad)
+        return tensor.detach().to(mode.widened(tensor.dtype)).requires_grad_(tensor.requires_grad)
 
     def widen_case(case: Case) -> Case:
         return replace(case, draw=lambda s: pytree.tree_map_only(Tensor, widen, case.draw(s)))
 
     for tensor in (*model.parameters(), *model.buffers()):
         tensor.data = widen(tensor.data)
-    return replace(subject, model=model, cases=[*map(widen_case, subject.cases)])
+    return replace(subject, model=model, cases=[*map(widen_case, subject.cases)], mode=mode)
+
+
+class _Widening(TorchDispatchMode):
+    def __init__(self, wide: torch.dtype) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._wide = wide
+
+    def widened(self, dtype: torch.dtype) -> torch.dtype:
+        return self._wide if dtype in (*_HALVES, torch.float32) else dtype
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = pytree.tree_map_only(torch.dtype, self.widened, kwargs or {})
+        if not (func.is_view or func._schema.is_mutable):
+            args = pytree.tree_map_only(Tensor, lambda t: t.to(self.widened(t.dtype)), args)
+        return func(*args, **kwargs)
 
 
 def _copy(tensor: Tensor) -> Tensor:

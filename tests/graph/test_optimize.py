@@ -154,6 +154,11 @@ def test_the_session_holds_only_what_the_models_call_uses(no_workers):
     assert b"SCALE = 2" in stored and b"sesame" not in stored
 
 
+def test_a_folder_that_holds_no_model_is_refused():
+    with pytest.raises(kerneltui.UserError, match=r"it has no config\.json"):
+        read_model("hf:./missing", ProblemOptions(), HubOptions())
+
+
 def test_a_models_own_fault_is_named_with_its_line(no_workers):
     Path("model.py").write_text(two_layers.MODEL + "\n\ndef run(model, x):\n    return 1 / 0\n")
     with pytest.raises(kerneltui.UserError, match=r"model.py, line 22, raised ZeroDivisionError"):

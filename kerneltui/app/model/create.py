@@ -52,6 +52,8 @@ def read_model(name: str, options: ProblemOptions, hub: HubOptions) -> ProblemSo
     if not (place := name.removeprefix(HUB)):
         raise UserError(f"Name a model or its folder, as in {HUB}openai-community/gpt2.")
     folder = Path(place).expanduser()
+    if place.startswith((".", "/", "~")) and not (folder / "config.json").is_file():
+        raise UserError(f"{place} is not a model's folder: it has no config.json.")
     template = environment(_TEMPLATES).get_template("transformers.py.j2")
     text = template.render(
         name=str(folder.resolve()) if folder.is_dir() else place,

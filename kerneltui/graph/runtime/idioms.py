@@ -12,11 +12,11 @@ import torch
 from torch import fx
 
 from .nodes import INPUT, OPAQUE, Node, Use, leaves
-from .private import is_lower_triangle, is_same
+from .private import formula, is_lower_triangle, is_same
 
 _Uses = dict[fx.Node, Use]
 _END = 2**63 - 1
-_MASKED = (-math.inf, -65504.0)  # what torch turns False into; the second is for cuDNN
+_CUDNN_MASKED = -65504.0  # what torch turns False into for that backend, in place of -inf
 _PAD = "aten.constant_pad_nd.default"
 # These also give what only their backward pass needs.
 _FIRST_RESULTS = {
@@ -142,15 +142,15 @@ def _item(node: Node, _: _Uses) -> None:
         start, end = sum(lengths[:index]), sum(lengths[: index + 1])
         _become(node, "slice", self=whole.args["self"], dim=axis, start=start, end=end, step=1)
     elif whole.op.startswith("aten._scaled_dot_product"):
-        _attention(node, whole.args)
+        _attention(node, whole.args, _CUDNN_MASKED if "cudnn" in whole.op else -math.inf)
     elif whole.op in _FIRST_RESULTS and _gives_only_its_first(whole.fx):
         _become(node, _FIRST_RESULTS[whole.op], **whole.args)
 
 
-def _attention(node: Node, args: dict[str, Any]) -> None:
+def _attention(node: Node, args: dict[str, Any], masked: float) -> None:
     query, key, value = args["query"], args["key"], args["value"]
     mask, is_causal = args.get("attn_mask") or args.get("attn_bias"), bool(args.get("is_causal"))
-    if mask and _is_causal(mask := _plain_mask(mask)):
+    if mask and _is_causal(mask := _plain_mask(mask, masked)):
         mask, is_causal = None, True
     if (keys := _unrepeated(key)) and (values := _unrepeated(value)):
         key, value = keys, values
@@ -173,18 +173,18 @@ def _unrepeated(heads: Use) -> Use | None:
     return None
 
 
-def _plain_mask(mask: Use) -> Use:
+def _plain_mask(mask: Use, masked: float) -> Use:
     """Without the padding, broadcasts and conversion to scores that a backend asks for."""
     if node := _whole(mask, "expand"):
-        return _plain_mask(node.args["self"])
+        return _plain_mask(node.args["self"], masked)
     if (node := _whole(mask, "slice")) and (padded := _whole(node.args["self"], _PAD)):
         source, is_start = padded.args["self"], is_same(node.args["start"], 0)
         if is_start and is_same(padded.args["pad"][:1], [0]) and is_same(source.shape, mask.shape):
-            return _plain_mask(source)
+            return _plain_mask(source, masked)
     if node := _whole(mask, "aten.where.self"):
-        levels = [node.args[side].node.args.get("value") for side in ("self", "other")]
-        if is_same(levels[0], 0) and any(is_same(levels[1], each) for each in _MASKED):
-            return _plain_mask(node.args["condition"])
+        sides = [node.args[side].node for side in ("self", "other")]
+        if is_same([side.args["value"] for side in sides if side.op == "full"], [0, masked]):
+            return _plain_mask(node.args["condition"], masked)
     return mask
 
 
@@ -197,9 +197,7 @@ def _is_causal(mask: Use) -> bool:
         return False
     meta = mask.node.fx.meta
     if "is_causal" not in meta:  # every layer asks
-        steps = _ancestors(mask.node)
-        is_fixed = not any(isinstance(n, torch.SymInt) for s in steps for n in s.shape or ())
-        is_known = all(_is_predictable(step, is_fixed) for step in steps)
+        is_known = _is_shown_by_one_size(_ancestors(mask.node), shape[-1])
         meta["is_causal"] = is_known and is_lower_triangle(mask.node.fx)
     return bool(meta["is_causal"])
 
@@ -213,12 +211,31 @@ def _ancestors(node: Node) -> set[Node]:
     return found
 
 
-def _is_predictable(node: Node, is_fixed: bool) -> bool:
-    """Whether one size shows what it is at all. A window's width may lie beyond that one."""
-    if node.op in (INPUT, OPAQUE):
+def _is_shown_by_one_size(steps: set[Node], length: Any) -> bool:
+    """Not if it has a number, such as a window's width, which other sizes could fall short of."""
+    if any(step.op in (INPUT, OPAQUE) for step in steps):
         return False
-    numbers = leaves(value for name, value in node.args.items() if name not in ("dim", "dims"))
-    return is_fixed or all(abs(n) <= 1 for n in numbers if isinstance(n, int | float))
+    numbers = [
+        (step.op, number)
+        for step in steps
+        for number in leaves(v for name, v in step.args.items() if name not in ("dim", "dims"))
+        if isinstance(number, int | float | torch.SymInt)
+    ]
+    sizes = [size for step in steps for size in step.shape or ()]
+    if not any(isinstance(each, torch.SymInt) for each in leaves([sizes, numbers])):
+        return True
+
+    def is_the_length(size: Any) -> bool:
+        return any(is_same(size, length + step) for step in (-1, 0, 1))
+
+    def is_harmless(op: str, number: Any) -> bool:
+        if isinstance(number, torch.SymInt):
+            return op == "slice" and is_the_length(number)
+        return bool(abs(number) <= 1)
+
+    varying = (size for size in sizes if isinstance(size, torch.SymInt))
+    are_plain = all(is_the_length(size) or formula(size).isidentifier() for size in varying)
+    return are_plain and all(is_harmless(*each) for each in numbers)
 
 
 _FOLDS: dict[str, Callable[[Node, _Uses], Use | None]] = {

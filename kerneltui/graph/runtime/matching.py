@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .nodes import INPUT, Node, Pattern, Size, Use, free_nodes, readers
+from .nodes import INPUT, Node, Pattern, Size, Use, free_nodes, outlives, readers
 from .private import hint
 
 _Lengths = list[tuple[Any, Any]]  # the pattern's and the graph's, where either can vary
@@ -100,6 +100,8 @@ class Matcher:
             return "other work comes in between"
         if any(inputs.count(inputs[place]) > 1 for place in pattern.updates):
             return "it would update a tensor that it also reads under another name"
+        if any(outlives(bound[n], self._readers[bound[n]]) for n in pattern.updates.values()):
+            return "the model keeps a copy of a tensor that it would update"
         inner = work - {bound[node] for node in pattern.results}
         if any(not self._readers[node] <= work for node in inner):
             return "the model also needs one of its intermediate results"

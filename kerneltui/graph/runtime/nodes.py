@@ -153,6 +153,11 @@ def readers(nodes: Sequence[Node], free: set[Node]) -> dict[Node, set[Node]]:
     return found
 
 
+def outlives(value: Node, its_readers: Iterable[Node]) -> bool:
+    """Then it cannot be written in place, or the next call would change it."""
+    return any(each.op == SINK or each.is_backward > value.is_backward for each in its_readers)
+
+
 def dump(nodes: Sequence[Node], names: Sequence[str] = ()) -> list[dict[str, Any]]:
     places = {node: place for place, node in enumerate(nodes)}
     names = names or [each.name for each in fields(Node) if each.name != "fx"]

@@ -29,7 +29,8 @@ def read(graph: fx.Graph) -> list[Node]:
         found = _read(traced, uses, device)
         if isinstance(found, Node):
             nodes.append(found)
-            found = Use(found, found.shape)
+            # A linear layer has the axes of its input, which its traced product may lack.
+            found = Use(found, found.shape and (*traced.meta["val"].shape,))
         if found:
             uses[traced] = found
     alive = {node for node in nodes if node.op in (SINK, STORE, OPAQUE)}
