@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kerneltui.api import capture, check, open_session, optimize, search
+    from kerneltui.api import capture, check, open_session, optimize, search, search_training
     from kerneltui.app.model.results import Optimized
     from kerneltui.app.results import Candidate, Idea, Result, Session, SizeResult, Usage
     from kerneltui.records.errors import UserError
@@ -27,6 +27,7 @@ __all__ = [
     "open_session",
     "optimize",
     "search",
+    "search_training",
 ]
 
 _HOMES = {name: "api" if name.islower() else "app.results" for name in __all__}

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from kerneltui.app.capture import Destination, capture_call
 from kerneltui.app.check import Check
 from kerneltui.app.create import new_search
-from kerneltui.app.model.results import Optimized
+from kerneltui.app.model.results import Optimized, optimized
 from kerneltui.app.problems import JudgeOptions, ProblemOptions, reusing_imports, warm_seconds
 from kerneltui.app.results import Result, Session, result_of, snapshot
 from kerneltui.app.run import wait_for, work_on
 from kerneltui.app.sessions import check_is_search, read_session
+from kerneltui.records.choices import Save
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import CompileMode, Precision
 from kerneltui.records.problem import Scalar
@@ -105,6 +106,34 @@ def search(
     say = progress or (lambda line: None)
     work_on(folder, review=False, waits_for_mail=True, say=say, in_thread=True)
     return open_session(folder)
+
+
+def search_training(
+    problem: PathLike,
+    *,
+    save: str | None = None,
+    session: PathLike | None = None,
+    overrides: Mapping[str, object] | None = None,
+    eval_mode: bool = False,
+    ignore_nan: bool = False,
+    dynamic: str | Sequence[str] | None = None,
+    sizes: Sequence[int | Mapping[str, float]] | None = None,
+    bound: str | Sequence[str] | None = None,
+    progress: Callable[[str], object] | None = None,
+    **settings: Any,
+) -> Optimized:
+    """Search for a forward and a backward kernel, as `kerneltui run --train --headless` does."""
+    from kerneltui.app.model.create import new_pair
+
+    options = ProblemOptions(overrides or {}, eval_mode, ignore_nan, dynamic, sizes, bound)
+    source, place = options.read(os.fspath(problem)), Path(session) if session else None
+    saved = _chosen(Save, "save", save) if save else None
+    with ThreadPoolExecutor(1, "kerneltui") as thread:  # recording the problem runs a loop
+        folder = thread.submit(new_pair, source, settings, place, saved).result()
+    say = progress or (lambda line: None)
+    work_on(folder, review=False, waits_for_mail=True, say=say, in_thread=True)
+    with read_session(str(folder)) as stored:
+        return optimized(stored)
 
 
 def optimize(

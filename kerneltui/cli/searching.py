@@ -21,6 +21,7 @@ from kerneltui.cli.options import (
 )
 from kerneltui.cli.printing import print_json, say
 from kerneltui.cli.sessions import ls, show
+from kerneltui.records.choices import Save
 from kerneltui.records.errors import UserError
 from kerneltui.records.problem import ProblemSource
 from kerneltui.records.text import printable
@@ -63,6 +64,12 @@ def run(
     session: SessionOption = None,
     seed_file: SeedFileOption = None,
     baseline: BaselineOption = None,
+    train: Annotated[
+        bool, typer.Option("--train", help="Search a forward and a backward kernel.")
+    ] = False,
+    save: Annotated[
+        Save | None, typer.Option(help="What --train keeps between them. Default: products.")
+    ] = None,
     headless: HeadlessOption = False,
     detach: DetachOption = False,
     review: ReviewOption = False,
@@ -71,6 +78,16 @@ def run(
     """Start a search and open it. A folder of problems is searched as a suite."""
     from kerneltui.app.suite import is_suite
 
+    if train and (seed_file or baseline or is_suite(problem)):
+        raise UserError("--train takes one problem, and no --seed-file or --baseline.")
+    if save and not train:
+        raise UserError("--save needs --train.")
+    if train:
+        from kerneltui.app.model.create import new_pair
+
+        folder = new_pair(options.read(problem), flags, session, save)
+        carry_on(folder, headless, detach, review, as_json)
+        return
     if is_suite(problem):
         if seed_file or baseline or review:
             raise UserError("A suite does not take --seed-file, --baseline or --review.")

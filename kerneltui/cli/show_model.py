@@ -23,6 +23,7 @@ def print_model(session: Session, as_json: bool) -> None:
                 "model": session.origin.problem.name,
                 **status.model_dump(),
                 **survey.model_dump(include={"device", "on_gpu", "train", "time_us", "left"}),
+                "saved_bytes": survey.pair and survey.pair.saved_bytes,
                 "regions": [*map(region_fields, standings)],
                 "result": result and {**result.model_dump(), "is_current": is_current},
                 "usage": usage.model_dump(),

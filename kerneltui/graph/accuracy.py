@@ -3,20 +3,26 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from kerneltui.capturing.running import restored
-from kerneltui.graph.runtime.applying import entry_modules
-from kerneltui.graph.subject import Subject, widened
+from kerneltui.graph.runtime.applying import compile_in_place, entry_modules
+from kerneltui.graph.runtime.private import allow_for_models, fresh_compiler
+from kerneltui.graph.steady import steady_eager
+from kerneltui.graph.subject import Subject, upstream, widened
 from kerneltui.problem.placement import seed_everything
 from kerneltui.records.errors import UserError
 
 _SEEDS = (1, 2)  # the search saw 0
+STEPS = 200
+_STEP = 1e-3  # the most that one step moves the weights, over their norm
+_BATCHES = 4
 
 
 class Accuracy:
@@ -30,15 +36,30 @@ class Accuracy:
         self._subject, self._entries = subject, entries
         self._leads: list[Tensor] = []
         self._state = {name: each.clone() for name, each in subject.model.named_buffers()}
+        self.is_random = _is_random(subject, entries)
         with subject.undisturbed():
             wide = widened(subject)
-            own = self._results(subject)
+        with self.original(subject) as eager:
+            own = self._results(eager)
         if not own:
             raise UserError("The model gives no tensor, so there is nothing to verify it by.")
         self._leads = own if subject.run and not subject.train else []
-        with wide.undisturbed():
-            self._truth = self._results(wide)
+        with self.original(wide) as eager:
+            self._truth = self._results(eager)
         self.own_error = self._error(own)
+
+    @contextmanager
+    def original(self, subject: Subject) -> Iterator[Subject]:
+        """In eager torch or, if it draws random numbers, with eager's operators and steady ones."""
+        if not self.is_random:
+            with subject.undisturbed():
+                yield subject
+            return
+        allow_for_models()
+        with subject.undisturbed(), fresh_compiler():
+            for module in entry_modules(subject.model, self._entries):
+                compile_in_place(module, steady_eager(subject.mode), None)
+            yield replace(subject, mode=None)  # under a mode, torch compiles nothing
 
     def error(self) -> float:
         """Of the model as it is compiled now."""
@@ -69,7 +90,9 @@ class Accuracy:
                     inputs = case.draw(seed)
                     seed_everything(seed)
                     subject.call(inputs)
-                    gradients = (p.grad for p in subject.model.parameters() if subject.train)
+                    given = [t for t in _tensors_in(inputs) if t.is_leaf]
+                    leaves = [*subject.model.parameters(), *given] if subject.train else []
+                    gradients = (leaf.grad for leaf in leaves)
                     results += (each.cpu().clone() for each in gradients if each is not None)
         return results
 
@@ -106,3 +129,52 @@ def _tensors_in(result: Any) -> Iterator[Tensor]:
             yield from _tensors_in([getattr(leaf, field.name) for field in fields(leaf)])
         elif isinstance(leaf, SimpleNamespace):
             yield from _tensors_in(vars(leaf))
+
+
+def losses(subject: Subject) -> Tensor:
+    """At each step of clipped gradient descent. Afterwards the weights are as they were."""
+    weights = [weight for weight in subject.model.parameters() if weight.requires_grad]
+    before = [weight.detach().to("cpu", copy=True) for weight in weights]
+    batches = [subject.cases[-1].draw(_SEEDS[0] + n) for n in range(_BATCHES)]
+    found, optimizer, most = [], None, 0.0
+    try:
+        for step in range(STEPS):
+            seed_everything(step)
+            result = subject.call(batches[step % _BATCHES])
+            pairs = zip(*upstream(result), strict=True)
+            found.append(sum(float((each.detach().double() * g).sum()) for each, g in pairs))
+            if not optimizer:  # the first gradient sets the rate, whatever the scale of the loss
+                most = float(torch.nn.utils.clip_grad_norm_(weights, math.inf)) or 1
+                size = float(torch.nn.utils.get_total_norm(before))
+                optimizer = torch.optim.SGD(weights, _STEP * size / most if most > 0 else 0)
+            torch.nn.utils.clip_grad_norm_(weights, most)
+            optimizer.step()
+    finally:
+        for weight, values in zip(weights, before, strict=True):
+            weight.detach().copy_(values)
+    return torch.tensor(found, dtype=torch.float64)
+
+
+def drift(found: Tensor, original: Tensor) -> float:
+    """How far one run's losses are from the original's, relative to their size."""
+    known = original.isfinite()
+    distance = (found - original)[known].norm() / original[known].norm().clamp_min(1e-300)
+    return float(distance.nan_to_num(math.inf, math.inf))
+
+
+def _is_random(subject: Subject, entries: Sequence[str]) -> bool:
+    """In a module. What `run` draws by itself, as in sampling, follows the seed in every run."""
+    inputs, drawn = subject.cases[-1].draw(0), []
+    devices = {tensor.device for tensor in (*subject.model.parameters(), *_tensors_in(inputs))}
+    on_gpus = [device for device in devices if device.type == "cuda"]
+    before: list[Tensor] = []
+
+    def state() -> Tensor:
+        return torch.cat([torch.get_rng_state(), *map(torch.cuda.get_rng_state, on_gpus)])
+
+    with subject.undisturbed():  # which takes the hooks off again
+        for module in entry_modules(subject.model, entries):
+            module.register_forward_pre_hook(lambda *_: before.append(state()))
+            module.register_forward_hook(lambda *_: drawn.append(not before.pop().equal(state())))
+        subject.call(inputs)
+    return any(drawn)

@@ -46,10 +46,11 @@ class Graph:
         return min(places), max(places) + 1
 
     def stretches(self) -> Iterator[list[Node]]:
-        """The longest that hold nothing that stays with torch, and are of one pass."""
+        """The longest that hold nothing that stays with torch, of one pass and checkpoint."""
         walls = [place for place, node in enumerate(self.nodes) if node.op == OPAQUE]
         for start, end in itertools.pairwise([0, *walls, len(self.nodes)]):
-            for _, work in itertools.groupby(self.work(start, end), lambda n: n.is_backward):
+            stretch = self.work(start, end)
+            for _, work in itertools.groupby(stretch, lambda n: (n.is_backward, n.checkpoint)):
                 yield list(work)
 
     def regions(self, work: list[Node]) -> Iterator[list[Node]]:

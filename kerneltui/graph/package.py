@@ -3,13 +3,16 @@
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from pprint import pformat
 
 from kerneltui.export import package as region_package
 from kerneltui.export.destination import check_destination, write_files
+from kerneltui.export.reference import main_module, reference_files
 from kerneltui.export.rendering import encoded, environment, identifier
 from kerneltui.export.verified import Verified
-from kerneltui.present.model import verification_lines
-from kerneltui.records.model import Region, Verification
+from kerneltui.present.model import saved_line, verification_lines
+from kerneltui.records.model import Region, Verification, Wiring
+from kerneltui.records.problem import ProblemSource
 from kerneltui.records.text import printable
 
 _HERE = Path(__file__).parent
@@ -27,6 +30,7 @@ def export(
     verification: Verification | None,
     folder: Path,
     force: bool = False,
+    operator: tuple[ProblemSource, Wiring] | None = None,
 ) -> list[str]:
     """Returns what its user should know. Without a verification it is the package to verify."""
     check_destination(folder, force)
@@ -48,8 +52,16 @@ def export(
         "usage": usage(folder, verification),
         "verified": ["```text", *verification_lines(verification), "```"] if verification else [],
     }
+    sources = {"__init__.py": "__init__.py", "README.md": "README.md"}
+    if operator:
+        problem, wiring = operator
+        sources = {"__init__.py": "operator.py", "README.md": "operator.md"}
+        files |= {name: encoded(text) for name, text in reference_files(problem).items()}
+        files["runtime/overrides.py"] = files["regions/forward/runtime/overrides.py"]
+        names = {**names, "main_module": main_module(problem), "eval_mode": problem.eval_mode}
+        names |= {"wiring": pformat(wiring.model_dump(mode="json")), "saved": saved_line(wiring)}
     templates = environment(_HERE / "templates")
-    for name in ("__init__.py", "README.md"):
-        files[name] = encoded(printable(templates.get_template(f"{name}.j2").render(names)))
+    for name, source in sources.items():
+        files[name] = encoded(printable(templates.get_template(f"{source}.j2").render(names)))
     write_files(folder, files | {"regions/__init__.py": b""}, force)
     return caveats

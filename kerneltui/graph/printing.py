@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from torch import nn
@@ -13,9 +13,36 @@ from kerneltui.graph.layers import Loop, find_loop
 from kerneltui.graph.recording import IGNORED, SHAPE, with_ignored
 from kerneltui.graph.runtime.matching import linear_form
 from kerneltui.graph.runtime.nodes import VIEWS, Node, Pattern, Size, Use, free_nodes, leaves
+from kerneltui.graph.saving import Saving
 from kerneltui.graph.spelling import DEVICE, Code, lengths, reshaped
 
 _PASSING = ("to", *VIEWS, "aten.constant_pad_nd.default")  # an index stays in its range
+_DRAWING_NAMES = ("edit", "trained", "saved_tensors")
+_KINDS = """def trained(weight):
+    noise = torch.rand(2, *weight.shape)
+    return (weight.float() * (0.5 + noise[0]) + 0.02 * noise[1]).to(weight.dtype)
+
+
+REPLACE_INPUT_KINDS = True  # the saved tensors must agree with the other inputs
+
+
+def get_input_kinds():
+    def some(t, share):
+        return torch.rand([*t.shape[:-1], 1][: t.dim()]) < share
+
+    def ramp(t):
+        return torch.linspace(-4, 4, t.numel()).reshape(t.shape).to(t.dtype)
+
+    edits = {
+        "large": lambda t: t * 100,
+        "small": lambda t: t * 1e-3,
+        "offset": lambda t: t + 30,
+        "ramp": lambda t: t + ramp(t),
+        "zero rows": lambda t: t * some(t, 0.7),
+        "outliers": lambda t: torch.where(torch.rand(t.shape) < 0.02, t * 100, t),
+        "ties": lambda t: (t * 2).round() / 2,
+    }
+    return {name: lambda edit=edit: get_inputs(edit) for name, edit in edits.items()}"""
 
 
 class Unprintable(Exception):
@@ -31,10 +58,26 @@ class Printed:
 
 
 def print_problem(
-    pattern: Pattern, summary: str, points: Sequence[Mapping[str, float]], bounds: Sequence[str]
+    pattern: Pattern,
+    summary: str,
+    points: Sequence[Mapping[str, float]],
+    bounds: Sequence[str],
+    saving: Saving | None = None,
 ) -> Printed:
     """It may reorder the pattern's outputs. `points` are those to time, with their weights."""
-    model = _Module(pattern, find_loop(pattern))
+    weights = {n for n in (*pattern.inputs, *(saving.pattern.inputs if saving else ())) if n.role}
+    # The judge draws a module's weights by itself, and the saved tensors could not follow them.
+    shared = [*saving.pattern.inputs, *pattern.inputs] if saving else []
+    roles = [node.role for node in shared]
+    for node in shared:
+        node.role = ""
+    try:
+        model = _Module(pattern, find_loop(pattern))
+        classes = [*model.classes("Model")]
+        drawing = model.with_saved(saving, weights) if saving else [model.get_inputs()]
+    finally:
+        for node, role in zip(shared, roles, strict=True):
+            node.role = role
     sizes = [f"{name} = {high}" for name, (_, high) in pattern.ranges.items()]
     if sizes:
         ranges = [f'"{name}={low}..{high}"' for name, (low, high) in pattern.ranges.items()]
@@ -44,7 +87,7 @@ def print_problem(
         sizes.append(listed("DYNAMIC_BOUND = [", [f'"{bound}"' for bound in bounds], "]"))
     imports = "import torch\nimport torch.nn.functional as F\nfrom torch import nn"
     opening = "\n\n".join(filter(None, [f'"""{summary}"""', imports, "\n".join(sizes)]))
-    parts = [opening, *model.classes("Model"), model.get_inputs()]
+    parts = [opening, *classes, *drawing]
     return Printed("\n\n\n".join(parts) + "\n", [model.operands[node] for node in pattern.inputs])
 
 
@@ -92,6 +135,34 @@ class _Module:
             lines.append(f"{name} = {many}")
         return "def get_inputs():\n" + indented(*lines, listed("return [", [*self._arguments], "]"))
 
+    def with_saved(self, saving: Saving, weights: Container[Node]) -> list[str]:
+        """`get_inputs`, and the input kinds, if the forward pass makes some of the inputs."""
+        maker, own = _Module(saving.pattern, None), _index_limits(saving.pattern)
+        limits = {saving.reads.get(node, node): limit for node, limit in own.items()}
+        limits |= _index_limits(self._pattern)
+        names = Names([*self._arguments, *size_names(self._pattern), *_DRAWING_NAMES])
+        places = dict(self.operands)
+        places |= {n: names.claim(s) for n, s in maker.operands.items() if n not in saving.reads}
+        listed_names = [name for name, given in self._arguments.items() if isinstance(given, list)]
+        lines = [f"{name} = [None] * {len(self._arguments[name])}" for name in listed_names]  # type: ignore[arg-type]
+        for node, name in places.items():
+            if node not in saving.targets:
+                draw = _draw(node, limits.get(node))
+                if "float" in node.dtype:
+                    draw = f"{'trained' if node in weights else 'edit'}({draw})"
+                lines.append(f"{name} = {draw}")
+        given = [places[saving.reads.get(node, node)] for node in saving.pattern.inputs]
+        made = ", ".join(places[node] for node in saving.targets)
+        lines.append(listed(f"{made} = saved_tensors(", given, ")"))
+        lines.append(listed("return [", [*self._arguments], "]"))
+        heading = listed("def saved_tensors(", [*maker._arguments], "):")
+        about = '"""The forward pass, as far as it makes the inputs of Model."""'
+        return [
+            f"{heading}\n{indented(about, *maker._forward(reads_sizes=False))}",
+            f"def get_inputs(edit=lambda tensor: tensor):\n{indented(*lines)}",
+            _KINDS,
+        ]
+
     def _name_listed(self, loop: Loop, layer: "_Module") -> None:
         for place in loop.own:
             column, inner = loop.inputs[place], layer.operands[loop.layer.inputs[place]]
@@ -108,13 +179,13 @@ class _Module:
             return f"{name} = nn.Parameter({draw})"
         return f"{name} = nn.Buffer({draw})"
 
-    def _forward(self) -> list[str]:
+    def _forward(self, reads_sizes: bool = True) -> list[str]:
         body, pattern = self._body, self._pattern
         if self._loop and self._layer:
             self._write_loop(self._loop, self._layer)
         body.write(self._rest())
         returned = body.finish()
-        opening = list(self._size_readings())
+        opening = list(self._size_readings()) if reads_sizes else []
         if any(f"={DEVICE}" in line for line in (*body.lines, *returned)):
             opening.append(f"{DEVICE} = {self.operands[pattern.inputs[0]]}.device")
         turns = len(self._loop.inputs[0]) if self._loop else 0

@@ -165,22 +165,26 @@ def _meaning(values: Sequence[int], known: Mapping[str, Sequence[int]]) -> tuple
 def _annotate(graph: _Graph, paths: Sequence[str]) -> None:
     """Where each node comes from in the model and in its source."""
     forward: dict[int, Node] = {}
+    places = map(private.input_place, graph.graph.find_nodes(op="placeholder"))
+    # In training, the graph's last results are the gradients of these.
+    graph.nodes[-1].args["inputs"] = [plain_path(paths[p]) for p in places if p is not None]
     for node in graph.nodes:
         meta = node.fx.meta
         if node.op == INPUT:
             place = private.input_place(node.fx)
             path = "gradient" if node.fx.op == "placeholder" else "constant"
             path = path if place is None else paths[place]
-            node.name = _plain_path(path)
+            node.name = plain_path(path)
             node.role = next((role for role in _ROLES if f"_{role}s" in path), "")
         elif node.is_backward:
             origin = forward.get(meta.get("seq_nr"), node)
             node.module, node.line = origin.module, f"{origin.line} backward"
+            node.checkpoint = origin.checkpoint
             node.name = f"grad_{origin.module.rpartition('.')[2] or 'input'}"
         else:
             forward[meta.get("seq_nr")] = node
             stack = [path for path, _ in meta.get("nn_module_stack", {}).values()]
-            node.module = _plain_path(stack[-1]) if stack else ""
+            node.module = plain_path(stack[-1]) if stack else ""
             frames = _FRAME.finditer(meta.get("stack_trace") or "")
             if own := [frame for frame in frames if not frame["file"].startswith(_TORCH)]:
                 node.line = digest(own[-1]["file"], own[-1]["line"])[:8]
@@ -199,7 +203,7 @@ def _has_plain_sizes(node: Node) -> bool:
     return not any(re.search(r"\w(?<!max)(?<!min)\(|\.", formula) for formula in formulas)
 
 
-def _plain_path(path: str) -> str:
+def plain_path(path: str) -> str:
     return ".".join(word for word in re.findall(r"\w+", path) if word not in _PATH_NOISE)
 
 

@@ -13,6 +13,7 @@ from kerneltui.graph.printing import Printed, Unprintable, print_problem, size_n
 from kerneltui.graph.recording import Recording, Trace
 from kerneltui.graph.runtime.matching import Match, Matcher
 from kerneltui.graph.runtime.nodes import INPUT, OPAQUE, Node, Pattern, Size, copied
+from kerneltui.graph.saving import Saving, saving_for
 from kerneltui.records.base import digest
 from kerneltui.records.errors import UserError
 from kerneltui.records.model import Span
@@ -31,6 +32,7 @@ class Found:
     places: dict[Span, None] = field(default_factory=dict)
     calls: Counter[tuple[int, ...]] = field(default_factory=Counter)  # by its sizes' values
     modules: dict[str, None] = field(default_factory=dict)
+    saving: Saving | None = None
 
     @property
     def repeats(self) -> float:
@@ -84,8 +86,10 @@ class Cutter:
                 len(graph.work(p.start, p.end)) for p in places
             ):
                 walls = [n for n in graph.nodes[span.start : span.end] if n.op == OPAQUE]
-                if walls or len({node.is_backward for node in work}) > 1:
-                    cause = walls[0].cause if walls else "they are of different passes"
+                if walls or len({(node.is_backward, node.checkpoint) for node in work}) > 1:
+                    cause = (
+                        walls[0].cause if walls else "they are of different passes or checkpoints"
+                    )
                     raise UserError(f"These regions cannot be merged: {cause}.")
                 return span
         raise UserError("Only regions that run one after the other can be merged.")
@@ -94,9 +98,9 @@ class Cutter:
         """The largest go first, as when they are applied. Any that has no place left is dropped."""
         distinct: dict[str, Found] = {}
         for span in spans:
-            pattern = self._pattern(span)
+            pattern, saving = self._pattern(span)
             key = digest(json.dumps(pattern.dump()))
-            distinct.setdefault(key, Found(span, pattern, key))
+            distinct.setdefault(key, Found(span, pattern, key, saving=saving))
         regions = sorted(
             distinct.values(), key=lambda f: (-len(f.pattern.nodes), -len(size_names(f.pattern)))
         )
@@ -125,7 +129,7 @@ class Cutter:
         ]
         bounds = self._dynamic.bounds if self._dynamic else ()
         own = [bound for bound in bounds if {*re.findall(r"[A-Za-z_]\w*", bound)} <= {*names}]
-        return print_problem(pattern, summary, points, own)
+        return print_problem(pattern, summary, points, own, region.saving)
 
     def left_to_torch(self) -> dict[str, float]:
         """How often an operator stays with torch, by the cause."""
@@ -151,10 +155,10 @@ class Cutter:
             name = "-".join(dict.fromkeys(filter(None, map(_last_word, (paths[0], paths[-1])))))
         return (name.strip("_-") or "region") + ("-backward" if work[0].is_backward else "")
 
-    def _pattern(self, span: Span) -> Pattern:
+    def _pattern(self, span: Span) -> tuple[Pattern, Saving | None]:
         """torch's names for sizes differ from graph to graph, so they are replaced."""
         graph = self._graphs[span.graph]
-        pattern, _ = graph.pattern(graph.work(span.start, span.end))
+        pattern, origins = graph.pattern(work := graph.work(span.start, span.end))
         stated = self._dynamic.names if self._dynamic else []
         others = [name for name in size_names(pattern) if name not in stated]
         names = {name: f"length_{n + 1}" if n else "length" for n, name in enumerate(others)}
@@ -166,7 +170,19 @@ class Cutter:
 
         copies = copied(pattern.nodes, renamed)
         updates = {place: copies[node] for place, node in pattern.updates.items()}
-        return Pattern([*copies.values()], [copies[node] for node in pattern.outputs], updates)
+        sources = {copies[node]: origins[node] for node in pattern.inputs}
+        pattern = Pattern([*copies.values()], [copies[node] for node in pattern.outputs], updates)
+        statements = {(node.module, node.line) for node in work}
+
+        def is_differentiated(node: Node) -> bool:
+            is_work = node.op not in (INPUT, OPAQUE) and not node.is_backward
+            return is_work and (node.module, f"{node.line} backward") in statements
+
+        saving = work[0].is_backward and saving_for(
+            graph.nodes, sources, is_differentiated, renamed
+        )
+        is_sized = saving and {*size_names(saving.pattern)} <= {*size_names(pattern)}
+        return pattern, saving if saving and is_sized else None
 
 
 def _count(region: Found, match: Match, sample: _Sample) -> None:

@@ -51,6 +51,8 @@ class Subject:
             if self.train:
                 self.model.zero_grad()
                 _backward(result)
+                # As an optimizer's step would, so that packing the weights again takes its time.
+                torch.autograd.graph.increment_version([*self.model.parameters()])
         return result
 
     @contextmanager
@@ -182,7 +184,11 @@ def _drawing(problem: Problem) -> Callable[[int], Sequence[Any]]:
 
 
 def _backward(result: Any) -> None:
-    """From the loss, or else from the same random gradient for each result every time."""
+    torch.autograd.backward(*upstream(result))
+
+
+def upstream(result: Any) -> tuple[list[Tensor], list[Tensor]]:
+    """The loss and 1, or else each result and the same random gradient for it every time."""
     loss = result.get("loss") if isinstance(result, Mapping) else None
     results = pytree.tree_leaves(result if loss is None else loss)
     results = [each for each in results if isinstance(each, Tensor) and each.requires_grad]
@@ -192,5 +198,5 @@ def _backward(result: Any) -> None:
     for each in results:
         seeded = torch.Generator(each.device).manual_seed(0)
         drawn = torch.randn(each.shape, generator=seeded, device=each.device)
-        gradients.append(drawn.to(each.dtype) if each.dim() else None)
-    torch.autograd.backward(results, gradients)
+        gradients.append(drawn.to(each.dtype) if each.dim() else torch.ones_like(each))
+    return results, gradients

@@ -10,6 +10,7 @@ from kerneltui.device import cuda_graphs
 from kerneltui.device.base import Device
 from kerneltui.graph import clock
 from kerneltui.graph.cutting import is_product
+from kerneltui.graph.pair import cut_pair
 from kerneltui.graph.printing import Unprintable
 from kerneltui.graph.recording import Recording, record
 from kerneltui.graph.regions import Cutter, Found
@@ -22,6 +23,7 @@ from kerneltui.problem.dynamic import read_dynamic
 from kerneltui.problem.instance import Instance, Problem
 from kerneltui.problem.source import parse_python
 from kerneltui.records.base import digest
+from kerneltui.records.choices import Save
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Precision
 from kerneltui.records.model import Recut, Region, Span, Survey
@@ -32,10 +34,13 @@ from kerneltui.records.text import first_line
 _TIMED_CALLS = 5
 
 
-def survey(subject: Subject, device: Device) -> tuple[Survey, str, list[Region]]:
-    """With the recording's text."""
+def survey(
+    subject: Subject, device: Device, operator: tuple[ProblemSource, Save] | None = None
+) -> tuple[Survey, str, list[Region]]:
+    """With the recording's text. One `operator` is cut into its two passes."""
     recording, on_gpu = record(subject), not device.card.emulated
     cutter = Cutter(recording, subject.dynamic)
+    pair = operator and cut_pair(subject, recording, describe(operator[0]), operator[1])
     with subject.undisturbed(), fresh_compiler():
         for module in entry_modules(subject.model, recording.entries) if on_gpu else ():
             compile_in_place(module, "inductor", None)
@@ -48,11 +53,14 @@ def survey(subject: Subject, device: Device) -> tuple[Survey, str, list[Region]]
         recording=digest(text := recording.dump()),
         entries=tuple(recording.entries),
         train=subject.train,
+        pair=pair.wiring if pair else None,
         device=device.card.name if on_gpu else "CPU",
         on_gpu=on_gpu,
         time_us=time_us,
         left=tuple(left),
     )
+    if pair:
+        return found, text, [_pass(cutter, each, device) for each in pair.regions]
     return found, text, _regions(cutter, cutter.usual_spans(), {}, device)
 
 
@@ -90,6 +98,13 @@ def _regions(
             region.model_copy(update={"repeats": found.repeats, "modules": (*found.modules,)})
         )
     return regions
+
+
+def _pass(cutter: Cutter, found: Found, device: Device) -> Region:
+    region = _region(cutter, found, found.key, device)
+    if region.cause:
+        raise UserError(f"Its {region.name} pass cannot be searched: {region.cause}.")
+    return region.model_copy(update={"phase": found.key, "repeats": 1.0, "has_parts": False})
 
 
 def _region(cutter: Cutter, found: Found, name: str, device: Device) -> Region:

@@ -2,15 +2,17 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 
-from kerneltui.graph.accuracy import Accuracy
+from kerneltui.graph.accuracy import STEPS, Accuracy, drift, losses
 from kerneltui.graph.clock import time_call
 from kerneltui.graph.runtime.applying import Applier, Report, compile_in_place, entry_modules
 from kerneltui.graph.runtime.private import allow_for_models, fresh_compiler
+from kerneltui.graph.steady import STEADY
 from kerneltui.graph.subject import Subject
 from kerneltui.records.card import Card
 from kerneltui.records.model import Contribution, Run, Verification
@@ -27,6 +29,46 @@ class _Trial:
     report: Report
     first_use: int = 1
     failure: str = ""
+
+
+class _Training:
+    """How far the loss strays from the original's in a short training run, with some kernels."""
+
+    def __init__(
+        self,
+        subject: Subject,
+        whole: Applier,
+        accuracy: Accuracy,
+        mode: str,
+        say: Callable[[str], None],
+    ) -> None:
+        self._subject, self._whole, self._accuracy = subject, whole, accuracy
+        self._mode, self._say = mode, say
+        self.is_due = subject.train and any(p.requires_grad for p in subject.model.parameters())
+        self.drift = functools.cache(self._drift)
+
+    def fault(self, names: frozenset[str]) -> str:
+        if not self.is_due:
+            return ""
+        # torch.compile can round exactly as eager torch does, which no kernel has to.
+        rounding = max(self._accuracy.own_error, torch.finfo().eps)
+        limit = _MOST_ERROR * max(self.drift(frozenset()), rounding)
+        if (found := self.drift(names)) <= limit:
+            return ""
+        return (
+            f"in {STEPS} steps the loss strays by {found:.1e} with it, and the limit is {limit:.1e}"
+        )
+
+    @functools.cached_property
+    def _original(self) -> torch.Tensor:
+        with self._accuracy.original(self._subject) as eager:
+            return losses(eager)
+
+    def _drift(self, names: frozenset[str]) -> float:
+        self._say(f"training for {STEPS} steps with {', '.join(sorted(names)) or 'no kernel'}")
+        original, steady = self._original, self._accuracy.is_random
+        with _compiled(self._subject, self._whole.only(names), self._mode, steady):
+            return drift(losses(self._subject), original)
 
 
 def verify(
@@ -57,7 +99,10 @@ def verify(
     if plain.failure:
         raise RuntimeError(f"torch.compile fails on it: {plain.failure}")
     mode = fastest(frozenset(candidates))
-    kept, causes = _sifted(frozenset(candidates), lambda names: trial(names, mode), limit, card)
+    training = _Training(subject, whole, accuracy, mode, say)
+    kept, causes = _sifted(
+        frozenset(candidates), lambda names: trial(names, mode), limit, card, training
+    )
     if kept and not card.emulated and trial(kept, mode).run.time_us >= plain.run.time_us:
         causes |= dict.fromkeys(kept, "the model is no faster than under torch.compile")
         kept = frozenset()
@@ -78,6 +123,9 @@ def verify(
         mode=mode,
         own_error=accuracy.own_error,
         error=ours.error,
+        drifts=(training.drift(kept), training.drift(frozenset()))
+        if kept and training.is_due
+        else None,
         kernels=tuple(
             Contribution(
                 region=name, candidate=n, saved_us=saved_us(name), cause=causes.get(name, "")
@@ -89,7 +137,11 @@ def verify(
 
 
 def _sifted(
-    kept: frozenset[str], trial: Callable[[frozenset[str]], _Trial], limit: float, card: Card
+    kept: frozenset[str],
+    trial: Callable[[frozenset[str]], _Trial],
+    limit: float,
+    card: Card,
+    training: _Training,
 ) -> tuple[frozenset[str], dict[str, str]]:
     """Drops the worst kernel until there is none to drop. Gives the rest, and each cause."""
     causes: dict[str, str] = {}
@@ -101,29 +153,49 @@ def _sifted(
             worst = min(sorted(kept), key=lambda name: trial(kept - {name}).error)
             excess = f"the model's error is {whole.error:.1e} with it, and the limit is {limit:.1e}"
             cause = f"the model fails with it: {whole.failure}" if whole.failure else excess
-        elif card.emulated:
-            break
+        elif not card.emulated and (idle := _least_useful(kept, trial)):
+            worst, cause = idle, "the model is no faster with it"
+        elif cause := training.fault(kept):
+            worst = min(sorted(kept), key=lambda name: training.drift(kept - {name}))
         else:
-            worst = min(sorted(kept), key=lambda name: trial(kept - {name}).run.time_us)
-            if trial(kept - {worst}).run.time_us > whole.run.time_us:
-                break
-            cause = "the model is no faster with it"
+            break
         kept, causes[worst] = kept - {worst}, cause
     return kept, causes
 
 
-def _tried(subject: Subject, applier: Applier, mode: str, accuracy: Accuracy) -> _Trial:
+def _least_useful(kept: frozenset[str], trial: Callable[[frozenset[str]], _Trial]) -> str | None:
+    """One without which the model is as fast."""
+    worst = min(sorted(kept), key=lambda name: trial(kept - {name}).run.time_us)
+    return worst if trial(kept - {worst}).run.time_us <= trial(kept).run.time_us else None
+
+
+@contextmanager
+def _compiled(subject: Subject, applier: Applier, mode: str, steady: bool) -> Iterator[None]:
     chosen = None if mode == DEFAULT else mode
     allow_for_models()
     with subject.undisturbed(), fresh_compiler():
-        if applier.kernels:
+        if steady:
+            applier.apply(subject.model, options=STEADY)
+            for case in subject.cases:  # until a kernel has run, `apply` watches the calls itself
+                subject.call(case.draw(0))
+        elif applier.kernels:
             applier.apply(subject.model, chosen)
         else:
             for module in entry_modules(subject.model, applier.entries):
                 compile_in_place(module, "inductor", chosen)
-        try:
-            return _Trial(time_call(subject), accuracy.error(), applier.report(), applier.first_use)
-        except RuntimeError as error:  # CUDA graphs refuse a cache that grows
-            if "CUDA error" in str(error):
-                raise
-            return _Trial(Run(time_us=math.inf), math.inf, Report(), failure=first_line(error, 200))
+        yield
+
+
+def _tried(subject: Subject, applier: Applier, mode: str, accuracy: Accuracy) -> _Trial:
+    try:
+        with _compiled(subject, applier, mode, steady=False):
+            run, error = time_call(subject), math.inf if accuracy.is_random else accuracy.error()
+            report, first_use = applier.report(), applier.first_use
+        if accuracy.is_random:
+            with _compiled(subject, applier, mode, steady=True):
+                error = accuracy.error()
+    except RuntimeError as failure:  # CUDA graphs refuse a cache that grows
+        if "CUDA error" in str(failure):
+            raise
+        return _Trial(Run(time_us=math.inf), math.inf, Report(), failure=first_line(failure, 200))
+    return _Trial(run, error, report, first_use)

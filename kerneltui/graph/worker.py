@@ -15,11 +15,13 @@ from kerneltui.device.base import Device
 from kerneltui.device.opening import open_device
 from kerneltui.graph import surveying, verifying
 from kerneltui.graph.emulated import emulated_kernel
+from kerneltui.graph.pair import PairApplier, as_operator
 from kerneltui.graph.runtime.applying import Applier
 from kerneltui.graph.subject import Subject, from_file
 from kerneltui.graph.winners import Winners
 from kerneltui.judge.messages import WAITING, Phase
 from kerneltui.problem.load import blamed_on, is_out_of_memory
+from kerneltui.records.choices import Save
 from kerneltui.records.errors import UserError
 from kerneltui.records.model import Recut, Region, Survey, Verification
 from kerneltui.records.problem import ProblemSource
@@ -40,6 +42,12 @@ class Handler:
         with self._turn(device) as opened, _subject(model, train, opened) as subject:
             return surveying.survey(subject, opened)
 
+    def survey_pair(
+        self, source: ProblemSource, save: Save, device: str
+    ) -> tuple[Survey, str, list[Region]]:
+        with self._turn(device) as opened, _subject(source, True, opened, True) as subject:
+            return surveying.survey(subject, opened, (source, save))
+
     def recut(
         self,
         recording: str,
@@ -53,15 +61,19 @@ class Handler:
             return surveying.recut(recording, dynamic, known, current, change, opened)
 
     def verify(self, model: Model, survey: Survey, winners: Winners, device: str) -> Verification:
-        with self._turn(device) as opened, _subject(model, survey.train, opened) as subject:
+        with (
+            self._turn(device) as opened,
+            _subject(model, survey.train, opened, bool(survey.pair)) as subject,
+        ):
             if opened.card.emulated == bool(winners.package):
                 where = "a GPU" if winners.package else "the emulator (--device cpu)"
                 raise UserError(f"Its kernels were judged on {where}, so it is verified there too.")
             if winners.package:
-                whole = load_package(winners.package).applier
+                kernels = load_package(winners.package)._kernels
             else:
                 kernels = [emulated_kernel(*each, opened) for each in winners.emulated]
-                whole = Applier(kernels, survey.entries)
+            pair = survey.pair
+            whole = PairApplier(kernels, pair) if pair else Applier(kernels, survey.entries)
             return verifying.verify(subject, whole, winners.candidates, opened.card, self._say)
 
     def _say(self, doing: str) -> None:
@@ -108,11 +120,14 @@ def load_package(folder: Path) -> Any:
 
 
 @contextmanager
-def _subject(model: Model, train: bool, device: Device) -> Iterator[Subject]:
+def _subject(
+    model: Model, train: bool, device: Device, is_operator: bool = False
+) -> Iterator[Subject]:
     if isinstance(model, Subject):
         yield model
         return
     subject = from_file(model, device.torch_device, train)
+    subject = as_operator(subject) if is_operator else subject
     with blamed_on(model), subject.undisturbed():  # so that its own faults are told from ours
         subject.call(subject.cases[-1].draw(0))
     yield subject

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kerneltui.present.figures import aligned, format_bytes, format_factor, format_time
-from kerneltui.records.model import Region, Run, Survey, Verification
+from kerneltui.records.model import Region, Run, Survey, Verification, Wiring
 from kerneltui.records.search import State, Usage
 
 CPU_NOTICE = "These are times on the CPU, and say little about a GPU."
@@ -27,11 +27,12 @@ class Standing:
     speedup: float | None  # over torch at its fastest; None on the emulator
     is_emulated: bool
     usage: Usage
+    is_paired: bool = False  # it is one pass of an operator, so only the sum of both must be faster
 
     @property
     def has_winner(self) -> bool:
         """On the emulator, any correct kernel is one."""
-        is_faster = self.is_emulated or (self.speedup or 0) > 1
+        is_faster = self.is_emulated or self.is_paired or (self.speedup or 0) > 1
         return self.best is not None and is_faster and not self.left_because
 
     @property
@@ -45,7 +46,13 @@ def survey_line(name: str, survey: Survey) -> str:
     how = "under torch.compile" if survey.on_gpu else "in eager torch"
     call = "training step" if survey.train else "call"
     line = f"{name}: a {call} takes {format_time(survey.time_us)} {how} on {survey.device}."
-    return line if survey.on_gpu else f"{line} {CPU_NOTICE}"
+    line = line if survey.on_gpu else f"{line} {CPU_NOTICE}"
+    return f"{line} {saved_line(survey.pair)}" if survey.pair else line
+
+
+def saved_line(pair: Wiring) -> str:
+    more = format_bytes(pair.saved_bytes) if pair.saved_bytes else "nothing"
+    return f"With --save {pair.save}, it keeps {more} besides its inputs and results."
 
 
 def headline(result: Verification) -> str:
@@ -75,6 +82,11 @@ def verification_lines(result: Verification) -> list[str]:
         f"On new inputs, its error against a run in a wider type is {result.error:.1e}. "
         f"The original's is {result.own_error:.1e}."
     )
+    if result.drifts:
+        errors += (
+            f" In training, its loss strays from the original's by {result.drifts[0]:.1e}, "
+            f"and torch.compile's by {result.drifts[1]:.1e}."
+        )
     kernels = []
     for kernel in result.kernels:
         saves = "kept" if kernel.saved_us is None else f"saves {format_time(kernel.saved_us)}"

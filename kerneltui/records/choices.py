@@ -40,3 +40,12 @@ class Task(StrEnum):
     DECODE = "decode"
     PREFILL = "prefill"
     TRAIN = "train"
+
+
+class Save(StrEnum):
+    """What an operator's forward kernel keeps for its backward kernel. Each adds to the last."""
+
+    INPUTS = "inputs"
+    PRODUCTS = "products"  # of matrices, and convolutions
+    REDUCTIONS = "reductions"  # such as a norm's statistics
+    ALL = "all"  # what eager torch keeps

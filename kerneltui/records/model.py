@@ -5,9 +5,11 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import Field
 
 from kerneltui.records.base import Record
+from kerneltui.records.choices import Save
 from kerneltui.records.problem import ProblemInfo, ProblemSource
 
 Phase = Literal["forward", "backward"]
+PASSES = ("forward", "backward")  # the regions of one operator in training
 
 
 class Span(NamedTuple):
@@ -18,12 +20,29 @@ class Span(NamedTuple):
     end: int
 
 
+class Wiring(Record):
+    """How one operator's two kernels are joined. Its operands are its inputs and parameters."""
+
+    save: Save
+    saved_bytes: int  # besides the operands and the results
+    inputs: tuple[str, ...]
+    parameters: tuple[str, ...]
+    aliases: dict[str, str]
+    reads: tuple[int, ...]  # the forward kernel's, among the operands
+    results: int  # how many of its outputs the operator returns
+    saved: tuple[int, ...]  # among the operands and then those outputs
+    upstream: tuple[int, ...]  # the results that get a gradient
+    backward_reads: tuple[int, ...]  # among the saved tensors and then the upstream gradients
+    gradients: tuple[int | None, ...]  # each operand's, among those and then the backward's outputs
+
+
 class Survey(Record):
     """What running the model showed. A session that has one is a whole model's."""
 
     recording: str  # digest
     entries: tuple[str, ...]  # the classes of the modules that are compiled
     train: bool = False
+    pair: Wiring | None = None  # if it is one operator, with a region for each pass
     is_live: bool = False  # it came from Python, so no file can build it again
     device: str
     on_gpu: bool
@@ -92,6 +111,8 @@ class Verification(Record):
     mode: str
     own_error: float  # the original's, against a run in a wider type
     error: float
+    # In a short training run, how far our loss and torch.compile's stray from the original's.
+    drifts: tuple[float, float] | None = None
     kernels: tuple[Contribution, ...]
     patience: int = 1  # calls of the model before the first kernel was in use
 

@@ -89,15 +89,17 @@ class Board:
     def _standing(self, region: Region, share: float) -> Standing:
         cut, folder = self.session.cut, self.session.folder
         is_favoured, cause = region.name in cut.favoured, region.cause
+        is_paired = bool(self.session.survey and self.session.survey.pair)
         if region.name in cut.skipped:
             cause = "you skipped it"
-        elif share < _LEAST_SHARE and not (cause or is_favoured):
+        elif share < _LEAST_SHARE and not (cause or is_favoured or is_paired):
             cause = f"it takes under {_LEAST_SHARE:.0%} of the time"
         return Standing(
             region=region,
             share=share,
             problem=_existing(problem_path(folder, region.name)),
             is_favoured=is_favoured,
+            is_paired=is_paired,
             left_because=cause,
             **self.progress(region.name)._asdict(),
         )

@@ -20,7 +20,7 @@ from kerneltui.engine.configuration import load_settings
 from kerneltui.engine.consent import Consent, Grants
 from kerneltui.export.rendering import environment
 from kerneltui.problem.sharing.sources import used_by_its_run
-from kerneltui.records.choices import Task
+from kerneltui.records.choices import Save, Task
 from kerneltui.records.errors import UserError
 from kerneltui.records.model import Cut, Region, Survey
 from kerneltui.records.problem import ProblemInfo, ProblemSource
@@ -80,6 +80,16 @@ def new_optimization(
     settings, source = settings_for(changes, folder), used_by_its_run(source)
     device = single_devices(settings.device)[0]
     surveyed = asyncio.run(in_worker(source.main, lambda w: w.survey(source, train, device)))
+    return create_model_session(source, settings, folder, *surveyed)
+
+
+def new_pair(
+    source: ProblemSource, changes: Mapping[str, Any], folder: Path | None, save: Save | None
+) -> Path:
+    """A session for one operator's forward and backward kernels. Nothing is searched."""
+    settings = settings_for(changes, folder)
+    arguments = (source, save or Save.PRODUCTS, single_devices(settings.device)[0])
+    surveyed = asyncio.run(in_worker(source.main, lambda w: w.survey_pair(*arguments)))
     return create_model_session(source, settings, folder, *surveyed)
 
 

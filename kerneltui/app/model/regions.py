@@ -34,6 +34,8 @@ def write_problems(folder: Path, regions: Iterable[Region]) -> None:
 async def recut(session: Session, change: Recut) -> list[Region]:
     """All its regions after the change. It times the new ones, and stores nothing."""
     assert session.survey
+    if session.survey.pair:
+        raise UserError("An operator's passes cannot be split or merged. Use `optimize --train`.")
     for names in change.merge:
         if len({*names}) < 2:
             raise UserError("To merge, name two or more regions, as in --merge attn,mlp.")

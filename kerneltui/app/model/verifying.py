@@ -96,8 +96,10 @@ def export_model(
             causes = "".join(f" For {k.region}, {k.cause}." for k in result.kernels)
             raise UserError(f"No kernel makes the model faster, so none is exported.{causes}")
         kernels = _kernels(board, {kernel.region: kernel.candidate for kernel in result.kept})
-    caveats = package.export(kernels, session.survey.entries, result, folder, force)
-    return result, caveats, f"Use it with `{package.usage(folder, result)}`."
+    operator = (session.origin.problem, pair) if (pair := session.survey.pair) else None
+    caveats = package.export(kernels, session.survey.entries, result, folder, force, operator)
+    usage = "ModelNew.from_module(original)" if pair else package.usage(folder, result)
+    return result, caveats, f"Use it with `{usage}`."
 
 
 def _search(board: Board, name: str) -> Session:

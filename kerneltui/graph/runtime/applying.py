@@ -138,7 +138,7 @@ def _traceable(self: nn.Module) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         return self._call_impl(*args, **kwargs)  # type: ignore[no-untyped-call]
 
-    return call if type(self).__module__.startswith("torch.") else self._call_impl
+    return call if type(self).forward.__module__.startswith("torch.") else self._call_impl
 
 
 class _StepCompiler:

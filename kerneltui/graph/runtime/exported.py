@@ -18,9 +18,7 @@ PATTERN = "pattern.json"
 
 def load_kernel(name: str, module_name: str) -> RegionKernel:
     package: Any = importlib.import_module(module_name)
-    stored = json.loads(Path(package.__file__).with_name(PATTERN).read_bytes())
-    kernel, plan = package._kernel, package.PLANS[0]
-    places = [stored["operands"].index(each.name) for each in (*plan.inputs, *plan.parameters)]
+    kernel, places = package._kernel, operand_places(package)
 
     def load(place: int, device: torch.device) -> Any:
         with outside_tracing():
@@ -33,4 +31,14 @@ def load_kernel(name: str, module_name: str) -> RegionKernel:
     def call(tensors: Sequence[Tensor]) -> Any:
         return kernel.dispatch([tensors[place] for place in places])
 
-    return RegionKernel(name, Pattern.load(stored), call, obstacle)
+    return RegionKernel(name, Pattern.load(_stored(package)), call, obstacle)
+
+
+def operand_places(package: Any) -> list[int]:
+    """Where each operand of the package's operator is among its pattern's inputs."""
+    names, plan = _stored(package)["operands"], package.PLANS[0]
+    return [names.index(each.name) for each in (*plan.inputs, *plan.parameters)]
+
+
+def _stored(package: Any) -> Any:
+    return json.loads(Path(package.__file__).with_name(PATTERN).read_bytes())

@@ -107,6 +107,8 @@ class Matcher:
             return "the model also needs one of its intermediate results"
         if len({node.is_backward for node in work}) > 1:
             return "it spans the forward and the backward pass"
+        if len({node.checkpoint for node in work}) > 1:
+            return "it crosses the edge of a checkpointed call"
         sizes = solved(lengths)
         return self._misfit(pattern, lengths, sizes) or Match(bound, sizes, first)
 

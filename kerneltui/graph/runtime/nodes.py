@@ -41,6 +41,7 @@ class Node:
     dtype: str = ""
     order: tuple[int, ...] = ()  # its axes from the outermost in memory, unless it is contiguous
     is_backward: bool = False
+    checkpoint: int | None = None  # tells the checkpointed calls apart
     cause: str = ""
     module: str = ""
     line: str = ""  # tells statements of the model's source apart

@@ -54,13 +54,14 @@ def _read(traced: fx.Node, uses: dict[fx.Node, Use], device: Any) -> Node | Use 
     value, given = traced.meta.get("val"), [uses[n] for n in traced.all_input_nodes if n in uses]
     node = Node(OPAQUE, {"all": given}, fx=traced)
     node.is_backward = traced.meta.get("partitioner_tag") == "is_backward"
+    node.checkpoint = None if node.is_backward else traced.meta.get("ac_graph_id")
     if isinstance(value, Tensor):
         node.shape, node.dtype, node.order = (*value.shape,), str(value.dtype), memory_order(value)
     if traced.op in ("placeholder", "get_attr"):
         node.op, node.args = INPUT, {}
         return node if isinstance(value, Tensor) else None
     if traced.op == "output":
-        node.op = SINK
+        node.op, node.args = SINK, {"all": [uses.get(each) for each in leaves(traced.args)]}
         return node
     name = getattr(traced.target, "__name__", "").partition(".")[0]
     if isinstance(value, _SYMBOLS) and (name.startswith("sym_") or not given):

@@ -1,0 +1,109 @@
+"""Verifying a whole model's training step."""
+
+import dataclasses
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from kerneltui.device.opening import open_device
+from kerneltui.graph import accuracy
+from kerneltui.graph.runtime.applying import Applier
+from kerneltui.graph.subject import from_live
+from kerneltui.graph.verifying import verify
+from tests.graph.models import Cut, language_model
+
+pytestmark = pytest.mark.usefixtures("no_code_generation")
+
+
+class Block(nn.Sequential):
+    def __init__(self, dropout=0.0):
+        layers = nn.LayerNorm(8), nn.Linear(8, 32), nn.GELU(), nn.Dropout(dropout)
+        super().__init__(*layers, nn.Linear(32, 8))
+
+
+class Checkpointed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleList(Block() for _ in range(2))
+
+    def forward(self, x):
+        for block in self.blocks:
+            x = x + checkpoint(block, x, use_reentrant=False)
+        return x
+
+
+def training(model):
+    return from_live(model, [torch.randn(64, 8)], lambda m, x: m(x).square().mean(), train=True)
+
+
+def verified(subject, change=None):
+    """`change` edits the outputs of the first region."""
+    applier = Cut(subject).applier()
+    if change:
+        first, *others = applier.kernels
+        changed = dataclasses.replace(first, call=lambda given: change(given, first.call(given)))
+        applier = Applier([changed, *others], applier.entries)
+    names = {kernel.name: 1 for kernel in applier.kernels}
+    return verify(subject, applier, names, open_device("cpu").card, print)
+
+
+def test_with_dropout_right_kernels_stay_and_a_wrong_one_goes(monkeypatch):
+    monkeypatch.setattr(accuracy, "STEPS", 10)
+    torch.manual_seed(0)
+    subject = training(Block(dropout=0.3))
+    before = [weight.clone() for weight in subject.model.parameters()]
+    result = verified(subject, lambda given, outputs: [1.001 * each for each in outputs])
+    assert result.own_error < 1e-6 and result.drifts[0] < 1e-6
+    wrong, *right = result.kernels
+    assert "the model's error is" in wrong.cause and right == result.kept and right
+    assert all(map(torch.equal, before, subject.model.parameters()))
+
+
+def test_a_kernel_that_does_not_follow_the_weights_is_found_by_training(monkeypatch):
+    monkeypatch.setattr(accuracy, "STEPS", 10)
+    torch.manual_seed(0)
+    subject = training(nn.Sequential(nn.Linear(8, 8, bias=False), nn.Tanh()))
+    stale = subject.model[0].weight.detach().clone()
+
+    @torch.library.custom_op("test_training::stale", mutates_args=())
+    def with_stale_weight(x: torch.Tensor) -> torch.Tensor:
+        return (x @ stale.T).tanh()
+
+    with_stale_weight.register_fake(torch.empty_like)
+    result = verified(subject, lambda given, _: [with_stale_weight(max(given, key=len))])
+    assert "the loss strays by" in result.kernels[0].cause
+
+
+def test_checkpointed_layers_save_no_more_than_in_eager_torch():
+    subject = training(Checkpointed())
+
+    def saved_bytes(applier=None):
+        saved = []
+        torch.compiler.reset()
+        with subject.undisturbed():
+            if applier:
+                applier.apply(subject.model)
+            hooks = (lambda tensor: saved.append(tensor) or tensor), lambda tensor: tensor
+            subject.call(inputs := subject.cases[0].draw(0))
+            with torch.autograd.graph.saved_tensors_hooks(*hooks):
+                subject.call(inputs)
+        weights = {weight.data_ptr() for weight in subject.model.parameters()}
+        return sum(tensor.nbytes for tensor in saved if tensor.data_ptr() not in weights)
+
+    for splits in (0, 2):
+        applier = Cut(subject, splits).applier()
+        assert 0 < saved_bytes(applier) <= saved_bytes()
+        assert all(line.places for line in applier.report())
+
+
+def test_a_backward_regions_saved_tensors_come_from_its_forward_pass():
+    model, ids = language_model(num_hidden_layers=1).train(), torch.randint(50, (2, 7))
+    cut = Cut(from_live(model, [ids], lambda m, x: m(x, labels=x).loss, train=True))
+    [text] = [text for text in cut.texts() if "nll_loss_backward" in text]
+    exec(text, problem := {})
+    for draw in (problem["get_inputs"], *problem["get_input_kinds"]().values()):
+        sums = [t.exp().sum(-1) for t in draw() if t.shape[-1:] == (50,)]
+        assert any(torch.allclose(each, torch.ones_like(each)) for each in sums)
+    assert all(len(t.unique()) > 1 for t in problem["get_inputs"]() if t.dim())  # a norm's ones too
