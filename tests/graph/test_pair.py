@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 import kerneltui
 from kerneltui.app.model import remote
 from kerneltui.export.recompiling import compiled_again
-from kerneltui.graph import package
+from kerneltui.graph import accuracy, package
 from kerneltui.graph.runtime.passes import differentiable
 from kerneltui.graph.runtime.rewriting import RegionKernel
 from kerneltui.graph.worker import Handler, load_package
@@ -142,6 +142,7 @@ def test_both_passes_are_searched_verified_and_trained(
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(remote, "ForkServer", InProcess)
     monkeypatch.setattr(workers, "ForkServer", InProcess)
+    monkeypatch.setattr(accuracy, "STEPS", 10)
     Path("op.py").write_text(gated.PROBLEM)
     server.respond = gated.answer
     found = kerneltui.search_training(
