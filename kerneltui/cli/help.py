@@ -22,7 +22,7 @@ COMMAND_GROUPS = {
 FLAG_GROUPS = {
     "Regions": "--list --skip --favour --restore --split --merge",
     "For hf: models": "--task --batch --length --random-weights",
-    "The problem": "--set --eval --train --ignore-nan --dynamic --bound --at --sizes",
+    "The problem": "--set --eval --train --save --ignore-nan --dynamic --bound --at --sizes",
     "The model that writes kernels": "--model --effort --base-url --server --price "
     "--max-output-tokens --concurrency --deadline-seconds",
     "When to stop": "--budget-usd --budget-tokens --rounds --target --near-floor --patience",
