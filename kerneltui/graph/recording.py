@@ -184,6 +184,7 @@ def _annotate(graph: _Graph, paths: Sequence[str]) -> None:
         else:
             forward[meta.get("seq_nr")] = node
             stack = [path for path, _ in meta.get("nn_module_stack", {}).values()]
+            stack = [path for path in stack if "L[" in path]  # a global one has no place
             node.module = plain_path(stack[-1]) if stack else ""
             frames = _FRAME.finditer(meta.get("stack_trace") or "")
             if own := [frame for frame in frames if not frame["file"].startswith(_TORCH)]:
@@ -204,6 +205,7 @@ def _has_plain_sizes(node: Node) -> bool:
 
 
 def plain_path(path: str) -> str:
+    path = re.sub(r"L\['args'\]\[0\](?=[.,])", "", path)  # the model, as a decorator gets it
     return ".".join(word for word in re.findall(r"\w+", path) if word not in _PATH_NOISE)
 
 

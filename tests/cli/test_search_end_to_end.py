@@ -56,11 +56,11 @@ def test_the_prompts_own_example_is_right_and_runs_only_with_consent(tmp_path):
     kerneltui(tmp_path, "new normalize.py --model mailbox --rounds 0 --device cpu --session s")
     kerneltui(tmp_path, "step s")
     example = re.search(r"```cuda\n.*?```", prompts(tmp_path / "s")[0].read_text(), re.S)[0]
-    answer(tmp_path / "s", example, example.replace("partial[warp]", "partials[warp]"))
+    answer(tmp_path / "s", example, example.replace("block_sum(sum)", "block_sum(sums)"))
 
     shutil.copytree(tmp_path / "s", tmp_path / "copy")
     shown = kerneltui(tmp_path, "step copy")
     assert [c["verdict"] for c in shown["candidates"]] == ["needs_gpu", "compile_error"]
-    assert "sum += partials[warp];`" in prompts(tmp_path / "copy", "repair")[0].read_text()
+    assert "rsqrtf(kt::block_sum(sums));`" in prompts(tmp_path / "copy", "repair")[0].read_text()
     shown = kerneltui(tmp_path, "step copy --device cpu")
     assert (shown["candidates"][0]["verdict"], shown["best"]) == ("ok", 1)

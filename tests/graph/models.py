@@ -5,7 +5,7 @@ import transformers
 from torch import nn
 from torch.utils import _pytree as pytree
 
-from kerneltui.graph import operators, recording, regions
+from kerneltui.graph import operators, printing, recording, regions
 from kerneltui.graph.runtime.applying import Applier
 from kerneltui.graph.runtime.nodes import Pattern
 
@@ -56,7 +56,14 @@ class Cut:
 
     def _find(self, spans):
         found = self.cutter.find(spans)
-        self.found = [f for f in found if any(not node.role for node in f.pattern.inputs)]
+        self.found = list(filter(self._can_be_stated, found))
+
+    def _can_be_stated(self, found):
+        """A small part may read only weights, or no tensor that tells its size."""
+        try:
+            return self.cutter.printed(found, "")
+        except printing.Unprintable:
+            return False
 
     def texts(self):
         return [self.cutter.printed(found, "A region.").text for found in self.found]

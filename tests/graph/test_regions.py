@@ -101,6 +101,7 @@ def test_a_model_is_the_same_with_its_regions_whole_and_split(name):
     model, given, run = CASES[name]()
     subject = from_live(model, [given], run, train=False)
     cut = Cut(subject)
+    assert len(cut.found) == len(cut.cutter.find(cut.cutter.usual_spans()))
     for _ in range(2):
         assert all(line.places for line in assert_gives_the_same(subject, cut))
         assert len(cut.calls) == round(sum(found.repeats for found in cut.found))

@@ -158,7 +158,8 @@ class _StepCompiler:
         def run(*args: Any, **kwargs: Any) -> Any:
             nonlocal is_first
             if is_first:
-                _mark_static(kwargs.get("past_key_values"))
+                for cache in kwargs.values():  # its name differs between versions
+                    _mark_static(cache)
                 is_first = False
             return step(*args, **kwargs)
 
