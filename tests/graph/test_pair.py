@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch import distributed, nn
+from torch._subclasses import FakeTensorMode
 from torch.utils.checkpoint import checkpoint
 
 import kerneltui
@@ -142,12 +143,15 @@ def test_both_passes_are_searched_verified_and_trained(
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(remote, "ForkServer", InProcess)
     monkeypatch.setattr(workers, "ForkServer", InProcess)
+    with FakeTensorMode():  # torch 2.11 with no GPU crashes if the thread that first did this ends
+        pass
     monkeypatch.setattr(accuracy, "STEPS", 10)
     Path("op.py").write_text(gated.PROBLEM)
     server.respond = gated.answer
     found = kerneltui.search_training(
         "op.py", models=["local:any"], base_url=server.base_url, **QUICK
     )
+    assert found.state == "done", found.reason
     assert sorted(kernel.region for kernel in found.result.kept) == ["backward", "forward"]
     assert 0 < found.result.drifts[0] < 1e-6
     assert "it keeps nothing besides its inputs" in command("show", str(found.session))
