@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -68,12 +68,7 @@ class Handler:
             if opened.card.emulated == bool(winners.package):
                 where = "a GPU" if winners.package else "the emulator (--device cpu)"
                 raise UserError(f"Its kernels were judged on {where}, so it is verified there too.")
-            if winners.package:
-                kernels = load_package(winners.package)._kernels
-            else:
-                kernels = [emulated_kernel(*each, opened) for each in winners.emulated]
-            pair = survey.pair
-            whole = PairApplier(kernels, pair) if pair else Applier(kernels, survey.entries)
+            whole = applier_for(survey, winners, opened)
             return verifying.verify(subject, whole, winners.candidates, opened.card, self._say)
 
     def _say(self, doing: str) -> None:
@@ -97,6 +92,16 @@ class Handler:
             raise
         finally:
             torch.set_num_threads(threads)
+
+
+def applier_for(survey: Survey, winners: Winners, device: Device) -> Applier:
+    if not winners.package:
+        kernels = [emulated_kernel(*each, device) for each in winners.emulated]
+    elif survey.pair:
+        kernels = load_package(winners.package)._kernels
+    else:  # its patterns are of its own copy of the runtime, and match only through that
+        return cast(Applier, load_package(winners.package).applier)
+    return PairApplier(kernels, survey.pair) if survey.pair else Applier(kernels, survey.entries)
 
 
 def device_of(model: nn.Module) -> str:

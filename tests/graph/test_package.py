@@ -12,7 +12,8 @@ from kerneltui.export.recompiling import compiled_again
 from kerneltui.graph import package, surveying
 from kerneltui.graph.subject import from_live
 from kerneltui.graph.verifying import verify
-from kerneltui.graph.worker import load_package
+from kerneltui.graph.winners import Winners
+from kerneltui.graph.worker import applier_for, load_package
 from kerneltui.records.model import Recut
 from tests.export import exports
 from tests.graph import two_layers
@@ -88,3 +89,14 @@ def test_a_kernel_that_makes_the_model_less_exact_is_left_out(device, tmp_path, 
     assert "the model's error is" in result.kernels[0].cause
     assert result.error <= 2 * result.own_error + 2.4e-7
     assert result.speedup >= 1 if result.on_gpu else [k.region for k in result.kept] == ["down"]
+
+
+def test_verification_finds_the_regions_of_the_package_that_it_is_given(
+    tmp_path, no_code_generation
+):
+    _, subject, opened = exported("cpu", tmp_path)
+    survey, *_ = surveying.survey(subject, opened)
+    applier = applier_for(survey, Winners({}, tmp_path / "fast_model"), opened)
+    applier.apply(subject.model)
+    subject.call(subject.cases[0].draw(0))
+    assert ["Pretend H100" in line.causes[0] for line in applier.report()] == [True, True]
