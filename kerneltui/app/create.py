@@ -15,7 +15,7 @@ from kerneltui.engine.bank.matching import entries_for, seeds_for
 from kerneltui.engine.bank.storage import Bank, read_bank
 from kerneltui.engine.budget import capped
 from kerneltui.engine.configuration import load_settings
-from kerneltui.engine.consent import Consent, Grants
+from kerneltui.engine.consent import Consent
 from kerneltui.llm.specs import HOW_TO_GET_A_MODEL, NONE
 from kerneltui.present.figures import range_text
 from kerneltui.problem.sharing.sources import used_beside
@@ -106,9 +106,7 @@ def create_session(
     baselines = [Baseline(id=1, source=baseline)] if baseline else []
     # First, so that no session is ever there without the choices that it was made with.
     consent = Consent(origin.id, folder)
-    consent.choose_device(settings.device)
-    consent.choose_ray(settings.ray)
-    consent.grant(Grants.of(settings))
+    consent.agree_to(settings)
     named = [entry.source for entry in entries if entry.is_chosen]
     consent.trust(*(source for _, source in kernels), *named)
     Session.create(folder, origin, settings, *baselines, *ports, *candidates, texts=texts)

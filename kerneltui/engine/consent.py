@@ -137,6 +137,12 @@ class Consent:
     def grant(self, grants: Grants) -> None:
         self._change(grants=self.grants | grants)
 
+    def agree_to(self, settings: Settings) -> None:
+        """Those that the user has just made a session with."""
+        self.choose_device(settings.device)
+        self.choose_ray(settings.ray)
+        self.grant(Grants.of(settings))
+
     def withdraw_grants(self) -> None:
         self._change(grants=Grants())
 

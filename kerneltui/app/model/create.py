@@ -17,7 +17,7 @@ from kerneltui.app.sessions import fresh_folder, remember
 from kerneltui.device.select import single_devices
 from kerneltui.engine.budget import capped
 from kerneltui.engine.configuration import load_settings
-from kerneltui.engine.consent import Consent, Grants
+from kerneltui.engine.consent import Consent
 from kerneltui.export.rendering import environment
 from kerneltui.problem.sharing.sources import used_by_its_run
 from kerneltui.records.choices import Save, Task
@@ -114,10 +114,7 @@ def create_model_session(
     folder = folder or fresh_folder(source.name)
     nothing = ProblemInfo(inputs=(), outputs=(), bytes=0, flops=0)
     origin = Origin(id=uuid.uuid4().hex, created=time.time(), problem=source, info=nothing)
-    consent = Consent(origin.id, folder)
-    consent.choose_device(settings.device)
-    consent.choose_ray(settings.ray)
-    consent.grant(Grants.of(settings))
+    Consent(origin.id, folder).agree_to(settings)
     cut = Cut(names=tuple(region.name for region in regions))
     Session.create(folder, origin, settings, survey, *regions, cut, texts=[recording])
     write_problems(folder, regions)
