@@ -10,7 +10,7 @@ import torch
 
 import kerneltui
 from kerneltui.app.model import remote
-from kerneltui.app.model.create import HubOptions, new_optimization, read_model
+from kerneltui.app.model.create import HubOptions, new_optimization, new_pair, read_model
 from kerneltui.app.model.regions import change_regions
 from kerneltui.app.model.results import optimized
 from kerneltui.app.problems import ProblemOptions
@@ -151,6 +151,15 @@ def test_the_session_holds_only_what_the_models_call_uses(no_workers):
     run = "\n\nfrom config import SCALE\n\n\ndef run(model, x):\n    return model(x * SCALE)\n"
     Path("model.py").write_text(two_layers.MODEL + run)
     stored = (create() / "session.db").read_bytes()
+    assert b"SCALE = 2" in stored and b"sesame" not in stored
+
+
+def test_a_pairs_session_holds_only_what_its_problem_uses(no_workers):
+    Path("config.py").write_text('SCALE = 2\nPASSWORD = "open sesame"\n')
+    text = two_layers.MODEL.replace("rows = 8", "from config import SCALE\n\nrows = 4 * SCALE")
+    Path("model.py").write_text(text)
+    folder = new_pair(ProblemOptions().read("model.py"), QUICK, None, None)
+    stored = (folder / "session.db").read_bytes()
     assert b"SCALE = 2" in stored and b"sesame" not in stored
 
 

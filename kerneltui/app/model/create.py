@@ -12,7 +12,7 @@ from typing import Any
 
 from kerneltui.app.model.regions import write_problems
 from kerneltui.app.model.remote import in_worker
-from kerneltui.app.problems import ProblemOptions
+from kerneltui.app.problems import ProblemOptions, shareable
 from kerneltui.app.sessions import fresh_folder, remember
 from kerneltui.device.select import single_devices
 from kerneltui.engine.budget import capped
@@ -87,7 +87,7 @@ def new_pair(
     source: ProblemSource, changes: Mapping[str, Any], folder: Path | None, save: Save | None
 ) -> Path:
     """A session for one operator's forward and backward kernels. Nothing is searched."""
-    settings = settings_for(changes, folder)
+    settings, source = settings_for(changes, folder), shareable(source)
     arguments = (source, save or Save.PRODUCTS, single_devices(settings.device)[0])
     surveyed = asyncio.run(in_worker(source.main, lambda w: w.survey_pair(*arguments)))
     return create_model_session(source, settings, folder, *surveyed)
