@@ -56,24 +56,9 @@ block = [256]
 shared = "SHARED_BYTES"
 args = ["x", "packed", "self.conv.bias", "out"]
 */
-#include <stdint.h>
+#include <kerneltui/v1/vec.cuh>
 
-__device__ uint32_t address(const void* shared) { return __cvta_generic_to_shared(shared); }
-
-__device__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-template <int PENDING>
-__device__ void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-}
-
-__device__ uint32_t to_tf32(float v) {
-  uint32_t rounded;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(v));
-  return rounded;
-}
-
-// d (16 × 8) += a (16 × 8) × b (8 × 8)
+// d (16 × 8) += a (16 × 8) × b (8 × 8). With kt::mma_sync, the main loop is longer.
 __device__ void multiply(float* d, const uint32_t* a, const uint32_t* b) {
   asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
@@ -93,7 +78,7 @@ extern "C" __global__ void pack_weights(const float* __restrict__ weight,
   const int at = blockIdx.x / STEPS * DEPTH * TAPS + tap;
   const bool real = filter < OUT_C && tap < DEPTH * TAPS && at < CHANNELS * TAPS;
   packed[((size_t)blockIdx.y * gridDim.x + blockIdx.x) * 128 + threadIdx.x] =
-      real ? to_tf32(weight[(size_t)filter * CHANNELS * TAPS + at]) : 0;
+      real ? kt::cvt_rna_tf32(weight[(size_t)filter * CHANNELS * TAPS + at]) : 0;
 }
 
 struct Shared {
@@ -114,13 +99,10 @@ __device__ void stage_patch(float* patch, const float* image, int slab, int top,
       const int i = first + threadIdx.x % 32;
       const bool inside = real && (unsigned)(left + i) < IN_W;
       if (i < PATCH_W)
-        asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
-                     ::"r"(address(patch + line * PATCH_W + i)),
-                       "l"(from + (inside ? left + i : 0)),
-                       "r"(inside ? 4 : 0) : "memory");
+        kt::cp_async<4>(patch + line * PATCH_W + i, from + (inside ? left + i : 0), inside);
     }
   }
-  commit_copies();
+  kt::cp_async_commit_group();
 }
 
 // Convolves CONV_H × CONV_W pixels from (row0, col0), and hands `finish` each filter's, a warp at a
@@ -156,15 +138,15 @@ __device__ void convolve_tile(const float* image, const uint4* packed, int row0,
     const float* far = patch + shared.offsets[8 * step + 4 + lane % 4];
 #pragma unroll
     for (int p = 0; p < PIXEL_TILES; ++p) {
-      const uint32_t inputs[] = {lane % 4 < real ? to_tf32(near[corners[p]]) : 0,
-                                 lane % 4 + 4 < real ? to_tf32(far[corners[p]]) : 0};
+      const uint32_t inputs[] = {lane % 4 < real ? kt::cvt_rna_tf32(near[corners[p]]) : 0,
+                                 lane % 4 + 4 < real ? kt::cvt_rna_tf32(far[corners[p]]) : 0};
 #pragma unroll
       for (int f = 0; f < FILTER_TILES; ++f) multiply(sums[f][p], &weights[f].x, inputs);
     }
   };
 #pragma unroll 1
   for (int slab = 0; slab < SLABS; ++slab) {
-    await_copies<0>();
+    kt::cp_async_wait_group<0>();
     __syncthreads();
     if (slab + 1 < SLABS) stage_patch(shared.patches[(slab + 1) % 2], image, slab + 1, top, left);
 #pragma unroll 1

@@ -37,7 +37,7 @@ block = [512]
 shared = "222544 + 4 * cdiv(NIMG * 25, NBLOCKS)"
 args = ["x", "self.conv.weight", "self.conv.bias", "out"]
 */
-#include <cuda_fp16.h>
+#include <kerneltui/v1/wgmma.cuh>
 
 // The raw weights first occupy bytes 0 to 139392, over the packed weights and the ring.
 constexpr int kRingOff = 73728;   // after 48 weight chunks of 1536 bytes; 96 rows of 256 floats
@@ -58,12 +58,6 @@ __device__ __forceinline__ int chan_of(int n) {
     return (n & ~31) | ((n & 6) << 2) | ((n & 24) >> 2) | (n & 1);
 }
 
-__device__ __forceinline__ unsigned pack2(float a, float b) {
-    unsigned r;
-    asm volatile("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(r) : "f"(b), "f"(a));
-    return r;
-}
-
 __device__ __forceinline__ unsigned mul2(unsigned a, unsigned b) {
     unsigned r;
     asm volatile("mul.rn.f16x2 %0, %1, %2;" : "=r"(r) : "r"(a), "r"(b));
@@ -72,26 +66,19 @@ __device__ __forceinline__ unsigned mul2(unsigned a, unsigned b) {
 
 __device__ __forceinline__ void weights_sync() {
     __syncwarp();
-    asm volatile("bar.sync 1, 384;" ::: "memory");
+    kt::bar_sync(1, 384);
 }
 
 __device__ __forceinline__ void producer_sync() {
     __syncwarp();
-    asm volatile("bar.sync 2, 128;" ::: "memory");
+    kt::bar_sync(2, 128);
 }
 
-__device__ __forceinline__ void fence_async() {
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+__device__ __forceinline__ kt::Mbarrier& mbarrier(unsigned address) {
+    return *static_cast<kt::Mbarrier*>(__cvta_shared_to_generic(address));
 }
 
-__device__ __forceinline__ void bar_init(unsigned bar, unsigned count) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(bar), "r"(count) : "memory");
-}
-
-__device__ __forceinline__ void bar_arrive(unsigned bar) {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(bar) : "memory");
-}
-
+// With Mbarrier::wait, the compiler lays out the main loops differently.
 __device__ __forceinline__ void bar_wait(unsigned bar, unsigned parity) {
     unsigned ready = 0;
     while (!ready) {
@@ -129,9 +116,7 @@ struct Range {
     unsigned negated = 0;  // -2 × bits: no sign, zero is least, and the smallest other is greatest
 
     __device__ __forceinline__ void add(float a, float b) {
-        float both;
-        asm("max.NaN.f32 %0, %1, %2;" : "=f"(both) : "f"(fabsf(a)), "f"(fabsf(b)));
-        asm("max.NaN.f32 %0, %0, %1;" : "+r"(top) : "f"(both));
+        top = __float_as_uint(kt::max_nan(__uint_as_float(top), kt::max_nan(fabsf(a), fabsf(b))));
         negated = __vimax3_u32(negated, __float_as_uint(a) * -2u, __float_as_uint(b) * -2u);
     }
     __device__ __forceinline__ bool is_faint(float scale) const {
@@ -230,11 +215,11 @@ __device__ __forceinline__ unsigned load_block(const Feed& f, float4 (&v)[12], i
 }
 
 __device__ __forceinline__ unsigned pack_zw(const float4& a, float s) {
-    return pack2(a.z * s, a.w * s);
+    return kt::pack<__half>(a.z * s, a.w * s);
 }
 
 __device__ __forceinline__ unsigned pack_xy(const float4& a, float s) {
-    return pack2(a.x * s, a.y * s);
+    return kt::pack<__half>(a.x * s, a.y * s);
 }
 
 // With L[i] = (c, r) = (i / 3, i % 3) for i < 8, the chunks of a position are
@@ -264,14 +249,14 @@ __device__ __forceinline__ Range pack_block(const float4 (&v)[12], unsigned real
     w[5] = pack_zw(v[6], sb);
     w[6] = pack_zw(v[8], sa);
     w[7] = pack_zw(v[9], sa);
-    w[8] = pack2(v[0].x * sa, v[1].x * sa);
-    w[9] = pack2(v[2].x * sb, v[4].x * sa);
-    w[10] = pack2(v[5].x * sa, v[6].x * sb);
-    w[11] = pack2(v[8].x * sa, v[9].x * sa);
-    w[12] = pack2(v[0].y * sa, v[1].y * sa);
-    w[13] = pack2(v[2].y * sb, v[4].y * sa);
-    w[14] = pack2(v[5].y * sa, v[6].y * sb);
-    w[15] = pack2(v[8].y * sa, v[9].y * sa);
+    w[8] = kt::pack<__half>(v[0].x * sa, v[1].x * sa);
+    w[9] = kt::pack<__half>(v[2].x * sb, v[4].x * sa);
+    w[10] = kt::pack<__half>(v[5].x * sa, v[6].x * sb);
+    w[11] = kt::pack<__half>(v[8].x * sa, v[9].x * sa);
+    w[12] = kt::pack<__half>(v[0].y * sa, v[1].y * sa);
+    w[13] = kt::pack<__half>(v[2].y * sb, v[4].y * sa);
+    w[14] = kt::pack<__half>(v[5].y * sa, v[6].y * sb);
+    w[15] = kt::pack<__half>(v[8].y * sa, v[9].y * sa);
     w[16] = pack_zw(v[10], sb);
     w[17] = pack_zw(v[11], sb);
     w[18] = pack_xy(v[10], sb);
@@ -307,7 +292,7 @@ __device__ __forceinline__ void put_pos(const unsigned (&w)[24], uint4* own, uin
 // 2^diff (diff <= 0) in both halves of a word.
 __device__ __forceinline__ unsigned half_power(int diff) {
     const float p = __int_as_float((127 + max(diff, -30)) << 23);
-    return pack2(p, p);
+    return kt::pack<__half>(p, p);
 }
 
 // Publishes the strip's tile number `it`, made of two packed blocks.
@@ -340,7 +325,7 @@ __device__ __forceinline__ void publish(const Feed& f, const unsigned (&older)[2
     const bool lost = bits >> 23 == 255 || is_lost(rold) || is_lost(rnew);
     const float least = lost ? INFINITY : lanes * (2 * kLeastSum);
     if (f.lane == 0) reinterpret_cast<float*>(f.smem + kTileLeastOff)[4 * c + f.warp] = least;
-    bar_arrive(f.sbase + kBarOff + 8 + 8 * c);
+    mbarrier(f.sbase + kBarOff + 8 + 8 * c).arrive();
 }
 
 // Block blk has arrived in `raw`: pack it, reload `raw`, then publish the tile that it completes.
@@ -361,45 +346,17 @@ __device__ __forceinline__ void feed_step(const Feed& f, float4 (&raw)[12], unsi
 // Offset of L[i] within one filter.
 __device__ __forceinline__ int list_offset(int i) { return (i / 3) * 121 + (i % 3) * 11; }
 
-#define ACC8(o) "+f"(d[o]), "+f"(d[o + 1]), "+f"(d[o + 2]), "+f"(d[o + 3]), \
-                "+f"(d[o + 4]), "+f"(d[o + 5]), "+f"(d[o + 6]), "+f"(d[o + 7])
-
-// alo and blo are the descriptors' low words. The high word is SBO = 128 bytes, no swizzle.
-__device__ __forceinline__ void mma96(float (&d)[48], unsigned alo, unsigned blo) {
-    asm volatile(
-        "{\n"
-        ".reg .pred p;\n"
-        ".reg .b64 da, db;\n"
-        "setp.ne.b32 p, %51, 0;\n"
-        "mov.b64 da, {%48, %50};\n"
-        "mov.b64 db, {%49, %50};\n"
-        "wgmma.mma_async.sync.aligned.m64n96k16.f32.f16.f16 "
-        "{%0, %1, %2, %3, %4, %5, %6, %7, "
-        "%8, %9, %10, %11, %12, %13, %14, %15, "
-        "%16, %17, %18, %19, %20, %21, %22, %23, "
-        "%24, %25, %26, %27, %28, %29, %30, %31, "
-        "%32, %33, %34, %35, %36, %37, %38, %39, "
-        "%40, %41, %42, %43, %44, %45, %46, %47}, "
-        "da, db, p, 1, 1, 0, 0;\n"
-        "}\n"
-        : ACC8(0), ACC8(8), ACC8(16), ACC8(24), ACC8(32), ACC8(40)
-        : "r"(alo), "r"(blo), "r"(8), "r"(1)
-        : "memory");
-}
-
-__device__ __forceinline__ void pin(float (&d)[48]) {
-#pragma unroll
-    for (int i = 0; i < 48; ++i) asm volatile("" : "+f"(d[i])::"memory");
-}
+// A descriptor from its low word. The high word is SBO = 128 bytes, no swizzle.
+__device__ __forceinline__ uint64_t descriptor(unsigned lo) { return 8ull << 32 | lo; }
 
 // One or two units of 64 positions by 96 channels, in 24 steps of 16. alo carries no LBO.
 template <bool kTwo>
 __device__ __forceinline__ void tile_mma(float (&d0)[48], float (&d1)[48], unsigned alo,
                                          unsigned blo) {
     asm volatile("" : "+r"(alo), "+r"(blo));
-    pin(d0);
-    if (kTwo) pin(d1);
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    kt::wgmma_fence_operands(d0);
+    if (kTwo) kt::wgmma_fence_operands(d1);
+    kt::wgmma_fence();
 #pragma unroll
     for (int s = 0; s < 24; ++s) {
         int off, lbo = 256;
@@ -416,13 +373,12 @@ __device__ __forceinline__ void tile_mma(float (&d0)[48], float (&d1)[48], unsig
             lbo = 57;
         }
         const unsigned add = (unsigned)(off + (lbo << 16));
-        mma96(d0, alo + add, blo + s * 192);
-        if (kTwo) mma96(d1, alo + (add + 64u), blo + s * 192);
+        kt::wgmma<__half>(d0, descriptor(alo + add), descriptor(blo + s * 192));
+        if (kTwo) kt::wgmma<__half>(d1, descriptor(alo + (add + 64u)), descriptor(blo + s * 192));
     }
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-    pin(d0);
-    if (kTwo) pin(d1);
+    kt::wgmma_commit_group();
+    kt::wgmma_wait_group<0>(d0);
+    if (kTwo) kt::wgmma_fence_operands(d1);
 }
 
 // One position of 8 channels goes into the ring. `a` is its byte offset in out for channel 8 q.
@@ -454,8 +410,8 @@ __device__ __forceinline__ void stage_group(const float (&d0)[48], const float (
     if (ok[2]) put_ring<kGroup, 0>(d1, ring, a[2], qoff);
     if (ok[3]) put_ring<kGroup, 1>(d1, ring, a[3], qoff);
     __syncwarp();
-    fence_async();
-    bar_arrive(staged + 8 * kGroup);
+    kt::fence_proxy_async();
+    mbarrier(staged + 8 * kGroup).arrive();
 }
 
 // The output row and column of flat position p, and whether there is such a pixel.
@@ -547,7 +503,7 @@ extern "C" __global__ void __launch_bounds__(512, 1)
 conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
             const float* __restrict__ bias, float* __restrict__ out) {
     extern __shared__ __align__(128) unsigned char smem[];
-    const unsigned sbase = (unsigned)__cvta_generic_to_shared(smem);
+    const unsigned sbase = kt::shared_address(smem);
     const int tid = threadIdx.x;
     const int wg = __shfl_sync(0xffffffffu, tid >> 7, 0);
     const int warp = __shfl_sync(0xffffffffu, (tid >> 5) & 3, 0);
@@ -566,22 +522,16 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
     volatile float* invs = reinterpret_cast<volatile float*>(smem + kInvOff);
 
     if (tid == 0) {
-        bar_init(wbar, 1);
+        mbarrier(wbar).init(1);
 #pragma unroll
-        for (int i = 1; i < 15; ++i) bar_init(wbar + 8 * i, i < 9 ? 128 : 32);
-        bar_init(storedbar, 96);
-        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-        fence_async();
-        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                     ::"r"(wbar), "r"(139392) : "memory");
+        for (int i = 1; i < 15; ++i) mbarrier(wbar + 8 * i).init(i < 9 ? 128 : 32);
+        mbarrier(storedbar).init(96);
+        kt::fence_proxy_async();
+        mbarrier(wbar).arrive_expect_tx(139392);
 #pragma unroll 1
         for (int i = 0; i < 12; ++i) {
             const int part = (i + (int)blockIdx.x) % 12;
-            asm volatile(
-                "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                ::"r"(sbase + part * 11616),
-                  "l"(__cvta_generic_to_global(weight + part * 2904)), "r"(11616), "r"(wbar)
-                : "memory");
+            kt::cp_async_bulk(smem + part * 11616, weight + part * 2904, 11616, mbarrier(wbar));
         }
     }
     __syncthreads();
@@ -630,7 +580,7 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
         prefetch_block(f, blk + PF_DIST);
 #if DEPTH == 2
         __syncwarp();
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 184;" ::: "memory");
+        kt::setmaxnreg_inc<184>();
         float4 vb[12];
         unsigned realb = load_block(f, vb, min(blk + 1, f.lastblk));
         prefetch_block(f, blk + 1 + PF_DIST);
@@ -706,16 +656,17 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
 
             unsigned* dst = reinterpret_cast<unsigned*>(smem) + n * 4 + q;
 #pragma unroll
-            for (int i = 0; i < 48; ++i) dst[i * 384] = pack2(wv[i][0] * sw, wv[i][1] * sw);
+            for (int i = 0; i < 48; ++i)
+                dst[i * 384] = kt::pack<__half>(wv[i][0] * sw, wv[i][1] * sw);
             if (q == 0) reinterpret_cast<float2*>(smem + kParOff)[n] = make_float2(invw, bv);
         }
-        fence_async();
+        kt::fence_proxy_async();
         weights_sync();
 
         if (wg == 2) {
             // ================= store warps: one channel for each lane =================
 #if DEPTH == 2
-            asm volatile("setmaxnreg.dec.sync.aligned.u32 40;" ::: "memory");
+            kt::setmaxnreg_dec<40>();
 #endif
             if (warp < 3) {
                 const float* myrow = reinterpret_cast<const float*>(smem + kRingOff) + t * 256;
@@ -752,7 +703,7 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
                         if (hi4 > mid) bulk_out(gout, rowaddr, mid, hi4, policy);
                         __syncwarp();
                     }
-                    asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+                    kt::cp_async_bulk_commit_group();
 
                     if (pix0 - seg0 < 128) {
 #pragma unroll
@@ -769,16 +720,16 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
                         }
                     }
                     __syncwarp();
-                    asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
-                    bar_arrive(drainedbar + 16 * warp + 8 * ((it & 1) ^ 1));
+                    kt::cp_async_bulk_wait_group_read<0>();
+                    mbarrier(drainedbar + 16 * warp + 8 * ((it & 1) ^ 1)).arrive();
                 }
                 asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
-                bar_arrive(storedbar);
+                mbarrier(storedbar).arrive();
             }
         } else {
             // ================= consumers =================
 #if DEPTH == 2
-            asm volatile("setmaxnreg.inc.sync.aligned.u32 144;" ::: "memory");
+            kt::setmaxnreg_inc<144>();
 #endif
             const unsigned aaddr = sbase + kAOff + wg * kABytes;
             const unsigned adesc = (aaddr >> 4) & 0x3FFFu;
@@ -808,7 +759,8 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
                     d1[i] = 0.0f;
                 }
                 bar_wait(fullbar + 8 * wg, parity);
-                fence_async();  // the producer's stores, acquired above, become visible to wgmma
+                // The producer's stores, acquired above, become visible to wgmma.
+                kt::fence_proxy_async();
                 const float invx = invs[wg];
                 if (jt != 24) {
                     tile_mma<true>(d0, d1, adesc, bdesc);
@@ -817,8 +769,8 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
                 }
                 const float4 shares = reinterpret_cast<const float4*>(smem + kTileLeastOff)[wg];
                 const float least = (shares.x + shares.y) + (shares.z + shares.w);
-                bar_arrive(emptybar + 8 * wg);
-                if (tile == start) bar_arrive(gobar);
+                mbarrier(emptybar + 8 * wg).arrive();
+                if (tile == start) mbarrier(gobar).arrive();
 
                 // ---- whether float16 may have lost too much ----
                 bool exact = true;
@@ -842,8 +794,7 @@ conv_stream(const float* __restrict__ x, const float* __restrict__ weight,
                             d1[4 * j + 2 + e] = fmaf(d1[4 * j + 2 + e], sc, bv);
                         }
                     }
-                    pin(d0);
-                    pin(d1);
+                    kt::wgmma_fence_operands(d0, d1);
                 }
 
                 // ---- the thread's four positions ----

@@ -58,24 +58,9 @@ block = [256]
 shared = "SHARED_BYTES"
 args = ["x", "packed", "self.conv.bias", "out"]
 */
-#include <stdint.h>
+#include <kerneltui/v1/vec.cuh>
 
-__device__ uint32_t address(const void* shared) { return __cvta_generic_to_shared(shared); }
-
-__device__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-template <int PENDING>
-__device__ void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-}
-
-__device__ uint32_t to_tf32(float v) {
-  uint32_t rounded;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(v));
-  return rounded;
-}
-
-// d (16 × 8) += a (16 × 8) × b (8 × 8)
+// d (16 × 8) += a (16 × 8) × b (8 × 8). With kt::mma_sync, the main loop is longer.
 __device__ void multiply(float* d, const uint32_t* a, const uint32_t* b) {
   asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
@@ -95,7 +80,7 @@ extern "C" __global__ void pack_weights(const float* __restrict__ weight,
   const int at = blockIdx.x / STEPS * DEPTH * TAPS + tap;
   const bool real = filter < OUT_C && tap < DEPTH * TAPS && at < CHANNELS * TAPS;
   packed[((size_t)blockIdx.y * gridDim.x + blockIdx.x) * 128 + threadIdx.x] =
-      real ? to_tf32(weight[(size_t)filter * CHANNELS * TAPS + at]) : 0;
+      real ? kt::cvt_rna_tf32(weight[(size_t)filter * CHANNELS * TAPS + at]) : 0;
 }
 
 struct Shared {
@@ -115,14 +100,14 @@ __device__ void stage_patch(float* patch, const float* image, int slab, int top,
     for (int first = 0; first < PATCH_W; first += 32) {
       const int i = first + threadIdx.x % 32;
       const bool inside = real && (unsigned)(left + i) < IN_W;
-      if (i < PATCH_W)
+      if (i < PATCH_W)  // kt::cp_async makes the loop over slabs longer
         asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
-                     ::"r"(address(patch + line * PATCH_W + i)),
+                     ::"r"(kt::shared_address(patch + line * PATCH_W + i)),
                        "l"(from + (inside ? left + i : 0)),
                        "r"(inside ? 4 : 0) : "memory");
     }
   }
-  commit_copies();
+  kt::cp_async_commit_group();
 }
 
 // Convolves CONV_H × CONV_W pixels from (row0, col0), and hands `finish` each filter's, a warp at a
@@ -158,15 +143,15 @@ __device__ void convolve_tile(const float* image, const uint4* packed, int row0,
     const float* far = patch + shared.offsets[8 * step + 4 + lane % 4];
 #pragma unroll
     for (int p = 0; p < PIXEL_TILES; ++p) {
-      const uint32_t inputs[] = {lane % 4 < real ? to_tf32(near[corners[p]]) : 0,
-                                 lane % 4 + 4 < real ? to_tf32(far[corners[p]]) : 0};
+      const uint32_t inputs[] = {lane % 4 < real ? kt::cvt_rna_tf32(near[corners[p]]) : 0,
+                                 lane % 4 + 4 < real ? kt::cvt_rna_tf32(far[corners[p]]) : 0};
 #pragma unroll
       for (int f = 0; f < FILTER_TILES; ++f) multiply(sums[f][p], &weights[f].x, inputs);
     }
   };
 #pragma unroll 1
   for (int slab = 0; slab < SLABS; ++slab) {
-    await_copies<0>();
+    kt::cp_async_wait_group<0>();
     __syncthreads();
     if (slab + 1 < SLABS) stage_patch(shared.patches[(slab + 1) % 2], image, slab + 1, top, left);
 #pragma unroll 1
@@ -194,12 +179,6 @@ __device__ void convolve_tile(const float* image, const uint4* packed, int row0,
   }
 }
 
-// Unlike fmaxf, it passes a NaN on.
-__device__ float larger(float a, float b) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-}
-
 extern "C" __global__ void __launch_bounds__(256, 2)
     convolve_and_pool(const float* __restrict__ x, const uint4* __restrict__ packed,
                       const float* __restrict__ bias, float* __restrict__ out) {
@@ -214,9 +193,9 @@ extern "C" __global__ void __launch_bounds__(256, 2)
       const float* window = tile + (row * CONV_W + col) * POOL_STRIDE;
       float best = window[0];
       for (int j = 1; j < POOL * POOL; ++j)
-        best = larger(best, window[j / POOL * CONV_W + j % POOL]);
+        best = kt::max_nan(best, window[j / POOL * CONV_W + j % POOL]);
       if (row0 + row < OUT_H && col0 + col < OUT_W)
-        plane[(row0 + row) * OUT_W + col0 + col] = larger(best + shift, 0.f);
+        plane[(row0 + row) * OUT_W + col0 + col] = kt::relu(best + shift);
     }
   };
   convolve_tile(x + image * CHANNELS * IN_H * IN_W, packed, row0 * POOL_STRIDE, col0 * POOL_STRIDE,

@@ -31,10 +31,9 @@ block = ["COLS // 32"]
 shared = "SHARED_BYTES"
 args = ["x", "self.packed", "self.scales", "out"]
 */
-#include <cuda_bf16.h>
-#include <stdint.h>
+#include <kerneltui/v1/vec.cuh>
 
-using bf16 = __nv_bfloat16;
+using kt::bf16;
 constexpr int THREADS = COLS / 32, GROUPS = COLS / 128;
 
 // Weights are widened to 1/1024 of their value, so that a group's 128 products cannot overflow
@@ -51,22 +50,14 @@ struct Shared {
 static_assert(sizeof(Shared) == SHARED_BYTES);
 
 __device__ void copy_async(void* to, const void* from) {
-  const uint32_t address = __cvta_generic_to_shared(to);
   if (EVICT_FIRST) {
     uint64_t policy;
     asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
     asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;"
-                 ::"r"(address), "l"(from), "l"(policy) : "memory");
+                 ::"r"(kt::shared_address(to)), "l"(from), "l"(policy) : "memory");
   } else {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from) : "memory");
+    kt::cp_async(to, from);
   }
-}
-
-__device__ void mma(float (&d)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint2 b) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
-               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-               : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b.x), "r"(b.y));
 }
 
 // Nibbles i and i + 4 of a word, as two bfloat16 weights. A lone low byte is that many 2^-133.
@@ -92,7 +83,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       copy_async(&shared.ring[slot], packed + 2 * pair * THREADS);
       copy_async(&shared.ring[slot + THREADS], packed + (2 * pair + 1) * THREADS);
     }
-    asm volatile("cp.async.commit_group;");
+    kt::cp_async_commit_group();
   };
 
   Words own_x[4];
@@ -120,7 +111,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   // The slot differs by thread. CUDA 13.0 makes an illegal copy from a stage that a warp shares.
 #pragma unroll 1
   for (int pair = 0, slot = threadIdx.x; pair < pairs; ++pair) {
-    asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 1) : "memory");
+    kt::cp_async_wait_group<STAGES - 1>();
     const Words upper = shared.ring[slot], lower = shared.ring[slot + THREADS];
     fetch(pair + STAGES, slot);
     slot = slot < (STAGES - 1) * 2 * THREADS ? slot + 2 * THREADS : threadIdx.x;
@@ -128,9 +119,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #pragma unroll
     for (int w = 0; w < 4; ++w)
 #pragma unroll
-      for (int half = 0; half < 2; ++half)
-        mma(d[half], widen(upper.at[w], 2 * half), widen(lower.at[w], 2 * half),
-            widen(upper.at[w], 2 * half + 1), widen(lower.at[w], 2 * half + 1), b[w][half]);
+      for (int half = 0; half < 2; ++half) {
+        const uint32_t a[] = {widen(upper.at[w], 2 * half), widen(lower.at[w], 2 * half),
+                              widen(upper.at[w], 2 * half + 1), widen(lower.at[w], 2 * half + 1)};
+        kt::mma_sync<bf16>(d[half], a, &b[w][half].x);
+      }
     if (on_diagonal) {
       float* dots = shared.dots + 2 * pair * GROUPS + group;
       dots[0] = group % 2 ? d[0][1] + d[1][1] : d[0][0] + d[1][0];

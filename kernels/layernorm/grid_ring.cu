@@ -48,6 +48,7 @@ cooperative = true
 args = ["x", "self.ln.weight", "self.ln.bias", "slots", "out", "self.ln.eps", "MID_COL"]
 */
 #include <cooperative_groups.h>
+#include <kerneltui/v1/tma.cuh>
 
 // sm_120 wants the first form, which compilers before CUDA 12.8 lack.
 #if __CUDA_ARCH__ >= 1200
@@ -70,8 +71,8 @@ constexpr int kFirstPrefetch = PF > 2 ? PF : 2;
 constexpr int kOwn = OWN_TILES;
 constexpr int kMid = MID_COL;
 
-__device__ __forceinline__ unsigned shared_address(const void* p) {
-    return (unsigned)__cvta_generic_to_shared(p);
+__device__ __forceinline__ kt::Mbarrier& mbarrier(unsigned address) {
+    return *static_cast<kt::Mbarrier*>(__cvta_shared_to_generic(address));
 }
 
 // Distance in float4 from a block's tile 0 to its tile t.
@@ -107,8 +108,7 @@ __device__ __forceinline__ void fetch_tile(unsigned dst, unsigned bar, const flo
                                            int row, int t, int wcol, word64 policy) {
     const int start = wcol + tile_offset(t);
     const int bytes = kFull ? 2048 : max(0, min(128, kCols - start)) * 16;
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                 ::"r"(bar), "r"(bytes) : "memory");
+    mbarrier(bar).arrive_expect_tx(bytes);
     if (bytes > 0) {
         const float4* src = x + (row * kCols + start);
         asm volatile("cp.async.bulk." OWN_SHARED ".global.mbarrier::complete_tx::bytes.L2::cache_hint"
@@ -129,6 +129,7 @@ __device__ __forceinline__ void prefetch_tile(const float4* x, int row, int t, i
         prefetch_bytes(x + (row * kCols + bcol + tile_offset(t)), 16384, policy);
 }
 
+// With Mbarrier::wait, the compiler no longer keeps the copies' addresses in uniform registers.
 __device__ __forceinline__ void wait_tile(unsigned bar, unsigned parity) {
     unsigned ready;
     do {
@@ -241,7 +242,7 @@ ln_ring(const float4* __restrict__ x, const float4* __restrict__ weight,
         const float4* __restrict__ bias, long long* slots,
         float4* __restrict__ out, float eps, int mid) {
     extern __shared__ __align__(128) float4 smem[];
-    __shared__ word64 arrived[8 * 16];
+    __shared__ kt::Mbarrier arrived[8 * 16];
     __shared__ double2 own[8];
     __shared__ double2 gathered[8];
 
@@ -252,8 +253,8 @@ ln_ring(const float4* __restrict__ x, const float4* __restrict__ weight,
     const int wcol = bcol + warp * 128;
     const int col = wcol + lane;
     float4* const ring = smem + warp * 128 + lane;
-    const unsigned wring = shared_address(smem) + warp * 2048;
-    const unsigned bars = shared_address(arrived) + warp * 128;
+    const unsigned wring = kt::shared_address(smem) + warp * 2048;
+    const unsigned bars = kt::shared_address(arrived) + warp * 128;
     const float4* const bias_mid = bias + (col + mid);
 
     word64 once, keep, plain;
@@ -265,10 +266,8 @@ ln_ring(const float4* __restrict__ x, const float4* __restrict__ weight,
     // Every warp runs its own ring. Row 0 goes first.
     if (lane == 0) {
 #pragma unroll
-        for (int g = 0; g < RING; ++g)
-            asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(bars + g * 8) : "memory");
-        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+        for (int g = 0; g < RING; ++g) mbarrier(bars + g * 8).init(1);
+        kt::fence_proxy_async();
 #pragma unroll
         for (int g = 0; g < 8; ++g)
             fetch_tile(wring + g * 16384, bars + g * 8, x, 0, g, wcol, once);
@@ -286,11 +285,9 @@ ln_ring(const float4* __restrict__ x, const float4* __restrict__ weight,
 #pragma unroll
     for (int i = 0; i < kSharedBias; ++i) {
         const int t = (NREG + i) & 7, k = (NREG + i) >> 3;
-        if (inside(col, t, k)) {
-            const unsigned d = shared_address(ring + (RING + (i >> 2)) * kTile + (i & 3) * 32);
-            asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
-                         ::"r"(d), "l"(bias_mid + (tile_offset(t) - kMid + k * 32)) : "memory");
-        }
+        if (inside(col, t, k))
+            kt::cp_async(ring + (RING + (i >> 2)) * kTile + (i & 3) * 32,
+                         bias_mid + (tile_offset(t) - kMid + k * 32));
     }
 
     float4 w[32], b[NREG];

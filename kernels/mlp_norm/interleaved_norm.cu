@@ -32,8 +32,7 @@ block = [256]
 shared = "231552"
 args = ["x_map", "w1_map", "w2_map", "self.up.bias", "self.down.bias", "self.ln.weight", "self.ln.bias", "out", "self.ln.eps"]
 */
-#include <cuda_fp16.h>
-#include <cuda.h>
+#include <kerneltui/v1/wgmma.cuh>
 
 typedef unsigned int u32;
 #define DEV static __device__ __forceinline__
@@ -60,16 +59,15 @@ constexpr u32 DW1 = ((SMEM_START + OFF_W1) >> 4) | 0x10000u;
 constexpr u32 DW2 = ((SMEM_START + OFF_W2) >> 4) | 0x10000u;
 constexpr u32 DU = UNIT >> 4;
 
-DEV void mb_init(u32 a, u32 n) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(a), "r"(n) : "memory");
-}
-DEV void mb_expect(u32 a, u32 bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(a), "r"(bytes) : "memory");
-}
+// Places in shared memory are kept as 32-bit addresses.
+DEV void* pointer(u32 a) { return __cvta_shared_to_generic(a); }
+DEV kt::Mbarrier& mbarrier(u32 a) { return *static_cast<kt::Mbarrier*>(pointer(a)); }
+
 DEV void mb_arrive_lane0(u32 a, int lane) {
     asm volatile("{\n.reg .pred p;\nsetp.eq.s32 p, %1, 0;\n"
                  "@p mbarrier.arrive.shared::cta.b64 _, [%0];\n}\n" ::"r"(a), "r"(lane) : "memory");
 }
+// With Mbarrier::wait, a register spills.
 DEV void mb_wait(u32 a, u32 parity) {
     u32 ok;
     do {
@@ -79,8 +77,6 @@ DEV void mb_wait(u32 a, u32 parity) {
                      : "=r"(ok) : "r"(a), "r"(parity) : "memory");
     } while (!ok);
 }
-DEV void start_sync() { asm volatile("bar.sync 1, 256;" ::: "memory"); }
-DEV void start_arrive() { asm volatile("bar.arrive 1, 256;" ::: "memory"); }
 
 DEV bool elect_one() {
     u32 r;
@@ -88,111 +84,50 @@ DEV bool elect_one() {
     return r != 0;
 }
 
-DEV void tma_2d(u32 dst, const void* map, u32 bar, int c0, int c1) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
-                 "[%0], [%1, {%3, %4}], [%2];"
-                 ::"r"(dst), "l"((unsigned long long)map), "r"(bar), "r"(c0), "r"(c1) : "memory");
-}
-DEV void tma_5d(u32 dst, const void* map, u32 bar, int c0) {
-    asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
-                 "[%0], [%1, {%3, %4, %5, %6, %7}], [%2];"
-                 ::"r"(dst), "l"((unsigned long long)map), "r"(bar), "r"(c0), "r"(0), "r"(0), "r"(0), "r"(0)
-                 : "memory");
-}
-DEV void prefetch_map(const void* map) {
-    asm volatile("prefetch.tensormap [%0];" ::"l"((unsigned long long)map) : "memory");
-}
-DEV void load_w1(u32 dst, const void* map, u32 bar, int chunk) {
-    tma_2d(dst, map, bar, 0, chunk * 128);
-    tma_2d(dst + 16384, map, bar, 64, chunk * 128);
+DEV void load_w1(u32 dst, const CUtensorMap& map, u32 bar, int chunk) {
+    kt::tma_load(pointer(dst), map, mbarrier(bar), chunk * 128, 0);
+    kt::tma_load(pointer(dst + 16384), map, mbarrier(bar), chunk * 128, 64);
 }
 // Accumulator column 8j + 2q + e holds output column 32 (j / 4) + 8q + 2 (j % 4) + e.
-DEV void load_w2(u32 dst, const void* map, u32 bar, int chunk) {
-    tma_5d(dst, map, bar, chunk * 128);
-    tma_5d(dst + 16384, map, bar, chunk * 128 + 64);
+DEV void load_w2(u32 dst, const CUtensorMap& map, u32 bar, int chunk) {
+    kt::tma_load(pointer(dst), map, mbarrier(bar), 0, 0, 0, 0, chunk * 128);
+    kt::tma_load(pointer(dst + 16384), map, mbarrier(bar), 0, 0, 0, 0, chunk * 128 + 64);
 }
-DEV void load_x(u32 dst, const void* map, u32 bar, int row) {
-    mb_expect(bar, 16384);
-    tma_2d(dst, map, bar, 0, row);
-    tma_2d(dst + 8192, map, bar, 64, row);
+DEV void load_x(u32 dst, const CUtensorMap& map, u32 bar, int row) {
+    mbarrier(bar).arrive_expect_tx(16384);
+    kt::tma_load(pointer(dst), map, mbarrier(bar), row, 0);
+    kt::tma_load(pointer(dst + 8192), map, mbarrier(bar), row, 64);
 }
 
-DEV void wg_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEV void wg_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-DEV void wg_wait0() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
-DEV void wg_wait1() { asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory"); }
-
-template <int N>
-DEV void pin_f(float (&d)[N]) {
-#pragma unroll
-    for (int i = 0; i < N; ++i) asm volatile("" : "+f"(d[i])::"memory");
-}
 template <int N>
 DEV void pin_u(u32 (&a)[N]) {
 #pragma unroll
     for (int i = 0; i < N; ++i) asm volatile("" : "+r"(a[i])::"memory");
 }
-DEV void pin_pair(float& a, float& b) { asm volatile("" : "+f"(a), "+f"(b)::"memory"); }
 
-#define ACC8(b) "+f"(d[b]), "+f"(d[b + 1]), "+f"(d[b + 2]), "+f"(d[b + 3]), \
-                "+f"(d[b + 4]), "+f"(d[b + 5]), "+f"(d[b + 6]), "+f"(d[b + 7])
-
-// A from registers, B K-major in shared memory with the 128-byte swizzle.
-DEV void mma128(float (&d)[64], u32 a0, u32 a1, u32 a2, u32 a3, u32 lo, int accumulate) {
-    const unsigned long long desc = 0x4000004000000000ull | (unsigned long long)lo;
-    asm volatile(
-        "{\n.reg .pred p;\nsetp.ne.b32 p, %69, 0;\n"
-        "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
-        "{%0, %1, %2, %3, %4, %5, %6, %7, "
-        "%8, %9, %10, %11, %12, %13, %14, %15, "
-        "%16, %17, %18, %19, %20, %21, %22, %23, "
-        "%24, %25, %26, %27, %28, %29, %30, %31, "
-        "%32, %33, %34, %35, %36, %37, %38, %39, "
-        "%40, %41, %42, %43, %44, %45, %46, %47, "
-        "%48, %49, %50, %51, %52, %53, %54, %55, "
-        "%56, %57, %58, %59, %60, %61, %62, %63}, "
-        "{%64, %65, %66, %67}, %68, p, 1, 1, 0;\n}\n"
-        : ACC8(0), ACC8(8), ACC8(16), ACC8(24), ACC8(32), ACC8(40), ACC8(48), ACC8(56)
-        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(desc), "r"(accumulate)
-        : "memory");
-}
-DEV void mma64(float (&d)[32], u32 a0, u32 a1, u32 a2, u32 a3, u32 lo, int accumulate) {
-    const unsigned long long desc = 0x4000004000000000ull | (unsigned long long)lo;
-    asm volatile(
-        "{\n.reg .pred p;\nsetp.ne.b32 p, %37, 0;\n"
-        "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 "
-        "{%0, %1, %2, %3, %4, %5, %6, %7, "
-        "%8, %9, %10, %11, %12, %13, %14, %15, "
-        "%16, %17, %18, %19, %20, %21, %22, %23, "
-        "%24, %25, %26, %27, %28, %29, %30, %31}, "
-        "{%32, %33, %34, %35}, %36, p, 1, 1, 0;\n}\n"
-        : ACC8(0), ACC8(8), ACC8(16), ACC8(24)
-        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "l"(desc), "r"(accumulate)
-        : "memory");
-}
+// B is K-major in shared memory, with the 128-byte swizzle.
+DEV uint64_t descriptor(u32 lo) { return 0x4000004000000000ull | lo; }
 
 // h = x * W1 sub-chunk SUB, as one group. Sub-chunks 0, 1, 6 and 7 are in slot 0.
 template <int SUB>
 DEV void gemm1(float (&h)[32], u32 (&xa)[32]) {
     constexpr u32 base = DW1 + (u32)((SUB >> 1) % 3) * DU + (u32)(SUB & 1) * 512u;
-    wg_fence();
+    kt::wgmma_fence();
 #pragma unroll
     for (int k = 0; k < 8; ++k)
-        mma64(h, xa[4 * k], xa[4 * k + 1], xa[4 * k + 2], xa[4 * k + 3],
-              base + (u32)((k >> 2) * 1024 + (k & 3) * 2), k == 0 ? 0 : 1);
-    wg_commit();
+        kt::wgmma<__half>(h, xa + 4 * k, descriptor(base + (k >> 2) * 1024 + (k & 3) * 2), k > 0);
+    kt::wgmma_commit_group();
 }
 
 // o (+)= p * W2 sub-chunk SUB, as one group.
 template <int SUB>
 DEV void gemm2(float (&o)[64], u32 (&p)[16]) {
     constexpr u32 base = DW2 + (u32)((SUB >> 1) % 3) * DU + (u32)(SUB & 1) * 1024u;
-    wg_fence();
+    kt::wgmma_fence();
 #pragma unroll
     for (int k = 0; k < 4; ++k)
-        mma128(o, p[4 * k], p[4 * k + 1], p[4 * k + 2], p[4 * k + 3], base + (u32)(2 * k),
-               (SUB == 0 && k == 0) ? 0 : 1);
-    wg_commit();
+        kt::wgmma<__half>(o, p + 4 * k, descriptor(base + 2 * k), SUB > 0 || k > 0);
+    kt::wgmma_commit_group();
 }
 
 DEV uint4 lds_u4(u32 a) {
@@ -213,11 +148,6 @@ DEV void store_if(__half* ptr, u32 a, u32 b, u32 c, u32 d, int on) {
                  ::"l"(ptr), "r"(a), "r"(b), "r"(c), "r"(d), "r"(on) : "memory");
 }
 
-DEV u32 pack2(float lo, float hi) {
-    u32 r;
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(r) : "f"(hi), "f"(lo));
-    return r;
-}
 DEV u32 bias_relu(u32 v, u32 b) {
     u32 r;
     asm("fma.rn.relu.f16x2 %0, %1, %2, %3;" : "=r"(r) : "r"(v), "r"(0x3C003C00u), "r"(b));
@@ -238,8 +168,8 @@ DEV void activate(u32 (&p)[16], const float (&h)[32], const uint4 ba, const uint
     const u32 bw[8] = {ba.x, ba.y, ba.z, ba.w, bb.x, bb.y, bb.z, bb.w};
 #pragma unroll
     for (int j = 0; j < 8; ++j) {
-        p[2 * j + 0] = bias_relu(pack2(h[4 * j + 0], h[4 * j + 1]), bw[j]);
-        p[2 * j + 1] = bias_relu(pack2(h[4 * j + 2], h[4 * j + 3]), bw[j]);
+        p[2 * j + 0] = bias_relu(kt::pack<__half>(h[4 * j + 0], h[4 * j + 1]), bw[j]);
+        p[2 * j + 1] = bias_relu(kt::pack<__half>(h[4 * j + 2], h[4 * j + 3]), bw[j]);
     }
     pin_u(p);
 }
@@ -247,10 +177,7 @@ DEV void activate(u32 (&p)[16], const float (&h)[32], const uint4 ba, const uint
 DEV void read_x(u32 (&xa)[32], u32 addr) {
 #pragma unroll
     for (int k = 0; k < 8; ++k)
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(xa[4 * k]), "=r"(xa[4 * k + 1]), "=r"(xa[4 * k + 2]), "=r"(xa[4 * k + 3])
-                     : "r"((addr ^ (u32)((k & 3) << 5)) + (u32)((k >> 2) * 8192))
-                     : "memory");
+        kt::ldmatrix_x4(xa + 4 * k, pointer((addr ^ (k & 3) << 5) + (k >> 2) * 8192));
 }
 
 // ---------------- LayerNorm of the parked tile, in slices ----------------
@@ -267,7 +194,7 @@ DEV void send_pair(NormState& st, float a, float b, int mask) {
     st.t1 = __shfl_xor_sync(0xffffffffu, b, mask);
 }
 DEV void receive_pair(NormState& st, float& a, float& b) {
-    pin_pair(st.t0, st.t1);
+    kt::wgmma_fence_operands(st.t0, st.t1);
     a += st.t0;
     b += st.t1;
 }
@@ -275,7 +202,7 @@ DEV void receive_pair(NormState& st, float& a, float& b) {
 // Centres eight column pairs in place and accumulates their squares.
 template <int FROM>
 DEV void centre_half(float (&y)[64], NormState& st) {
-    pin_pair(st.m0, st.m1);
+    kt::wgmma_fence_operands(st.m0, st.m1);
 #pragma unroll
     for (int j = FROM; j < FROM + 8; ++j) {
         const float a = fmaf(st.m0, -1.0f / 128.0f, y[4 * j + 0]);
@@ -298,16 +225,16 @@ DEV void centre_half(float (&y)[64], NormState& st) {
             st.t1 = fmaf(d, d, st.t1);
         }
     }
-    pin_pair(st.v0, st.v1);
-    pin_pair(st.t0, st.t1);
+    kt::wgmma_fence_operands(st.v0, st.v1);
+    kt::wgmma_fence_operands(st.t0, st.t1);
 }
 
 // The main part of step S's LayerNorm work.
 template <int S>
 DEV void norm_main(float (&y)[64], NormState& st, u32 qa, __half* op, int on, float eps) {
     if constexpr (S == 1) {
-        pin_pair(y[0], y[1]);
-        pin_pair(y[2], y[3]);
+        kt::wgmma_fence_operands(y[0], y[1]);
+        kt::wgmma_fence_operands(y[2], y[3]);
         float a = y[0], b = y[1], c = y[2], d = y[3];
 #pragma unroll
         for (int j = 1; j < 16; ++j) {
@@ -336,15 +263,15 @@ DEV void norm_main(float (&y)[64], NormState& st, u32 qa, __half* op, int on, fl
             st.v0 = rsqrt_now(fmaf(st.v0, 1.0f / 128.0f, eps));
             st.v1 = rsqrt_now(fmaf(st.v1, 1.0f / 128.0f, eps));
         }
-        pin_pair(st.v0, st.v1);
+        kt::wgmma_fence_operands(st.v0, st.v1);
         const u32 gam[4] = {wa.x, wa.z, wb.x, wb.z};
         const u32 bet[4] = {wa.y, wa.w, wb.y, wb.w};
         u32 up[4], dn[4];
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             const int at = 16 * g + 4 * i;
-            up[i] = fma_h2(pack2(y[at + 0] * st.v0, y[at + 1] * st.v0), gam[i], bet[i]);
-            dn[i] = fma_h2(pack2(y[at + 2] * st.v1, y[at + 3] * st.v1), gam[i], bet[i]);
+            up[i] = fma_h2(kt::pack<__half>(y[at + 0] * st.v0, y[at + 1] * st.v0), gam[i], bet[i]);
+            dn[i] = fma_h2(kt::pack<__half>(y[at + 2] * st.v1, y[at + 3] * st.v1), gam[i], bet[i]);
         }
         store_if(op + 32 * g, up[0], up[1], up[2], up[3], on);
         store_if(op + 1024 + 32 * g, dn[0], dn[1], dn[2], dn[3], on);
@@ -378,7 +305,7 @@ DEV void park(float (&y)[64], const float (&o)[64], float4 (&bias)[4], u32 qa) {
         y[8 * j + 7] = o[8 * j + 7] + b.w;
         if (j < 4) bias[j & 3] = lds_f4(qa + OFF_B2 + 64 * (j + 4));
     }
-    pin_f(y);
+    kt::wgmma_fence_operands(y);
 }
 
 // ---------------- steps 1 to 7 ----------------
@@ -387,8 +314,8 @@ template <int S>
 DEV void run_step(float (&o)[64], float (&h)[32], u32 (&p_old)[16], u32 (&p_new)[16], u32 (&xa)[32],
                   float (&y)[64], NormState& st, u32 bias, u32 sb, u32 qa, u32 xbar, u32 xsrc,
                   u32 par, bool more, int lane, __half* op, int on, float eps) {
-    if constexpr (S == 1) pin_f(o);
-    pin_f(h);
+    if constexpr (S == 1) kt::wgmma_fence_operands(o);
+    kt::wgmma_fence_operands(h);
     gemm1<S>(h, xa);
     if constexpr (LN_AT == 1) norm_main<S>(y, st, qa, op, on, eps);
     if constexpr (S == 7) {
@@ -403,8 +330,7 @@ DEV void run_step(float (&o)[64], float (&h)[32], u32 (&p_old)[16], u32 (&p_new)
         if (more) mb_wait(xbar, par ^ 1u);
         __syncwarp();
     }
-    wg_wait1();  // GEMM1(S) and GEMM2(S - 2) are retired
-    pin_f(h);
+    kt::wgmma_wait_group<1>(h);  // GEMM1(S) and GEMM2(S - 2) are retired
     if constexpr (S == 1) mb_arrive_lane0(sb + OFF_EMPTY1, lane);
     if constexpr (S == 3) mb_arrive_lane0(sb + OFF_EMPTY2, lane);
     if constexpr (S == 7) read_x(xa, xsrc);  // after the last tile this rereads old data, unused
@@ -412,8 +338,7 @@ DEV void run_step(float (&o)[64], float (&h)[32], u32 (&p_old)[16], u32 (&p_new)
     if constexpr (LN_AT == 2) norm_main<S>(y, st, qa, op, on, eps);
     norm_tail<S>(st);
     if constexpr (DRAIN != 0) {
-        wg_wait0();
-        pin_f(o);
+        kt::wgmma_wait_group<0>(o);
     }
 }
 
@@ -428,7 +353,7 @@ mlp_norm_overlap(const __grid_constant__ CUtensorMap x_map,
                  const __half* __restrict__ ln_w, const __half* __restrict__ ln_b,
                  __half* __restrict__ out, float eps) {
     extern __shared__ __align__(1024) unsigned char smem[];
-    const u32 sb = (u32)__cvta_generic_to_shared(smem);
+    const u32 sb = kt::shared_address(smem);
     if ((sb & 0x3FFFFu) != SMEM_START) __trap();  // the constant descriptors rely on this
 
     const int tid = threadIdx.x;
@@ -447,29 +372,28 @@ mlp_norm_overlap(const __grid_constant__ CUtensorMap x_map,
 
         if (warp == 4) {
             if (elect_one()) {
-                prefetch_map(&x_map);
-                prefetch_map(&w1_map);
-                prefetch_map(&w2_map);
+                kt::prefetch_tensormap(x_map);
+                kt::prefetch_tensormap(w1_map);
+                kt::prefetch_tensormap(w2_map);
 #pragma unroll
-                for (int i = 0; i < 4; ++i) mb_init(sb + OFF_INIT + 8 * i, 1);
-                mb_init(sb + OFF_FULL1, 1);
-                mb_init(sb + OFF_FULL2, 1);
-                mb_init(sb + OFF_EMPTY1, 8);
-                mb_init(sb + OFF_EMPTY2, 8);
-                mb_init(sb + OFF_XFULL, 1);
-                mb_init(sb + OFF_XFULL + 8, 1);
-                mb_init(sb + OFF_XEMPTY, 4);
-                mb_init(sb + OFF_XEMPTY + 8, 4);
-                asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-                asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+                for (int i = 0; i < 4; ++i) mbarrier(sb + OFF_INIT + 8 * i).init(1);
+                mbarrier(sb + OFF_FULL1).init(1);
+                mbarrier(sb + OFF_FULL2).init(1);
+                mbarrier(sb + OFF_EMPTY1).init(8);
+                mbarrier(sb + OFF_EMPTY2).init(8);
+                mbarrier(sb + OFF_XFULL).init(1);
+                mbarrier(sb + OFF_XFULL + 8).init(1);
+                mbarrier(sb + OFF_XEMPTY).init(4);
+                mbarrier(sb + OFF_XEMPTY + 8).init(4);
+                kt::fence_proxy_async();
 
-                load_x(sb + OFF_X, &x_map, sb + OFF_XFULL, bid * 128);
-                mb_expect(sb + OFF_INIT, UNIT);
-                load_w1(sb + OFF_W1, &w1_map, sb + OFF_INIT, rot);
-                load_x(sb + OFF_X + 16384, &x_map, sb + OFF_XFULL + 8, bid * 128 + 64);
-                mb_expect(sb + OFF_INIT + 8, 2 * UNIT);
-                load_w2(sb + OFF_W2, &w2_map, sb + OFF_INIT + 8, rot);
-                load_w1(sb + OFF_W1 + UNIT, &w1_map, sb + OFF_INIT + 8, (rot + 1) & 3);
+                load_x(sb + OFF_X, x_map, sb + OFF_XFULL, bid * 128);
+                mbarrier(sb + OFF_INIT).arrive_expect_tx(UNIT);
+                load_w1(sb + OFF_W1, w1_map, sb + OFF_INIT, rot);
+                load_x(sb + OFF_X + 16384, x_map, sb + OFF_XFULL + 8, bid * 128 + 64);
+                mbarrier(sb + OFF_INIT + 8).arrive_expect_tx(2 * UNIT);
+                load_w2(sb + OFF_W2, w2_map, sb + OFF_INIT + 8, rot);
+                load_w1(sb + OFF_W1 + UNIT, w1_map, sb + OFF_INIT + 8, (rot + 1) & 3);
             }
         }
         __syncwarp();
@@ -488,11 +412,11 @@ mlp_norm_overlap(const __grid_constant__ CUtensorMap x_map,
 
     if (warp == 6) {
         if (elect_one()) {
-            mb_expect(sb + OFF_INIT + 16, 2 * UNIT);
-            load_w2(sb + OFF_W2 + UNIT, &w2_map, sb + OFF_INIT + 16, (rot + 1) & 3);
-            load_w1(sb + OFF_W1 + 2 * UNIT, &w1_map, sb + OFF_INIT + 16, (rot + 2) & 3);
-            mb_expect(sb + OFF_INIT + 24, UNIT);
-            load_w2(sb + OFF_W2 + 2 * UNIT, &w2_map, sb + OFF_INIT + 24, (rot + 2) & 3);
+            mbarrier(sb + OFF_INIT + 16).arrive_expect_tx(2 * UNIT);
+            load_w2(sb + OFF_W2 + UNIT, w2_map, sb + OFF_INIT + 16, (rot + 1) & 3);
+            load_w1(sb + OFF_W1 + 2 * UNIT, w1_map, sb + OFF_INIT + 16, (rot + 2) & 3);
+            mbarrier(sb + OFF_INIT + 24).arrive_expect_tx(UNIT);
+            load_w2(sb + OFF_W2 + 2 * UNIT, w2_map, sb + OFF_INIT + 24, (rot + 2) & 3);
         }
     }
     __syncwarp();
@@ -524,10 +448,9 @@ mlp_norm_overlap(const __grid_constant__ CUtensorMap x_map,
     mb_wait(sb + OFF_INIT, 0);
     __syncwarp();
     pin_u(xa);
-    pin_f(h);
+    kt::wgmma_fence_operands(h);
     gemm1<0>(h, xa);
-    wg_wait0();
-    pin_f(h);
+    kt::wgmma_wait_group<0>(h);
     {
         const uint4 ba = lds_u4(qa + OFF_B1);
         const uint4 bb = lds_u4(qa + OFF_B1 + 64);
@@ -535,7 +458,7 @@ mlp_norm_overlap(const __grid_constant__ CUtensorMap x_map,
     }
     mb_wait(sb + OFF_INIT + 8, 0);
     __syncwarp();
-    if (LAG > 0 && wg == 1) start_sync();  // warpgroup 1 starts late
+    if (LAG > 0 && wg == 1) kt::bar_sync(1, 256);  // warpgroup 1 starts late
 
     int t = 0;
     int next = bid + nblk;
@@ -552,22 +475,22 @@ mlp_norm_overlap(const __grid_constant__ CUtensorMap x_map,
         pin_u(xa);
 
         RUN_STEP(1, p0, p1, ca * 256 + 128);
-        if (LAG == 1 && t == 0 && wg == 0) start_arrive();
+        if (LAG == 1 && t == 0 && wg == 0) kt::bar_arrive(1, 256);
         if (warp == 4) {
             mb_wait(sb + OFF_EMPTY1, par);
             if (elect_one()) {
-                mb_expect(sb + OFF_FULL1, UNIT);
-                load_w1(sb + OFF_W1, &w1_map, sb + OFF_FULL1, (rot + cb) & 3);
+                mbarrier(sb + OFF_FULL1).arrive_expect_tx(UNIT);
+                load_w1(sb + OFF_W1, w1_map, sb + OFF_FULL1, (rot + cb) & 3);
             }
         } else if ((warp & 3) == 1 && more) {
             mb_wait(xfree, par);
-            if (elect_one()) load_x(xbuf, &x_map, xbar, next * 128 + wg * 64);
+            if (elect_one()) load_x(xbuf, x_map, xbar, next * 128 + wg * 64);
         }
         __syncwarp();
 
         RUN_STEP(2, p1, p0, 256);
         if (t == 0) {
-            if (LAG == 2 && wg == 0) start_arrive();
+            if (LAG == 2 && wg == 0) kt::bar_arrive(1, 256);
             mb_wait(sb + OFF_INIT + 16, 0);
         }
         __syncwarp();
@@ -576,8 +499,8 @@ mlp_norm_overlap(const __grid_constant__ CUtensorMap x_map,
         if (warp == 6) {
             mb_wait(sb + OFF_EMPTY2, par);
             if (elect_one()) {
-                mb_expect(sb + OFF_FULL2, UNIT);
-                load_w2(sb + OFF_W2, &w2_map, sb + OFF_FULL2, (rot + cb) & 3);
+                mbarrier(sb + OFF_FULL2).arrive_expect_tx(UNIT);
+                load_w2(sb + OFF_W2, w2_map, sb + OFF_FULL2, (rot + cb) & 3);
             }
         }
         __syncwarp();
@@ -595,20 +518,18 @@ mlp_norm_overlap(const __grid_constant__ CUtensorMap x_map,
 
         // ---- step 0 of the next tile: finish o, and park it under the first GEMM1 ----
         pin_u(xa);
-        pin_f(h);
+        kt::wgmma_fence_operands(h);
         gemm2<7>(o, p1);
         gemm1<0>(h, xa);
         op += (size_t)nblk * 16384;
         float4 bias[4];
 #pragma unroll
         for (int i = 0; i < 4; ++i) bias[i] = lds_f4(qa + OFF_B2 + 64 * i);
-        wg_wait1();
-        pin_f(o);
+        kt::wgmma_wait_group<1>(o);
         park(y, o, bias, qa);
         const uint4 ba = lds_u4(qa + OFF_B1 + cb * 256);
         const uint4 bb = lds_u4(qa + OFF_B1 + cb * 256 + 64);
-        wg_wait0();
-        pin_f(h);
+        kt::wgmma_wait_group<0>(h);
         activate(p0, h, ba, bb);
 
         if (!more) break;

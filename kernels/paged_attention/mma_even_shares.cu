@@ -46,10 +46,9 @@ block = [32, "min(MOST_MERGERS, cdiv(min(SHARES // q.shape[0] + 1, block_table.s
 args = ["parts", "weights", "lengths", "out", "q.shape[0]", "block_table.shape[1]"]
 */
 #include <cfloat>
-#include <cuda_bf16.h>
-#include <stdint.h>
+#include <kerneltui/v1/vec.cuh>
 
-using bf16 = __nv_bfloat16;
+using kt::bf16;
 constexpr int TILE = 16, GROUP = HEADS / KV_HEADS, TOKEN = KV_HEADS * DIM;
 
 // The lengths of a batch. A whole warp calls `tiles_before` and `find` together.
@@ -99,19 +98,6 @@ __device__ uint4 stream(const bf16* from, bool used) {
       "@p ld.global.nc.L1::no_allocate.L2::cache_hint.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4], policy; }"
       : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w) : "l"(from), "r"((int)used));
   return v;
-}
-
-__device__ void mma(float (&c)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0,
-                    uint32_t b1) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
-               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-               : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
-}
-
-__device__ uint32_t pack(float low, float high) {
-  const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
-  return reinterpret_cast<const uint32_t&>(pair);
 }
 
 __device__ uint32_t word(const uint4& v, int i) { return i == 0 ? v.x : i == 1 ? v.y : i == 2 ? v.z : v.w; }
@@ -185,8 +171,10 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, WARPS_PER_SM / WARPS)
       for (int i = 0; i < DIM / 32; ++i)
 #pragma unroll
         for (int n = 0; n < 2; ++n) {
-          mma(products[n], query[i].x, 0, query[i].y, 0, keys[n][i].x, keys[n][i].y);
-          mma(products[n], query[i].z, 0, query[i].w, 0, keys[n][i].z, keys[n][i].w);
+          const uint32_t low[] = {query[i].x, 0, query[i].y, 0};
+          const uint32_t high[] = {query[i].z, 0, query[i].w, 0};
+          kt::mma_sync<bf16>(products[n], low, &keys[n][i].x);
+          kt::mma_sync<bf16>(products[n], high, &keys[n][i].z);
         }
       load_keys(page, tile + 1);
 
@@ -203,7 +191,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, WARPS_PER_SM / WARPS)
       uint32_t pairs[2];
 #pragma unroll
       for (int n = 0; n < 2; ++n) {
-        pairs[n] = pack(faded(scores[2 * n], best), faded(scores[2 * n + 1], best));
+        pairs[n] = kt::pack<bf16>(faded(scores[2 * n], best), faded(scores[2 * n + 1], best));
         sum += __uint_as_float(pairs[n] << 16) + __uint_as_float(pairs[n] & 0xffff0000);
       }
       const float fades[2] = {__shfl_sync(~0u, fade, 8 * t), __shfl_sync(~0u, fade, 8 * t + 4)};
@@ -214,14 +202,15 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, WARPS_PER_SM / WARPS)
           uint32_t v[4];
 #pragma unroll
           for (int i = 0; i < 4; ++i) v[i] = word(values[i][h], w), result[h][w][i] *= fades[i % 2];
-          mma(result[h][w], __byte_perm(v[0], v[1], 0x5410), __byte_perm(v[0], v[1], 0x7632),
-              __byte_perm(v[2], v[3], 0x5410), __byte_perm(v[2], v[3], 0x7632), pairs[0], pairs[1]);
+          const uint32_t a[] = {__byte_perm(v[0], v[1], 0x5410), __byte_perm(v[0], v[1], 0x7632),
+                                __byte_perm(v[2], v[3], 0x5410), __byte_perm(v[2], v[3], 0x7632)};
+          kt::mma_sync<bf16>(result[h][w], a, pairs);
         }
       load_values(page, tile + 1);
     }
 
     // Each later part has a later share or a later sequence, so their sum is a slot of its own.
-    for (int d = 1; d < 4; d *= 2) sum += __shfl_xor_sync(~0u, sum, d);
+    sum = kt::quad_sum(sum);
     const bool is_whole = first == 0 && end == tiles;
     const size_t slot = row + (size_t)share * HEADS;
     if (!is_whole && g < GROUP && t == 0) weights[slot + g] = {top, sum};
@@ -233,7 +222,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, WARPS_PER_SM / WARPS)
 #pragma unroll
       for (int h = 0; h < DIM / 64; ++h) {
         const auto& r = result[h];
-        const auto pair = [&](int w) { return pack(r[w][c] * norm, r[w][c + 2] * norm); };
+        const auto pair = [&](int w) { return kt::pack<bf16>(r[w][c] * norm, r[w][c + 2] * norm); };
         if (is_whole) {
           *reinterpret_cast<uint4*>(out + (row + head) * DIM + 64 * h + 8 * g) = {pair(0), pair(1), pair(2), pair(3)};
         } else {
@@ -296,5 +285,6 @@ extern "C" __global__ void __launch_bounds__(32 * MOST_MERGERS)
   for (int w = 1; w < blockDim.y; ++w) mine.add({values[w][quad], totals[w].x, totals[w].y});
   const float norm = mine.sum == 0.f ? 0.f : 1.f / mine.sum;
   const float4 v = mine.values;
-  reinterpret_cast<uint2*>(out + row * DIM)[quad] = {pack(v.x * norm, v.y * norm), pack(v.z * norm, v.w * norm)};
+  reinterpret_cast<uint2*>(out + row * DIM)[quad] = {kt::pack<bf16>(v.x * norm, v.y * norm),
+                                                     kt::pack<bf16>(v.z * norm, v.w * norm)};
 }

@@ -28,22 +28,21 @@ grid = ["x.shape[1] * CLUSTER"]
 block = ["THREADS"]
 args = ["x", "h", "self.input.weight", "self.input.bias", "self.hidden.weight", "out", "x.shape[0]"]
 */
-#include <stdint.h>
+#include <kerneltui/v1/tma.cuh>
 
 constexpr int ROW_VECTORS = WIDTH / 4, VECTORS = ROW_VECTORS / LANES;
 constexpr int CHUNK = 16;  // steps of x that are fetched together
-
-__device__ uint32_t shared_address(const void* p) { return __cvta_generic_to_shared(p); }
 
 __device__ uint32_t in_block(uint32_t address, int block) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(block));
   return address;
 }
 
-__device__ void wait_for(const uint64_t* barrier, int parity) {
+// Unlike Mbarrier::wait, it acquires what other blocks of the cluster wrote.
+__device__ void wait_for(const kt::Mbarrier* barrier, int parity) {
   asm volatile("{ .reg .pred done;\n"
                "again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], %1;\n"
-               "@!done bra again; }" ::"r"(shared_address(barrier)), "r"(parity) : "memory");
+               "@!done bra again; }" ::"r"(kt::shared_address(barrier)), "r"(parity) : "memory");
 }
 
 __device__ void send(uint32_t to, uint32_t barrier, float value) {
@@ -82,18 +81,14 @@ extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THR
         const float4* __restrict__ hidden_weight, float* __restrict__ out, int steps) {
   // Two states are enough: no block can send the one after next until every warp has sent the next.
   __shared__ float4 states[2][ROW_VECTORS], inputs[2 * CHUNK][ROW_VECTORS];
-  __shared__ uint64_t arrived[2];
+  __shared__ kt::Mbarrier arrived[2];
   const int sequence = blockIdx.x / CLUSTER, lane = threadIdx.x % LANES;
   const int first_row = blockIdx.x % CLUSTER * (WIDTH / CLUSTER) + threadIdx.x / LANES * ROWS;
   const int row = first_row + lane % ROWS;
   const size_t sequences = gridDim.x / CLUSTER;
   out += (size_t)sequence * WIDTH + row;
 
-  if (threadIdx.x < 2) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;"
-                 ::"r"(shared_address(arrived + threadIdx.x)) : "memory");
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-  }
+  if (threadIdx.x < 2) arrived[threadIdx.x].init(1);
   __syncwarp();
   asm volatile("barrier.cluster.arrive.relaxed;");
 
@@ -102,9 +97,7 @@ extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THR
     for (uint32_t i = threadIdx.x; i < CHUNK * ROW_VECTORS; i += THREADS) {
       const uint32_t t = first + i / ROW_VECTORS, v = i % ROW_VECTORS;
       if (t < steps)
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
-                     ::"r"(shared_address(&inputs[t % (2 * CHUNK)][v])),
-                       "l"(x + (t * sequences + sequence) * ROW_VECTORS + v) : "memory");
+        kt::cp_async(&inputs[t % (2 * CHUNK)][v], x + (t * sequences + sequence) * ROW_VECTORS + v);
     }
   };
   fetch_chunk(0);
@@ -128,16 +121,14 @@ extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THR
 #pragma unroll
   for (int m = 0; m < MESSAGES_EACH; ++m) {
     const int block = (m * LANES + lane) / ROWS % CLUSTER;
-    their_states[m] = in_block(shared_address(states) + 4 * row, block);
-    their_barriers[m] = in_block(shared_address(arrived), block);
+    their_states[m] = in_block(kt::shared_address(states) + 4 * row, block);
+    their_barriers[m] = in_block(kt::shared_address(arrived), block);
   }
 
   auto step = [&](uint32_t t, int now) {
     const int next = 1 - now;
     const bool is_last = t + 1 == steps;
-    if (threadIdx.x == 0 && !is_last)
-      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                   ::"r"(shared_address(arrived + next)), "n"(4 * WIDTH) : "memory");
+    if (threadIdx.x == 0 && !is_last) arrived[next].arrive_expect_tx(4 * WIDTH);
 
     float sums[ROWS] = {bias};
     add_products(sums, from_input, inputs[t % (2 * CHUNK)] + lane);
