@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from kerneltui.export.blueprint import Blueprint
 from kerneltui.export.verified import Verified
 from kerneltui.present.status import IGNORE_NAN_NOTICE, OLDER_JUDGE_NOTICE
-from kerneltui.records.measurement import Precision
+from kerneltui.records.measurement import IGNORED_LABEL, Precision
 from kerneltui.records.text import format_some
 
 _MOST_NAMED = 8
@@ -32,6 +32,22 @@ def assumed_tables(verified: Verified, blueprint: Blueprint) -> tuple[str, ...]:
     # BatchNorm's result in eval mode does not depend on its count, which every checkpoint changes.
     names = (t.name for t in info.parameters if not t.name.endswith(".num_batches_tracked"))
     return tuple(name for name in names if name not in known)
+
+
+def assumed_labels(verified: Verified) -> tuple[str, ...]:
+    """The inputs that an export must search for the ignored label. An older judge never asked."""
+    info, measurement = verified.setup.problem, verified.measurement
+    if measurement.is_outdated and info.ignores_labels:
+        return tuple(tensor.name for tensor in info.inputs if tensor.dtype.startswith("int"))
+    return measurement.assumed_labels
+
+
+def labels_text(labels: Sequence[str]) -> str:
+    names = format_some(labels, _MOST_NAMED)
+    return (
+        f"The kernel was not seen to ignore the label {IGNORED_LABEL} as torch does, so each call "
+        f"waits for the GPU and looks for it in {names}."
+    )
 
 
 def built_in_text(tables: Sequence[str]) -> str:

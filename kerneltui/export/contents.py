@@ -10,7 +10,13 @@ from typing import Any
 
 from kerneltui.compile import library
 from kerneltui.export import codegen
-from kerneltui.export.caveats import assumed_tables, built_in_text, verdict_caveats
+from kerneltui.export.caveats import (
+    assumed_labels,
+    assumed_tables,
+    built_in_text,
+    labels_text,
+    verdict_caveats,
+)
 from kerneltui.export.packaged import Packaged
 from kerneltui.export.reference import main_module, reference_files
 from kerneltui.export.rendering import encoded, environment, identifier
@@ -40,9 +46,8 @@ def package_files(kernels: Sequence[Packaged], folder_name: str) -> dict[str, by
     files |= {f"include/{name}": encoded(text) for name, text in headers.items()}
     each = [_names(kernel, original, folder_name) for kernel in kernels]
     # torch.compile caches by the operator's name, so whatever could change its work goes in.
-    work = [
-        (k["sha256"], k["blueprint"], k["assumed"], k["sm_counts"], k["setup"].key) for k in each
-    ]
+    parts = ("sha256", "blueprint", "assumed", "assumed_labels", "sm_counts")
+    work = [(*(k[part] for part in parts), k["setup"].key) for k in each]
     identity = digest(*files.values(), repr(work))
     shared = {
         "problem": widest.problem,
@@ -84,6 +89,8 @@ def caveats(kernel: Packaged, folder_name: str) -> Iterator[str]:
         )
     if tables := assumed_tables(verified, kernel.blueprint):
         yield f"{built_in_text(tables)} ModelNew runs the reference if they hold others."
+    if labels := assumed_labels(verified):
+        yield f"{labels_text(labels)} The reference runs if it is there, and in CUDA graphs."
     yield from verdict_caveats(verified)
     if kernel.facts.build_differs:
         yield (
@@ -113,6 +120,7 @@ def _names(kernel: Packaged, original: Mapping[str, bytes], folder_name: str) ->
         "dynamic": verified.setup.problem.dynamic,
         "packed": tuple(p.name for p in blueprint.parameters if p.name in read_once),
         "assumed": assumed_tables(verified, blueprint),
+        "assumed_labels": assumed_labels(verified),
         "unused": tuple(p.name for p in blueprint.parameters if p.name not in used),
         "checked_sizes": ascending(trial.size for trial in measurement.trials if trial.size),
         "tested_sizes": _tested_sizes(kernel),

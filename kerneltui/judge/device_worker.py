@@ -190,6 +190,12 @@ class Handler:
         with self._turn(task, findings) as workloads:
             return watching.watch(workloads, job, _telling_sizes(task, job))
 
+    def probe_labels(
+        self, task: Task, findings: Findings, job: KernelJob, name: str
+    ) -> Caught | None:
+        with self._turn(task, findings) as workloads:
+            return watching.probe_labels(workloads, job, _telling_sizes(task, job), name)
+
     def load_compiler(self, device: str) -> None:
         with self._exclusive(device):  # or the compiler would open the card out of turn
             self._announce(Phase("loading torch.compile"))

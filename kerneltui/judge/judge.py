@@ -33,6 +33,7 @@ from kerneltui.plan.errors import CandidateError, NeedsGpu
 from kerneltui.records.card import Card
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import (
+    IGNORED_LABEL,
     CompileMode,
     Measurement,
     Precision,
@@ -336,11 +337,34 @@ class Judge(Measuring):
 
     async def _run_built(self, built: Built, goal: Goal) -> Measurement:
         setup = await self.prepare()
-        if setup.card.emulated or goal.probe:
-            measurement = await _verdict_of(self._run(built.job, goal))
+        if goal.probe:
+            running = self._run(built.job, goal)
+        elif setup.card.emulated:
+            running = self._run_and_probe(built.job, goal)
         else:
-            measurement = await _verdict_of(self._run_and_watch(built.job, goal))
-        return _stamped(_annotated(measurement, built), setup)
+            running = self._run_and_watch(built.job, goal)
+        return _stamped(_annotated(await _verdict_of(running), built), setup)
+
+    async def _run_and_probe(self, job: KernelJob, goal: Goal) -> Measurement:
+        found = await self._run(job, goal)
+        return await self._probed(found, job) if found.verdict is Verdict.OK else found
+
+    async def _probed(self, passed: Measurement, job: KernelJob) -> Measurement:
+        """With the inputs in which it does not ignore the label that torch does."""
+        labels = (await self._vetted()).labels
+        if not (names := [name for name in labels if not await self._ignores(job, name)]):
+            return passed
+        warning = (
+            f"it does not ignore {IGNORED_LABEL} in {' or '.join(names)}, as torch does; its "
+            "export waits for the GPU to check the labels at each call, and does not run it on such"
+        )
+        warnings = (*passed.warnings, warning)
+        return passed.model_copy(update={"assumed_labels": tuple(names), "warnings": warnings})
+
+    async def _ignores(self, job: KernelJob, name: str) -> bool:
+        """The problem never has that label, so not even a crash on it is a fault."""
+        probing = self._call(lambda w, task, findings: w.probe_labels(task, findings, job, name))
+        return await _verdict_of(probing) is None
 
     async def _run_and_watch(self, job: KernelJob, goal: Goal) -> Measurement:
         """The watched build compiles while the plain one is checked and timed."""
@@ -352,7 +376,8 @@ class Judge(Measuring):
             try:
                 watched = await building
             except (CandidateError, WorkerLost) as error:
-                return _unwatched(passed, f"its watched build does not compile: {error}")
+                cause = f"its watched build does not compile: {error}"
+                return await self._probed(_unwatched(passed, cause), job)
         finally:
             building.cancel()
             await asyncio.gather(building, return_exceptions=True)
@@ -362,9 +387,10 @@ class Judge(Measuring):
             limit_us = 1e6 * (lost.phase.seconds or 0)
             if not (lost.timed_out and _WATCHED_SLOWDOWN * (passed.time_us or 0) > limit_us):
                 raise
-            return _unwatched(passed, "its watched build is too slow for the --timeout")
+            cause = "its watched build is too slow for the --timeout"
+            return await self._probed(_unwatched(passed, cause), job)
         if not caught:
-            return passed
+            return await self._probed(passed, watched)
         fault = caught.measurement
         if caught.site is None:
             return fault

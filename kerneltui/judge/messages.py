@@ -88,6 +88,7 @@ class Findings:
     sentinels: dict[str, float] = field(default_factory=dict)  # by output: a mask's "infinity"
     unfit: set[str] = field(default_factory=set)  # kinds that the reference has no answer on
     stale: list[str] = field(default_factory=list)  # tensors whose unused parts may hold NaN
+    labels: list[str] = field(default_factory=list)  # inputs that are probed with the ignored label
     timing_kind: str = ""
     eager_error: float = 0.0
 

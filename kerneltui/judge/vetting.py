@@ -126,6 +126,10 @@ def _find_fit_kinds(workload: Workload) -> None:
     for kind in workload.inputs.kinds:
         if kind.watched and not kind.partial and _answer(workload, kind) is None:
             findings.unfit.add(kind.name)
+    for name, probes in workload.inputs.label_probes.items():
+        with suppress(Undefined):  # as where the same ids index an embedding
+            _evidence(workload, probes[0])
+            findings.labels.append(name)
     weights = set(workload.inputs.parameters.as_built).difference(workload.info.checked_buffers)
     names = [name for name in needs.may_be_partly_needed(workload.reference) if name not in weights]
     idle: set[str] = set()

@@ -1,7 +1,7 @@
-"""Running a candidate's watched build on a GPU, once the candidate itself has passed."""
+"""Further runs of a kernel that has passed: of its watched build, and on ignored labels."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from kerneltui.device.faults import StrayAccess, StrayStore
@@ -13,8 +13,10 @@ from kerneltui.judge.workloads import Workloads
 from kerneltui.plan.errors import CandidateError, KernelFault
 from kerneltui.plan.sizes import at_size
 from kerneltui.problem.kinds import Kind
-from kerneltui.records.measurement import Measurement, Precision
+from kerneltui.records.measurement import Measurement, Precision, Trial, Verdict
 from kerneltui.records.sizes import Point
+
+Attempt = Callable[[Checker], None]
 
 _FEWEST_DRAWS, _MOST_DRAWS = 2, 12
 _SECONDS = 0.03  # after which the fewest will do
@@ -25,8 +27,31 @@ _RACE = (
 
 
 def watch(workloads: Workloads, job: KernelJob, sizes: Sequence[Point | None]) -> Caught | None:
+    return _caught(workloads, job, sizes, _try_draws)
+
+
+def probe_labels(
+    workloads: Workloads, job: KernelJob, sizes: Sequence[Point | None], name: str
+) -> Caught | None:
+    """None if the kernel is seen to ignore the label that torch ignores in this input."""
+    trials: list[Trial] = []
+
+    def probe(checker: Checker) -> None:
+        for kind in workloads.top.inputs.label_probes[name]:
+            checker.try_kind(kind)
+        trials.extend(checker.trials)
+
+    caught = _caught(workloads, job, sizes, probe)
+    if not caught and all(trial.skipped for trial in trials):
+        return Caught(Measurement(verdict=Verdict.UNJUDGED, reason=trials[0].skipped))
+    return caught
+
+
+def _caught(
+    workloads: Workloads, job: KernelJob, sizes: Sequence[Point | None], attempt: Attempt
+) -> Caught | None:
     try:
-        _try_sizes(workloads, job, sizes)
+        _try_sizes(workloads, job, sizes, attempt)
     except CandidateError as error:
         return Caught(
             Measurement(verdict=error.verdict, reason=error.reason),
@@ -36,7 +61,9 @@ def watch(workloads: Workloads, job: KernelJob, sizes: Sequence[Point | None]) -
     return None
 
 
-def _try_sizes(workloads: Workloads, job: KernelJob, sizes: Sequence[Point | None]) -> None:
+def _try_sizes(
+    workloads: Workloads, job: KernelJob, sizes: Sequence[Point | None], attempt: Attempt
+) -> None:
     first: Kernels | None = None
     with ExitStack() as loaded:
         for size in sizes:
@@ -46,7 +73,7 @@ def _try_sizes(workloads: Workloads, job: KernelJob, sizes: Sequence[Point | Non
                 if not first:
                     first = kernels
                     loaded.callback(kernels.program.close)
-                _try_draws(Checker(workload, kernels))
+                attempt(Checker(workload, kernels))
 
 
 def _try_draws(checker: Checker) -> None:

@@ -10,8 +10,8 @@ from torch import Tensor
 from kerneltui.problem import stated
 from kerneltui.problem.catalogue import float_kinds
 from kerneltui.problem.instance import Instance, Problem
-from kerneltui.problem.kinds import GIVEN, Kind
-from kerneltui.problem.labels import label_kinds
+from kerneltui.problem.kinds import GIVEN, NORMAL, REDRAWN, Kind
+from kerneltui.problem.labels import ignoring_kinds, label_kinds
 from kerneltui.problem.load import blamed_on
 from kerneltui.problem.parameters import Parameters
 from kerneltui.problem.placement import seed_everything
@@ -20,10 +20,12 @@ from kerneltui.problem.structure import Domain, Structure, drawing, find_structu
 from kerneltui.problem.tracing import storage_of
 from kerneltui.problem.uses import Uses
 from kerneltui.records.errors import UserError
+from kerneltui.records.measurement import IGNORED_LABEL
 from kerneltui.records.problem import ProblemInfo
 
 PARAMETERS = "the parameters"  # they all share one domain
 MOST_DRAWS = 8  # of one kind
+_UNSIGNED = ("bool", "uint8")
 
 
 class Inputs:
@@ -69,6 +71,18 @@ class Inputs:
         own += stated.captured_kinds(self._problem, info)
         every = (GIVEN, *own, *([] if self.replaces_kinds else built_in))
         return tuple({kind.name: kind for kind in every}.values())
+
+    @property
+    def label_probes(self) -> dict[str, list[Kind]]:
+        """By input: draws with the label that torch ignores, where the kinds may have none."""
+        base, probes = REDRAWN if self.replaces_kinds else NORMAL, {}
+        for tensor in self._info.inputs:
+            name, use = tensor.name, self.uses[tensor.name]
+            can_hold = self.structures[name].name == "discrete" and tensor.dtype not in _UNSIGNED
+            is_drawn = IGNORED_LABEL in use.sentinels and not self.replaces_kinds
+            if use.is_label and can_hold and not is_drawn:
+                probes[name] = ignoring_kinds(name, base)
+        return probes
 
     def fill(self, data: Mapping[str, Tensor], kind: Kind, seed: int) -> None:
         self._fill_inputs(data, kind, seed)

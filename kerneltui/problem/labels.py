@@ -15,6 +15,7 @@ from kerneltui.problem.kinds import Kind
 from kerneltui.problem.operators import name_of, named_arguments, tensors_in
 from kerneltui.problem.tracing import storage_of
 from kerneltui.problem.uses import Use, Uses
+from kerneltui.records.measurement import IGNORED_LABEL
 from kerneltui.records.problem import ProblemInfo
 
 Draw = Callable[[int], Mapping[str, Tensor]]
@@ -25,6 +26,7 @@ _FURTHEST_POSITION = 4096  # past the given ones, where nothing limits them
 _MOST_SHUFFLED = 1 << 24  # values that are ranked to draw distinct ones
 _LARGEST = 1 << 26  # elements; a larger tensor that changes is data, and no labels
 _MOST_SENTINELS = 2
+_MOST_COUNTED = 4  # labels; in a mean of many, rounding would hide which of them count
 
 
 def label_kinds(names: Sequence[str], draw: Draw, uses: Uses, info: ProblemInfo) -> list[Kind]:
@@ -70,6 +72,25 @@ def label_kinds(names: Sequence[str], draw: Draw, uses: Uses, info: ProblemInfo)
                 )
             )
     return kinds
+
+
+def ignoring_kinds(name: str, base: Kind) -> list[Kind]:
+    """With most of an input's labels ignored, and with all."""
+
+    def ignoring(most_counted: int, given: Tensor) -> Tensor:
+        ranks = torch.randperm(given.numel(), device=given.device).view(given.shape)
+        return given.masked_fill(ranks >= min(most_counted, given.numel() // 2), IGNORED_LABEL)
+
+    return [
+        replace(
+            base,
+            name=f"{name} {words} {IGNORED_LABEL}",
+            edit=partial(_vary, name, partial(ignoring, most_counted)),
+            partial=True,
+            watched=True,
+        )
+        for words, most_counted in (("mostly", _MOST_COUNTED), ("all", 0))
+    ]
 
 
 class Mask:

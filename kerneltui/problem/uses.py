@@ -17,6 +17,7 @@ from kerneltui.problem.hazards import hazards
 from kerneltui.problem.load import own_work
 from kerneltui.problem.operators import tensors_in
 from kerneltui.problem.tracing import storage_of
+from kerneltui.records.measurement import IGNORED_LABEL
 
 _COPIES = {"_to_copy", "clone", "_unsafe_view"}
 # Their results hold only values of their first operand, but for padding.
@@ -63,6 +64,7 @@ class Use:
     is_mixed: bool = False  # a sum of its elements is ranked or compared, or it is rounded
     is_number: bool = False  # whole numbers that index, are compared or enter arithmetic
     is_boundary: bool = False  # whole numbers that cut a sequence into parts
+    is_label: bool = False  # it reaches the labels of a loss that ignores -100
     highest: int | None = None  # the largest whole number that fits what it indexes or masks
     reach: int | None = None  # the same, where it indexes only after a constant is added
     tested: set[int] = field(default_factory=set)  # both sides of each test of its values
@@ -176,11 +178,8 @@ class Uses(TorchDispatchMode):
     ) -> None:
         for index, length in ops.indices_in(name, args):
             self._note_index(self._origin(index), length)
-        if name.startswith("nll_loss") and "forward" in name:
-            use, ignored = self[self._origin(given["target"]).raw], given["ignore_index"]
-            use.limit(args[0].shape[min(1, args[0].dim() - 1)] - 1)
-            if ignored != -100 or self._default_ignored:
-                use.sentinels.add(ignored)
+        if name.startswith("nll_loss"):
+            self._note_loss(self._origin(given["target"]), given["self"], given["ignore_index"])
         for operand in operands:
             raw = self._origin(operand).raw
             if not raw or operand.is_floating_point():
@@ -198,6 +197,14 @@ class Uses(TorchDispatchMode):
                 for key, step in (("min", -1), ("max", 1)):
                     if isinstance(edge := given.get(key), int):
                         self[raw].tested |= {edge, edge + step}
+
+    def _note_loss(self, labels: _Origin, scores: Tensor, ignored: int) -> None:
+        self[labels.raw].limit(scores.shape[min(1, scores.dim() - 1)] - 1)
+        if ignored != IGNORED_LABEL or self._default_ignored:
+            self[labels.raw].sentinels.add(ignored)
+        if ignored == IGNORED_LABEL:
+            for source in [labels.raw] if labels.raw else labels.inputs:
+                self[source].is_label = True
 
     def _note_index(self, origin: _Origin, length: int) -> None:
         self.indexes = True

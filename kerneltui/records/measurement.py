@@ -12,6 +12,7 @@ TunedValues = dict[str, Scalar]  # a point of a plan's [tune]; macros left out t
 
 # Part of every measurement's key. Raise it when a verdict or a time could come out differently.
 JUDGE_VERSION = 4
+IGNORED_LABEL = -100  # by torch's losses, unless they are told another
 UNSTAMPED = 3  # the last judge that did not store its version
 
 
@@ -207,6 +208,8 @@ class Measurement(Record):
     packed_bytes: int | None = None  # extra GPU memory that is kept between calls
     # The module's tables that the judge could not vary, and that the kernel was not seen to read.
     assumed: tuple[str, ...] = ()
+    # The inputs in which torch ignores IGNORED_LABEL, and the kernel does not.
+    assumed_labels: tuple[str, ...] = ()
 
     @property
     def time_us(self) -> float | None:

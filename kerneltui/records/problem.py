@@ -191,6 +191,11 @@ class ProblemInfo(Record):
         return point if self.dynamic.holds(point) else None
 
     @property
+    def ignores_labels(self) -> bool:
+        """It has a loss with an `ignore_index`, if only the default."""
+        return any("nll_loss" in name or "cross_entropy" in name for name in self.ops)
+
+    @property
     def held_bytes(self) -> int:
         """Of all its tensors, however little of them one call needs."""
         return sum(tensor.nbytes for tensor in self.tensors.values())

@@ -115,6 +115,12 @@ async def test_a_gpu_of_another_architecture_judges_nothing_until_it_is_let(fold
     assert (await gpu_box.step(folder)).best
 
 
+@pytest.mark.parametrize(("op", "is_told"), [("nll_loss_forward", True), ("gather", False)])
+def test_a_loss_is_told_to_ignore_its_default_label(op, is_told, folder):
+    info = INFO.model_copy(update={"ops": ("_log_softmax", op)})
+    assert ("-100 by default" in first_prompt(folder, info, bank=False)) == is_told
+
+
 def test_an_unknown_gpu_is_refused():
     with pytest.raises(UserError, match="--for-gpu: it should be auto or one of T4, A100"):
         load_settings({"for_gpu": "H1000"})

@@ -13,6 +13,7 @@ from tests.export import exports
 
 SETTINGS = {
     "autocast": {"precision": Precision.BF16},
+    "loss": exports.LOSS,
     "scaled": {"overrides": ["rows=1e1"], "tuned": {"THREADS": 64}},
     "stateful": exports.STATEFUL,
 }

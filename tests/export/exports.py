@@ -29,6 +29,7 @@ CASES = Path(__file__).parent / "cases"
 # Fewer blocks fit on it than a case has rows.
 PRETEND_CARD = ASSUMED_GPU.model_copy(update={"name": "Pretend H100", "sm_count": 3})
 STATEFUL = {"assumed": ("self.mask",)}
+LOSS = {"assumed_labels": ("labels",)}
 
 on_a_card_too = pytest.mark.parametrize(
     "device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -49,6 +50,7 @@ def verified(
     precision=Precision.FP32,
     dynamic=None,
     assumed=(),
+    assumed_labels=(),
 ):
     problem = read_problem(str(kernel.parent), overrides, dynamic=dynamic)
     setup = Setup(
@@ -63,6 +65,7 @@ def verified(
         setup=setup.key,
         judge_version=JUDGE_VERSION,
         assumed=assumed,
+        assumed_labels=assumed_labels,
         precision=precision,
         trials=(Trial(kind="as given", error=2e-7, bound=1e-5), Trial(kind="huge", skipped="NaN")),
         timing=Timing(median_us=200, low_us=199, high_us=201, samples=20),

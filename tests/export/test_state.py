@@ -1,4 +1,4 @@
-"""Tables that the kernel may have built in, and buffers that it must update."""
+"""Tables and labels that the kernel may assume, and buffers that it must update."""
 
 import copy
 import dataclasses
@@ -12,6 +12,7 @@ from kerneltui.judge.judge import Judge
 from kerneltui.plan.errors import PlanError
 from kerneltui.plan.lower import lower
 from kerneltui.plan.parse import parse_plan
+from kerneltui.records.measurement import JUDGE_VERSION
 from tests.export import exports
 from tests.export.exports import held_alias, on_a_card_too
 from tests.export.test_calls import compiled
@@ -176,3 +177,54 @@ async def test_what_the_judge_finds_assumed_is_what_these_tests_guard(compiled_c
     async with Judge(kernel.problem, "cpu") as judge:
         measurement = await judge.measure(kernel.source)
     assert (measurement.verdict, measurement.assumed) == ("ok", kernel.measurement.assumed)
+
+
+def scores_and_labels(device):
+    torch.manual_seed(0)
+    return torch.randn(32, 8).to(device), torch.randint(8, (32,)).to(device)
+
+
+@on_a_card_too
+@eager_and_compiled
+def test_an_ignored_label_runs_the_reference(load, device, wrap):
+    package, model, original = load("loss")
+    function, (scores, labels) = wrap(model), scores_and_labels(device)
+    for _ in range(2):
+        assert_close(function(scores, labels), original(scores, labels))
+    held_alias(labels)[-1] = -100
+    with one_warning(package, "labels holds a label of -100"):
+        assert_close(function(scores, labels), original(scores, labels))
+
+
+def test_a_capture_of_labels_gets_the_reference_even_when_frozen(load, monkeypatch):
+    package, model, _ = load("loss")
+    driver, inputs = exports.driver_of(package), scores_and_labels("cpu")
+    model(*inputs)
+    monkeypatch.setattr(driver, "current_stream", 5)
+    monkeypatch.setattr(driver, "capturing", True)
+    with driver.recording() as launched, package.frozen_weights(), one_warning(package, "replay"):
+        model(*inputs)
+    assert not launched
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"])
+def test_a_replay_ignores_a_later_label(load, device):
+    package, model, original = load("loss")
+    (scores, labels), graph = scores_and_labels(device), torch.cuda.CUDAGraph()
+    assert_close(model(scores, labels), original(scores, labels))
+    with one_warning(package, "replay"), torch.cuda.graph(graph):
+        losses = model(scores, labels)
+    labels[::3] = -100
+    graph.replay()
+    assert_close(losses, original(scores, labels))
+
+
+@pytest.mark.parametrize(("judge_version", "is_guarded"), [(3, True), (JUDGE_VERSION, False)])
+def test_an_older_judge_never_tried_the_label(compiled_case, tmp_path, judge_version, is_guarded):
+    kernel, _ = compiled_case("loss", "cpu")
+    stamp = {"judge_version": judge_version, "assumed_labels": ()}
+    kernel = dataclasses.replace(kernel, measurement=kernel.measurement.model_copy(update=stamp))
+    assert ("-100" in " ".join(export(kernel, tmp_path / "older_loss"))) == is_guarded
+    (plan,) = tmp_path.glob("older_loss/kernels/*/plan.py")
+    assert ("assumed_labels" in plan.read_text()) == is_guarded

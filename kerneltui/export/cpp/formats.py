@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kerneltui.export.blueprint import make_blueprint
-from kerneltui.export.caveats import assumed_tables, built_in_text, verdict_caveats
+from kerneltui.export.caveats import assumed_tables, built_in_text, labels_text, verdict_caveats
 from kerneltui.export.cpp import kernelbench
 from kerneltui.export.cpp.checksums import table_checksums
 from kerneltui.export.cpp.header import Header
@@ -62,6 +62,8 @@ def _caveats(header: Header) -> Iterator[str]:
     yield from verdict_caveats(header.verified)
     if header.tables:
         yield f"{built_in_text([*header.tables])} A call with others is refused."
+    if header.labels:
+        yield f"{labels_text(header.labels)} Such a call is refused, and so is a graph's capture."
     if buffers := header.verified.setup.problem.unchecked_buffers:
         yield f"The reference updates {', '.join(buffers)}, and the kernel need not."
     if names := header.code.foreign_conditions:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kerneltui.compile.headers import definitions
 from kerneltui.export.blueprint import Blueprint, Number, launches
+from kerneltui.export.caveats import assumed_labels
 from kerneltui.export.codegen import spelled_shape
 from kerneltui.export.cpp.checksums import Checksums
 from kerneltui.export.cpp.device_code import DeviceCode, device_code
@@ -44,13 +45,17 @@ class Header:
     def namespace(self) -> str:
         return f"kerneltui_{self.name}"
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return assumed_labels(self.verified)
+
     @cached_property
     def code(self) -> DeviceCode:
         return device_code(self.verified.source, self.compiled.job.plan.macros)
 
     @cached_property
     def launcher(self) -> Launcher:
-        return Launcher(self.blueprint, self.verified.setup.problem, [*self.tables])
+        return Launcher(self.blueprint, self.verified.setup.problem, [*self.tables], self.labels)
 
     @cached_property
     def shapes(self) -> dict[str, str]:
@@ -117,6 +122,7 @@ class Header:
                 launcher=self.launcher,
                 shapes=self.shapes,
                 tables=self.tables,
+                labels=self.labels,
                 info=self.verified.setup.problem,
                 multiprocessors=self.multiprocessors,
             )
@@ -134,7 +140,7 @@ class Header:
         dtypes = {a.dtype for launch in every for a in launch.arguments if isinstance(a, Number)}
         dtypes |= {parameter.operand.dtype for parameter in self.launcher.run_parameters}
         headers = sorted(TYPE_HEADERS[dtype] for dtype in dtypes & TYPE_HEADERS.keys())
-        if self.tables:
+        if self.tables or self.labels:
             headers += ["mutex", "set", "vector"]
         # Only where it is needed, since a program's own `#define N` breaks it.
         has_maps = self.blueprint.tensor_maps or re.search("CUtensorMap|cuuint", self.code.text)

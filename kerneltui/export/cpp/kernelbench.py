@@ -70,7 +70,7 @@ def solution(header: Header, summary: Sequence[str]) -> str:
     if arch := header.specific_arch:
         flags.append(f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}")
     used = header.blueprint.tensors((*header.blueprint.once, *header.blueprint.steps))
-    used |= {*header.tables, *info.checked_buffers}
+    used |= {*header.tables, *header.labels, *info.checked_buffers}
     given = [*info.inputs, *(tensor for tensor in info.parameters if tensor.name in used)]
     template = environment(TEMPLATES).get_template("model_new.py.j2")
     text = template.render(

@@ -19,6 +19,7 @@ from kerneltui.export.cpp.arithmetic import chosen, cpp
 from kerneltui.export.cpp.names import TYPES, identifiers
 from kerneltui.plan.formulas import Formula, Size, Variable, is_known, variables
 from kerneltui.plan.symbols import TensorMap
+from kerneltui.records.measurement import IGNORED_LABEL
 from kerneltui.records.problem import DTYPE_BYTES, ProblemInfo, TensorInfo
 
 Steps = Sequence[Launch | Loop]
@@ -44,8 +45,10 @@ class Parameter:
 class Launcher:
     """Prints the host functions of a header, statement by statement."""
 
-    def __init__(self, blueprint: Blueprint, info: ProblemInfo, tables: Sequence[str]) -> None:
-        self._blueprint, self._info, self._tables = blueprint, info, tables
+    def __init__(
+        self, blueprint: Blueprint, info: ProblemInfo, tables: Sequence[str], labels: Sequence[str]
+    ) -> None:
+        self._blueprint, self._info, self._tables, self._labels = blueprint, info, tables, labels
         given = (*blueprint.inputs, *blueprint.parameters, *blueprint.outputs)
         inner = [o.name for o in (*blueprint.scratch, *blueprint.kept)]
         inner += [view.name for view in blueprint.tensor_maps]
@@ -78,6 +81,10 @@ class Launcher:
         made = (*blueprint.outputs, *blueprint.scratch)
         yield from self._opening(blueprint.steps, self.run_parameters, made)
         yield from self.table_checks(may_have_changed=False)
+        for operand in blueprint.inputs:
+            if operand.name in self._labels:
+                labels = f"{self._names[operand.name]}, {self._bytes(operand)}"
+                yield f"host::refuse_label({IGNORED_LABEL}, {labels}, stream);"
         yield from self._carved("prepared", blueprint.kept)
         yield from self._carved("workspace", blueprint.scratch)
         yield from self._work(blueprint.steps, made)
@@ -108,6 +115,8 @@ class Launcher:
         pointer = f"{'' if is_written else 'const '}{TYPES[operand.dtype]}*"
         if name in self._tables:
             role = "must hold the problem's own values" + ("" if is_used else ", or be null")
+        elif name in self._labels:
+            role += f", with no label of {IGNORED_LABEL}"
         elif not is_used:
             role = "not used, so it may be null"
         return Parameter(operand, self._names[name], pointer, role)

@@ -125,7 +125,7 @@ class Kernel:
         self._library = torch.library.Library(NAMESPACE, "FRAGMENT")  # type: ignore[no-untyped-call]
         tags = [torch.Tag.pt2_compliant_tag]
         # So that torch.compile's own CUDA graphs leave the check of the weights and tables in.
-        if any(variant.plan.once or variant.plan.assumed for variant in self.variants):
+        if any(variant.plan.once or variant.plan.has_assumptions for variant in self.variants):
             tags.append(torch.Tag.cudagraph_unsafe)
         self._library.define(name + self._schema(), tags=tags)  # type: ignore[no-untyped-call]
         run = torch.compiler.disable(self._run)  # type: ignore[no-untyped-call]

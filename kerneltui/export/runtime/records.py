@@ -142,6 +142,7 @@ class Plan:
     checked_buffers: tuple[str, ...] = ()  # the kernel changes them as the reference does
     assumed: tuple[str, ...] = ()  # the kernel may have their values built in
     older_judge: bool = False  # it did not say what is assumed, so `assumed` may list too much
+    assumed_labels: tuple[str, ...] = ()  # inputs in which the kernel does not ignore -100
     unused: tuple[str, ...] = ()  # no launch of `steps` is given them
     needs_grad: bool = False  # the reference calls autograd, and does not switch it on itself
     aliases: dict[str, str] = field(default_factory=dict)  # a shared parameter's second name
@@ -149,6 +150,11 @@ class Plan:
     once: tuple[Launch | Loop, ...] = ()  # they run again only when `packed` have changed
     packed: tuple[str, ...] = ()  # the parameters that `once` reads
     kept: tuple[Operand, ...] = ()  # the scratch that `once` fills
+
+    @property
+    def has_assumptions(self) -> bool:
+        """About values, which a call must check."""
+        return bool(self.assumed or self.assumed_labels)
 
     @property
     def mutated(self) -> tuple[str, ...]:

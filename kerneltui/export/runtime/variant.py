@@ -11,13 +11,15 @@ import torch
 from torch import Tensor
 
 from .formulas import Point, Sizes
-from .gpu import Unusable, card_of
+from .gpu import Unusable, card_of, is_capturing
 from .program import Program
 from .records import Plan
 from .tables import Tables
 
-Launched = list[Tensor] | str  # the outputs, or why the tables rule the kernel out
+Launched = list[Tensor] | str  # the outputs, or why the tables or labels rule the kernel out
 Launcher = Callable[[Sequence[Tensor]], Launched]
+
+_IGNORED_LABEL = -100
 
 
 class Variant:
@@ -30,7 +32,7 @@ class Variant:
         self._edited = [name for name, sha in plan.sha256.items() if _sha256(package / name) != sha]
         self.programs: dict[torch.device, Program | str] = {}
         # torch.compile must not trace the launcher, even where it gives up on the caller.
-        run = self._guarded_run if plan.assumed else Program.run
+        run = self._guarded_run if plan.has_assumptions else Program.run
         self._untraced_run = torch.compiler.disable(run)  # type: ignore[no-untyped-call]
 
     def excludes(self, sizes: Sizes, may_hold: Callable[[Any], bool] = bool) -> str | None:
@@ -71,7 +73,20 @@ class Variant:
         may_share_memory: bool = False,
     ) -> Launched:
         run = functools.partial(program.run, point, tensors, may_share_memory)
-        return self._tables.guarding(program, run, tensors)
+        if cause := self._labels_differ(program, tensors):
+            return cause
+        return self._tables.guarding(program, run, tensors) if self.plan.assumed else run()
+
+    def _labels_differ(self, program: Program, tensors: Sequence[Tensor]) -> str | None:
+        """They are new at each call, so the host must wait for them."""
+        for operand, tensor in zip(self.plan.inputs, tensors, strict=False):
+            if operand.name in self.plan.assumed_labels:
+                label = f"a label of {_IGNORED_LABEL}, which the kernel does not ignore"
+                if is_capturing(program.gpu.stream()):
+                    return f"in a CUDA graph's replay, {operand.name} could hold {label}"
+                if (tensor == _IGNORED_LABEL).any():
+                    return f"{operand.name} holds {label}"
+        return None
 
     def _load(self, device: torch.device) -> Program:
         if self._edited:

@@ -1,4 +1,4 @@
-"""C++ and KernelBench have no reference to run, so they refuse a table with other values."""
+"""C++ and KernelBench have no reference to run, so they refuse other values than assumed."""
 
 import ctypes
 from types import SimpleNamespace
@@ -14,7 +14,7 @@ from tests.export import exports
 from tests.export.cpp import programs
 from tests.export.cpp.programs import aligned, call
 from tests.export.cpp.test_kernelbench import AlignedAsOnACard, evaluated
-from tests.export.test_state import CHANGES, assert_alike
+from tests.export.test_state import CHANGES, assert_alike, scores_and_labels
 
 pytestmark = programs.needs_nvcc
 
@@ -72,3 +72,20 @@ def test_a_solution_updates_buffers_and_refuses_other_values(namespace, card, mo
         with pytest.raises(ValueError, match=r"values of self\.mask built in"):
             model(torch.randn(32))
     assert_close(model.calls, original.calls)
+
+
+def test_a_solution_and_its_header_refuse_an_ignored_label(tmp_path, monkeypatch):
+    kernel = exports.verified(exports.CASES / "loss" / "kernel.cu", **exports.LOSS)
+    namespace = evaluated(kernel, tmp_path)
+    card = programs.FakeCard(kernel, tmp_path)
+    card.serve(library := namespace["_library"])
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=77))
+    original, model = namespace["Model"](), namespace["ModelNew"]()
+    scores, labels = scores_and_labels("cpu")
+    with torch.no_grad(), AlignedAsOnACard():
+        assert_close(model(scores, labels), original(scores, labels))
+        with pytest.raises(RuntimeError, match="does not ignore the label -100"):
+            model(scores, labels.index_fill(0, torch.tensor(31), -100))
+        ctypes.c_int.in_dll(library, "is_capturing").value = 1
+        with pytest.raises(RuntimeError, match="cannot run"):
+            model(scores, labels)
