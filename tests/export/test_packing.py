@@ -6,6 +6,7 @@ from unittest import mock
 
 import pytest
 import torch
+import torch._inductor.inductor_prims
 from torch import nn
 from torch.testing import assert_close
 
@@ -87,6 +88,21 @@ def test_each_model_packs_once_for_all_sizes(load):
     assert packings(package, *calls) == 0
     for model in (first, second, copy.deepcopy(first)):
         assert_close(model(x), reference_of(package, model, x))
+
+
+def test_views_that_are_made_anew_at_each_call_pack_once(load):
+    package, model, _ = load("layered")
+    x, weights = torch.randn(6, 32), dict(model.named_parameters())
+
+    def call():
+        view = torch.ops.inductor._reinterpret_tensor
+        views = {name: view(w.detach(), w.shape, w.stride()) for name, w in weights.items()}
+        return torch.func.functional_call(model, views, x)
+
+    assert packings(package, call, call, call) == 1
+    weights["net.0.weight"].neg_()
+    assert_close(call(), reference_of(package, model, x))
+    assert packings(package, package.repack) == 1
 
 
 def test_a_compiled_model_notices_too(load):

@@ -10,7 +10,7 @@ from torch import Tensor
 from .driver import DriverError
 from .gpu import Gpu, is_capturing
 from .sentry import Sentry
-from .watch import Watch, distrust, is_frozen
+from .watch import Identity, Watch, distrust, identity, is_frozen
 
 # Runs the `once` launches on these weights, into the given tensors or else into new ones.
 # With given tensors it allocates nothing.
@@ -55,12 +55,12 @@ class Packer:
     ) -> None:
         self._name, self._gpu, self._pack, self._new_sentry = name, gpu, pack, new_sentry
         self._card_can_pack = True
-        self._packed: dict[tuple[int, ...], _Packed] = {}  # by the weights' ids
+        self._packed: dict[Identity, _Packed] = {}
         self._warned: set[str] = set()
         _packers.add(self)
 
     def kept(self, weights: Sequence[Tensor], stream: int) -> list[Tensor]:
-        packed = self._packed.get(tuple(map(id, weights)))
+        packed = self._packed.get(identity(weights))
         if packed and not packed.watch.holds(weights):
             packed = None
         if is_capturing(stream):
@@ -120,7 +120,7 @@ class Packer:
         return self._pack(weights, None)
 
     def _renew(self, weights: Sequence[Tensor]) -> _Packed:
-        key = tuple(map(id, weights))
+        key = identity(weights)
         old, table = self._packed.get(key), self._packed
         reused = old.tensors if old and old.is_in_a_graph else None
         if old and reused:

@@ -17,7 +17,7 @@ from .program import Program
 from .records import Plan
 from .reference_spec import built
 from .sentry import Sentry
-from .watch import Watch, is_frozen
+from .watch import Identity, Watch, identity, is_frozen
 
 CPU = torch.device("cpu")
 
@@ -63,7 +63,7 @@ class Tables:
         names = [operand.name for operand in (*plan.inputs, *plan.parameters)]
         self._plan, self._places = plan, {name: names.index(name) for name in plan.assumed}
         self._as_built = AsBuilt(reference, plan.assumed)
-        self._checked: dict[tuple[int, ...], _Checked] = {}  # by the tables' ids
+        self._checked: dict[Identity, _Checked] = {}
         self._alarm: ctypes.c_int | None = None
 
     def guarding(
@@ -71,7 +71,7 @@ class Tables:
     ) -> list[Tensor] | str:
         """The outputs of `run`, or else why the tables rule the kernel out."""
         tables, gpu = [operands[place] for place in self._places.values()], program.gpu
-        known = self._checked.get(tuple(map(id, tables)))
+        known = self._checked.get(identity(tables))
         if known and not known.watch.holds(tables):
             known = None
         if is_capturing(stream := gpu.stream()) and tables:
@@ -116,7 +116,7 @@ class Tables:
             elif not cause and found != as_built.on(table.device, name):
                 cause = f"{name} does not hold the values that the kernel may have built in"
         tables = [operands[place] for place in self._places.values()]
-        key, checked, sentry = tuple(map(id, tables)), self._checked, None
+        key, checked, sentry = identity(tables), self._checked, None
         if tables and not cause:
             sentry = program.sentry(tables)
             sentry.state[0].item()  # waits for it, so that any stream may use it

@@ -16,7 +16,10 @@ from operator import attrgetter
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 from torch.optim.optimizer import register_optimizer_step_post_hook
+
+Identity = tuple[object, ...]
 
 is_frozen = ContextVar("is_frozen", default=False)
 
@@ -49,8 +52,18 @@ def frozen_weights() -> Iterator[None]:
         is_frozen.reset(token)
 
 
+def identity(tensors: Sequence[Tensor]) -> Identity:
+    """A compiled graph makes its views of a weight anew at each call, so those go by storage."""
+    return tuple(
+        [
+            id(t) if type(t) is Parameter else (id(t.untyped_storage()), t.storage_offset())
+            for t in tensors
+        ]
+    )
+
+
 class Watch:
-    """Some tensors as they are now. `on_loss` is called when one of them, or its storage, goes."""
+    """Some tensors as they are now. `on_loss` is called when their `identity` could be reused."""
 
     def __init__(self, tensors: Sequence[Tensor], on_loss: Callable[[object], None]) -> None:
         self.ids = frozenset(map(id, tensors))
@@ -60,8 +73,8 @@ class Watch:
         self._places, self._forms = _places(tensors), _forms(tensors)
         self._is_counted = [not tensor.is_inference() for tensor in tensors]
         self._versions = [*map(_version, compress(tensors, self._is_counted))]
-        # Another tensor could get the same id, or another storage the same address.
-        self._tensors = [weakref.ref(tensor, on_loss) for tensor in tensors]
+        self._tensors = [weakref.ref(t, on_loss if type(t) is Parameter else None) for t in tensors]
+        self._layouts = [(t.dtype, t.storage_offset(), t.shape, t.stride()) for t in tensors]
         self._storages = [weakref.ref(tensor.untyped_storage(), on_loss) for tensor in tensors]
         _watches.add(self)
         _watch_optimizers()
@@ -77,9 +90,18 @@ class Watch:
 
     def unmoved(self) -> list[Tensor] | None:
         """The tensors, if they are still where they were and of the same form."""
-        tensors = [tensor for held in self._tensors if (tensor := held()) is not None]
+        found = map(self._tensor, range(len(self._tensors)))
+        tensors = [tensor for tensor in found if tensor is not None]
         is_unmoved = (_places(tensors), _forms(tensors)) == (self._places, self._forms)
         return tensors if is_unmoved else None
+
+    def _tensor(self, place: int) -> Tensor | None:
+        """A view that is gone is made again."""
+        tensor, storage = self._tensors[place](), self._storages[place]()
+        if tensor is not None or storage is None or not storage.nbytes():
+            return tensor
+        dtype, *layout = self._layouts[place]
+        return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *layout)  # type: ignore[no-any-return,call-overload]
 
 
 def distrust(ids: set[int] | None = None) -> None:
