@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 from kerneltui.capturing.destination import Destination as Destination
 from kerneltui.capturing.parts import Breakdown, Captured
 from kerneltui.device.select import single_devices
-from kerneltui.judge.workers import ForkServer, Result, WorkerLost, call_once
-from kerneltui.records.errors import UserError
+from kerneltui.judge.workers import ForkServer, Result, call_once
 from kerneltui.records.problem import ProblemSource
 
 if TYPE_CHECKING:
@@ -53,10 +52,5 @@ def capture_submodule(
 def _in_worker(problem: ProblemSource, use: Callable[["Handler"], Result]) -> Result:
     """So that this process never loads torch."""
     server: ForkServer[Handler] = ForkServer("kerneltui.capturing.worker")
-    try:
-        return asyncio.run(call_once(server, use))
-    except (WorkerLost, RuntimeError) as error:
-        raise UserError(
-            f"Running {problem.main} failed: {error}. If it is too large for this machine, shrink "
-            "it with --set NAME=VALUE."
-        ) from error
+    advice = "If it is too large for this machine, shrink it with --set NAME=VALUE."
+    return asyncio.run(call_once(server, use, f"Running {problem.main} failed", advice))

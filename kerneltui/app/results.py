@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from kerneltui.app.sessions import current_status
-from kerneltui.plan.source import with_defaults
 from kerneltui.records import measurement as measured
 from kerneltui.records import search as stored
 from kerneltui.records.base import finite
@@ -188,5 +187,5 @@ def _candidate(session: Store, record: stored.Candidate) -> Candidate:
         idea=record.idea,
         parent=record.parent,
         author=record.author,
-        source=with_defaults(session.text(record.source), record.tuned)[0],
+        source=session.tuned_source(record),
     )

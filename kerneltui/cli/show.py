@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from kerneltui.app.sessions import current_status
 from kerneltui.cli.json_output import candidate_fields, session_fields
 from kerneltui.cli.printing import print_json, print_table, say
-from kerneltui.plan.source import with_defaults
 from kerneltui.present import figures
 from kerneltui.present.figures import format_error, format_factor, format_time
 from kerneltui.present.names import baseline_name, candidate_title
@@ -58,7 +57,7 @@ def print_candidate(session: Session, name: str, as_json: bool) -> None:
     candidate = session.best if name == "best" else session.candidates.get(number)
     if candidate is None:
         raise UserError(f"{session.folder} has no candidate '{name}'. `kerneltui show` lists them.")
-    source, _ = with_defaults(session.text(candidate.source), candidate.tuned)
+    source = session.tuned_source(candidate)
     if as_json:
         print_json({**candidate_fields(session, candidate), "source": source})
     else:

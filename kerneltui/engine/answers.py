@@ -7,7 +7,7 @@ pauses the search.
 import re
 from collections import defaultdict
 
-from kerneltui.engine.prompting import retry_prompt, shown_source
+from kerneltui.engine.prompting import retry_prompt
 from kerneltui.engine.transaction import Transaction
 from kerneltui.llm.edits import EditFailed
 from kerneltui.llm.model import CallFailed, PromptRejected
@@ -34,7 +34,7 @@ def take_reply(tx: Transaction, call: Call, text: str) -> str:
             _take_ideas(tx, call, text)
         else:
             parent = tx.session.candidates.get(call.parent or 0)
-            source = parse_code(text, shown_source(tx.session, parent) if parent else None)
+            source = parse_code(text, tx.session.tuned_source(parent) if parent else None)
             tx.candidate(
                 source, call.model, call.round, idea=call.idea, parent=call.parent, call=call.id
             )

@@ -17,13 +17,12 @@ from kerneltui.engine.bank.storage import read_bank
 from kerneltui.engine.consent import CPU, Consent
 from kerneltui.judge.bounds import laxness
 from kerneltui.plan.names import name_lines
-from kerneltui.plan.source import with_defaults
 from kerneltui.present import figures, status
 from kerneltui.present.diagnosis import Diagnosis, diagnose, floor_text
 from kerneltui.present.figures import format_percent
 from kerneltui.present.names import assignments
 from kerneltui.present.templates import templates_in
-from kerneltui.problem.sharing.sources import MAX_BLOCK_CHARS, shown_part
+from kerneltui.problem.sharing.sources import code_block, shown_part
 from kerneltui.records.card import ASSUMED_GPU, EMULATOR
 from kerneltui.records.comparison import COMPILED, USER_BASELINE, baselines, speedup_over
 from kerneltui.records.measurement import Measurement, Precision, TorchKernel, Verdict
@@ -111,11 +110,6 @@ def retry_prompt(prompt: str, complaint: str, edits: str = "", whole: bool = Fal
     return template.render(prompt=prompt, complaint=complaint, edits=edits, whole=whole)
 
 
-def shown_source(session: Session, candidate: Candidate) -> str:
-    """With its tuned values as the defaults. A reply's edits apply to this text."""
-    return with_defaults(session.text(candidate.source), candidate.tuned)[0]
-
-
 def _render(kind: str, session: Session, seed: Candidate | None, **task: object) -> str:
     setup, info, card = session.setup, session.info, session.target_card
     # The listing gives an idea all the numbers that matter.
@@ -194,7 +188,7 @@ def _seen(session: Session, candidate: Candidate) -> _Seen:
     line, launches = (measurement.line, measurement.launches) if measurement else (None, ())
     return _Seen(
         candidate.id,
-        shown_source(session, candidate),
+        session.tuned_source(candidate),
         one_line("".join(source.split("\n")[line - 1 : line]), 200) if line else "",
         measurement,
         diagnose(launches, session.target_card, session.profiles.get(candidate.id), source),
@@ -215,7 +209,7 @@ def _python_files(source: PythonSource, shown_already: Collection[str] = ()) -> 
             blocks.append(f"{path}: {len(text):,} characters, left out.")
         elif not any(set(text.split("\n")) <= set(old.split("\n")) for old in shown_already):
             heading = f"{path}:\n" if len(source.files) > 1 else ""
-            blocks.append(heading + _fenced(text, "python" if path.endswith(".py") else "cuda"))
+            blocks.append(heading + code_block(text, "python" if path.endswith(".py") else "cuda"))
     return "\n\n".join(blocks)
 
 
@@ -231,10 +225,6 @@ def _kernel_lines(kernels: Sequence[TorchKernel]) -> str:
         time = figures.format_time(sum(kernel.time_us for kernel in rest))
         lines.append(f"{time:>9}  {sum(kernel.launches for kernel in rest)} other launches")
     return "\n".join(lines)
-
-
-def _fenced(text: str, language: str) -> str:
-    return fenced(clipped(text.rstrip(), MAX_BLOCK_CHARS), language)
 
 
 @functools.cache
@@ -254,7 +244,7 @@ def _templates() -> jinja2.Environment:
         table=lambda table: fenced("\n".join(figures.aligned(table)), "text"),
         assignments=assignments,
         clipped=clipped,
-        fenced=_fenced,
+        fenced=code_block,
         python_files=_python_files,
     )
     return environment

@@ -152,10 +152,14 @@ class Worker(Generic[Served]):
             notice.cancel()
 
 
-async def call_once(server: ForkServer[Served], use: Callable[[Served], Result]) -> Result:
-    """In a new worker. The server is closed afterwards."""
+async def call_once(
+    server: ForkServer[Served], use: Callable[[Served], Result], failure: str, advice: str = ""
+) -> Result:
+    """In a new worker, and the server is closed afterwards. `failure` starts the error's text."""
     try:
         return await (await server.spawn()).call(use)
+    except (WorkerLost, RuntimeError) as error:
+        raise UserError(f"{failure}: {error}. {advice}".rstrip()) from error
     finally:
         await server.close()
 

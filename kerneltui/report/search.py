@@ -8,7 +8,6 @@ from itertools import groupby
 from kerneltui.export.gpus import gpus_that_judged
 from kerneltui.llm.model import NO_USAGE
 from kerneltui.llm.specs import MAILBOX
-from kerneltui.plan.source import with_defaults
 from kerneltui.present.names import baseline_name
 from kerneltui.present.summary import speedup_of, strongest_baseline
 from kerneltui.records.measurement import Timing
@@ -141,8 +140,7 @@ class SearchFindings:
         return self._variants[written.id]
 
     def code(self, candidate: Candidate) -> str:
-        """The file that was measured: its tuned values are the plan's defaults."""
-        return with_defaults(self.session.text(candidate.source), candidate.tuned)[0]
+        return self.session.tuned_source(candidate)
 
 
 class Search(SearchFindings):

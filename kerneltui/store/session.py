@@ -128,6 +128,12 @@ class Session:
     def text(self, digest: str) -> str:
         return self._database.text(digest)
 
+    def tuned_source(self, candidate: Candidate) -> str:
+        """The file that was measured: its tuned values are the plan's defaults."""
+        from kerneltui.plan.source import with_defaults  # listing sessions needs no parser
+
+        return with_defaults(self.text(candidate.source), candidate.tuned)[0]
+
     def measurements(self, candidate: int) -> list[Measurement]:
         return self._measurements.get(candidate, [])
 

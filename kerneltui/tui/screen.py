@@ -1,6 +1,7 @@
 """What every screen shares: the app by its own type, and slow work that does not hold up keys."""
 
 import asyncio
+import inspect
 import threading
 import time
 from collections.abc import Callable
@@ -57,6 +58,15 @@ class BaseScreen(Screen[None], inherit_bindings=False):
             self.shell.tell(str(error), "error")
             return False
         return True
+
+    async def perform(self, action: Callable[..., object], argument: object = None) -> None:
+        """Do what a key is bound to. A UserError is shown."""
+        try:
+            outcome = action(self) if argument is None else action(self, argument)
+            if inspect.isawaitable(outcome):
+                await outcome
+        except UserError as error:
+            self.shell.tell(str(error), "warning")
 
     def keep_looking(
         self, look: Callable[[Callable[[], bool]], T], show: Callable[[T], object], every_s: float

@@ -1,6 +1,5 @@
 """The three panes over one session. It holds the selection; what the keys do is in `actions/`."""
 
-import inspect
 import time
 from collections.abc import Callable
 from importlib import import_module
@@ -203,14 +202,10 @@ class Workbench(BaseScreen):
         self._last_key = time.monotonic()
         module, _, name = action.partition(".")
         function = getattr(import_module(f"kerneltui.tui.actions.{module}"), name)
-        try:
-            if self.view.readonly and action in _STEERING:
-                raise UserError(self._why_readonly())
-            outcome = function(self) if argument is None else function(self, argument)
-            if inspect.isawaitable(outcome):
-                await outcome
-        except UserError as error:
-            self.shell.tell(str(error), "warning")
+        if self.view.readonly and action in _STEERING:
+            self.shell.tell(self._why_readonly(), "warning")
+        else:
+            await self.perform(function, argument)
         self._update_footer()
 
     def _report_tuning(self, record: Record) -> None:

@@ -156,7 +156,7 @@ async def test_only_its_user_gets_through_the_door(monkeypatch):
 
 async def test_a_command_reuses_its_server_and_leaves_none():
     def pids():
-        return call_once(ForkServer(MODULE), lambda w: w.pids())
+        return call_once(ForkServer(MODULE), lambda w: w.pids(), "It failed")
 
     with reusing_imports():
         with reusing_imports():

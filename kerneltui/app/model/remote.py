@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 from kerneltui.device.select import single_devices
 from kerneltui.engine.consent import Consent
-from kerneltui.judge.workers import ForkServer, Result, WorkerLost, call_once
-from kerneltui.records.errors import UserError
+from kerneltui.judge.workers import ForkServer, Result, call_once
 from kerneltui.store.session import Session
 
 if TYPE_CHECKING:
@@ -15,10 +14,7 @@ if TYPE_CHECKING:
 
 async def in_worker(name: str, use: Callable[["Handler"], Result]) -> Result:
     server: ForkServer[Handler] = ForkServer("kerneltui.graph.worker")
-    try:
-        return await call_once(server, use)
-    except (WorkerLost, RuntimeError) as error:
-        raise UserError(f"Running {name} failed: {error}.") from error
+    return await call_once(server, use, f"Running {name} failed")
 
 
 def device_for(session: Session) -> str:

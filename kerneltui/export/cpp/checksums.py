@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from kerneltui.export.verified import Verified
-from kerneltui.judge.workers import ForkServer, WorkerLost, call_once
-from kerneltui.records.errors import UserError
+from kerneltui.judge.workers import ForkServer, call_once
 
 if TYPE_CHECKING:
     from kerneltui.export.cpp.checksum_worker import Handler
@@ -21,7 +20,5 @@ def table_checksums(verified: Verified, names: Sequence[str]) -> Checksums:
 async def _ask(verified: Verified, names: Sequence[str]) -> Checksums:
     problem, older_judge = verified.problem, verified.measurement.is_outdated
     server: ForkServer[Handler] = ForkServer("kerneltui.export.cpp.checksum_worker")
-    try:
-        return await call_once(server, lambda w: w.checksums(problem, names, older_judge))
-    except (WorkerLost, RuntimeError) as error:
-        raise UserError(f"{problem.main} cannot be built, to read {names[0]}: {error}.") from error
+    failure = f"{problem.main} cannot be built, to read {names[0]}"
+    return await call_once(server, lambda w: w.checksums(problem, names, older_judge), failure)

@@ -116,13 +116,13 @@ def shown_prompt(prompt: str, sources: Iterable[PythonSource]) -> str:
     for source in sources:
         shown = shown_part(source).files
         for name, text in source.files.items():
-            old, new = (python_block(each) for each in (text, shown.get(name, "# Not used.")))
+            old, new = (code_block(each) for each in (text, shown.get(name, "# Not used.")))
             prompt = prompt.replace(old, new)
     return prompt
 
 
-def python_block(text: str) -> str:
-    return fenced(clipped(text.rstrip(), MAX_BLOCK_CHARS), "python")
+def code_block(text: str, language: str = "python") -> str:
+    return fenced(clipped(text.rstrip(), MAX_BLOCK_CHARS), language)
 
 
 def without_gaps(text: str) -> str:

@@ -1,6 +1,5 @@
 """The screen of a board. What the keys do is in `actions.py`."""
 
-import inspect
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -77,15 +76,10 @@ class BoardScreen(BaseScreen):
         return self.table.by_name[self.table.current]
 
     async def action_do(self, action: str, argument: int | None = None) -> None:
-        function = getattr(actions, action.removeprefix("board."))
-        try:
-            if self._readonly and action in _STEERING:
-                raise UserError("This terminal only watches. Leave out --readonly to steer.")
-            outcome = function(self) if argument is None else function(self, argument)
-            if inspect.isawaitable(outcome):
-                await outcome
-        except UserError as error:
-            self.shell.tell(str(error), "warning")
+        if self._readonly and action in _STEERING:
+            self.shell.tell("This terminal only watches. Leave out --readonly to steer.", "warning")
+        else:
+            await self.perform(getattr(actions, action.removeprefix("board.")), argument)
 
     def steer(self, work: Callable[[], str | None], chore: str = "") -> None:
         """`work` may give something to tell. A `chore` is slow, and holds up no other steering."""
