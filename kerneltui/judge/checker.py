@@ -142,6 +142,7 @@ class Checker:
             if kind.partial:
                 evidence.leave_nans_open(got)
             evidence.leave_overflows_open(got)
+            evidence.leave_close_draws_open(got)
             evidence.follow_picks(got, self.reached)
         weigh = self._weigh_as_the_paper if self._is_paper else self._weigh
         trials = [weigh(evidence, label, name, got[name]) for name in workload.checked]

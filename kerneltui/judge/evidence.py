@@ -13,10 +13,12 @@ from kerneltui.judge import bounds, picks, ties
 from kerneltui.judge.bounds import Bound
 from kerneltui.judge.deviation import LEAST_SCALE, Deviation, deviation, has_nan
 from kerneltui.judge.workload import Workload
+from kerneltui.problem.catalogue import is_attentions_gradient
 from kerneltui.problem.hazards import Undefined
 from kerneltui.problem.kinds import HUGE, Kind
 from kerneltui.problem.operators import count_true
 from kerneltui.problem.reference import Nudge
+from kerneltui.problem.rounding import HALF_DTYPES
 from kerneltui.problem.state import Tensors
 from kerneltui.records.measurement import Precision, Trial
 
@@ -25,6 +27,7 @@ _FEW_DISAGREEMENTS = 32
 _LOGARITHMS = {"log", "log1p", "log2", "log10"}
 _FLOAT32_NOISE = 1e-6  # on inputs, it errs about as much as float32 sums of their products
 _NOISE_HEADROOM = 4
+_UNEVEN_HEADROOM = 16
 _FP8_WORST = 1e-6  # under its smallest step, which is 4e-6 of its largest value
 
 
@@ -38,6 +41,7 @@ class Evidence:
     truth: Tensors
     open: Tensors = field(default_factory=dict)  # where the reference has no one answer
     _torch_errors: dict[Precision, dict[str, Deviation]] = field(default_factory=dict)
+    _fused: dict[torch.dtype | None, Tensors] = field(default_factory=dict)
     _own_truth: Tensors = field(default_factory=dict)  # from before it followed a runnable
 
     def deviation(self, name: str, got: Tensor, truth: Tensor | None = None) -> Deviation:
@@ -70,6 +74,8 @@ class Evidence:
         )
         if amplifies and is_float and error and not bound.holds(error.norm, error.worst):
             bound = bound.widened(*self._sensitivity(name))
+        if is_float and error and not bound.holds(error.norm, error.worst):
+            bound = self._widened_for_fusing(bound, name, precision)
         return bound
 
     def torch_error(self, name: str, precision: Precision) -> Deviation:
@@ -117,6 +123,17 @@ class Evidence:
                     is_beyond.fill_(True)  # a masked product spreads it
                 is_beyond &= tensor.isnan()
                 self._leave_open(name, is_beyond)
+
+    def leave_close_draws_open(self, got: Tensors) -> None:
+        """Beside huge logits, a sampler's noise is lost to a kernel that adds its logarithm."""
+        whole = [name for name, tensor in got.items() if not tensor.is_floating_point()]
+        is_sampler = bool(self.workload.inputs.uses.noise)
+        if not is_sampler or all(torch.equal(got[name], self.truth[name]) for name in whole):
+            return
+        with suppress(Undefined):
+            others = self.rerun(partial(self._nudged, None, ties.RunnerUp()))
+            for name in whole:
+                self._leave_open(name, others[name] != self.truth[name])
 
     def follow_picks(self, got: Tensors, precision: Precision) -> None:
         """Where `topk` or `sort` could as well have given the runnable's indices, they do.
@@ -187,9 +204,29 @@ class Evidence:
                 break
         return truth
 
-    def _nudged(self, nudge: Nudge | None, jitter: ties.Jitter | None) -> Tensors:
-        with jitter or nullcontext():
+    def _nudged(self, nudge: Nudge | None, mode: ties.Jitter | ties.RunnerUp | None) -> Tensors:
+        with mode or nullcontext():
             return self.workload.truth(self.kind, nudge)
+
+    def _widened_for_fusing(self, bound: Bound, name: str, precision: Precision) -> Bound:
+        """torch may keep each step of a softmax, or of attention's gradient, in float32."""
+        workload, kind = self.workload, self.kind
+        half = HALF_DTYPES.get(precision) if is_attentions_gradient(workload.info) else None
+        is_large_softmax = kind.is_large and any("softmax" in op for op in workload.info.ops)
+        if not (half or is_large_softmax) or not workload.findings.has_float64:
+            return bound
+        if half not in self._fused:
+            self._fused[half] = self.rerun(partial(workload.reference.fused, workload.data, half))
+        truth = self._own_truth.get(name, self.truth[name])
+        error = self.deviation(name, self._fused[half][name], truth)
+        is_uneven = half and (kind.is_large or kind.pattern)  # a few rows carry all the error
+        times = _UNEVEN_HEADROOM if is_uneven else bounds.headroom(precision)
+        bound = bound.widened(times * error.norm, times * error.worst)
+        if is_uneven and half is torch.float16:  # where errors can overflow, nothing is asked
+            reach = truth.abs().max() + times * (self._fused[half][name] - truth).abs().max()
+            if bound.is_loose or reach > torch.finfo(half).max:
+                return bounds.UNBOUNDED
+        return bound
 
     def _sensitivity(self, name: str) -> Bound:
         """On a harsh draw a few elements carry all the error, so torch's can be small by luck."""

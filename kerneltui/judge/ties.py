@@ -24,6 +24,7 @@ _INDEXING = {*ops.GATHERING, "scatter"}
 # Far more than a class's rounding, so that whatever rounding can flip, a nudge flips too.
 NUDGE = {Precision.FP32: 1e-5, Precision.TF32: 4e-3, Precision.FP16: 4e-3, Precision.BF16: 3e-2}
 _PAIRS = 16
+_FLOAT32_STEPS = 1e-6  # a few of them, as a share of a value
 
 
 def can_jump(info: ProblemInfo, uses: Uses, output: TensorInfo) -> bool:
@@ -49,6 +50,25 @@ class Jitter(TorchDispatchMode):
                 # A cast after `round` truncates, and must not take every value a step down.
                 args = (moved.where(source != source.round(), source), *args[1:])
         return func(*args, **kwargs)
+
+
+class RunnerUp(TorchDispatchMode):
+    """In softmax(x) / noise, drops a row's largest if x - log(noise) in float32 could lose it."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._logits: Tensor | None = None
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, name, logits = func(*args, **(kwargs or {})), ops.name_of(func), self._logits
+        if name == "_softmax" and result.numel() and result.dim() and result.shape[-1] > 1:
+            self._logits = args[0]
+        elif name == "div" and logits is not None and getattr(args[1], "shape", 0) == logits.shape:
+            largest, places = result.topk(2)
+            lead = -largest.log().diff()
+            is_close = lead < _FLOAT32_STEPS * logits.amax(-1, keepdim=True).abs()
+            result.scatter_(-1, places[..., :1], largest[..., :1].masked_fill(is_close, 0))
+        return result
 
 
 def nudges(uses: Uses, precision: Precision) -> Iterator[list[tuple[Nudge | None, Jitter | None]]]:

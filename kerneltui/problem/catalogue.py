@@ -18,6 +18,7 @@ Sides = tuple[set[Axis], set[Axis]]  # that are scaled in opposite ways
 _MOST_GROUPS = 4  # of inputs that are drawn unlike the others
 _FLOORED = {"div", "reciprocal", "rsqrt", "sqrt", "log", "log2", "log10", "addcdiv"}
 _DECADES, _HALF_DECADES = 6, 2
+_EPSILON_DECADES = (-10, -6)
 
 
 def float_kinds(
@@ -30,6 +31,8 @@ def float_kinds(
     if free:
         found += [kinds.STRIPES, *_for_decisions(info, uses, free)]
         found += [kinds.OUTLIERS, *_unlike_each_other(free), kinds.ZERO_ROWS, kinds.ALL_ZEROS]
+    if free and is_attentions_gradient(info):  # in 16 bits, it is noise on most other kinds
+        found += kinds.MILD
     if free and not has_float16 and _FLOORED.intersection(info.ops):
         found.append(kinds.MINUTE)
     wide = {name for name in plain if not info.tensors[name].dtype.startswith("float8")}
@@ -41,6 +44,40 @@ def float_kinds(
             edit = partial(_mask_the_head, line, uses[name].picked)
             found.append(Kind(f"{name} starting with -inf", edit=edit, watched=True))
     return found
+
+
+def is_attentions_gradient(info: ProblemInfo) -> bool:
+    """By autograd, or written out as dQ, dK and dV."""
+    products = sum(name in ops.PRODUCTS for name in info.ops)
+    if any("backward" in name and "attention" in name for name in info.ops):
+        return True
+    if "_softmax_backward_data" in info.ops:
+        return products > 0
+    shapes = {tensor.shape for tensor in info.inputs}
+    are_gradients = len(info.outputs) == 3 and all(t.shape in shapes for t in info.outputs)
+    return are_gradients and products in (4, 5, 6) and bool({"_softmax", "exp"} & set(info.ops))
+
+
+def step_kinds(info: ProblemInfo, uses: Uses, unstructured: Sequence[str]) -> Iterator[Kind]:
+    """For an optimizer's step, which divides by an epsilon plus a root, element by element.
+
+    The epsilon shows only beside a minute root, and the step only in a minute weight.
+    """
+    tensors = (info.tensors[name] for name in unstructured)
+    names = [
+        tensor.name
+        for tensor in tensors
+        if tensor.shape in uses.epsilon_shapes and tensor.numel > 1 and "float8" not in tensor.dtype
+    ]
+    if len(names) > 1 and any("sqrt" in name or "pow" in name for name in info.ops):
+        edit = partial(_shrink, names)
+        yield Kind("zeros and minute values", edit=edit, harsh=True, partial=True, watched=True)
+
+
+def _shrink(names: Sequence[str], data: Mapping[str, Tensor]) -> None:
+    for name in names:
+        powers = torch.empty_like(data[name], dtype=torch.float32).uniform_(*_EPSILON_DECADES)
+        data[name].mul_(10**powers * torch.empty_like(powers).bernoulli_())
 
 
 def _can_be_masked(use: Use, info: ProblemInfo) -> bool:

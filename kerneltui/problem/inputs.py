@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kerneltui.problem import stated
-from kerneltui.problem.catalogue import float_kinds
+from kerneltui.problem.catalogue import float_kinds, step_kinds
 from kerneltui.problem.instance import Instance, Problem
 from kerneltui.problem.kinds import GIVEN, NORMAL, REDRAWN, Kind
 from kerneltui.problem.labels import ignoring_kinds, label_kinds
@@ -50,6 +50,10 @@ class Inputs:
             if info.has_fp8 and not tensor.is_contiguous()
         }
         self.uses = self._observe(instance, first)
+        # A sampler's noise is positive, so a kernel may as well rank log(p) - log(q).
+        for name in self.uses.noise.difference(self._fixed):
+            if bool((first[name] >= 0).all()):
+                self.structures[name] = Structure("as the problem draws it", as_given=True)
         self.parameters = Parameters(problem, instance.state, as_built, info, self.uses)
         self.structures |= self.parameters.structures
         self.replaces_kinds = stated.replaces_kinds(problem)
@@ -60,6 +64,8 @@ class Inputs:
         info, names = self._info, [tensor.name for tensor in self._info.inputs]
         plain = [name for name in self.structures if self._is_plain(name)]
         built_in = float_kinds(info, self.uses, list(filter(self.is_free, names)), plain)
+        stepped = filter(self.is_free, (*names, *info.checked_buffers))
+        built_in += step_kinds(info, self.uses, [n for n in stepped if not self.structures[n].name])
         discrete = [name for name in names if self.structures[name].name == "discrete"]
         discrete = [name for name in discrete if info.tensors[name].numel]
         built_in += label_kinds(discrete, functools.partial(self._make, None), self.uses, info)
@@ -132,7 +138,8 @@ class Inputs:
 
     def _observe(self, instance: Instance, drawn: Tensors) -> Uses:
         # With cross_entropy's default, only a file that speaks of ignored labels has them.
-        uses = Uses(any("ignore_index" in text for text in self._problem.source.files.values()))
+        is_named = any("ignore_index" in text for text in self._problem.source.files.values())
+        uses = Uses(is_named, [n for n, s in self.structures.items() if s.name == "probabilities"])
         inputs: Tensors = {}
         for name, tensor in drawn.items():
             is_shared = storage_of(tensor) in map(storage_of, inputs.values())

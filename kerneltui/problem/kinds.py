@@ -144,6 +144,7 @@ SCALED = (
     Kind("normal + 1000", shift=1000),
     Kind("normal - 1000", shift=-1000),
 )
+MILD = (Kind("normal * 0.5", scale=0.5), Kind("normal * 2", scale=2))
 STRIPES = Kind("stripes", pattern=_add_stripes)
 OUTLIERS = Kind("normal with outliers", pattern=_add_outliers, harsh=True)
 ZERO_ROWS = Kind("rows of zeros", pattern=_zero_slices, harsh=True, partial=True, watched=True)

@@ -7,12 +7,21 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kerneltui.problem.exact import in_float64
 from kerneltui.problem.inputs import Inputs
 from kerneltui.problem.instance import Instance, Problem, named_outputs
 from kerneltui.problem.operators import widened
-from kerneltui.problem.rounding import EVERYWHERE, IEEE, RUNNING_PRODUCTS, AnyOrder, Rounding, Tf32
+from kerneltui.problem.rounding import (
+    EVERYWHERE,
+    IEEE,
+    RUNNING_PRODUCTS,
+    AnyOrder,
+    AsFused,
+    Rounding,
+    Tf32,
+)
 from kerneltui.problem.state import Tensors
 from kerneltui.problem.tracing import storage_of
 from kerneltui.records.measurement import Precision
@@ -101,6 +110,11 @@ class Reference:
         flags, rounding = (IEEE, nullcontext()) if is_ieee else (EVERYWHERE, Rounding(precision))
         products = AnyOrder() if set(self.info.ops) & set(RUNNING_PRODUCTS) else nullcontext()
         return self._run_natively(data, [flags.applied(), rounding, products])
+
+    def fused(self, data: Mapping[str, Tensor], half: torch.dtype | None) -> Tensors:
+        """The truth, but for what a fused softmax or attention kernel rounds."""
+        with sdpa_kernel(SDPBackend.MATH):  # which shows its steps
+            return self.truth(data, watch=AsFused(half))
 
     def private_inputs(self, data: Mapping[str, Tensor]) -> Tensors:
         """The inputs, with copies of those that `forward` changes."""

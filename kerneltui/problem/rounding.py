@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from kerneltui.problem.operators import PRODUCTS, name_of
 from kerneltui.records.measurement import Precision
 
 HALF_DTYPES = {Precision.FP16: torch.float16, Precision.BF16: torch.bfloat16}
@@ -82,6 +83,37 @@ class Rounding(TorchDispatchMode):
         if tensor.dtype is not torch.float32:
             return tensor
         return (tensor.view(torch.int32) + 0x1000).bitwise_and_(-0x2000).view(torch.float32)
+
+
+class AsFused(TorchDispatchMode):
+    """Adds to an exact run the roundings that fused softmax and attention kernels cannot avoid.
+
+    They keep one float32 log-sum-exp for a row. With `half`, they also round each operand of a
+    product to it, and the backward pass takes a row's sum of P * dP from the rounded output.
+    """
+
+    def __init__(self, half: torch.dtype | None) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._half = half
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = name_of(func)
+        if name in ("_softmax", "_safe_softmax", "_log_softmax") and args[0].numel():
+            scores = args[0].float()
+            logs = scores.to(args[0].dtype) - scores.logsumexp(args[1], keepdim=True)
+            fused, exact = logs if name == "_log_softmax" else logs.exp(), func(*args)
+            return fused.where(~fused.isnan(), exact)  # a row that is all masked
+        if self._half and name == "_softmax_backward_data":
+            gradient, chances, axis = args[:3]
+            digits, power = (gradient * chances).sum(axis, keepdim=True).frexp()
+            return chances * (gradient - self._rounded(digits).ldexp(power))
+        if self._half and name in PRODUCTS:
+            start = PRODUCTS[name]
+            args = (*args[:start], *map(self._rounded, args[start:]))
+        return func(*args, **(kwargs or {}))
+
+    def _rounded(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self._half).to(tensor.dtype) if tensor.is_floating_point() else tensor
 
 
 class AnyOrder(TorchDispatchMode):  # type: ignore[no-untyped-call]

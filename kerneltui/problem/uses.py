@@ -4,7 +4,7 @@ It tells which draws can show a fault: the axis that a product sums, the label t
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -33,6 +33,7 @@ _DECIDING = {*_RANKING, *ops.COMPARING, *ops.SIGNS, *ops.THRESHOLDS}
 _BOUNDARIES = {"_local_scalar_dense", "searchsorted", "bucketize", "repeat_interleave", "cumsum"}
 _BIT_WORDS = ("bitwise", "shift", "__and")
 _MOST_SUMMANDS = 8
+_LARGEST_EPSILON = 1e-3
 
 
 class Axis(NamedTuple):
@@ -88,18 +89,21 @@ class _Origin:
 
     source: str = ""  # the tensor that it is
     raw: str = ""  # the tensor whose values it holds
+    unsigned: str = ""  # the tensor whose values it holds, but for their signs
     shifted: tuple[str, int, int] | None = None  # or those of this one, times a sign, plus a number
     pointwise: frozenset[str] = frozenset()  # the inputs of which it is an elementwise function
     inputs: frozenset[str] = frozenset()
     axes: Mapping[tuple[int, int], Axes] = field(default_factory=dict)  # by stride and size
+    is_softmax: bool = False  # or given probabilities, or an elementwise function of either
+    noise: frozenset[str] = frozenset()  # it is probabilities over a function of these inputs
 
 
 class Uses(TorchDispatchMode):
     """`uses[name]` is that tensor's Use. `default_ignored` says whether labels can be -100."""
 
-    def __init__(self, default_ignored: bool) -> None:
+    def __init__(self, default_ignored: bool, probabilities: Collection[str]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._default_ignored = default_ignored
+        self._default_ignored, self._probabilities = default_ignored, probabilities
         self._uses: dict[str, Use] = defaultdict(Use)
         self._origins: dict[int, _Origin] = defaultdict(_Origin)
         self._sizes: dict[str, int] = {}
@@ -107,6 +111,8 @@ class Uses(TorchDispatchMode):
         self.quantises = False  # it rounds floats to whole numbers or to FP8
         self.has_plain_product = False  # of two tensors as they are given
         self.indexes = False  # with a tensor
+        self.epsilon_shapes: set[tuple[int, ...]] = set()  # of what an epsilon keeps from 0
+        self.noise: set[str] = set()  # the inputs behind q, in a sampler's argmax of p / q
         self.hazards: set[str] = set()
 
     def __getitem__(self, name: str) -> Use:
@@ -117,7 +123,9 @@ class Uses(TorchDispatchMode):
     ) -> None:
         for name, tensor in {**state, **inputs}.items():
             own = frozenset([name] if name in inputs else [])
-            self._origins[storage_of(tensor)] = _Origin(name, name, None, own, own)
+            self._origins[storage_of(tensor)] = _Origin(
+                name, name, name, None, own, own, is_softmax=name in self._probabilities
+            )
             self._sizes[name] = tensor.numel() if tensor.is_contiguous() else 0
         with self:
             returned = call()
@@ -146,20 +154,29 @@ class Uses(TorchDispatchMode):
         self._note_whole_numbers(name, args, given, operands, results)
         self._note_jump(name, args, operands, results)
         self._note_line(name, given)
+        self._note_epsilon(name, args, given)
         axes = self._note_product(name, args, results)
         is_pointwise = torch.Tag.pointwise in func.tags or name in {*_KEEPING, *ops.SOFTMAXES}
         origins = [self._origin(operand) for operand in operands]
         if name in _SCALING and results:
             axes = self._scaled_axes(name, operands, results[0])
+        if name in ("argmax", "max", "topk"):
+            self.noise |= origins[0].noise
+        is_softmax = name == "_softmax" or (is_pointwise and origins[0].is_softmax)
+        is_quotient = name == "div" and [t.shape for t in operands[1:]] == [operands[0].shape]
+        is_race = is_quotient and is_softmax and not origins[1].is_softmax
         for place, tensor in enumerate(results):
             before = self._origin(tensor) if func._schema.is_mutable else _Origin()
             self._origins[storage_of(tensor)] = _Origin(
                 source=before.source,
                 raw=origins[0].raw if name in _KEEPING else "",
+                unsigned=origins[0].unsigned if name in (*_KEEPING, "abs", "neg") else "",
                 shifted=_shifted(name, given, origins[0]),
                 pointwise=_union(o.pointwise for o in origins if is_pointwise or name == "cat"),
                 inputs=_union(origin.inputs for origin in origins),
                 axes=axes if place == 0 else {},
+                is_softmax=is_softmax,
+                noise=origins[1].pointwise - origins[0].inputs if is_race else frozenset(),
             )
 
     def _origin(self, tensor: Tensor) -> _Origin:
@@ -243,7 +260,13 @@ class Uses(TorchDispatchMode):
             edge = args[1] if len(args) > 1 and name not in _RANKING and not rounds else None
             # torch rounds a threshold to the tensor's type, and float64 would not.
             if isinstance(edge, int | float) and torch.tensor(edge).bfloat16().item() == edge:
-                self[origin.raw].thresholds.add(edge)
+                self[origin.unsigned].thresholds |= {edge} if origin.raw else {edge, -edge}
+
+    def _note_epsilon(self, name: str, args: Any, given: dict[str, Any]) -> None:
+        if name.removeprefix("_foreach_") in ("add", "clamp", "clamp_min"):
+            number = given.get("other", given.get("scalar", given.get("min")))
+            if isinstance(number, float) and 0 < number <= _LARGEST_EPSILON:
+                self.epsilon_shapes.update(tuple(t.shape) for t in tensors_in(args[0]))
 
     def _note_line(self, name: str, given: dict[str, Any]) -> None:
         axis = given.get("dim") if name in {*ops.SOFTMAXES, *ops.SELECTING, *ops.SORTING} else None

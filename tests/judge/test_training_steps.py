@@ -1,0 +1,97 @@
+"""Optimizers, fused softmaxes and samplers: what they may round, and what is a fault."""
+
+import itertools
+
+import pytest
+
+from kerneltui.judge import checker, planting
+
+ADAM = (
+    "g, m, v, step = y; m.lerp_(g, 0.1); v.mul_(0.999).addcmul_(g, g, value=0.001); "
+    "c = 1 - 0.999**step; x.mul_(1 - 1e-5).sub_(1e-3 / (1 - 0.9**step) * m / ({}))"
+)
+ADAMS_STATE = "torch.randn(512), (*(torch.rand(512) / 100 for _ in 'gmv'), torch.tensor(10.0))"
+GRADIENT = (
+    "q, k, v = (t.detach().requires_grad_() for t in y); "
+    "torch.autograd.grad(F.scaled_dot_product_attention(q, k, v), (q, k, v), x)"
+)
+FLASH = (
+    "q, k, v, do = (t.float() for t in (*y, x)); cut = lambda t: t.to(x.dtype).float(); "
+    "s = q @ k.mT / 4; lse = s.logsumexp(-1, True); p = (s - lse).exp(); "
+    "ds = cut(p * (do @ v.mT - (do * cut(cut(p) @ v)).sum(-1, True))); "
+    "tuple(t.to(x.dtype) for t in (ds @ k / 4, ds.mT @ q / 4, cut(p).mT @ do))"
+)
+SAMPLER = "t, u = y; z = x.float() / t.clamp(min=1e-5)[:, None]; "
+GREEDY = "torch.where(t == 0, x.argmax(1), {})"
+LOGITS = "torch.randn(16, 128).bfloat16()"
+
+
+@pytest.fixture
+def verdicts(judged_on_each, problem, solution, monkeypatch):
+    seeds = itertools.count(1000, 10)
+    for module in (checker, planting):
+        monkeypatch.setattr(module, "fresh_seed", seeds.__next__)
+
+    def check(forward, inputs, right, wrong):
+        _, *results = judged_on_each(problem(forward, inputs), *map(solution, (*right, *wrong)))
+        expected = ["ok"] * len(right) + ["wrong"] * len(wrong)
+        assert [r.verdict for r in results] == expected, [r.reason for r in results]
+        return results
+
+    return check
+
+
+def test_an_epsilon_must_be_in_its_place(verdicts):
+    misplaced = [
+        "(v.sqrt() + 1e-8) / c.sqrt()",
+        "(v / c + 1e-8).sqrt()",
+        "(v / c + 1e-16).sqrt()",
+        "(v / c).sqrt().clamp(min=1e-8)",
+    ]
+    right = ADAM.format("v.sqrt() * c.rsqrt() + 1e-8")
+    wrong = [*map(ADAM.format, misplaced)]
+    verdicts(ADAM.format("(v / c).sqrt() + 1e-8"), ADAMS_STATE, [right], wrong)
+
+
+def test_a_norms_epsilon_costs_no_draw(verdicts):
+    norm = "(x + y) * ((x + y).square().mean(1, True) + 1e-6).rsqrt()"
+    (result,) = verdicts(norm, "torch.randn(16, 16), torch.randn(16, 16)", [norm], [])
+    assert not [trial for trial in result.trials if "minute" in trial.kind]
+
+
+def test_a_magnitude_that_equals_its_threshold_has_one_answer(verdicts):
+    inputs = "torch.randn(16, 64), torch.randn(16, 64)"
+    verdicts("y * (x.abs() <= 1)", inputs, ["y * ((x >= -1) & (x <= 1))"], ["y * (x.abs() < 1)"])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "batch"), [("half", "2"), ("half", "1, 2"), ("bfloat16", "1, 2")]
+)
+def test_flash_attentions_gradient_may_round_p_and_ds(verdicts, dtype, batch):
+    tensor = f"torch.randn({batch}, 32, 16).{dtype}()"
+    wrong = [
+        FLASH.replace("(s - lse)", "(s - cut(lse))"),
+        FLASH.replace("(s - lse).exp()", "s.exp() / s.exp().sum(-1, True)"),
+        FLASH.replace(".sum(-1, True))", ".sum(-1, True) * 1.1)"),
+    ]
+    wrong += [FLASH.replace("t.to(x.dtype).float()", "t.bfloat16().float()")] * (dtype == "half")
+    verdicts(GRADIENT, f"{tensor}, [{tensor} for _ in 'qkv']", [FLASH], wrong)
+
+
+def test_huge_logits_may_lose_their_log_sum_exp_to_float32(verdicts):
+    entropy = "z = x.float(); lse = {}; lse - (z.softmax(1) * z).sum(1)"
+    wrong = ["z.exp().sum(1).log()", "z.logsumexp(1).half().float()"]
+    reference = "logs = x.float().log_softmax(1); -(logs.exp() * logs).sum(1)"
+    verdicts(reference, LOGITS, [entropy.format("z.logsumexp(1)")], [*map(entropy.format, wrong)])
+
+
+@pytest.mark.parametrize(
+    ("noise", "drawn"),
+    [("-u.log()", "torch.rand(16, 128)"), ("u", "torch.empty(16, 128).exponential_()")],
+)
+def test_a_sampler_may_rank_logarithms(verdicts, noise, drawn):
+    reference = SAMPLER + GREEDY.format(f"(z.softmax(1) / {noise}).argmax(1)")
+    sample = f"(z - ({noise}).log()).argmax(1)"
+    wrong = [SAMPLER + sample, SAMPLER + GREEDY.format(sample.replace("z -", "z +"))]
+    inputs = f"{LOGITS}, (torch.rand(16) + 0.5, {drawn})"
+    verdicts(reference, inputs, [SAMPLER + GREEDY.format(sample)], wrong)
