@@ -52,7 +52,8 @@ def winners_of(board: Board) -> Iterator[Winners]:
         return
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary, "trial")
-        package.export(_kernels(board, candidates), session.survey.entries, None, folder)
+        arguments = (_kernels(board, candidates), session.survey.entries, None, folder)
+        wait_for(asyncio.to_thread(package.export, *arguments))  # it runs a loop of its own
         yield Winners(candidates, folder)
 
 

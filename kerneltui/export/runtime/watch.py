@@ -101,7 +101,7 @@ class Watch:
         if tensor is not None or storage is None or not storage.nbytes():
             return tensor
         dtype, *layout = self._layouts[place]
-        return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *layout)  # type: ignore[no-any-return,call-overload]
+        return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *layout)
 
 
 def distrust(ids: set[int] | None = None) -> None:

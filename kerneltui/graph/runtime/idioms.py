@@ -141,6 +141,8 @@ def _item(node: Node, _: _Uses) -> None:
         lengths = [piece.shape[axis] for piece in whole.fx.meta["val"]]
         start, end = sum(lengths[:index]), sum(lengths[: index + 1])
         _become(node, "slice", self=whole.args["self"], dim=axis, start=start, end=end, step=1)
+    elif whole.op == "aten.unbind.int":
+        _become(node, "select", self=whole.args["self"], dim=_axis(whole), index=index)
     elif whole.op.startswith("aten._scaled_dot_product"):
         _attention(node, whole.args, _CUDNN_MASKED if "cudnn" in whole.op else -math.inf)
     elif whole.op in _FIRST_RESULTS and _gives_only_its_first(whole.fx):
