@@ -26,7 +26,7 @@ from kerneltui.records.base import digest
 from kerneltui.records.choices import Save
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Precision
-from kerneltui.records.model import Recut, Region, Span, Survey
+from kerneltui.records.model import Recut, Region, Span, Survey, host_us
 from kerneltui.records.problem import ProblemSource
 from kerneltui.records.sizes import Dynamic, Point
 from kerneltui.records.text import first_line
@@ -118,7 +118,7 @@ def _region(cutter: Cutter, found: Found, name: str, device: Device) -> Region:
         has_parts=sum(map(is_product, found.pattern.nodes)) > 1,
     )
     try:
-        printed = cutter.printed(found, "A region of a model, which kerneltui wrote as a problem.")
+        printed = cutter.printed(found, _summary(found))
         file = f"{name.replace('-', '_')}_region.py"
         dynamic = read_dynamic(parse_python(printed.text, file), file, {}, None, None, None)
         problem = ProblemSource(main=file, files={file: printed.text}, name=name, dynamic=dynamic)
@@ -129,6 +129,14 @@ def _region(cutter: Cutter, found: Found, name: str, device: Device) -> Region:
         return region.model_copy(
             update={"cause": first_line(error, 300).removesuffix(" Mend the file.")}
         )
+
+
+def _summary(found: Found) -> str:
+    return (
+        "A region of a model, which kerneltui wrote as a problem.\n\n"
+        "A plan with `once` launches stays outside the model's CUDA graph, and each call then\n"
+        f"takes the host roughly {host_us(len(found.pattern.inputs), 1):.0f} µs.\n"
+    )
 
 
 def _times(problem: ProblemSource, device: Device) -> dict[str, float]:

@@ -12,6 +12,11 @@ Phase = Literal["forward", "backward"]
 PASSES = ("forward", "backward")  # the regions of one operator in training
 
 
+def host_us(tensors: int, launches: int) -> float:
+    """Roughly what a kernel's call takes the host, outside a CUDA graph."""
+    return 50 + 2 * tensors + 4 * launches
+
+
 class Span(NamedTuple):
     """Consecutive nodes of one recorded graph."""
 

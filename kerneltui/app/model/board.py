@@ -1,5 +1,6 @@
 """Where each region of a model stands. Reading it runs none of the session's code."""
 
+import math
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -8,7 +9,8 @@ from kerneltui.app.model.regions import problem_path, search_folder
 from kerneltui.app.sessions import current_status
 from kerneltui.present.model import Standing
 from kerneltui.records.comparison import COMPILED, EAGER, speedup_over
-from kerneltui.records.model import Region
+from kerneltui.records.measurement import Measurement
+from kerneltui.records.model import Region, host_us
 from kerneltui.records.search import State, Usage
 from kerneltui.store.folder import is_session
 from kerneltui.store.session import Session
@@ -30,14 +32,15 @@ class Progress(NamedTuple):
 
 
 def progress_of(search: Session) -> Progress:
-    status, best = current_status(search), search.best_result
+    status, number = current_status(search), _best_in_a_model(search)
+    best = search.result(number) if number else None
     return Progress(
         session=search.folder,
         state=status.state,
         reason=status.reason,
-        best=search.best.id if search.best else None,
+        best=number,
         best_us=best.time_us if best else None,
-        speedup=_speedup(search),
+        speedup=_speedup(best),
         is_emulated=search.emulated,
         usage=search.usage,
     )
@@ -105,9 +108,26 @@ class Board:
         )
 
 
-def _speedup(search: Session) -> float | None:
+def _best_in_a_model(search: Session) -> int | None:
+    """One that stays outside the model's CUDA graph can be no faster than the host queues it."""
+    info, fastest = search.origin.info, None
+    tensors, least_us = len(info.inputs) + len(info.parameters), math.inf
+    for candidate in search.ranking() if search.best else ():
+        result = search.measurement(candidate.id)
+        assert result and result.time_us is not None
+        is_outside = result.once_us or result.assumed or result.assumed_labels
+        launches = sum(launch.repeats for launch in result.launches if not launch.once)
+        queued_us = host_us(tensors, launches) if is_outside and not result.emulated else 0
+        if (time_us := max(result.time_us, queued_us)) < least_us:
+            fastest, least_us = candidate.id, time_us
+        if result.time_us >= queued_us:  # the rest are slower on the GPU alone
+            break
+    return fastest
+
+
+def _speedup(best: Measurement | None) -> float | None:
     """Over torch at its fastest. A model hides the host's time, so graph replays come first."""
-    if not (best := search.best_result) or search.emulated:
+    if not best or best.emulated:
         return None
     replayed = speedup_over(best, EAGER, *COMPILED, graph=True)
     return replayed or speedup_over(best, EAGER, *COMPILED)
