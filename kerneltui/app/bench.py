@@ -17,7 +17,7 @@ from kerneltui.records.card import ASSUMED_GPU
 from kerneltui.records.comparison import Timed, compared
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import CompileMode, Measurement, Setup, Timing, Verdict
-from kerneltui.records.paths import bundled_kernels
+from kerneltui.records.paths import bundled_kernels, bundled_models
 
 _PROBLEMS_AT_ONCE = 4  # their start-up overlaps; on the card they take turns
 
@@ -36,6 +36,12 @@ class BenchResult:
         return timed.gbps / copy_gbps if timed.gbps and copy_gbps else None
 
 
+def check_names(names: Sequence[str]) -> None:
+    known = [*bundled_names(), *bundled_models()]
+    if unknown := [name for name in names if name not in known]:
+        raise UserError(f"{unknown[0]} is not bundled. Choose from: {', '.join(known)}.")
+
+
 async def run_bench(
     names: Sequence[str],
     judging: JudgeOptions,
@@ -43,8 +49,6 @@ async def run_bench(
     on_result: Callable[[BenchResult], None],
 ) -> list[BenchResult]:
     """With no names, every bundled problem. The whole takes minutes, so each is told at once."""
-    if unknown := [name for name in names if name not in bundled_names()]:
-        raise UserError(f"{unknown[0]} is not bundled. Choose from: {', '.join(bundled_names())}.")
     places = asyncio.Semaphore(_PROBLEMS_AT_ONCE)
 
     async def measure(name: str) -> BenchResult:
@@ -68,7 +72,6 @@ def software_versions(judging: JudgeOptions) -> dict[str, str]:
 
 
 async def _measure(name: str, judging: JudgeOptions, mode: CompileMode) -> BenchResult:
-
     folder = bundled_kernels() / name
     kernels: dict[str, Measurement] = {}
 

@@ -16,6 +16,7 @@ from kerneltui.present.figures import format_factor, format_percent, format_time
 from kerneltui.present.status import EMULATED_NOTICE
 from kerneltui.records.comparison import COMPILED, EAGER, Timed, by_size, speedup_over, time_of
 from kerneltui.records.measurement import CompileMode, Verdict
+from kerneltui.records.paths import bundled_models
 
 if TYPE_CHECKING:
     from kerneltui.app.bench import BenchResult
@@ -26,23 +27,38 @@ def register(app: typer.Typer) -> None:
 
 
 def bench(
-    problems: Annotated[
+    names: Annotated[
         list[str] | None,
         typer.Argument(
             metavar="[NAME]...",
-            help="Default: every bundled problem.",
-            autocompletion=completion.bundled_problems,
+            help="Bundled problems or models. Default: every problem.",
+            autocompletion=completion.bundled_problems_and_models,
         ),
     ] = None,
+    every_model: Annotated[
+        bool, typer.Option("--models", help="Every bundled model. They need transformers and timm.")
+    ] = False,
     device: DeviceOption = None,
     ray: RayOption = None,
     compile_mode: CompileOption = CompileMode.MAX_AUTOTUNE,
     as_json: JsonOption = False,
 ) -> None:
     """Check and time the bundled kernels. Exits 1 if one is faulty or a problem has none."""
-    from kerneltui.app.bench import run_bench, software_versions
+    from kerneltui.app.bench import check_names
 
-    judging = JudgeOptions(device, ray, fresh=True)
+    check_names(names := names or [])
+    judging, mode = JudgeOptions(device, ray, fresh=True), compile_mode or CompileMode.MAX_AUTOTUNE
+    models = [name for name in bundled_models() if every_model or name in names]
+    problems = [name for name in names if name not in models]
+    passed = [_bench_problems(problems, judging, mode, as_json)] if problems or not models else []
+    passed += [_bench_model(name, judging, as_json) for name in models]
+    raise typer.Exit(0 if all(passed) else 1)
+
+
+def _bench_problems(
+    problems: Sequence[str], judging: JudgeOptions, mode: CompileMode, as_json: bool
+) -> bool:
+    from kerneltui.app.bench import run_bench, software_versions
 
     def on_result(result: "BenchResult") -> None:
         if as_json:
@@ -50,15 +66,32 @@ def bench(
                 json.dumps(_fields(result) | {"versions": software_versions(judging)}), flush=True
             )
 
-    mode = compile_mode or CompileMode.MAX_AUTOTUNE
     with reusing_imports():
-        results = asyncio.run(run_bench(problems or (), judging, mode, on_result))
+        results = asyncio.run(run_bench(problems, judging, mode, on_result))
     if not as_json:
         _print(results)
     verdicts = [
         {m.verdict for m in result.kernels.values()} - {Verdict.NEEDS_GPU} for result in results
     ]
-    raise typer.Exit(0 if all(found == {Verdict.OK} for found in verdicts) else 1)
+    return all(found == {Verdict.OK} for found in verdicts)
+
+
+def _bench_model(name: str, judging: JudgeOptions, as_json: bool) -> bool:
+    from kerneltui.app.bench import software_versions
+    from kerneltui.app.model.bench import bench_model
+
+    found = bench_model(name, judging.device, lambda line: say(f"{name}: {line}", as_json=True))
+    fields = ("name", "repeats", "time_us", "floor_us", "best_us", "reason")
+    regions = [{field: region[field] for field in fields} for region in found.regions]
+    if as_json:
+        result = found.result and found.result.model_dump()
+        line = {"model": name, "result": result, "regions": regions}
+        print(json.dumps(line | {"versions": software_versions(judging)}), flush=True)
+    else:
+        table = [["region", "torch.compile", "kernel"]]
+        table += [[r["name"], *map(format_time, (r["time_us"], r["best_us"]))] for r in regions]
+        say("\n".join([f"{name}: {found}", "", *figures.aligned(table), ""]))
+    return bool(found.result and found.result.kept)
 
 
 def _fields(result: "BenchResult") -> dict[str, Any]:

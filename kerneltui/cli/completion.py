@@ -5,13 +5,17 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from kerneltui.records.paths import bundled_examples
+from kerneltui.records.paths import bundled_examples, bundled_models
 
 
 def bundled_problems() -> list[str]:
     from kerneltui.problem.source import bundled_names
 
     return bundled_names()
+
+
+def bundled_problems_and_models() -> list[str]:
+    return [*bundled_problems(), *bundled_models()]
 
 
 def problems(incomplete: str) -> list[str]:

@@ -37,7 +37,7 @@ def optimize(
         str,
         typer.Argument(
             metavar="MODEL",
-            help="A problem file, hf:NAME_OR_FOLDER, or a model's session to go on with.",
+            help="A problem file, hf:NAME_OR_FOLDER, a bundled model, or a session to go on with.",
             autocompletion=completion.sessions_or_problems,
         ),
     ],

@@ -169,5 +169,5 @@ class Consent:
 
 @functools.cache
 def _bundled() -> frozenset[str]:
-    files = bundled_kernels().glob("*/*.cu")
+    files = bundled_kernels().rglob("*.cu")
     return frozenset(digest(path.read_text(encoding="utf-8")) for path in files)

@@ -12,6 +12,12 @@ def bundled_kernels() -> Path:
     return _bundled("kernels", in_checkout="kernels")
 
 
+def bundled_models() -> dict[str, Path]:
+    """Each one's file, by name. The folders beside it hold its regions, with their kernels."""
+    files = sorted(bundled_kernels().glob("models/*/model.py"))
+    return {path.parent.name: path for path in files}
+
+
 def bundled_examples() -> Path:
     return _bundled("examples", in_checkout="sessions/examples")
 

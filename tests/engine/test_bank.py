@@ -14,10 +14,10 @@ from kerneltui.judge.judge import Judge
 from kerneltui.plan.parse import parse_plan
 from kerneltui.plan.sizes import allowed
 from kerneltui.problem.describe import describe
-from kerneltui.problem.source import bundled_names, read_problem
+from kerneltui.problem.source import read_problem
 from kerneltui.records.card import ASSUMED_GPU, EMULATOR
 from kerneltui.records.errors import UserError
-from kerneltui.records.paths import data_dir
+from kerneltui.records.paths import bundled_kernels, data_dir
 from tests.engine.standins import A100, H100, INFO, kernel, new_session
 from tests.problem.test_graph import problem
 
@@ -40,8 +40,10 @@ def args_for(info, entry):
 def test_the_stored_signatures_are_those_of_the_bundled_problems():
     """After changing a bundled problem, run this with UPDATE_SIGNATURES=1."""
     fresh = {
-        name: Signature.of(describe(read_problem(name))).model_dump(mode="json")
-        for name in bundled_names()
+        path.parent.relative_to(bundled_kernels()).as_posix(): Signature.of(
+            describe(read_problem(str(path)))
+        ).model_dump(mode="json")
+        for path in sorted(bundled_kernels().rglob("problem.py"))
     }
     if os.environ.get("UPDATE_SIGNATURES"):
         lines = (f"  {json.dumps(name)}: {json.dumps(it)}" for name, it in fresh.items())
@@ -139,6 +141,15 @@ def test_a_plan_over_all_layers_follows_another_depth_and_other_names():
         "self.blocks[t - 1].up.weight.shape[0]",
     ]
     assert not entries_for(theirs, [entry_of(ours, args='"self.layers[1].q.weight"')])
+
+
+@pytest.mark.parametrize("ids", ["input_ids", "tokens"])
+def test_a_bundled_decode_step_follows_another_depth(ids, tmp_path):
+    entry = read_bank().find("models/llama_decode/step/persistent_step")
+    text = (bundled_kernels() / "models/llama_decode/step/problem.py").read_text()
+    (tmp_path / "step.py").write_text(text.replace("(16)", "(2)").replace("input_ids", ids))
+    expected = [name.replace("input_ids", ids) for name in parse_plan(entry.source).launch[0].args]
+    assert args_for(describe(read_problem(str(tmp_path / "step.py"))), entry) == expected
 
 
 def test_a_plan_gives_way_to_inputs_with_its_own_names():

@@ -62,11 +62,33 @@ def _tensor_names(old: Signature, new: Signature) -> dict[str, str]:
     if old.graph and new.graph and old.graph.outline == new.graph.outline:
         return dict(zip(old.graph.tensors, new.graph.tensors, strict=False))
     if old.graph and new.graph and old.graph.motif == new.graph.motif:
-        ours, theirs = (_distinct(map(unindexed, s.tensors)) for s in (old.graph, new.graph))
-        return dict(zip(ours, theirs, strict=False))
+        return _names_at_another_depth(old, new)
     names = dict(zip(old.inputs, new.inputs, strict=False))
     same = set(old.parameters) == set(new.parameters)
     return names | dict(zip(old.parameters, (old if same else new).parameters, strict=False))
+
+
+def _names_at_another_depth(old: Signature, new: Signature) -> dict[str, str]:
+    """The wiring can order the tensors otherwise there, so that order is only one of the clues."""
+
+    def orders(signature: Signature) -> Iterator[tuple[str, ...]]:
+        assert signature.graph
+        used = signature.graph.tensors
+        declared = [name for name in (*signature.inputs, *signature.parameters) if name in used]
+        return (_distinct(map(unindexed, names)) for names in (used, declared))
+
+    def misfits(names: dict[str, str]) -> int:
+        before, after = ({unindexed(n): shape for n, shape in s.shapes.items()} for s in (old, new))
+        return sum(
+            (len(before[one]), one.startswith("self."))
+            != (len(after[two]), two.startswith("self."))
+            for one, two in names.items()
+        )
+
+    pairs = list(zip(orders(old), orders(new), strict=True))
+    if set(pairs[0][0]) == set(pairs[0][1]):
+        return {name: name for name in pairs[0][0]}
+    return min((dict(zip(*pair, strict=False)) for pair in pairs), key=misfits)
 
 
 def _with_indices(name: str, lists: Mapping[str, str]) -> str:

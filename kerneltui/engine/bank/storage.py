@@ -166,13 +166,14 @@ def _bundled_entries() -> tuple[BankEntry, ...]:
     signatures = TypeAdapter(dict[str, Signature]).validate_json(BUNDLED_SIGNATURES.read_bytes())
     return tuple(
         BankEntry(
-            name=f"{path.parent.name}/{path.stem}",
+            name=f"{folder}/{path.stem}",
             source=path.read_text(encoding="utf-8"),
-            signature=signatures.get(path.parent.name, Signature()),
+            signature=signature,
             author=BANK,
             judge_version=JUDGE_VERSION,
         )
-        for path in sorted(bundled_kernels().glob("*/*.cu"))
+        for folder, signature in signatures.items()
+        for path in sorted((bundled_kernels() / folder).glob("*.cu"))
     )
 
 

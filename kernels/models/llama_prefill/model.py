@@ -1,0 +1,29 @@
+"""Llama-1B with random weights, reading a prompt."""
+
+import torch
+import transformers
+
+layers, vocabulary = 16, 128256
+tokens = 2048
+
+
+def Model():
+    config = transformers.LlamaConfig(
+        num_hidden_layers=layers,
+        hidden_size=2048,
+        intermediate_size=8192,
+        num_attention_heads=32,
+        num_key_value_heads=8,
+        vocab_size=vocabulary,
+        tie_word_embeddings=True,
+        eos_token_id=None,
+    )
+    return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
+
+
+def get_inputs():
+    return [torch.randint(vocabulary, (1, tokens))]
+
+
+def run(model, ids):
+    return model(ids, logits_to_keep=1)
