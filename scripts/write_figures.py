@@ -13,12 +13,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kerneltui.present.figures import format_factor, format_percent
+from kerneltui.present.figures import format_bytes, format_factor, format_percent
 from kerneltui.present.names import baseline_name
 from kerneltui.problem.source import bundled_names
 from kerneltui.records.comparison import COMPILED, EAGER
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import decode, read_bytes, write_whole
+from kerneltui.records.model import Verification
 
 Fields = dict[str, Any]  # of a problem, a kernel or one of its sizes, as `bench --json` gives them
 
@@ -59,35 +60,47 @@ def compare(timed: Fields) -> Comparison:
     return min(ways, key=lambda way: way.speedup)
 
 
-def read_problems(files: Iterable[Path]) -> list[Fields]:
-    problems = {}
+def read_results(files: Iterable[Path]) -> tuple[list[Fields], list[Fields]]:
+    """The problems, and the whole models."""
+    problems: dict[str, Fields] = {}
+    models: dict[str, Fields] = {}
     for file in files:
         for number, line in enumerate(decode(read_bytes(file), file).splitlines(), 1):
             if line.strip():
-                problem = read_problem(line, f"{file}, line {number}")
-                problems[problem["problem"]] = problem
+                result = read_result(line, f"{file}, line {number}")
+                if "model" in result:
+                    models[result["model"]] = result
+                else:
+                    problems[result["problem"]] = result
     if not problems:
         raise UserError("There are no results in the input.")
-    if len({(p["device"], frozenset(p["versions"].items())) for p in problems.values()}) > 1:
+    results = [*problems.values(), *models.values()]
+    if len({(each["device"], frozenset(each["versions"].items())) for each in results}) > 1:
         raise UserError("The results are from different GPUs or software. Use one machine's.")
     for name, problem in problems.items():
         if not problem["kernels"]:
             raise UserError(f"{name} has no correct kernel. Mend it, or remove its line.")
-    return [problems[name] for name in sorted(problems)]
+    return [problems[name] for name in sorted(problems)], [models[name] for name in sorted(models)]
 
 
-def read_problem(line: str, place: str) -> Fields:
+def read_result(line: str, place: str) -> Fields:
     """With only its correct kernels, fastest first."""
     try:
         problem = json.loads(line)
+        if "model" in problem:
+            result = Verification.model_validate(problem["result"])
+            return problem | {"result": result, "device": f"cuda ({result.device})"}
         correct = (kernel for kernel in problem["kernels"] if kernel["verdict"] == "ok")
         return {"versions": {}, **problem, "kernels": sorted(correct, key=lambda k: k["time_us"])}
     except (ValueError, KeyError, TypeError):
         raise UserError(f"{place} is not a line of `kerneltui bench --json`.") from None
 
 
-def headline(problems: Sequence[Fields]) -> Iterator[str]:
+def headline(problems: Sequence[Fields], models: Sequence[Fields]) -> Iterator[str]:
     yield paragraph(device(problems), *untimed(problems, COMPILED, "`torch.compile`"))
+    if models:
+        rows = [[f"`{each['model']}`", *model_speedups(each["result"])] for each in models]
+        yield table(["whole model", "over torch.compile", "over eager torch"], rows)
     rows = []
     for problem in problems:
         best = compare(problem["kernels"][0])
@@ -98,8 +111,45 @@ def headline(problems: Sequence[Fields]) -> Iterator[str]:
     yield table(["problem", "over the strongest baseline", "over eager torch"], rows)
 
 
-def tables(problems: Sequence[Fields]) -> Iterator[str]:
+def model_speedups(result: Verification) -> list[str]:
+    return [*map(format_factor, (result.speedup, result.eager.time_us / result.ours.time_us))]
+
+
+def model_tables(models: Sequence[Fields]) -> Iterator[str]:
+    rows, regions = [], []
+    for model in models:
+        name, result = f"`{model['model']}`", model["result"]
+        runs = (result.ours, result.compiled, result.eager)
+        rows.append(
+            [
+                name,
+                format_factor(result.speedup),
+                *(digits(run.time_us / 1e3) for run in runs),
+                result.compiled_mode,
+                " / ".join(format_bytes(run.peak_bytes) for run in runs[:2]),
+                format_factor(result.error / result.own_error),
+            ]
+        )
+        regions += [
+            [
+                f"{name}, {region['name']}",
+                f"{region['repeats']:g}",
+                format_factor(region["time_us"] / region["best_us"]),
+                *(digits(region[key]) for key in ("best_us", "time_us", "floor_us")),
+            ]
+            for region in model["regions"]
+            if region["name"] in {kernel.region for kernel in result.kept}
+        ]
+    times = ("kerneltui ms", "torch.compile ms", "eager ms", "torch.compile's mode")
+    more = ("peak memory, ours / compiled", "error over the original's")
+    yield table(["model", "speed-up", *times, *more], rows)
+    times = ("kernel µs", "torch.compile µs", "floor µs")
+    yield table(["region", "repeats", "speed-up", *times], regions)
+
+
+def tables(problems: Sequence[Fields], models: Sequence[Fields]) -> Iterator[str]:
     yield paragraph(*conditions(problems))
+    yield from model_tables(models) if models else ()
     rows = []
     for problem in problems:
         kernel = problem["kernels"][0]
@@ -207,12 +257,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--root", type=Path, default=Path(__file__).parents[1], help="the checkout")
     options = parser.parse_args(arguments)
     try:
-        problems = read_problems(options.files)
+        problems, models = read_results(options.files)
         pages = {
             options.root / "README.md": headline,
             options.root / "docs/measurements.md": tables,
         }
-        texts = {page: filled(page, blocks(problems)) for page, blocks in pages.items()}
+        texts = {page: filled(page, blocks(problems, models)) for page, blocks in pages.items()}
         for page, text in texts.items():
             write_whole(page, text, private=False)
     except UserError as error:

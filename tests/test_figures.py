@@ -4,13 +4,19 @@ import json
 import platform
 import runpy
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from kerneltui.app import bench
+from kerneltui.app.model import bench as model_bench
+from kerneltui.app.model.results import optimized
 from kerneltui.records.comparison import compared
+from kerneltui.records.model import Contribution, Run, Verification
+from kerneltui.store.session import Session
 from tests.cli.test_ranges import SETUP, at_sizes, cli
+from tests.tui import boards
 
 ROOT = Path(__file__).parents[1]
 PAGES = ("README.md", "docs/measurements.md")
@@ -43,6 +49,28 @@ def write(tmp_path):
 
 def with_kernel(result, **changes):
     return result | {"kernels": [result["kernels"][0] | changes]}
+
+
+def test_a_whole_model_comes_first(result, write, monkeypatch, tmp_path):
+    def measured(name, *_):
+        with Session(boards.model(tmp_path / name, {"mlp": 4}, {"mlp": 500})) as session:
+            runs = [Run(time_us=time_us, peak_bytes=10**9) for time_us in (9000, 3000, 2000)]
+            verification = Verification(
+                **dict(zip(("eager", "compiled", "ours"), runs, strict=True)),
+                device=SETUP.card.name,
+                on_gpu=True,
+                own_error=0.01,
+                error=0.009,
+                compiled_mode="default",
+                mode="default",
+                kernels=[Contribution(region="mlp", candidate=1)],
+            )
+            return replace(optimized(session), result=verification)
+
+    monkeypatch.setattr(model_bench, "bench_model", measured)
+    readme, page = write(result, json.loads(cli("bench", "vit", "--json")))
+    assert readme.index("| `vit` | 1.50× | 4.50× |") < readme.index("| `softmax`")
+    assert "| `vit`, mlp | 4 | 1.50× | 500 | 750 | 400 |" in page
 
 
 def test_it_leads_with_the_strongest_baseline(result, write):

@@ -176,8 +176,9 @@ def list_examples() -> list[Summary]:
 def copy_example(folder: Path) -> Path:
     """A session of the user's own that goes on from where the example ended."""
     copy = fresh_folder(folder.resolve().name)
-    with new_store(copy) as draft:
-        shutil.copyfile(folder / FILE_NAME, draft)
+    for store in (folder / FILE_NAME, *folder.glob(f"*/*/{FILE_NAME}")):  # and a model's regions
+        with new_store(copy / store.parent.relative_to(folder)) as draft:
+            shutil.copyfile(store, draft)
     remember(copy)
     return copy
 

@@ -70,4 +70,4 @@ def _publish(draft: Path, folder: Path) -> None:
 
 def is_example(folder: Path) -> bool:
     """Examples can be viewed, and are never changed."""
-    return folder.resolve().parent == bundled_examples().resolve()
+    return bundled_examples().resolve() in folder.resolve().parents
