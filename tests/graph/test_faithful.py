@@ -63,6 +63,16 @@ def test_its_region_computes_what_it_does(name, no_code_generation):
     assert cut.calls
 
 
+def test_a_band_that_fills_the_shortest_triangle_stays_a_mask(no_code_generation):
+    def banded(q):
+        places = torch.arange(q.shape[2])
+        distance = places[:, None] - places
+        return attend(q, q, q, (distance >= 0) & (distance <= 1))
+
+    cases = [Case({}, 1, lambda _, n=n: [torch.randn(1, 3, n, 8)]) for n in (7, 2, 5)]
+    assert not any("is_causal" in text for text in Cut(Subject(Function(banded), cases)).texts())
+
+
 def test_a_mask_that_is_causal_only_at_small_sizes_stays_a_mask(no_code_generation):
     def with_a_prefix(q):
         places = torch.arange(q.shape[2])

@@ -141,6 +141,12 @@ def test_layers_are_a_loop_and_the_attention_says_what_it_is():
     assert "query_states = F.linear(input_layernorm, self.q_proj)" in text
 
 
+def test_a_mask_that_hides_nothing_is_left_out():
+    model = transformers.BertModel(transformers.BertConfig(**WIDTHS)).eval()
+    [text] = Cut(from_live(model, [tokens(2, 9)], None, train=False)).texts()
+    assert "scaled_dot_product_attention(" in text and "attn_mask" not in text
+
+
 def test_a_window_is_not_taken_for_a_causal_mask_while_the_text_is_shorter():
     model = language_model("Mistral", sliding_window=8)
     cases = [Case({"tokens": n}, 1, lambda seed, n=n: [tokens(1, n)]) for n in (7, 6, 5)]

@@ -12,7 +12,7 @@ import torch
 from torch import fx
 
 from .nodes import INPUT, OPAQUE, Node, Use, leaves
-from .private import formula, is_lower_triangle, is_same
+from .private import formula, hint, is_lower_triangle, is_same
 
 _Uses = dict[fx.Node, Use]
 _END = 2**63 - 1
@@ -154,6 +154,8 @@ def _attention(node: Node, args: dict[str, Any], masked: float) -> None:
     mask, is_causal = args.get("attn_mask") or args.get("attn_bias"), bool(args.get("is_causal"))
     if mask and _is_causal(mask := _plain_mask(mask, masked)):
         mask, is_causal = None, True
+    elif mask and _hides_nothing(mask.node):
+        mask = None
     if (keys := _unrepeated(key)) and (values := _unrepeated(value)):
         key, value = keys, values
     scale = args.get("scale")
@@ -188,6 +190,14 @@ def _plain_mask(mask: Use, masked: float) -> Use:
         if is_same([side.args["value"] for side in sides if side.op == "full"], [0, masked]):
             return _plain_mask(node.args["condition"], masked)
     return mask
+
+
+def _hides_nothing(mask: Node) -> bool:
+    """`arange(n) >= 0`, which is what transformers builds for a batch without padding."""
+    if mask.op != "aten.ge.Scalar" or not is_same(mask.args["other"], 0):
+        return False
+    count = mask.args["self"].node
+    return count.op == "arange" and is_same([count.args["start"], count.args["step"]], [0, 1])
 
 
 def _is_causal(mask: Use) -> bool:
@@ -226,6 +236,8 @@ def _is_shown_by_one_size(steps: set[Node], length: Any) -> bool:
     sizes = [size for step in steps for size in step.shape or ()]
     if not any(isinstance(each, torch.SymInt) for each in leaves([sizes, numbers])):
         return True
+    if (hint(length) or 0) < 4:  # so short that a narrow band fills the triangle
+        return False
 
     def is_the_length(size: Any) -> bool:
         return any(is_same(size, length + step) for step in (-1, 0, 1))
