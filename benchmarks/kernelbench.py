@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from contextlib import AsyncExitStack
 
+from kerneltui.judge.control import reusing_imports
 from kerneltui.judge.judge import Judge
 from kerneltui.problem.source import read_problem
 from kerneltui.records.problem import PythonSource
@@ -41,4 +42,5 @@ async def main(paths: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1:]))
+    with reusing_imports():
+        asyncio.run(main(sys.argv[1:]))
