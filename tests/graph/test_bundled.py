@@ -47,16 +47,20 @@ def test_a_kernel_compiles_for_its_region(path):
         ("llama_prefill", ["tokens=1024"], {"mlp", "self_attn"}),
     ],
 )
-def test_a_shallower_model_is_cut_into_regions_that_they_fit(name, sizes, expected, monkeypatch):
+def test_a_model_of_another_depth_and_epsilon_is_cut_into_regions_that_they_fit(
+    name, sizes, expected, monkeypatch
+):
     monkeypatch.setattr(surveying, "_times", lambda *_: {})
-    source = read_problem(str(bundled_models()[name]), ["layers=2", "vocabulary=64", *sizes])
+    source = read_problem(
+        str(bundled_models()[name]), ["layers=2", "vocabulary=64", "eps=1e-5", *sizes]
+    )
     device = open_device("cpu")
     cutter = Cutter(record(from_file(source, device.torch_device, train=False)), None)
     fitted = {
         entry.name.split("/")[2]
         for region in surveying._regions(cutter, cutter.usual_spans(), {}, device)
         for entry in seeds_for(region.info, read_bank().entries)
-        if launches(entry.source, region.info)
+        if launches(entry.source, region.info) and 'EPSILON = "(1e-05)"' in entry.source
     }
     assert fitted == expected
 

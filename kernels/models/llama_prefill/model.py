@@ -3,7 +3,7 @@
 import torch
 import transformers
 
-layers, vocabulary = 16, 128256
+layers, vocabulary, eps = 16, 128256, 1e-6
 tokens = 2048
 
 
@@ -15,6 +15,7 @@ def Model():
         num_attention_heads=32,
         num_key_value_heads=8,
         vocab_size=vocabulary,
+        rms_norm_eps=eps,
         tie_word_embeddings=True,
         eos_token_id=None,
     )

@@ -31,6 +31,7 @@ EVICT_HINT = [1, 0]
 POLL_NAP = [0, 60]
 
 [define]
+EPSILON = "self.eps"
 RING_SLOTS = "13"
 MAIL_WORDS = "27648"
 LAYERS = "len(keys[:])"
@@ -257,7 +258,7 @@ template <int STEP>
 DEV float sum8(const float* p) {
   return ((p[0] + p[STEP]) + (p[2 * STEP] + p[3 * STEP])) + ((p[4 * STEP] + p[5 * STEP]) + (p[6 * STEP] + p[7 * STEP]));
 }
-DEV float rms_scale(const float* squares) { return rsqrtf(sum8<1>(squares) * (1.f / 2048.f) + 1e-6f); }
+DEV float rms_scale(const float* squares) { return rsqrtf(sum8<1>(squares) * (1.f / 2048.f) + EPSILON); }
 DEV void team_sync() {
   __syncwarp();
   kt::bar_sync(1, 256);

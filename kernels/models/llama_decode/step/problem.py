@@ -1,4 +1,4 @@
-"""One decode step of Llama, as `optimize` wrote it."""
+"""One decode step of Llama, as `optimize` cuts it."""
 
 import torch
 import torch.nn.functional as F
@@ -8,6 +8,7 @@ from torch import nn
 class Layer(nn.Module):
     def __init__(self):
         super().__init__()
+        self.eps = 1e-06
         self.input_layernorm = nn.Parameter(torch.ones(2048, dtype=torch.bfloat16))
         self.q_proj = nn.Parameter(torch.randn(2048, 2048, dtype=torch.bfloat16) * 0.02)
         self.k_proj = nn.Parameter(torch.randn(512, 2048, dtype=torch.bfloat16) * 0.02)
@@ -31,7 +32,7 @@ class Layer(nn.Module):
         device = hidden_states.device
         hidden_states_2 = hidden_states.float()  # [1, 1, 2048]
         variance = hidden_states_2.pow(2).mean([-1], keepdim=True)  # [1, 1, 1]
-        hidden_states_2 = hidden_states_2 * (variance + 1e-06).rsqrt()  # [1, 1, 2048]
+        hidden_states_2 = hidden_states_2 * (variance + self.eps).rsqrt()  # [1, 1, 2048]
         input_layernorm = self.input_layernorm * hidden_states_2.bfloat16()  # [1, 1, 2048]
         query_states = F.linear(input_layernorm, self.q_proj).reshape(1, 1, 32, 64).transpose(1, 2)
         x2 = query_states[..., 32:]  # [1, 32, 1, 32]
@@ -56,7 +57,7 @@ class Layer(nn.Module):
         hidden_states = hidden_states + attn_output  # [1, 1, 2048]
         hidden_states_2 = hidden_states.float()  # [1, 1, 2048]
         variance = hidden_states_2.pow(2).mean([-1], keepdim=True)  # [1, 1, 1]
-        hidden_states_2 = hidden_states_2 * (variance + 1e-06).rsqrt()  # [1, 1, 2048]
+        hidden_states_2 = hidden_states_2 * (variance + self.eps).rsqrt()  # [1, 1, 2048]
         post_attention_layernorm = self.post_attention_layernorm * hidden_states_2.bfloat16()
         gate_proj = F.linear(post_attention_layernorm, self.gate_proj)  # [1, 1, 8192]
         silu = F.silu(gate_proj)  # [1, 1, 8192]
@@ -71,6 +72,7 @@ class Layer(nn.Module):
 class Model(nn.Module):
     def __init__(self):
         super().__init__()
+        self.eps = 1e-06
         self.embed_tokens = nn.Parameter(torch.randn(128256, 2048, dtype=torch.bfloat16) * 0.02)
         self.rotary_emb_inv_freq = nn.Buffer(torch.rand(32))
         self.norm = nn.Parameter(torch.ones(2048, dtype=torch.bfloat16))
@@ -108,7 +110,7 @@ class Model(nn.Module):
         hidden_states_2 = hidden_states.float()  # [1, 1, 2048]
         pow_2 = hidden_states_2.pow(2)  # [1, 1, 2048]
         variance = pow_2.mean([-1], keepdim=True)  # [1, 1, 1]
-        add = variance + 1e-06  # [1, 1, 1]
+        add = variance + self.eps  # [1, 1, 1]
         rsqrt = add.rsqrt()  # [1, 1, 1]
         hidden_states_3 = hidden_states_2 * rsqrt  # [1, 1, 2048]
         hidden_states_4 = hidden_states_3.bfloat16()  # [1, 1, 2048]

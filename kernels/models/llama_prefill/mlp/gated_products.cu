@@ -9,6 +9,7 @@ UP_MODE = [0, 1, 2]
 DOWN_TILE_M = [128, 256]
 
 [define]
+EPSILON = "self.eps"
 WIDTH = "hidden_states.shape[2]"
 TOKENS = "hidden_states.shape[0] * hidden_states.shape[1]"
 HIDDEN = "self.up_proj.shape[0]"
@@ -78,7 +79,7 @@ rms_rows(const bf16* __restrict__ x, const bf16* __restrict__ weight, bf16* __re
     sum += kt::vec_sum(v[i] * v[i]);
     v[i] = v[i] * kt::load<8>(weight + col + i * 256);
   }
-  const float scale = rsqrtf(kt::warp_sum(sum) * (1.0f / WIDTH) + 1e-6f);
+  const float scale = rsqrtf(kt::warp_sum(sum) * (1.0f / WIDTH) + EPSILON);
 #pragma unroll
   for (int i = 0; i < kChunks; ++i) kt::store(xn + base + i * 256, v[i] * scale);
 }

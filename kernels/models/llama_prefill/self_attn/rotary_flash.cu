@@ -10,6 +10,7 @@ OUT_CL = [1, 2]
 L2_WARM = [0, 1, 2]
 
 [define]
+EPSILON = "self.eps"
 SEQ_LEN = "hidden_states.shape[1]"
 QKV_TM = "256 if QKV_CFG == 3 else 128"
 QKV_TN = "128 if QKV_CFG == 1 else 192"
@@ -108,7 +109,7 @@ norm_rows(const bf16* __restrict__ x, const bf16* __restrict__ weight, const bf1
       odd = fmaf(hi, hi, odd);
     }
   }
-  const float scale = rsqrtf(kt::warp_sum(even + odd) * (1.0f / 2048.0f) + 1e-6f);
+  const float scale = rsqrtf(kt::warp_sum(even + odd) * (1.0f / 2048.0f) + EPSILON);
   auto apply = [&](uint32_t a, uint32_t g) -> uint32_t {
     const uint32_t n = kt::pack<bf16>(__uint_as_float(a << 16) * scale, __uint_as_float(a & 0xffff0000u) * scale);
     return kt::pack<bf16>(__uint_as_float(n << 16) * __uint_as_float(g << 16),

@@ -1,4 +1,4 @@
-"""All of ResNet-18, as `optimize` wrote it."""
+"""All of ResNet-18, as `optimize` cuts it."""
 
 import torch
 import torch.nn.functional as F

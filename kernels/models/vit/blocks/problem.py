@@ -1,4 +1,4 @@
-"""One block of a ViT, as `optimize` wrote it."""
+"""One block of a ViT, as `optimize` cuts it."""
 
 import torch
 import torch.nn.functional as F

@@ -1,6 +1,6 @@
 /* plan
 arch = "sm_90a"
-requires = ["x.shape[0] == 64", "x.shape[1] == 197", "x.shape[2] == 768"]
+requires = ["x.shape[0] <= 2048", "x.shape[1] == 197", "x.shape[2] == 768"]
 
 [tune]
 CFG_FC1 = [0, 1, 2]
@@ -8,11 +8,15 @@ CFG_QKV = [0, 1, 2]
 CFG_FC2 = [0, 3]
 CFG_PROJ = [0, 3, 2]
 
+[define]
+IMAGES = "x.shape[0]"
+TOKENS = "IMAGES * 197"
+
 [scratch]
-act = { dtype = "bfloat16", shape = [12608, 768] }
-fused = { dtype = "bfloat16", shape = [64, 197, 2304] }
-mid = { dtype = "bfloat16", shape = [12608, 768] }
-hid = { dtype = "bfloat16", shape = [12608, 3072] }
+act = { dtype = "bfloat16", shape = ["TOKENS", 768] }
+fused = { dtype = "bfloat16", shape = ["IMAGES", 197, 2304] }
+mid = { dtype = "bfloat16", shape = ["TOKENS", 768] }
+hid = { dtype = "bfloat16", shape = ["TOKENS", 3072] }
 
 [tensor_map]
 act_map = { tensor = "act", box = [64, 64], swizzle = 128 }
@@ -26,7 +30,7 @@ wfc2_map = { tensor = "self.fc2", box = [64, 64], swizzle = 128 }
 
 [[launch]]
 kernel = "norm_rows"
-grid = [1576]
+grid = ["cdiv(TOKENS, 8)"]
 block = [256]
 args = ["x", "self.norm1", "self.norm1_bias", "act"]
 
@@ -40,7 +44,7 @@ args = ["act_map", "wqkv_map", "self.qkv_bias", "fused"]
 
 [[launch]]
 kernel = "attend"
-grid = ["SM_COUNT"]
+grid = ["min(SM_COUNT, IMAGES * 12)"]
 block = [512]
 shared = "209920"
 overlap = true
@@ -56,7 +60,7 @@ args = ["act_map", "wproj_map", "self.proj_bias", "x", "mid"]
 
 [[launch]]
 kernel = "norm_rows"
-grid = [1576]
+grid = ["cdiv(TOKENS, 8)"]
 block = [256]
 overlap = true
 args = ["mid", "self.norm2", "self.norm2_bias", "act"]
@@ -80,7 +84,7 @@ args = ["hid_map", "wfc2_map", "self.fc2_bias", "mid", "out"]
 #include <kerneltui/v1/sm90.cuh>
 using kt::bf16;
 
-constexpr int kRows = 12608, kWidth = 768, kHidden = 3072, kLen = 197, kItems = 64 * 12;
+constexpr int kRows = TOKENS, kWidth = 768, kHidden = 3072, kLen = 197, kItems = IMAGES * 12;
 
 // 0: 192 pingpong, 1: 256, 2: 128 pingpong, 3: 192
 constexpr int kTileFor0 = 192;
@@ -97,6 +101,7 @@ norm_rows(const bf16* x, const bf16* __restrict__ w, const bf16* __restrict__ b,
   follow_previous();
   const int lane = threadIdx.x & 31;
   const int row = (gridDim.x - 1 - blockIdx.x) * 8 + (threadIdx.x >> 5);
+  if (kRows % 8 && row >= kRows) return;
   const size_t base = (size_t)row * kWidth + lane * 8;
   kt::Vec<8> v[3];
 #pragma unroll

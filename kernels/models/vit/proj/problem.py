@@ -1,4 +1,4 @@
-"""A ViT's patch embedding, as `optimize` wrote it."""
+"""A ViT's patch embedding, as `optimize` cuts it."""
 
 import torch
 import torch.nn.functional as F
