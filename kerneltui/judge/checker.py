@@ -24,6 +24,10 @@ from kerneltui.problem.state import Tensors
 from kerneltui.records.measurement import Precision, Trial, Verdict
 
 _MOST_PROBED = 8  # tables; an export guards the rest
+_SMALL_UPDATE = (
+    ", because the reference changes this tensor only slightly; is a small term, such as weight "
+    "decay, missing?"
+)
 
 
 class WrongResult(CandidateError):
@@ -209,6 +213,7 @@ class Checker:
         jumps = ties.can_jump(
             self.workload.info, self.workload.inputs.uses, self.workload.checked[name]
         )
+        hint = ""
         first, last = map(bounds.CLASSES.index, (self.reached, self._allowed))
         for place, precision in enumerate(bounds.CLASSES[first : last + 1], first):
             bound = evidence.bound(name, precision, error)
@@ -217,6 +222,8 @@ class Checker:
             if jumps and not bound.holds(error.norm, error.worst):
                 evidence.settle_ties(name, got, precision, bound.worst)
                 error = evidence.deviation(name, got)
+            usual, bound = bound, evidence.narrowed(bound, name, precision, error)
+            hint = "" if bound == usual else _SMALL_UPDATE
             if bound.holds(error.norm, error.worst):
                 return Trial(kind=label, error=error.norm, bound=bound.norm)
             self.reached = bounds.CLASSES[min(place + 1, last)]
@@ -227,7 +234,7 @@ class Checker:
             return Trial(kind=label, skipped="the reference overflows, even in float64")
         self._note(Trial(kind=label, error=error.norm, bound=bound.norm))
         mismatch = self._mismatch(evidence, label, name, got, error.place)
-        raise WrongResult(mismatch + _excess(error, bound, precision))
+        raise WrongResult(mismatch + _excess(error, bound, precision) + hint)
 
     def _weigh_as_the_paper(self, evidence: Evidence, label: str, name: str, got: Tensor) -> Trial:
         tolerance = bounds.PAPER_TOLERANCE

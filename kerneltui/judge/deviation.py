@@ -67,6 +67,10 @@ def has_nan(tensor: Tensor) -> bool:
     return tensor.is_floating_point() and bool(tensor.numel()) and math.isnan(_norm(tensor))
 
 
+def is_finite(tensor: Tensor) -> bool:
+    return not tensor.numel() or math.isfinite(_norm(tensor))
+
+
 def _chunks(tensor: Tensor) -> tuple[Tensor, ...]:
     return torch.split(tensor.reshape(-1), _CHUNK)
 

@@ -1,5 +1,6 @@
 """A runnable's results on some draws of one kind, weighed against a precision class."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from kerneltui.judge import bounds, picks, ties
 from kerneltui.judge.bounds import Bound
-from kerneltui.judge.deviation import LEAST_SCALE, Deviation, deviation, has_nan
+from kerneltui.judge.deviation import LEAST_SCALE, Deviation, deviation, has_nan, is_finite
 from kerneltui.judge.workload import Workload
 from kerneltui.problem.catalogue import is_attentions_gradient
 from kerneltui.problem.hazards import Undefined
@@ -28,6 +29,10 @@ _LOGARITHMS = {"log", "log1p", "log2", "log10"}
 _FLOAT32_NOISE = 1e-6  # on inputs, it errs about as much as float32 sums of their products
 _NOISE_HEADROOM = 4
 _UNEVEN_HEADROOM = 16
+_NEAR_OVERFLOW = 1e30  # a factor of such a result may be beyond float32
+_STEP_ROUNDING = 2 * torch.finfo(torch.float32).eps  # four roundings, each at its worst
+_STEP_SHARE = 0.1  # of the change; other draws check the update's own digits
+_STEP_HEADROOM = 4
 _FP8_WORST = 1e-6  # under its smallest step, which is 4e-6 of its largest value
 
 
@@ -78,6 +83,27 @@ class Evidence:
             bound = self._widened_for_fusing(bound, name, precision)
         return bound
 
+    def narrowed(self, bound: Bound, name: str, precision: Precision, error: Deviation) -> Bound:
+        """A tensor's own size would drown a small update, so that is weighed by itself too."""
+        workload, info = self.workload, self.workload.info
+        uses, tensor = workload.inputs.uses, workload.checked[name]
+        may_be_halved = precision in HALF_DTYPES and precision is not workload.findings.strictest
+        if name not in uses.terms.steps or tensor.dtype != "float32" or may_be_halved:
+            return bound
+        # A kernel may add each term of a sum straight into the tensor.
+        terms = [each.numel / max(1, tensor.numel) for each in info.inputs]
+        rounding = _STEP_ROUNDING * math.sqrt(
+            max(1, *terms, info.longest_reduction if uses.summed else 1)
+        )
+        if not rounding < error.norm <= bound.norm:
+            return bound
+        start = workload.data[uses.terms.steps[name].start]
+        change = self.deviation(name, self.rerun(lambda: {name: start.float().clone()})[name])
+        norm = rounding + _STEP_SHARE * change.norm
+        if error.norm > norm:
+            norm = max(norm, _STEP_HEADROOM * self.torch_error(name, precision).norm)
+        return bound._replace(norm=min(norm, bound.norm))
+
     def torch_error(self, name: str, precision: Precision) -> Deviation:
         if precision not in self._torch_errors:
             # At the class of its own dtypes, the reference needs no further rounding.
@@ -113,16 +139,24 @@ class Evidence:
                     self.open[name] |= got[name].isnan()
 
     def leave_overflows_open(self, got: Tensors) -> None:
-        """Past its type's range, a sum in another order gives inf - inf where torch gives inf."""
+        """Past its type's range, a sum in another order gives inf - inf where torch gives inf.
+
+        A product in another order, as in a parallel scan, overflows a little sooner than torch's.
+        """
         for name, tensor in got.items():
-            if has_nan(tensor):
-                truth = self.truth[name]
-                is_beyond = truth.abs() > torch.finfo(tensor.dtype).max
-                is_beyond &= truth.isfinite() | self.kind.is_large
-                if self.kind.is_large and (is_beyond & truth.isfinite()).any():
-                    is_beyond.fill_(True)  # a masked product spreads it
-                is_beyond &= tensor.isnan()
-                self._leave_open(name, is_beyond)
+            may_be_early = self.kind.is_large and tensor.dtype in (torch.float32, torch.bfloat16)
+            if is_finite(tensor) if may_be_early else not has_nan(tensor):
+                continue
+            truth = self.truth[name]
+            is_beyond = truth.abs() > torch.finfo(tensor.dtype).max
+            if self.kind.is_large and (is_beyond & truth.isfinite()).any():
+                is_near = truth.isfinite() & (truth.abs() > _NEAR_OVERFLOW)
+                is_early = is_near & tensor.isinf() & (tensor != truth.to(tensor.dtype))
+                places = tensor.isnan() | is_early  # a masked product spreads NaN anywhere
+            else:
+                places = tensor.isnan() & is_beyond & (truth.isfinite() | self.kind.is_large)
+            if places.any():
+                self._leave_open(name, places)
 
     def leave_close_draws_open(self, got: Tensors) -> None:
         """Beside huge logits, a sampler's noise is lost to a kernel that adds its logarithm."""

@@ -19,6 +19,9 @@ _MOST_GROUPS = 4  # of inputs that are drawn unlike the others
 _FLOORED = {"div", "reciprocal", "rsqrt", "sqrt", "log", "log2", "log10", "addcdiv"}
 _DECADES, _HALF_DECADES = 6, 2
 _EPSILON_DECADES = (-10, -6)
+_TAIL = 10  # there log(1 + exp(-x)) in float32 errs by 3e-4, which only `fp32` forbids
+_LEAST_FACTOR = 0.01  # or the shift would leave the values few digits
+_HIDDEN_DECAY = 5e-4
 
 
 def float_kinds(
@@ -36,11 +39,12 @@ def float_kinds(
     if free and not has_float16 and _FLOORED.intersection(info.ops):
         found.append(kinds.MINUTE)
     wide = {name for name in plain if not info.tensors[name].dtype.startswith("float8")}
-    found += _mixed_units(info, uses, wide)
+    found += [*_mixed_units(info, uses, wide), *_tails(uses, wide), *_decays(info, uses, wide)]
     for name in [name for name in free if name in wide][:_MOST_GROUPS]:
         length = (1, *info.tensors[name].shape)[-1]
         line = uses[name].line or Axis(name, 1, length)
-        if line.size > uses[name].picked and _can_be_masked(uses[name], info):
+        is_masked = _can_be_masked(uses[name], info) and not _is_optimized(name, info, uses)
+        if line.size > uses[name].picked and is_masked:
             edit = partial(_mask_the_head, line, uses[name].picked)
             found.append(Kind(f"{name} starting with -inf", edit=edit, watched=True))
     return found
@@ -80,11 +84,48 @@ def _shrink(names: Sequence[str], data: Mapping[str, Tensor]) -> None:
         data[name].mul_(10**powers * torch.empty_like(powers).bernoulli_())
 
 
+def _tails(uses: Uses, allowed: Collection[str]) -> Iterator[Kind]:
+    """Where a softplus is minute, as a state space model's time step is, 1 + exp(x) loses it."""
+    shifts: dict[str, float] = {}
+    for factors in uses.terms.tails:
+        names = [n for n, f in factors.items() if n in allowed and abs(f) >= _LEAST_FACTOR]
+        if names and not shifts.keys() & names:
+            shifts[names[0]] = _TAIL / factors[names[0]]
+    if shifts:
+        label = f"{_listed(list(shifts))} in the tail of log(1 + exp)"
+        yield Kind(label, edit=partial(_shift, shifts), watched=True)
+
+
+def _shift(shifts: Mapping[str, float], data: Mapping[str, Tensor]) -> None:
+    for name, shift in shifts.items():
+        data[name].add_(shift)
+
+
+def _decays(info: ProblemInfo, uses: Uses, allowed: Collection[str]) -> Iterator[Kind]:
+    """A weight's decay is most of its change only where the weight is huge."""
+    starts = {step.start for step in uses.terms.steps.values() if 0 < step.decay < _HIDDEN_DECAY}
+    names = sorted(n for n in starts if n in allowed and info.tensors[n].dtype == "float32")
+    if names and not uses.summed:
+        edit = partial(_enlarge, names)
+        yield Kind(f"{_listed(names)} * 1e5", edit=edit, harsh=True, watched=True)
+
+
+def _enlarge(names: Sequence[str], data: Mapping[str, Tensor]) -> None:
+    for name in names:
+        data[name].mul_(1e5)
+
+
 def _can_be_masked(use: Use, info: ProblemInfo) -> bool:
     """In a product or a scan, honest kernels make NaN of -inf, through padding and differences."""
     selects = any(name in ops.SELECTING or "max_pool" in name for name in info.ops)
     is_elementwise = use.is_elementwise and not use.is_partly_read
     return bool(use.line) or (not use.enters_product and (selects or is_elementwise))
+
+
+def _is_optimized(name: str, info: ProblemInfo, uses: Uses) -> bool:
+    """Nothing masks a weight or a moment, and `w - decay * w` would make NaN of -inf."""
+    decayed = {step.start for step in uses.terms.steps.values() if step.decay}
+    return bool(decayed) and name in (*decayed, *info.updated_inputs) and not uses[name].line
 
 
 def _for_decisions(info: ProblemInfo, uses: Uses, free: Sequence[str]) -> Iterator[Kind]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kerneltui.problem import stated
 from kerneltui.problem.catalogue import float_kinds, step_kinds
-from kerneltui.problem.instance import Instance, Problem
+from kerneltui.problem.instance import Instance, Problem, named_outputs
 from kerneltui.problem.kinds import GIVEN, NORMAL, REDRAWN, Kind
 from kerneltui.problem.labels import ignoring_kinds, label_kinds
 from kerneltui.problem.load import blamed_on
@@ -147,7 +147,10 @@ class Inputs:
             is_kept = is_whole and not is_shared and name not in self._info.updated_inputs
             inputs[name] = tensor if is_kept else self.laid_out(name, tensor)
         with blamed_on(self._problem.source):
-            uses.observe(instance.bind(inputs), inputs, instance.state.tensors)
+            returned = uses.observe(instance.bind(inputs), inputs, instance.state.tensors)
+        updated = {name: inputs[name] for name in self._info.updated_inputs}
+        updated |= {name: instance.state.current(name) for name in self._info.checked_buffers}
+        uses.terms.end(named_outputs(returned), updated)
         return uses
 
     def _make(self, maker: Callable[[], Any] | None, seed: int) -> Tensors:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+COPIES = {"_to_copy", "clone", "_unsafe_view"}
 PRODUCTS = {"mm": 0, "bmm": 0, "mv": 0, "dot": 0, "addmm": 1, "baddbmm": 1}  # -> the left operand
 SOFTMAXES = {"_softmax", "_log_softmax", "_safe_softmax", "logsumexp", "logcumsumexp"}
 SELECTING = {"max", "min", "amax", "amin", "aminmax", "argmax", "argmin", "topk"}

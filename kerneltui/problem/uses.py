@@ -15,17 +15,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from kerneltui.problem import operators as ops
 from kerneltui.problem.hazards import hazards
 from kerneltui.problem.load import own_work
-from kerneltui.problem.operators import tensors_in
+from kerneltui.problem.operators import COPIES, tensors_in
+from kerneltui.problem.terms import Terms
 from kerneltui.problem.tracing import storage_of
 from kerneltui.records.measurement import IGNORED_LABEL
 
-_COPIES = {"_to_copy", "clone", "_unsafe_view"}
 # Their results hold only values of their first operand, but for padding.
-_KEEPING = {*_COPIES, *ops.GATHERING, "masked_select", "constant_pad_nd", "repeat", "clamp", "flip"}
+_KEEPING = {*COPIES, *ops.GATHERING, "masked_select", "constant_pad_nd", "repeat", "clamp", "flip"}
 _SUMS = {"add", "sub"}
 # Through these, scaling a slice of the operand scales that slice of the result.
 _SCALING = {
-    *(*_COPIES, *_SUMS, "mul", "div", "neg", "masked_fill", "relu", "leaky_relu", "silu", "gelu"),
+    *(*COPIES, *_SUMS, "mul", "div", "neg", "masked_fill", "relu", "leaky_relu", "silu", "gelu"),
     *("native_layer_norm", "_fused_rms_norm"),
 }
 _RANKING = {*ops.SELECTING, *ops.SORTING} - {"amax", "amin", "aminmax"}
@@ -114,13 +114,16 @@ class Uses(TorchDispatchMode):
         self.epsilon_shapes: set[tuple[int, ...]] = set()  # of what an epsilon keeps from 0
         self.noise: set[str] = set()  # the inputs behind q, in a sampler's argmax of p / q
         self.hazards: set[str] = set()
+        self.terms = Terms()
 
     def __getitem__(self, name: str) -> Use:
         return self._uses[name]
 
     def observe(
         self, call: Callable[[], Any], inputs: Mapping[str, Tensor], state: Mapping[str, Tensor]
-    ) -> None:
+    ) -> Any:
+        """Returns what the call does."""
+        self.terms.begin({**state, **inputs})
         for name, tensor in {**state, **inputs}.items():
             own = frozenset([name] if name in inputs else [])
             self._origins[storage_of(tensor)] = _Origin(
@@ -134,6 +137,7 @@ class Uses(TorchDispatchMode):
             for name in self._origin(tensor).pointwise:
                 self[name].is_elementwise = True
         self._origins.clear()
+        return returned
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with own_work():
@@ -146,6 +150,7 @@ class Uses(TorchDispatchMode):
 
     def _note(self, func: Any, args: Any, given: dict[str, Any], result: Any) -> None:
         name, operands, results = ops.name_of(func), tensors_in(given), tensors_in(result)
+        self.terms.note(func, name, given, results)
         for place, operand in enumerate(operands):
             self._note_read(name if place == 0 else "", operand)
         if not operands or any(t.layout != torch.strided for t in (*operands, *results)):
@@ -205,7 +210,7 @@ class Uses(TorchDispatchMode):
             is_offsets = operand is given.get("offs", given.get("offsets"))
             if name in _BOUNDARIES or is_offsets or (is_difference and len(operands) == 2):
                 self[raw].is_boundary = True
-            elif name not in _COPIES or results[0].is_floating_point():
+            elif name not in COPIES or results[0].is_floating_point():
                 self[raw].is_number = True
             self[raw].is_unpacked |= operand is args[0] and any(w in name for w in _BIT_WORDS)
             if name in ops.COMPARING:
@@ -339,7 +344,7 @@ class Uses(TorchDispatchMode):
 
 
 def _shifted(name: str, given: dict[str, Any], origin: _Origin) -> tuple[str, int, int] | None:
-    if name in _COPIES:
+    if name in COPIES:
         return origin.shifted
     number = given.get("other")
     if not origin.raw or type(number) is not int or given.get("alpha", 1) != 1:

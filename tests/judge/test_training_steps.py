@@ -1,4 +1,4 @@
-"""Optimizers, fused softmaxes and samplers: what they may round, and what is a fault."""
+"""Optimizers, scans, softmaxes and samplers: what they may round, and what is a fault."""
 
 import itertools
 
@@ -11,6 +11,17 @@ ADAM = (
     "c = 1 - 0.999**step; x.mul_(1 - 1e-5).sub_(1e-3 / (1 - 0.9**step) * m / ({}))"
 )
 ADAMS_STATE = "torch.randn(512), (*(torch.rand(512) / 100 for _ in 'gmv'), torch.tensor(10.0))"
+MOMENTS = (
+    "g, m, v = y; m.lerp_(g.to(m.dtype), 0.1); v.copy_(0.999 * v + 0.001 * g.float().square()); "
+    "u = m.float() / (v.float().sqrt() + 1e-8); "
+)
+SCAN = """
+def doubling(gate, x):
+    for step in (1, 2, 4, 8, 16):
+        x = torch.cat((x[:step], x[step:] + gate[step:] * x[:-step]))
+        gate = torch.cat((gate[:step], gate[step:] * gate[:-step]))
+    return x
+"""
 GRADIENT = (
     "q, k, v = (t.detach().requires_grad_() for t in y); "
     "torch.autograd.grad(F.scaled_dot_product_attention(q, k, v), (q, k, v), x)"
@@ -32,8 +43,9 @@ def verdicts(judged_on_each, problem, solution, monkeypatch):
     for module in (checker, planting):
         monkeypatch.setattr(module, "fresh_seed", seeds.__next__)
 
-    def check(forward, inputs, right, wrong):
-        _, *results = judged_on_each(problem(forward, inputs), *map(solution, (*right, *wrong)))
+    def check(forward, inputs, right, wrong, init="", extra=""):
+        solutions = (solution(text, init, extra) for text in (*right, *wrong))
+        _, *results = judged_on_each(problem(forward, inputs, init, extra), *solutions)
         expected = ["ok"] * len(right) + ["wrong"] * len(wrong)
         assert [r.verdict for r in results] == expected, [r.reason for r in results]
         return results
@@ -51,6 +63,84 @@ def test_an_epsilon_must_be_in_its_place(verdicts):
     right = ADAM.format("v.sqrt() * c.rsqrt() + 1e-8")
     wrong = [*map(ADAM.format, misplaced)]
     verdicts(ADAM.format("(v / c).sqrt() + 1e-8"), ADAMS_STATE, [right], wrong)
+
+
+def adams_state(weight="float", gradient="float"):
+    moments = f"torch.randn(512).{weight}() / 100, torch.rand(512).{weight}() / 1e4"
+    return f"torch.randn(512).{weight}(), (torch.randn(512).{gradient}() / 100, {moments})"
+
+
+@pytest.mark.parametrize(
+    ("weight", "gradient"), [("float", "float"), ("float", "bfloat16"), ("bfloat16", "bfloat16")]
+)
+def test_a_slight_weight_decay_counts_unless_its_type_rounds_it_away(verdicts, weight, gradient):
+    right = [
+        "x.copy_(x.float() - 1e-4 * (u + 0.01 * x.float()))",
+        "x.copy_(x.double() * torch.tensor(1 - 1e-6).item() - 1e-4 * u.double())",  # as an FMA
+        "x.copy_((x.float() - 1e-4 * u) / (1 + 1e-6))",
+    ]
+    wrong = ["x.sub_(1e-4 * u)", "x.mul_(1 - 2e-6).sub_(1e-4 * u)"] if weight == "float" else []
+    reference = MOMENTS + "x.mul_(1 - 1e-6).sub_(1e-4 * u)"
+    right, wrong = ([MOMENTS + step for step in steps] for steps in (right, wrong))
+    results = verdicts(reference, adams_state(weight, gradient), right, wrong)
+    assert all("weight decay" in result.reason for result in results[len(right) :])
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "x - 1e-4 * (u + {} * x)",
+        "self.w.mul_(1 - self.lr * {}).sub_(self.lr * u); u",
+        "torch._foreach_mul_([self.w], 1 - 1e-4 * {}); self.w.sub_(1e-4 * u); u",
+    ],
+    ids=["returned", "a buffer", "foreach"],
+)
+def test_a_weight_decay_counts_however_it_is_written(verdicts, step):
+    init = (
+        "self.register_buffer('w', torch.randn(512) / 50); "
+        "self.register_buffer('lr', torch.tensor(1e-4))"
+    )
+    right, wrong = (MOMENTS + step.format(decay) for decay in (0.01, 0))
+    verdicts(right, adams_state(), [right], [wrong], init)
+
+
+def test_terms_may_be_added_to_a_tensor_one_by_one(verdicts):
+    serial = "[x.add_(row, alpha=1e-6) for row in y]; x"
+    inputs = "torch.randn(64), torch.randn(256, 64)"
+    verdicts("x.add_(y.sum(0), alpha=1e-6)", inputs, [serial], [])
+
+
+@pytest.mark.parametrize(
+    ("use", "softplus"),
+    [
+        ("z = x; {} * y", "F.softplus(z)"),
+        ("z = self.dt(x); {} * y", "F.softplus(z)"),
+        ("z = 0.1 * (y - x); {} * 1", "-F.logsigmoid(-z)"),
+        ("z = x; {} * y", "(z.relu() + (-z.abs()).exp().log1p())"),
+    ],
+    ids=["an input", "a bias", "a margin", "written out"],
+)
+def test_a_softplus_must_keep_its_tail(verdicts, use, softplus):
+    form = "z.where(z > 20, z.exp().{})"
+    right, wrong = (use.format(form.format(log)) for log in ("log1p()", "add(1).log()"))
+    inputs, init = "torch.randn(32, 16), torch.randn(32, 16)", "self.dt = nn.Linear(16, 16)"
+    verdicts(use.format(softplus), inputs, [right], [wrong], init)
+
+
+def test_a_parallel_scan_may_overflow_a_little_sooner(verdicts):
+    too_soon = "h = doubling(x, y); h.where(h.abs() < 1e25, h * torch.inf)"
+    inputs = "torch.rand(24, 256, 4), torch.randn(24, 256, 4)"
+    serial = "h = 0; torch.stack([h := gate * h + value for gate, value in zip(x, y)])"
+    verdicts(serial, inputs, ["doubling(x, y)"], [too_soon], extra=SCAN)
+
+
+def test_an_fp8_cache_must_saturate(verdicts):
+    store = "z = x.float() / 0.02; y.view(torch.uint8)[:8] = {}.view(torch.uint8); y"
+    cast = ".to(torch.float8_e4m3fn)"
+    right, wrong = "z.clamp(-448, 448)", "z.where(z.abs() <= 464, torch.nan)"
+    inputs = f"torch.randn(8, 16).bfloat16(), torch.zeros(32, 16){cast}"
+    right, wrong = store.format(right + cast), store.format(wrong + cast)
+    verdicts(right, inputs, [right], [wrong])
 
 
 def test_a_norms_epsilon_costs_no_draw(verdicts):
