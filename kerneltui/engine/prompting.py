@@ -164,7 +164,8 @@ def _suits_loops(session: Session) -> bool:
 
 def _example(session: Session) -> BankEntry | None:
     card = EMULATOR if _is_emulating(session) else session.target_card
-    entries = read_bank().entries
+    # Those for a whole model's regions are too particular to learn from.
+    entries = [e for e in read_bank().entries if not (e.bundled and e.name.startswith("models/"))]
     if _suits_loops(session):  # one with its own loop would lead the model to write one too
         entries = [entry for entry in entries if _USES_LOOPS.search(entry.source)]
     return related_entry(session.origin.info, card, entries)
