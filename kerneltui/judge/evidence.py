@@ -1,5 +1,6 @@
 """A runnable's results on some draws of one kind, weighed against a precision class."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -29,6 +30,7 @@ _LOGARITHMS = {"log", "log1p", "log2", "log10"}
 _FLOAT32_NOISE = 1e-6  # on inputs, it errs about as much as float32 sums of their products
 _NOISE_HEADROOM = 4
 _UNEVEN_HEADROOM = 16
+_FLIP_PAIRS, _FLIP_HEADROOM = 8, 2
 _NEAR_OVERFLOW = 1e30  # a factor of such a result may be beyond float32
 _STEP_ROUNDING = 2 * torch.finfo(torch.float32).eps  # four roundings, each at its worst
 _STEP_SHARE = 0.1  # of the change; other draws check the update's own digits
@@ -81,6 +83,7 @@ class Evidence:
             bound = bound.widened(*self._sensitivity(name))
         if is_float and error and not bound.holds(error.norm, error.worst):
             bound = self._widened_for_fusing(bound, name, precision)
+            bound = self._widened_for_flips(bound, name, error)
         return bound
 
     def narrowed(self, bound: Bound, name: str, precision: Precision, error: Deviation) -> Bound:
@@ -260,6 +263,40 @@ class Evidence:
             reach = truth.abs().max() + times * (self._fused[half][name] - truth).abs().max()
             if bound.is_loose or reach > torch.finfo(half).max:
                 return bounds.UNBOUNDED
+        return bound
+
+    def _widened_for_flips(self, bound: Bound, name: str, error: Deviation) -> Bound:
+        """On large values attention picks one key, and a 16-bit projection's rounding says which.
+
+        torch's own run may have no such flip by luck, so the weights are rounded in other ways.
+        """
+        workload, kind = self.workload, self.kind
+        weights = [
+            tensor.name
+            for tensor in workload.info.parameters
+            if tensor.dtype in ("float16", "bfloat16")
+            and workload.inputs.uses[tensor.name].is_multiplied
+        ]
+        picks_one = any("softmax" in op or "attention" in op for op in workload.info.ops)
+        if not (weights and picks_one and error.is_finite and (kind.is_large or kind.harsh)):
+            return bound
+
+        def rounded_otherwise(seed: int, sign: int) -> Tensors:
+            for each in weights:
+                weight = workload.data[each]
+                size = sign * torch.finfo(weight.dtype).eps / 2
+                ties.shake(seed, size, each, moved := weight.float())
+                weight.copy_(moved)
+            return workload.truth(kind)
+
+        truth = self._own_truth.get(name, self.truth[name])
+        for seed, sign in itertools.product(range(_FLIP_PAIRS), (1, -1)):
+            if bound.holds(error.norm, error.worst):
+                break
+            with suppress(Undefined):
+                other = self._stored(name, self.rerun(partial(rounded_otherwise, seed, sign))[name])
+                if (moved := self.deviation(name, other, truth)).is_finite:
+                    bound = bound.widened(_FLIP_HEADROOM * moved.norm, _FLIP_HEADROOM * moved.worst)
         return bound
 
     def _sensitivity(self, name: str) -> Bound:

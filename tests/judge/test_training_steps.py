@@ -185,3 +185,19 @@ def test_a_sampler_may_rank_logarithms(verdicts, noise, drawn):
     wrong = [SAMPLER + sample, SAMPLER + GREEDY.format(sample.replace("z -", "z +"))]
     inputs = f"{LOGITS}, (torch.rand(16) + 0.5, {drawn})"
     verdicts(reference, inputs, [SAMPLER + GREEDY.format(sample)], wrong)
+
+
+def test_a_projections_rounding_may_decide_which_key_wins(verdicts):
+    forward = (
+        "x = self.norm(x); q, v = ({}).view(1, 32, 1, 16), self.v(x).view(1, 32, 1, 16); "
+        "keys, values = torch.cat([{}, q], 2), torch.cat([y[1], v], 2); "
+        "F.scaled_dot_product_attention(q, keys, values)"
+    )
+    init = (
+        "self.q, self.v = (nn.Linear(128, 512, bias=False).bfloat16() for _ in 'qv'); "
+        "self.norm = nn.RMSNorm(128, eps=1e-12).bfloat16()"
+    )
+    inputs = "torch.randn(128).bfloat16(), [torch.randn(1, 32, 3, 16).bfloat16() for _ in 'kv']"
+    right = forward.format("(self.q(x * 3).float() / 3).bfloat16()", "y[0]")
+    wrong = forward.format("self.q(x)", "y[0].clamp(-50, 50)")
+    verdicts(forward.format("self.q(x)", "y[0]"), inputs, [right] * 8, [wrong], init)
