@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -56,17 +57,26 @@ class Subject:
         return result
 
     @contextmanager
-    def undisturbed(self) -> Iterator[None]:
-        """Within it the model is eager. Afterwards it is as it was, compiled or not."""
+    def undisturbed(self) -> Iterator[list[nn.Module]]:
+        """Within it the model is eager. Afterwards it is as it was, compiled or not.
+
+        The list gets each module whose step `generate` would have compiled by itself.
+        """
+        stepped: list[nn.Module] = []
+
+        def eager_step(module: nn.Module, _: Any) -> Run:
+            stepped.append(module)
+            return module.__call__
+
         gradients = [(parameter, parameter.grad) for parameter in self.model.parameters()]
         buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
         try:
             with restored([self.model]):
                 for module in self.model.modules():
                     vars(module).pop("_compiled_call_impl", None)
-                    if hasattr(module, "get_compiled_call"):  # or `generate` compiles by itself
-                        module.get_compiled_call = lambda _, own=module: own.__call__  # type: ignore[assignment]
-                yield
+                    if hasattr(module, "get_compiled_call"):
+                        module.get_compiled_call = partial(eager_step, module)  # type: ignore[assignment]
+                yield stepped
         finally:
             for parameter, gradient in gradients:
                 parameter.grad = gradient

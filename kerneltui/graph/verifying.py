@@ -82,7 +82,10 @@ def verify(
     say("running the model in a wider type")
     accuracy = Accuracy(subject, whole.entries)
     limit = _MOST_ERROR * max(accuracy.own_error, torch.finfo().eps)
-    modes = (DEFAULT,) if card.emulated else (DEFAULT, GRAPHS)
+    with subject.undisturbed() as stepped:
+        eager = time_call(subject)
+    # `generate` makes such a step a CUDA graph in any mode, and the rest must not become one.
+    modes = (DEFAULT,) if card.emulated or stepped else (DEFAULT, GRAPHS)
 
     @functools.cache
     def trial(names: frozenset[str], mode: str) -> _Trial:
@@ -92,8 +95,6 @@ def verify(
     def fastest(names: frozenset[str]) -> str:
         return min(modes, key=lambda mode: trial(names, mode).run.time_us)
 
-    with subject.undisturbed():
-        eager = time_call(subject)
     plain_mode = fastest(frozenset())
     plain = trial(frozenset(), plain_mode)
     if plain.failure:

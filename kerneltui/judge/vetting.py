@@ -4,8 +4,9 @@ import itertools
 import statistics
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -30,6 +31,7 @@ from kerneltui.records.measurement import Precision, Trial
 from kerneltui.records.sizes import ascending
 from kerneltui.records.text import format_some
 
+_FEW = 16
 _DOMAINS: tuple[Domain, ...] = ("positive", "between 0 and 1", "as given")
 _ARCS = {"asin", "acos", "atanh", "erfinv"}
 _FEWEST_DRAWS, _MOST_DRAWS, _DRAWING_SECONDS = 5, 25, 1  # for the bytes that are needed
@@ -176,23 +178,41 @@ def _check_it_runs(workload: Workload) -> Iterator[str]:
 def _find_domains(workload: Workload) -> list[str]:
     """A normal draw may lie outside the op's domain. Narrows as few tensors as will mend that."""
     domains = workload.inputs.domains
-    if _answer(workload, NORMAL) is not None:
+    if _is_defined(workload):
         return []
     names = [tensor.name for tensor in workload.info.inputs if workload.inputs.is_free(tensor.name)]
     names += [PARAMETERS] if workload.info.parameters else []
     is_an_arc = bool(set(workload.info.ops) & _ARCS)
     for domain in ("between -1 and 1", *_DOMAINS) if is_an_arc else _DOMAINS:
         domains.update(dict.fromkeys(names, domain))
-        if _answer(workload, NORMAL) is not None:
+        if _is_defined(workload):
             break
     else:
         domains.clear()
         return []
     for name in names:
         del domains[name]
-        if _answer(workload, NORMAL) is None:
+        if not _is_defined(workload):
             domains[name] = domain
     return [f"the reference is defined only with {name} {domain}" for name in domains]
+
+
+def _is_defined(workload: Workload) -> bool:
+    """An input of a few elements, such as a step's number, can be positive in one draw by luck."""
+    inputs = workload.inputs
+    few = [
+        tensor.name
+        for tensor in workload.info.inputs
+        if tensor.numel < _FEW and inputs.is_free(tensor.name) and tensor.name not in inputs.domains
+        if not inputs.structures[tensor.name].name
+    ]
+
+    def negate(data: Mapping[str, Tensor]) -> None:
+        for name in few:
+            data[name].copy_(-data[name].double().abs())
+
+    kinds = [NORMAL, replace(NORMAL, edit=negate)] if few else [NORMAL]
+    return all(_answer(workload, kind) is not None for kind in kinds)
 
 
 def _check_it_repeats(workload: Workload) -> None:

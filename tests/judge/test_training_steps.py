@@ -201,3 +201,11 @@ def test_a_projections_rounding_may_decide_which_key_wins(verdicts):
     right = forward.format("(self.q(x * 3).float() / 3).bfloat16()", "y[0]")
     wrong = forward.format("self.q(x)", "y[0].clamp(-50, 50)")
     verdicts(forward.format("self.q(x)", "y[0]"), inputs, [right] * 8, [wrong], init)
+
+
+@pytest.mark.parametrize("place", range(8))
+def test_a_scalar_is_kept_in_its_domain_whatever_its_first_draw(judged, problem, place):
+    setup, *_ = judged(
+        problem(f"x * y[{place}].sqrt()", "torch.randn(64), [torch.rand(()) for _ in range(8)]")
+    )
+    assert f"the reference is defined only with y[{place}] positive" in setup.notes
