@@ -13,7 +13,8 @@ from kerneltui.graph.subject import Case, Subject
 from kerneltui.records.card import Card
 from kerneltui.records.model import Run
 
-_FEWEST, _MOST, _SECONDS = 3, 31, 2.0
+_FEWEST, _USUAL = 3, 31  # calls
+_LEAST_SECONDS, _MOST_SECONDS = 0.1, 2.0
 _SIDE = 512
 _WARM_UPS = 3  # torch compiles in the first call, and records its CUDA graphs in the next
 
@@ -30,13 +31,18 @@ def time_call(subject: Subject) -> Run:
         for _ in range(_WARM_UPS - 1 if on_gpu else 0):
             _time(subject, case, on_gpu)
         times: list[float] = []
-        while len(times) < _FEWEST or (on_gpu and len(times) < _MOST and sum(times) < _SECONDS):
+        while len(times) < _FEWEST or (on_gpu and not _is_enough(times)):
             times.append(_time(subject, case, on_gpu))
         total += case.weight * statistics.median(times)
     return Run(
         time_us=1e6 * total / sum(case.weight for case in subject.cases),
         peak_bytes=torch.cuda.max_memory_allocated() if on_gpu else None,
     )
+
+
+def _is_enough(times: list[float]) -> bool:
+    """A few milliseconds could all fall into one disturbance, and decide against a kernel."""
+    return sum(times) > (_LEAST_SECONDS if len(times) >= _USUAL else _MOST_SECONDS)
 
 
 def rated(device: Device) -> Card:
