@@ -79,7 +79,10 @@ def test_every_listing_says_whose_verdicts_they_are(words):
 def test_json_and_the_api_say_so_too():
     session = kerneltui.open_session(EXAMPLE)
     assert session.older_judge and session.best.older_judge and session.best.packed_bytes is None
-    assert all(entry["older_judge"] for entry in json.loads(command("ls", "--json")))
+    listed = {
+        entry["problem"]: entry["older_judge"] for entry in json.loads(command("ls", "--json"))
+    }
+    assert listed == {"conv2d": True, "layernorm": True, "mlp_norm": True, "resnet18": False}
     rows = map(json.loads, command("dataset", EXAMPLE, "-o", "-").splitlines())
     assert {row["judge_version"] for row in rows} - {0} == {3}
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 import transformers
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kerneltui.graph.runtime.applying import compile_in_place
 from kerneltui.graph.subject import Case, Subject, from_live
@@ -145,6 +146,19 @@ def test_a_mask_that_hides_nothing_is_left_out():
     model = transformers.BertModel(transformers.BertConfig(**WIDTHS)).eval()
     [text] = Cut(from_live(model, [tokens(2, 9)], None, train=False)).texts()
     assert "scaled_dot_product_attention(" in text and "attn_mask" not in text
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("case", ["a padded batch", "no mask", "causal"])
+def test_an_attention_that_torch_cannot_fuse_is_the_same_region(case, dtype):
+    bert = transformers.BertModel(transformers.BertConfig(**WIDTHS))
+    model = (language_model() if case == "causal" else bert).eval().to(dtype)
+    run = {"a padded batch": padded, "no mask": None, "causal": logits}[case]
+    subject = from_live(model, [tokens(2, 9)], run, train=False)
+    fused = Cut(subject)
+    with sdpa_kernel(SDPBackend.MATH):
+        assert "softmax" not in Cut(subject).texts()[0]
+        assert all(line.places for line in assert_gives_the_same(subject, fused))
 
 
 def test_a_window_is_not_taken_for_a_causal_mask_while_the_text_is_shorter():

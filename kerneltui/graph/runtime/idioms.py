@@ -17,6 +17,7 @@ from .private import formula, hint, is_lower_triangle, is_same
 _Uses = dict[fx.Node, Use]
 _END = 2**63 - 1
 _CUDNN_MASKED = -65504.0  # what torch turns False into for that backend, in place of -inf
+_OPERANDS = ("query", "key", "value")
 _PAD = "aten.constant_pad_nd.default"
 # These also give what only their backward pass needs.
 _FIRST_RESULTS = {
@@ -92,6 +93,9 @@ def _expand(node: Node, _: _Uses) -> None:
 
 def _cast(node: Node, _: _Uses) -> Use | None:
     source = next(node.uses)
+    if operands := _before_widening(source, node.dtype):
+        _become(node, "attention", **source.node.args | operands)
+        return None
     _become(node, "to", self=source)
     return source if source.node.dtype == node.dtype else None
 
@@ -150,19 +154,71 @@ def _item(node: Node, _: _Uses) -> None:
 
 
 def _attention(node: Node, args: dict[str, Any], masked: float) -> None:
-    query, key, value = args["query"], args["key"], args["value"]
+    query = args["query"]
     mask, is_causal = args.get("attn_mask") or args.get("attn_bias"), bool(args.get("is_causal"))
     if mask and _is_causal(mask := _plain_mask(mask, masked)):
         mask, is_causal = None, True
     elif mask and _hides_nothing(mask.node):
         mask = None
-    if (keys := _unrepeated(key)) and (values := _unrepeated(value)):
-        key, value = keys, values
     scale = args.get("scale")
     if isinstance(query.shape[-1], int) and math.isclose(scale or 0, query.shape[-1] ** -0.5):
         scale = None
-    operands = {"query": query, "key": key, "value": value}
-    _become(node, "attention", **operands, mask=mask, is_causal=is_causal, scale=scale)
+    _become(node, "attention", **_grouped(args), mask=mask, is_causal=is_causal, scale=scale)
+
+
+def _grouped(args: dict[str, Any]) -> dict[str, Use]:
+    """An attention's operands, with one key and one value for each group of heads."""
+    operands = {name: args[name] for name in _OPERANDS}
+    if (keys := _unrepeated(args["key"])) and (values := _unrepeated(args["value"])):
+        return operands | {"key": keys, "value": values}
+    return operands
+
+
+def _unfused_attention(node: Node, uses: _Uses) -> None:
+    """What torch traces where none of its kernels fits, as with a mask that is broadcast."""
+    softmax, value = map(_factor, node.fx.args)
+    if not _is_op(softmax, "_safe_softmax") or sum(map(_is_needed, softmax.users)) > 1:
+        return  # a backward pass needs the probabilities too
+    scores, mask = softmax.all_input_nodes[0], None
+    if _is_op(scores, "add"):
+        scores, mask = scores.args
+    if not _is_op(scores := _unviewed(scores), "bmm") or value.meta["val"].dim() != 4:
+        return
+    query, keys, scale = *map(_factor, scores.args), 1.0
+    if _is_op(query, "mul") and _is_op(keys, "mul") and isinstance(query.args[1], float):
+        query, keys, scale = query.args[0], keys.args[0], query.args[1] * keys.args[1]
+    if not _is_op(keys, "permute") or list(keys.args[1]) != [0, 1, 3, 2]:
+        return
+    operands = {"query": query, "key": keys.args[0], "value": value, "attn_mask": mask}
+    args: dict[str, Any] = {name: uses[each] for name, each in operands.items() if each}
+    if all(is_same(args[name].shape[:2], softmax.meta["val"].shape[:2]) for name in _OPERANDS):
+        node.shape, node.order = (*args["query"].shape[:3], args["value"].shape[3]), ()
+        _attention(node, args | {"scale": scale}, -math.inf)
+
+
+def _before_widening(result: Use, dtype: str) -> dict[str, Use]:
+    """The operands of an unfused attention, which torch computes in float32."""
+    if not (attention := _whole(result, "attention")) or not _is_op(attention.fx, "bmm"):
+        return {}
+    casts = {name: _whole(attention.args[name], "to") for name in _OPERANDS}
+    narrow = {name: cast.args["self"] for name, cast in casts.items() if cast}
+    is_all = [use.node.dtype for use in narrow.values()] == [dtype] * len(_OPERANDS)
+    return _grouped(narrow) if is_all and attention.dtype == "torch.float32" else {}
+
+
+def _is_op(traced: fx.Node, name: str) -> bool:
+    return str(traced.target).startswith(f"aten.{name}.")
+
+
+def _unviewed(traced: Any) -> Any:
+    while any(_is_op(traced, name) for name in ("view", "_unsafe_view", "clone")):
+        traced = traced.args[0]
+    return traced
+
+
+def _factor(operand: Any) -> Any:
+    """Of a batched product, before `matmul` broadcast it and joined its leading axes."""
+    return source.args[0] if _is_op(source := _unviewed(operand), "expand") else operand
 
 
 def _unrepeated(heads: Use) -> Use | None:
@@ -267,5 +323,6 @@ _FOLDS: dict[str, Callable[[Node, _Uses], Use | None]] = {
     "mul": _unless_neutral(1),
     "mm": _product,
     "addmm": _product,
+    "bmm": _unfused_attention,
     "getitem": _item,
 }
