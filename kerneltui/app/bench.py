@@ -98,7 +98,12 @@ def _unfit(source: str, setup: Setup) -> Measurement | None:
     """A kernel that needs more shared memory or other SMs than this card has is not faulty."""
 
     plan, info, card = parse_plan(source), setup.problem, setup.card
-    if allowed(plan, {}, info, card) or not allowed(plan, {}, info, ASSUMED_GPU):
+    if allowed(plan, {}, info, card):
         return None
-    reason = f"its plan fits an H200, but not {card.label}"
+    if card.emulated:
+        reason = "its plan does not fit the emulator, which shrinks the problem"
+    elif allowed(plan, {}, info, ASSUMED_GPU):
+        reason = f"its plan fits an H200, but not {card.label}"
+    else:
+        return None
     return Measurement(verdict=Verdict.NEEDS_GPU, reason=reason, device=card.label)

@@ -48,7 +48,14 @@ def verify(
     least_speedup: float | None = None,
     on_verdict: Callable[[KernelCheck], None] = lambda check: None,
 ) -> Verification:
-    """It runs the package's code, and changes none of its files."""
+    """It runs the package's code, and changes none of its files. A model's goes by regions."""
+    if regions := sorted(path.parent for path in package.glob("regions/*/pattern.json")):
+        parts = {region.name: verify(region, least_speedup, on_verdict) for region in regions}
+        return Verification(
+            parts[regions[0].name].card,
+            [check for part in parts.values() for check in part.kernels],
+            [f"{name}: {failure}" for name, part in parts.items() for failure in part.failures],
+        )
     if not (held := read_package(package)):
         raise UserError(f"{package} has no kernel left. Export one into it.")
     card, checks = asyncio.run(_judged(held, least_speedup, on_verdict))

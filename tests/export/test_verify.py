@@ -1,6 +1,7 @@
 """`kerneltui verify`."""
 
 import json
+import shutil
 import subprocess
 import sys
 from unittest import mock
@@ -41,6 +42,15 @@ def judge(monkeypatch):
 
 def verify(*words):
     return CliRunner().invoke(app, ["verify", *map(str, words)])
+
+
+def test_a_models_package_is_verified_region_by_region(folder, judge, tmp_path):
+    for name in ("attention", "mlp"):
+        (shutil.copytree(folder, tmp_path / "regions" / name) / "pattern.json").write_text("{}")
+    assert len(json.loads(verify(tmp_path, "--json").stdout)["kernels"]) == 4
+    judge.own_test.side_effect = [None, "it gave NaN"]
+    result = verify(tmp_path)
+    assert result.exit_code == 1 and "mlp: The package's own test failed" in result.stdout
 
 
 def test_each_kernel_that_the_card_would_run_is_judged_on_its_own_range(folder, judge):

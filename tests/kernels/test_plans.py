@@ -18,7 +18,7 @@ from kerneltui.plan.resolve import resolve
 from kerneltui.plan.sizes import allowed
 from kerneltui.problem.describe import describe
 from kerneltui.problem.source import bundled_names, read_problem
-from kerneltui.records.card import ASSUMED_GPU, Card
+from kerneltui.records.card import ASSUMED_GPU, EMULATOR, Card
 from kerneltui.records.measurement import Precision, Setup, Verdict
 from kerneltui.records.paths import bundled_kernels
 
@@ -99,6 +99,7 @@ def test_bench_blames_no_kernel_for_a_card_that_it_does_not_fit():
 
     assert unfit(source, RTX_5090).verdict is Verdict.NEEDS_GPU
     assert unfit(source, B200) is None
+    assert unfit(source.replace("NBLK <= 256", "NBLK < 0"), EMULATOR).verdict is Verdict.NEEDS_GPU
     assert unfit(source.replace("NBLK <= 256", "NBLK < 0"), RTX_5090) is None  # for the judge
 
 
