@@ -1,6 +1,7 @@
 """Timing a model's real call by the wall clock, and the CPU's own rates."""
 
 import functools
+import gc
 import statistics
 import time
 import timeit
@@ -25,6 +26,7 @@ def time_call(subject: Subject) -> Run:
     for case in subject.cases:  # in the order of the recording, which decides what is dynamic
         _time(subject, case, on_gpu)
     if on_gpu:
+        gc.collect()  # or the model's wider copy, which is no longer used, would count
         torch.cuda.reset_peak_memory_stats()
     total = 0.0
     for case in subject.cases:
