@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kerneltui.judge.deviation import LEAST_SCALE
+from kerneltui.judge.ties import FLOAT32_STEPS
 from kerneltui.problem.operators import named_arguments
 
 OPS = ("topk", "sort", "kthvalue", "median")
@@ -38,7 +39,6 @@ class Following(TorchDispatchMode):
         if not offers and func.overloadpacket.__name__ in ("topk", "sort"):
             falling = given.get("largest", given.get("descending"))
             indices = self._order(source, axis, bool(falling)).narrow(axis, 0, indices.shape[axis])
-            values = source.gather(axis, indices)
         for offer in offers:
             picks = offer.long().reshape(indices.shape).clamp(0, source.shape[axis] - 1)
             picked = source.gather(axis, picks)
@@ -48,6 +48,8 @@ class Following(TorchDispatchMode):
         return values.reshape(shape), indices.reshape(shape)
 
     def _order(self, source: Tensor, axis: int, falling: bool) -> Tensor:
+        if source.dtype is torch.float64:
+            source = _ranks(source, axis)
         if self._first:
             return source.argsort(dim=axis, descending=falling, stable=True).contiguous()
         return source.argsort(dim=axis, descending=not falling, stable=True).flip(axis)
@@ -58,3 +60,13 @@ class Following(TorchDispatchMode):
         if not values.is_floating_point():
             return (picked == values).all(axis, keepdim=True)
         return torch.isclose(picked, values, self._tolerance, LEAST_SCALE).all(axis, keepdim=True)
+
+
+def _ranks(source: Tensor, axis: int) -> Tensor:
+    """Computed values share one if float32's rounding could swap them. Given ones must be equal."""
+    values, order = source.sort(axis)
+    before = values.roll(1, axis)
+    is_computed = (values != values.float()) | (before != before.float())
+    is_near = is_computed & torch.isclose(values, before, FLOAT32_STEPS, 0)
+    is_tied = is_near | (values == before) | (values.isnan() & before.isnan())
+    return torch.empty_like(order).scatter_(axis, order, (~is_tied).cumsum(axis))

@@ -24,7 +24,7 @@ _INDEXING = {*ops.GATHERING, "scatter"}
 # Far more than a class's rounding, so that whatever rounding can flip, a nudge flips too.
 NUDGE = {Precision.FP32: 1e-5, Precision.TF32: 4e-3, Precision.FP16: 4e-3, Precision.BF16: 3e-2}
 _PAIRS = 16
-_FLOAT32_STEPS = 1e-6  # a few of them, as a share of a value
+FLOAT32_STEPS = 1e-6  # a few of them, as a share of a value
 
 
 def can_jump(info: ProblemInfo, uses: Uses, output: TensorInfo) -> bool:
@@ -66,7 +66,7 @@ class RunnerUp(TorchDispatchMode):
         elif name == "div" and logits is not None and getattr(args[1], "shape", 0) == logits.shape:
             largest, places = result.topk(2)
             lead = -largest.log().diff()
-            is_close = lead < _FLOAT32_STEPS * logits.amax(-1, keepdim=True).abs()
+            is_close = lead < FLOAT32_STEPS * logits.amax(-1, keepdim=True).abs()
             result.scatter_(-1, places[..., :1], largest[..., :1].masked_fill(is_close, 0))
         return result
 

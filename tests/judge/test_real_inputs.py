@@ -312,6 +312,17 @@ def test_right_passes_and_wrong_fails(judged_on_each, problem, solution, name):
     assert failed.verdict == "wrong" and kind in failed.reason.split("', ")[0], failed.reason
 
 
+def test_experts_that_float32_cannot_tell_apart_may_change_places(judged, problem, solution):
+    mixing = "; (w[..., None] * self.b[e]).sum(1)"
+    chances = "p = (self.gate(x) * 1e-4).softmax(-1); "
+    _, passed, failed = judged(
+        problem(f"{chances}w, e = p.topk(2){mixing}", "torch.randn(1024, 16)", EXPERTS),
+        solution(f"{chances}w, e = p.flip(1).topk(2); e = 7 - e{mixing}", EXPERTS),
+        solution(f"{chances}w, e = p.half().float().topk(2){mixing}", EXPERTS),
+    )
+    assert (passed.verdict, failed.verdict) == ("ok", "wrong"), passed.reason
+
+
 def test_padding_in_a_block_table_stays_beyond_the_lengths(judged_on_each, problem, solution):
     forward = PAGES + "torch.where(live, x[t].flatten(1, 2), 0).sum(1)"
     strict = PAGES + "assert (t.repeat_interleave(4, 1)[live[..., 0]] >= 0).all(); "
