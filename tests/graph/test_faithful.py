@@ -63,6 +63,18 @@ def test_its_region_computes_what_it_does(name, no_code_generation):
     assert cut.calls
 
 
+@pytest.mark.parametrize("batch", [1, 3])
+def test_rotary_angles_are_one_region_however_they_are_multiplied(batch, no_code_generation):
+    def as_matrices(places, rates):
+        return (rates[None, :, None].expand(batch, -1, 1) @ places[:, None]).transpose(1, 2).cos()
+
+    model, inputs = Function(as_matrices), [torch.randn(batch, 5), torch.randn(4)]
+    broadcast = Function(lambda places, rates: (places[..., None] * rates).cos())
+    cut = Cut(from_live(broadcast, inputs, None, train=False))
+    assert_same(model, cut, *inputs)
+    assert cut.calls
+
+
 def test_a_band_that_fills_the_shortest_triangle_stays_a_mask(no_code_generation):
     def banded(q):
         places = torch.arange(q.shape[2])

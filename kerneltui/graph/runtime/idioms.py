@@ -72,8 +72,26 @@ def _permute(node: Node, _: _Uses) -> Use | None:
     axes = [axis % len(source.shape) for axis in node.args["dims"]]
     if inner := _whole(source, "permute"):
         source, axes = inner.args["self"], [inner.args["dims"][axis] for axis in axes]
+    if axes == [0, 2, 1] and (factors := _outer_product(source)):
+        _become(node, "aten.mul.Tensor", **factors)
+        return None
     _become(node, "permute", self=source, dims=axes)
     return Use(source.node, node.shape) if axes == sorted(axes) else None
+
+
+def _outer_product(result: Use) -> dict[str, Use]:
+    """Older transformers get a rotary embedding's angles as `(frequencies @ positions).mT`."""
+    if not (product := _whole(result, "aten.bmm.default")):
+        return {}
+    column, row = (_unexpanded(product.args[side]) for side in ("self", "mat2"))
+    batch, width, length = result.shape or ()
+    if not is_same([column.shape, row.shape], [(1, width, 1), (batch, 1, length)]):
+        return {}
+    return {"self": Use(row.node, (batch, length, 1)), "other": Use(column.node, (width,))}
+
+
+def _unexpanded(use: Use) -> Use:
+    return _unexpanded(node.args["self"]) if (node := _whole(use, "expand")) else use
 
 
 def _slice(node: Node, _: _Uses) -> Use | None:

@@ -88,9 +88,7 @@ class Model(nn.Module):
         values,
     ):
         embed_tokens = F.embedding(input_ids, self.embed_tokens)  # [1, 1, 2048]
-        position_ids_expanded = position_ids.float()  # [1, 1, 1]
-        inv_freq = self.rotary_emb_inv_freq.reshape(1, 32, 1)  # [1, 32, 1]
-        freqs = (inv_freq @ position_ids_expanded).transpose(1, 2)  # [1, 1, 32]
+        freqs = position_ids.float() * self.rotary_emb_inv_freq  # [1, 1, 32]
         emb = freqs.unsqueeze(0).expand(1, 1, 2, 32)  # [1, 1, 2, 32]
         cos = emb.reshape(1, 1, 64).cos()  # [1, 1, 64]
         sin = emb.reshape(1, 1, 64).sin()  # [1, 1, 64]
