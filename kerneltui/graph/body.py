@@ -6,10 +6,23 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from kerneltui.capturing.document import identifier
+from kerneltui.graph.runtime.attention import BACKWARD, FORWARD
 from kerneltui.graph.runtime.nodes import INPUT, Node, Pattern, Use, free_nodes
 from kerneltui.graph.spelling import ATOM, DEVICE, Code, Speller, lengths, permuted, reshaped
 
-_RESERVED = ("torch", "F", "nn", "self", "out", "layer", "i", DEVICE, *dir(builtins))
+_RESERVED = (
+    "torch",
+    "F",
+    "nn",
+    "self",
+    "out",
+    "layer",
+    "i",
+    DEVICE,
+    FORWARD,
+    BACKWARD,
+    *dir(builtins),
+)
 _LONGEST_INLINE = 56
 _LONGEST_STATEMENT = 8  # in nodes
 _IN_PLACE = ("aten.index_copy.default", "aten.index_put.default")

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from kerneltui.graph.runtime import attention
 from kerneltui.graph.runtime.nodes import (
     INPUT,
     OPAQUE,
@@ -46,11 +47,15 @@ class Graph:
         return min(places), max(places) + 1
 
     def stretches(self) -> Iterator[list[Node]]:
-        """The longest that hold nothing that stays with torch, of one pass and checkpoint."""
+        """The longest that hold nothing that stays with torch, of one pass and checkpoint.
+
+        An attention in training stands alone, since a kernel that also had to match torch's would
+        seldom win.
+        """
         walls = [place for place, node in enumerate(self.nodes) if node.op == OPAQUE]
         for start, end in itertools.pairwise([0, *walls, len(self.nodes)]):
             stretch = self.work(start, end)
-            for _, work in itertools.groupby(stretch, lambda n: (n.is_backward, n.checkpoint)):
+            for _, work in itertools.groupby(stretch, _stretch_of):
                 yield list(work)
 
     def regions(self, work: list[Node]) -> Iterator[list[Node]]:
@@ -152,6 +157,19 @@ def is_product(node: Node) -> bool:
     return bool(_PRODUCTS.match(node.op))
 
 
+def maker_of(node: Node) -> Node:
+    """Itself, unless it is one of an operator's several results."""
+    return next(node.uses).node if node.op == "getitem" else node
+
+
+def is_trained_attention(node: Node) -> bool:
+    return maker_of(node).op in (attention.FORWARD, attention.BACKWARD)
+
+
+def _stretch_of(node: Node) -> object:
+    return node.is_backward, node.checkpoint, is_trained_attention(node) and maker_of(node)
+
+
 def layer_of(node: Node) -> tuple[str, str]:
     """The outermost list of modules that it is in, and its index there."""
     found = re.match(r"(.*?)\.?\b(\d+)\b", node.module)
@@ -179,8 +197,9 @@ def _flops(node: Node) -> int:
     if not is_product(node):
         return 0
     shapes, results = [use.shape or () for use in node.uses], math.prod(node.shape or ())
-    if node.op == "attention":
-        return int(4 * results * shapes[1][-2])
+    if node.op.startswith("attention"):
+        each = math.prod(node.args["query"].shape) * node.args["key"].shape[-2]
+        return int((10 if node.op == attention.BACKWARD else 4) * each)
     if "convolution" in node.op:
         each = math.prod(node.args["weight"].shape[1:])
         return int(2 * each * (results if node.shape else 2 * math.prod(shapes[0])))

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from kerneltui.export.runtime.members import follow, steps_of
-from kerneltui.graph.cutting import is_product
+from kerneltui.graph.cutting import is_product, maker_of
 from kerneltui.graph.printing import size_names
 from kerneltui.graph.recording import Recording, Trace, plain_path
 from kerneltui.graph.regions import Found
@@ -176,7 +176,7 @@ def _saved_by(save: Save, trace: Trace) -> Callable[[Node], bool]:
     work = [node for node in work if node.shape is not None]
     if save is Save.ALL:
         return {*work}.__contains__
-    saved = set() if save is Save.INPUTS else {*filter(is_product, work)}
+    saved = set() if save is Save.INPUTS else {n for n in work if is_product(maker_of(n))}
     if save is Save.REDUCTIONS:
         most = max(_elements(n, trace) for n in trace.nodes if n.op == INPUT) / _REDUCED
         reduced: set[Node] = set()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from kerneltui.capturing.document import indented, listed
+from kerneltui.graph.attention_code import fused_attention, plain_attention
 from kerneltui.graph.body import Body, Names
 from kerneltui.graph.layers import Loop, find_loop
 from kerneltui.graph.recording import IGNORED, SHAPE, with_ignored
@@ -18,6 +19,7 @@ from kerneltui.graph.spelling import DEVICE, Code, lengths, reshaped
 
 _PASSING = ("to", *VIEWS, "aten.constant_pad_nd.default")  # an index stays in its range
 _DRAWING_NAMES = ("edit", "trained", "saved_tensors")
+_STRICT = "STRICT_FLOAT32 = True  # the backward pass needs float32 results to 1e-4"
 _KINDS = """def trained(weight):
     noise = torch.rand(2, *weight.shape)
     return (weight.float() * (0.5 + noise[0]) + 0.02 * noise[1]).to(weight.dtype)
@@ -55,6 +57,7 @@ class Printed:
 
     text: str
     operands: list[str]
+    fused: str = ""  # the same with torch's own attention, if the problem spells that out
 
 
 def print_problem(
@@ -63,6 +66,7 @@ def print_problem(
     points: Sequence[Mapping[str, float]],
     bounds: Sequence[str],
     saving: Saving | None = None,
+    is_trained: bool = False,
 ) -> Printed:
     """It may reorder the pattern's outputs. `points` are those to time, with their weights."""
     weights = {n for n in (*pattern.inputs, *(saving.pattern.inputs if saving else ())) if n.role}
@@ -85,10 +89,18 @@ def print_problem(
         sizes.append(listed("DYNAMIC_SIZES = [", [str(p).replace("'", '"') for p in points], "]"))
     if bounds:
         sizes.append(listed("DYNAMIC_BOUND = [", [f'"{bound}"' for bound in bounds], "]"))
+    if is_trained and _saves_float32_beside_halves(pattern):
+        sizes.append(_STRICT)
     imports = "import torch\nimport torch.nn.functional as F\nfrom torch import nn"
     opening = "\n\n".join(filter(None, [f'"""{summary}"""', imports, "\n".join(sizes)]))
-    parts = [opening, *classes, *drawing]
-    return Printed("\n\n\n".join(parts) + "\n", [model.operands[node] for node in pattern.inputs])
+    nodes = [*pattern.nodes, *(saving.pattern.nodes if saving else ())]
+
+    def text(functions: str) -> str:
+        return "\n\n\n".join(filter(None, [opening, functions, *classes, *drawing])) + "\n"
+
+    fused = fused_attention(nodes)
+    operands = [model.operands[node] for node in pattern.inputs]
+    return Printed(text(plain_attention(nodes)), operands, fused and text(fused))
 
 
 class _Module:
@@ -278,6 +290,11 @@ def _joined_lists(returned: Sequence[str], count: int) -> str:
     return ", ".join(texts)
 
 
+def _saves_float32_beside_halves(pattern: Pattern) -> bool:
+    saved = {node.dtype for node in pattern.outputs if not node.is_backward}
+    return "torch.float32" in saved and any("float16" in node.dtype for node in pattern.nodes)
+
+
 def size_names(pattern: Pattern) -> list[str]:
     sizes = leaves(
         [node.shape, *node.args.values(), *(use.shape for use in node.uses)]
@@ -340,6 +357,7 @@ def _index_limits(pattern: Pattern) -> dict[Node, tuple[str, bool]]:
                 limit = " - ".join(spare)
                 limit = str(Size(limit).at({})) if not re.search("[a-z]", limit) else limit
                 is_store = node.op in ("aten.index_copy.default", "aten.index_put.default")
+                is_store = is_store and not node.args.get("accumulate")
                 found.setdefault(source, (limit, is_store and source is index.node))
     return found
 

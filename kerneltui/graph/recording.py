@@ -17,6 +17,7 @@ from kerneltui.graph.runtime import private
 from kerneltui.graph.runtime.applying import compile_in_place, entry_modules
 from kerneltui.graph.runtime.nodes import INPUT, OPAQUE, Node, Size, leaves
 from kerneltui.graph.runtime.reading import read
+from kerneltui.graph.runtime.torch_attention import simplify_attention
 from kerneltui.graph.subject import Case, Subject
 from kerneltui.records.base import digest
 from kerneltui.records.text import first_line
@@ -114,6 +115,7 @@ class _Recorder:
         paths, found = private.input_paths(module), []
 
         def keep(graph: fx.Graph) -> None:
+            simplify_attention(graph)
             found.append(_Graph(graph, read(graph)))
             raise _Traced
 

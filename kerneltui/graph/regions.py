@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from kerneltui.graph.cutting import Graph, is_product
+from kerneltui.graph.cutting import Graph, is_product, is_trained_attention
 from kerneltui.graph.printing import Printed, Unprintable, print_problem, size_names
 from kerneltui.graph.recording import Recording, Trace
 from kerneltui.graph.runtime.matching import Match, Matcher
@@ -129,7 +129,8 @@ class Cutter:
         ]
         bounds = self._dynamic.bounds if self._dynamic else ()
         own = [bound for bound in bounds if {*re.findall(r"[A-Za-z_]\w*", bound)} <= {*names}]
-        return print_problem(pattern, summary, points, own, region.saving)
+        is_trained = any(node.is_backward for node in self._graphs[region.span.graph].nodes)
+        return print_problem(pattern, summary, points, own, region.saving, is_trained)
 
     def left_to_torch(self) -> dict[str, float]:
         """How often an operator stays with torch, by the cause."""
@@ -149,6 +150,8 @@ class Cutter:
         common = _common(paths)
         if len(work) == len(graph.work(0, len(graph.nodes))) and len(telling) > 1:
             name = "step" if region.repeats > 1 else "whole"
+        elif all(map(is_trained_attention, work)):
+            name = "attention"
         elif len(common) > 1 or len({*map(tuple, paths)}) == 1:
             name = _last_word(common) or telling[0].op.split(".")[telling[0].op.count(".") // 2]
         else:

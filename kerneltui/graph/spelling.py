@@ -141,6 +141,14 @@ class Speller:
             options["enable_gqa"] = Code("True")
         return _call("F.scaled_dot_product_attention", [*args.values()][:3], options)
 
+    def _attention_forward(self, node: Node, args: dict[str, Code]) -> str:
+        """The problem's file defines both passes."""
+        options = {key: args.pop(key) for key in ("bias", "is_causal", "scale")}
+        stated = {key: code for key, code in options.items() if code.text not in ("None", "False")}
+        return _call(node.op, [*args.values()], stated)
+
+    _attention_backward = _attention_forward
+
     def _layer_norm(self, node: Node, args: dict[str, Code]) -> str:
         return _call("F.layer_norm", [*args.values()], {})
 

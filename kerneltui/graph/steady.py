@@ -19,7 +19,8 @@ from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch._inductor.decomposition import select_decomp_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from kerneltui.graph.runtime.private import insert_call
+from kerneltui.graph.runtime.attention import is_fused
+from kerneltui.graph.runtime.private import insert_call, named_arguments, set_argument
 
 _DRAWING = re.compile(r"(native_dropout|randn?_like|bernoulli_?|normal\w*|uniform_?)\.")
 _LEVELS = 128  # exact in every floating type, so that rounding moves none across a threshold
@@ -48,8 +49,9 @@ class _Steadying(CustomGraphPass):
         place = 0
         for node in list(graph.nodes):
             name = getattr(node.target, "__name__", "").partition(".")[0]
-            if name.startswith("_scaled_dot_product"):
-                _without_dropout(node)
+            # Each backend draws its mask by itself. It stays with torch, so no kernel needs it.
+            if is_fused(node.target) and named_arguments(node).get("dropout_p"):
+                set_argument(node, "dropout_p", 0.0)
             elif shaped := _FROM_UNIFORM.get(name):
                 sizes = node.all_input_nodes
                 made = partial(_numbers, node, shaped, place := place + 1)
@@ -90,12 +92,3 @@ def _numbers(node: fx.Node, shaped: Callable[[Tensor], Tensor], place: int, *siz
     shape: Any = fx.map_arg(node.args[0], lambda size: sizes[node.all_input_nodes.index(size)])
     like = torch.empty(shape, dtype=torch.bool, device=old.device)
     return shaped(_uniform(like, place)).to(old.dtype)
-
-
-def _without_dropout(attention: fx.Node) -> None:
-    """Each backend draws its mask by itself. It stays with torch, so no kernel depends on it."""
-    names = [argument.name for argument in attention.target._schema.arguments]  # type: ignore[union-attr]
-    if "dropout_p" in attention.kwargs:
-        attention.update_kwarg("dropout_p", 0.0)
-    elif "dropout_p" in names[: len(attention.args)]:
-        attention.update_arg(names.index("dropout_p"), 0.0)

@@ -27,11 +27,12 @@ from kerneltui.records.choices import Save
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import Precision
 from kerneltui.records.model import Recut, Region, Span, Survey, host_us
-from kerneltui.records.problem import ProblemSource
+from kerneltui.records.problem import ProblemSource, PythonSource
 from kerneltui.records.sizes import Dynamic, Point
 from kerneltui.records.text import first_line
 
 _TIMED_CALLS = 5
+_BASELINE = "torch_attention.py"
 
 
 def survey(
@@ -124,7 +125,11 @@ def _region(cutter: Cutter, found: Found, name: str, device: Device) -> Region:
         problem = ProblemSource(main=file, files={file: printed.text}, name=name, dynamic=dynamic)
         pattern = json.dumps({**found.pattern.dump(), "operands": printed.operands})
         parts = {"problem": problem, "info": describe(problem), "pattern": pattern}
-        return region.model_copy(update=parts | _times(problem, device))
+        if printed.fused:
+            text = f"{printed.fused}\n\nModelNew = Model\n"
+            parts["baseline"] = PythonSource(main=_BASELINE, files={_BASELINE: text})
+        in_torch = problem.model_copy(update={"files": {file: printed.fused or printed.text}})
+        return region.model_copy(update=parts | _times(problem, in_torch, device))
     except (Unprintable, UserError, RuntimeError) as error:
         return region.model_copy(
             update={"cause": first_line(error, 300).removesuffix(" Mend the file.")}
@@ -139,13 +144,13 @@ def _summary(found: Found) -> str:
     )
 
 
-def _times(problem: ProblemSource, device: Device) -> dict[str, float]:
+def _times(problem: ProblemSource, in_torch: ProblemSource, device: Device) -> dict[str, float]:
     dynamic, times = problem.dynamic, {"time_us": 0.0, "floor_us": 0.0}
     points = {point: dynamic.weight(point) for point in dynamic.timed} if dynamic else {Point(): 1}
     for point, weight in points.items():
-        fixed, share = problem.at(point), weight / sum(points.values())
-        floor_us = roofline.floor_us(describe(fixed), clock.rated(device), Precision.BF16)
-        times["time_us"] += share * _time(fixed, device)
+        info, share = describe(problem.at(point)), weight / sum(points.values())
+        floor_us = roofline.floor_us(info, clock.rated(device), Precision.BF16)
+        times["time_us"] += share * _time(in_torch.at(point), device)
         times["floor_us"] += share * (floor_us or 0)
     return times
 

@@ -65,9 +65,9 @@ class _Training:
             return losses(eager)
 
     def _drift(self, names: frozenset[str]) -> float:
-        self._say(f"training for {STEPS} steps with {', '.join(sorted(names)) or 'no kernel'}")
+        self._say(f"training for {STEPS} steps with {_listed(names or None)}")
         original, steady = self._original, self._accuracy.is_random
-        with _compiled(self._subject, self._whole.only(names), self._mode, steady):
+        with _compiled(self._subject, self._whole, names or None, self._mode, steady):
             return drift(losses(self._subject), original)
 
 
@@ -88,15 +88,16 @@ def verify(
     modes = (DEFAULT,) if card.emulated or stepped else (DEFAULT, GRAPHS)
 
     @functools.cache
-    def trial(names: frozenset[str], mode: str) -> _Trial:
-        say(f"compiling the model with {', '.join(sorted(names)) or 'no kernel'}, in {mode} mode")
-        return _tried(subject, whole.only(names), mode, accuracy)
+    def trial(names: frozenset[str] | None, mode: str) -> _Trial:
+        """None is torch.compile, which `apply` can beat with no kernel, by its attention."""
+        say(f"compiling the model with {_listed(names)}, in {mode} mode")
+        return _tried(subject, whole, names, mode, accuracy)
 
-    def fastest(names: frozenset[str]) -> str:
+    def fastest(names: frozenset[str] | None) -> str:
         return min(modes, key=lambda mode: trial(names, mode).run.time_us)
 
-    plain_mode = fastest(frozenset())
-    plain = trial(frozenset(), plain_mode)
+    plain_mode = fastest(None)
+    plain = trial(None, plain_mode)
     if plain.failure:
         raise RuntimeError(f"torch.compile fails on it: {plain.failure}")
     mode = fastest(frozenset(candidates))
@@ -107,7 +108,7 @@ def verify(
     if kept and not card.emulated and trial(kept, mode).run.time_us >= plain.run.time_us:
         causes |= dict.fromkeys(kept, "the model is no faster than under torch.compile")
         kept = frozenset()
-    ours = trial(kept, mode := mode if kept else plain_mode)
+    ours = trial(kept or None, mode := mode if kept else plain_mode)
 
     def saved_us(name: str) -> float | None:
         if card.emulated or name not in kept or (without := trial(kept - {name}, mode)).failure:
@@ -170,30 +171,38 @@ def _least_useful(kept: frozenset[str], trial: Callable[[frozenset[str]], _Trial
     return worst if trial(kept - {worst}).run.time_us <= trial(kept).run.time_us else None
 
 
+def _listed(names: frozenset[str] | None) -> str:
+    return "torch.compile" if names is None else ", ".join(sorted(names)) or "no kernel"
+
+
 @contextmanager
-def _compiled(subject: Subject, applier: Applier, mode: str, steady: bool) -> Iterator[None]:
-    chosen = None if mode == DEFAULT else mode
+def _compiled(
+    subject: Subject, whole: Applier, names: frozenset[str] | None, mode: str, steady: bool
+) -> Iterator[Applier]:
+    applier, chosen = whole.only(names or ()), None if mode == DEFAULT else mode
     allow_for_models()
     with subject.undisturbed(), fresh_compiler():
         if steady:
             applier.apply(subject.model, options=STEADY)
             for case in subject.cases:  # until a kernel has run, `apply` watches the calls itself
                 subject.call(case.draw(0))
-        elif applier.kernels:
+        elif names is not None:
             applier.apply(subject.model, chosen)
         else:
             for module in entry_modules(subject.model, applier.entries):
                 compile_in_place(module, "inductor", chosen)
-        yield
+        yield applier
 
 
-def _tried(subject: Subject, applier: Applier, mode: str, accuracy: Accuracy) -> _Trial:
+def _tried(
+    subject: Subject, whole: Applier, names: frozenset[str] | None, mode: str, accuracy: Accuracy
+) -> _Trial:
     try:
-        with _compiled(subject, applier, mode, steady=False):
+        with _compiled(subject, whole, names, mode, steady=False) as applier:
             run, error = time_call(subject), math.inf if accuracy.is_random else accuracy.error()
             report, first_use = applier.report(), applier.first_use
         if accuracy.is_random:
-            with _compiled(subject, applier, mode, steady=True):
+            with _compiled(subject, whole, names, mode, steady=True):
                 error = accuracy.error()
     except RuntimeError as failure:  # CUDA graphs refuse a cache that grows
         if "CUDA error" in str(failure):

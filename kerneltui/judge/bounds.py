@@ -29,6 +29,7 @@ class Bound(NamedTuple):
 
 EXACT = Bound(0.0, 0.0)
 UNBOUNDED = Bound(math.inf, math.inf)
+STRICT_FLOAT32 = Bound(1e-4, 1e-3)  # which no rounding to 16 bits passes
 
 _FLOORS = {
     Precision.FP32: Bound(1e-5, 1e-4),

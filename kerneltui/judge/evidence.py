@@ -65,6 +65,9 @@ class Evidence:
         if is_float := "float" in workload.checked[name].dtype:
             is_shifted = bool(kind.shift) or kind.harsh
             bound = bounds.floor(precision, workload.info.longest_reduction, is_shifted)
+            is_strict = getattr(workload.reference.problem.module, "STRICT_FLOAT32", False)
+            if is_strict and workload.checked[name].dtype == "float32" and not is_shifted:
+                bound = min(bound, bounds.STRICT_FLOAT32)
             if "float8" in workload.checked[name].dtype and not workload.inputs.uses.summed:
                 bound = bound._replace(worst=_FP8_WORST)
         strictest = workload.findings.strictest

@@ -24,6 +24,7 @@ from kerneltui.problem.operators import (
     named_arguments,
     tensors_in,
 )
+from kerneltui.problem.triangles import Triangles
 
 if TYPE_CHECKING:
     from kerneltui.problem.listing import Listing
@@ -65,6 +66,7 @@ class Trace(TorchDispatchMode):
         self.module = ""  # the one that is running
         self.muted = False
         self._storages: dict[int, StorageWeakRef] = {}
+        self._triangles = Triangles(storage_of)
 
     def note(self, name: str, operands: Any, flops: int, reduction: int, result: Any = ()) -> None:
         tensors = tensors_in((operands, result))
@@ -115,10 +117,11 @@ class Trace(TorchDispatchMode):
         if operands and not (is_overwritten and func._schema.is_mutable):
             self.read[storage_of(operands[0])] += operands[0].nbytes if moved is None else moved
         self.note_reads(operands[1:])
-        if name.startswith(_BOOKKEEPING):
-            return
         count: Any = flop_registry.get(func.overloadpacket)
         flops = count(*args, **kwargs, out_val=result) if count else 0
+        flops -= self._triangles.spared(name, operands, result, flops)
+        if name.startswith(_BOOKKEEPING):
+            return
         if name == "_grouped_mm":  # each row, or each term of the sum, is in one group
             flops = (
                 2 * args[0].shape[-1] * math.prod(result.shape[-2 if args[1].dim() == 2 else 0 :])

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from kerneltui.records.base import Record
 from kerneltui.records.choices import Save
-from kerneltui.records.problem import ProblemInfo, ProblemSource
+from kerneltui.records.problem import ProblemInfo, ProblemSource, PythonSource
 
 Phase = Literal["forward", "backward"]
 PASSES = ("forward", "backward")  # the regions of one operator in training
@@ -70,6 +70,7 @@ class Region(Record):
     floor_us: float = 0
     problem: ProblemSource | None = None
     info: ProblemInfo | None = None
+    baseline: PythonSource | None = None  # what torch runs, if the problem has to spell that out
     pattern: str = ""  # as JSON, with the problem's name for each of its inputs
 
 

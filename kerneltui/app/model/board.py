@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from kerneltui.app.model.regions import problem_path, search_folder
 from kerneltui.app.sessions import current_status
 from kerneltui.present.model import Standing
-from kerneltui.records.comparison import COMPILED, EAGER, speedup_over
+from kerneltui.records.comparison import COMPILED, EAGER, USER_BASELINE, speedup_over
 from kerneltui.records.measurement import Measurement
 from kerneltui.records.model import Region, host_us
 from kerneltui.records.search import State, Usage
@@ -129,8 +129,8 @@ def _speedup(best: Measurement | None) -> float | None:
     """Over torch at its fastest. A model hides the host's time, so graph replays come first."""
     if not best or best.emulated:
         return None
-    replayed = speedup_over(best, EAGER, *COMPILED, graph=True)
-    return replayed or speedup_over(best, EAGER, *COMPILED)
+    names = (EAGER, *COMPILED, USER_BASELINE)
+    return speedup_over(best, *names, graph=True) or speedup_over(best, *names)
 
 
 def _existing(path: Path) -> Path | None:

@@ -164,7 +164,7 @@ class ModelEngine:
             problem = region.problem.model_copy(
                 update={"ignore_nan": session.origin.problem.ignore_nan}
             )
-            create_session(problem, settings, folder, info=region.info)
+            create_session(problem, settings, folder, info=region.info, baseline=region.baseline)
 
     async def _search(self, name: str, search: Session) -> bool:
         """Whether its part of the budget was too little for one call."""

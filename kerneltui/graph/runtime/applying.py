@@ -12,6 +12,7 @@ from torch import fx, nn
 
 from .private import allow_for_models, compile_with, is_marked_dynamic, mark_static
 from .rewriting import RegionKernel, rewrite
+from .torch_attention import drop_replaced_attention, simplify_attention
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -82,11 +83,13 @@ class Applier:
     def __call__(self, module: fx.GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
         def edit(graph: fx.Graph) -> None:
             self._graphs += 1
+            simplify_attention(graph)
             for name, cause in rewrite(graph, self.kernels, not is_marked_dynamic(inputs)):
                 if cause:
                     self._causes[name][cause] = None
                 else:
                     self._places[name] += 1
+            drop_replaced_attention(graph)
 
         return compile_with(module, inputs, edit, settings.get("mode"), settings.get("options"))
 

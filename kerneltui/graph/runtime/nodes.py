@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from .private import is_same
+
 INPUT = "input"
 SINK = "sink"  # the graph's results
 STORE = "store"  # writes `value` into the input `target`
@@ -48,7 +50,11 @@ class Node:
     name: str = ""  # an input's path, or the variable that its statement sets
     role: str = ""  # of an input: "parameter" or "buffer" if it is the model's own
     draw: str = ""  # an expression for a tensor like it, with SHAPE for its lengths
+    backend: str = ""  # torch's operator for an attention in training
     fx: Any = None
+
+    def become(self, op: str, /, **args: Any) -> None:
+        self.op, self.args = op, args
 
     @property
     def in_memory(self) -> Shape:
@@ -67,6 +73,10 @@ class Use:
 
     node: Node
     shape: Shape | None
+
+    def whole(self, op: str) -> Node | None:
+        """The node, if it has this operator and is not reshaped."""
+        return self.node if self.node.op == op and is_same(self.shape, self.node.shape) else None
 
 
 @dataclass
@@ -152,6 +162,15 @@ def readers(nodes: Sequence[Node], free: set[Node]) -> dict[Node, set[Node]]:
         for use in node.uses:
             found[use.node] |= found[node] if node in free else {node}
     return found
+
+
+def needed_results(traced: torch.fx.Node) -> set[Any]:
+    """Their places, of a traced operator that has several."""
+    return {item.args[1] for item in traced.users if is_needed(item)}
+
+
+def is_needed(traced: torch.fx.Node) -> bool:
+    return any(str(user.target) != "aten.alias.default" or is_needed(user) for user in traced.users)
 
 
 def outlives(value: Node, its_readers: Iterable[Node]) -> bool:

@@ -89,6 +89,33 @@ def input_place(node: fx.Node) -> int | None:
     return getattr(description, "idx", None) if "Plain" in type(description).__name__ else None
 
 
+def named_arguments(node: fx.Node) -> dict[str, Any]:
+    """Without those that the call leaves to their defaults."""
+    return {**dict(zip(_argument_names(node), node.args, strict=False)), **node.kwargs}
+
+
+def set_argument(node: fx.Node, name: str, value: Any) -> None:
+    """Nothing else is named, since Inductor's rules for layouts go by place."""
+    arguments = node.target._schema.arguments  # type: ignore[union-attr]
+    place = _argument_names(node).index(name)
+    if name in node.kwargs or arguments[place].kwarg_only:
+        node.update_kwarg(name, value)
+    else:
+        node.args += tuple(each.default_value for each in arguments[len(node.args) : place + 1])
+        node.update_arg(place, value)
+
+
+def _argument_names(node: fx.Node) -> list[str]:
+    return [argument.name for argument in node.target._schema.arguments]  # type: ignore[union-attr]
+
+
+def run_on(node: fx.Node, values: Sequence[Any]) -> Any:
+    """Its operator, with a value for each of its `all_input_nodes`."""
+    given = dict(zip(node.all_input_nodes, values, strict=True))
+    args, kwargs = fx.map_arg((node.args, node.kwargs), given.__getitem__)
+    return node.target(*args, **kwargs)  # type: ignore[operator]
+
+
 def outside_tracing() -> Any:
     from torch.utils._python_dispatch import _disable_current_modes
 
@@ -179,12 +206,7 @@ def insert_call(
 
 def _decompose(node: fx.Node, table: Mapping[Any, Any]) -> None:
     given = node.all_input_nodes
-
-    def call(*values: Any) -> Any:
-        args, kwargs = fx.map_arg((node.args, node.kwargs), lambda n: values[given.index(n)])
-        return node.target(*args, **kwargs)  # type: ignore[operator]
-
-    traced = _traced(call, given, node.graph, table)
+    traced = _traced(lambda *values: run_on(node, values), given, node.graph, table)
     if [n.target for n in traced.nodes if n.op == "call_function"] == [node.target]:
         return
     result = _inlined(traced, given, node)

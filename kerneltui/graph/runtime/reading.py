@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from . import idioms
+from . import attention, idioms
 from .nodes import INPUT, OPAQUE, SINK, STORE, Node, Use, leaves, mapped
 from .private import hint, is_same
 
@@ -20,6 +20,20 @@ _SYMBOLS = (torch.SymInt, torch.SymBool, torch.SymFloat, int)
 
 def read(graph: fx.Graph) -> list[Node]:
     """In running order. Each node keeps the FX node that it stands for."""
+    nodes, _ = _nodes_and_uses(graph)
+    alive = {node for node in nodes if node.op in (SINK, STORE, OPAQUE)}
+    for node in reversed(nodes):
+        if node in alive:
+            alive.update(use.node for use in node.uses)
+    return [node for node in nodes if node in alive]
+
+
+def traced_uses(graph: fx.Graph) -> dict[fx.Node, Use]:
+    """What each of its tensors is read as."""
+    return _nodes_and_uses(graph)[1]
+
+
+def _nodes_and_uses(graph: fx.Graph) -> tuple[list[Node], dict[fx.Node, Use]]:
     values = leaves(node.meta.get("val") for node in graph.nodes)
     devices = {value.device for value in values if isinstance(value, Tensor)}
     device = max(devices, key=lambda each: (each.type == "cuda", str(each)), default=None)
@@ -33,11 +47,7 @@ def read(graph: fx.Graph) -> list[Node]:
             found = Use(found, found.shape and (*traced.meta["val"].shape,))
         if found:
             uses[traced] = found
-    alive = {node for node in nodes if node.op in (SINK, STORE, OPAQUE)}
-    for node in reversed(nodes):
-        if node in alive:
-            alive.update(use.node for use in node.uses)
-    return [node for node in nodes if node in alive]
+    return nodes, uses
 
 
 def memory_order(tensor: Tensor) -> tuple[int, ...]:
@@ -105,8 +115,8 @@ def _obstacle(traced: fx.Node, device: Any) -> str:
         return _obstacle(traced.all_input_nodes[0], device)
     if getattr(target, "namespace", "") not in ("aten", "prims"):
         return f"{name} is not one of torch's own operators"
-    if name.startswith("_scaled_dot_product"):
-        return idioms.attention_obstacle(traced)
+    if attention.is_fused(target):
+        return attention.obstacle(traced)
     if torch.Tag.nondeterministic_seeded in target.tags or name.startswith("inductor_"):  # type: ignore[union-attr]
         return f"{name} draws random numbers"
     if not any(isinstance(each, Tensor) for each in results) or _is_data_dependent(

@@ -78,7 +78,7 @@ def _spliced(
         outputs = zip(kernel.call(tensors), pattern.outputs, strict=True)
         results = [_from_order(tensor, node.order) for tensor, node in outputs]
         results += [tensors[place] for place in pattern.updates]
-        return [_like(new, node.meta["val"]) for new, node in zip(results, old, strict=True)]
+        return [laid_out_like(new, n.meta["val"]) for new, n in zip(results, old, strict=True)]
 
     def stand_in(node: Node, source: fx.Node) -> Any:
         shape = shapes[node]
@@ -120,7 +120,7 @@ def _from_order(tensor: Tensor, order: Sequence[int]) -> Tensor:
     return tensor.permute(*map(order.index, range(len(order)))) if order else tensor
 
 
-def _like(tensor: Tensor, old: Tensor) -> Tensor:
+def laid_out_like(tensor: Tensor, old: Tensor) -> Tensor:
     """Later views count on the strides that torch's result had."""
     tensor, order = _reshaped(tensor, old.shape), memory_order(old)
     return tensor if memory_order(tensor) == order else _from_order(_in_order(tensor, order), order)

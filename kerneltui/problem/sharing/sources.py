@@ -29,7 +29,7 @@ Files = tuple[tuple[str, str], ...]
 # All that kerneltui reads from a problem's file.
 ENTRY_POINTS = (
     *("Model", "get_inputs", "get_init_inputs", "get_input_kinds", "get_exact_output"),
-    *("REPLACE_INPUT_KINDS", "CAPTURED_INPUTS", "EMULATOR_SHAPES"),
+    *("REPLACE_INPUT_KINDS", "STRICT_FLOAT32", "CAPTURED_INPUTS", "EMULATOR_SHAPES"),
     *("DYNAMIC", "DYNAMIC_SIZES", "DYNAMIC_BOUND", "DYNAMIC_LISTED_ONLY", "DYNAMIC_SHAPES"),
 )
 MAX_BLOCK_CHARS = 60_000  # in a prompt
