@@ -115,7 +115,7 @@ class Body:
         place = self._pattern.nodes.index(node)
         later = self._pattern.nodes[place + 1 : place + _LONGEST_STATEMENT]
         is_last = all(each.line != node.line or each in self._free for each in later)
-        if node.name and (is_last or node in self._free or node.op == "to"):
+        if node.name and (is_last or node in self._free or node.op in ("to", "getitem")):
             return node.name
         if any(use.node.role for use in node.uses) and node.module:
             return node.module.rpartition(".")[2]

@@ -1,5 +1,6 @@
 """Cutting a graph into stretches of consecutive work, each of which can be one region."""
 
+import functools
 import itertools
 import math
 import re
@@ -64,11 +65,15 @@ class Graph:
         is_bound = self._floor_us(work) < _LAUNCH_BOUND_US * products
         layers = Counter(layer_of(node)[0] for node in {layer_of(n): n for n in work}.values())
         operators = sum(1 / layers[layer_of(node)[0]] for node in work)
-        if products <= _FEW_PRODUCTS or (is_bound and operators <= _MOST_OPERATORS):
-            yield work
+        few = _FEW_PRODUCTS * (2 if work[0].is_backward else 1)  # each has two gradients
+        if is_bound and (products <= few or operators <= _MOST_OPERATORS):
+            parts = [work]
+        elif products <= few:
+            parts = [list(part) for _, part in itertools.groupby(work, self._is_in_a_repeat)]
         else:
-            for part in self.parts(work):
-                yield from self.regions(part)
+            parts = self.parts(work)
+        for part in parts:
+            yield from self.regions(part) if parts[1:] else [part]
 
     def parts(self, work: list[Node]) -> list[list[Node]]:
         """Its layers, or else two parts between which the least data flows. One if it has none."""
@@ -110,6 +115,7 @@ class Graph:
             if node in inputs:
                 copy.op, copy.role = INPUT, "" if node in updates else node.role
                 copy.shape = node.shape if node in updates else _telling_shape(node, members)
+                copy.name = self._name_of(node)
             elif node not in outputs:
                 copy.order = ()
         pattern = Pattern(
@@ -118,6 +124,25 @@ class Graph:
             {[*inputs].index(target): copies[value] for target, value in updates.items()},
         )
         return pattern, {copy: node for node, copy in copies.items()}
+
+    def _name_of(self, node: Node) -> str:
+        """The source's variable belongs to the last step of its statement."""
+        if node.op in (INPUT, "getitem"):
+            return node.name
+        if node.op == "linear" or not node.name:
+            return node.module.rpartition(".")[2]
+        goes_on = node.line and any(reader.line == node.line for reader in self.readers[node])
+        return node.op.split(".")[node.op.count(".") // 2] if goes_on else node.name
+
+    def _is_in_a_repeat(self, node: Node) -> bool:
+        """Joined to what is outside the layers, the first or last would not match the rest."""
+        return layer_of(node)[0] in self._repeated
+
+    @functools.cached_property
+    def _repeated(self) -> set[str]:
+        products = Counter(layer_of(n) for n in self.nodes if is_product(n) and not n.is_backward)
+        lists = Counter(name for (name, _), count in products.items() if name and count > 1)
+        return {name for name, count in lists.items() if count > 1}
 
     def _waist(self, work: list[Node]) -> list[int]:
         """A product keeps the small operators after it, unless it is the only one."""

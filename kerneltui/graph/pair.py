@@ -12,8 +12,9 @@ from torch.utils import _pytree as pytree
 
 from kerneltui.export.runtime.members import follow, steps_of
 from kerneltui.graph.cutting import is_product, maker_of
+from kerneltui.graph.origins import plain_path
 from kerneltui.graph.printing import size_names
-from kerneltui.graph.recording import Recording, Trace, plain_path
+from kerneltui.graph.recording import Recording, Trace
 from kerneltui.graph.regions import Found
 from kerneltui.graph.runtime.applying import Applier, KernelReport, Module, Report, compile_in_place
 from kerneltui.graph.runtime.nodes import INPUT, OPAQUE, STORE, Node, Pattern, Size, Use, free_nodes

@@ -305,7 +305,9 @@ def size_names(pattern: Pattern) -> list[str]:
 
 def _input_name(node: Node, pattern: Pattern) -> str:
     user = next(each for each in pattern.nodes if any(use.node is node for use in each.uses))
-    return node.name.rpartition(".")[2] or (user.name if user.op in _PASSING else "")
+    words = node.name.split(".")
+    name = "_".join(words[-2:]) if words[-1] in ("weight", "bias") else words[-1]
+    return name.lstrip("0123456789") or (user.name if user.op in _PASSING else "")
 
 
 def _weight_names(weights: Sequence[Node]) -> list[str]:

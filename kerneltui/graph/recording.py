@@ -5,29 +5,25 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
 from kerneltui.capturing import draws
+from kerneltui.graph.origins import annotate
 from kerneltui.graph.runtime import nodes as graphs
 from kerneltui.graph.runtime import private
 from kerneltui.graph.runtime.applying import compile_in_place, entry_modules
 from kerneltui.graph.runtime.nodes import INPUT, OPAQUE, Node, Size, leaves
 from kerneltui.graph.runtime.reading import read
+from kerneltui.graph.runtime.recomputing import recompute_cheap_values
 from kerneltui.graph.runtime.torch_attention import simplify_attention
 from kerneltui.graph.subject import Case, Subject
-from kerneltui.records.base import digest
 from kerneltui.records.text import first_line
 
 SHAPE = "SHAPE"
 IGNORED = -100  # the usual label for "no loss here"
-_PATH_NOISE = {"L", "G", "self", "getattr", "_modules", "_parameters", "_buffers", "args", "kwargs"}
-_FRAME = re.compile(r'File "(?P<file>[^"]*)", line (?P<line>\d+).*\n(?P<code>.*)')
-_ROLES = ("parameter", "buffer")
-_TORCH = str(Path(torch.__file__).parent)
 
 
 @dataclass
@@ -57,8 +53,9 @@ class Recording:
         return cls(**data | {"traces": traces})
 
 
-def record(subject: Subject) -> Recording:
-    entries, recorder = subject.entries(), _Recorder()
+def record(subject: Subject, saves_all: bool = False) -> Recording:
+    """With `saves_all`, the backward pass computes nothing again."""
+    entries, recorder = subject.entries(), _Recorder(saves_all)
     private.allow_for_models()
     with subject.undisturbed(), private.fresh_compiler() as graph_breaks:
         for module in entry_modules(subject.model, entries):
@@ -107,7 +104,8 @@ class _Recorder:
     __name__ = "kerneltui_recorder"
     case: Case
 
-    def __init__(self) -> None:
+    def __init__(self, saves_all: bool) -> None:
+        self._saves_all = saves_all
         self.graphs: list[_Graph] = []
         self.failures: list[str] = []
 
@@ -116,6 +114,8 @@ class _Recorder:
 
         def keep(graph: fx.Graph) -> None:
             simplify_attention(graph)
+            if not self._saves_all:
+                recompute_cheap_values(graph)
             found.append(_Graph(graph, read(graph)))
             raise _Traced
 
@@ -127,7 +127,11 @@ class _Recorder:
         if not found:
             return module.forward
         self.graphs.append(graph := found[0])
-        _annotate(graph, paths)
+        annotate(graph.graph, graph.nodes, paths)
+        for node in graph.nodes:
+            if node.op != INPUT and not _has_plain_sizes(node):
+                node.become(OPAQUE, all=[*node.uses])
+                node.cause = "a length has no simple formula"
         return self._counting(graph, module.forward)
 
     def _counting(self, graph: _Graph, forward: Callable[..., Any]) -> Callable[..., Any]:
@@ -164,51 +168,10 @@ def _meaning(values: Sequence[int], known: Mapping[str, Sequence[int]]) -> tuple
     return next((name, *found) for name, found in distances.items() if len(found) == 1)  # type: ignore[return-value]
 
 
-def _annotate(graph: _Graph, paths: Sequence[str]) -> None:
-    """Where each node comes from in the model and in its source."""
-    forward: dict[int, Node] = {}
-    places = map(private.input_place, graph.graph.find_nodes(op="placeholder"))
-    # In training, the graph's last results are the gradients of these.
-    graph.nodes[-1].args["inputs"] = [plain_path(paths[p]) for p in places if p is not None]
-    for node in graph.nodes:
-        meta = node.fx.meta
-        if node.op == INPUT:
-            place = private.input_place(node.fx)
-            path = "gradient" if node.fx.op == "placeholder" else "constant"
-            path = path if place is None else paths[place]
-            node.name = plain_path(path)
-            node.role = next((role for role in _ROLES if f"_{role}s" in path), "")
-        elif node.is_backward:
-            origin = forward.get(meta.get("seq_nr"), node)
-            node.module, node.line = origin.module, f"{origin.line} backward"
-            node.checkpoint = origin.checkpoint
-            node.name = f"grad_{origin.module.rpartition('.')[2] or 'input'}"
-        else:
-            forward[meta.get("seq_nr")] = node
-            stack = [path for path, _ in meta.get("nn_module_stack", {}).values()]
-            stack = [path for path in stack if "L[" in path]  # a global one has no place
-            node.module = plain_path(stack[-1]) if stack else ""
-            frames = _FRAME.finditer(meta.get("stack_trace") or "")
-            if own := [frame for frame in frames if not frame["file"].startswith(_TORCH)]:
-                node.line = digest(own[-1]["file"], own[-1]["line"])[:8]
-                assigned = re.match(r"\s*(\w+)\s*[-+*/]?=(?!=)", own[-1]["code"])
-                node.name = assigned[1] if assigned else ""
-            if not node.name and node.op in ("to", *graphs.VIEWS):
-                node.name = next(node.uses).node.name.rpartition(".")[2]
-        if node.op != INPUT and not _has_plain_sizes(node):
-            node.op, node.args = OPAQUE, {"all": [*node.uses]}
-            node.cause = "a length has no simple formula"
-
-
 def _has_plain_sizes(node: Node) -> bool:
     sizes = leaves([node.shape, *node.args.values(), *(use.shape for use in node.uses)])
     formulas = (private.formula(size) for size in sizes if isinstance(size, torch.SymInt))
     return not any(re.search(r"\w(?<!max)(?<!min)\(|\.", formula) for formula in formulas)
-
-
-def plain_path(path: str) -> str:
-    path = re.sub(r"L\['args'\]\[0\](?=[.,])", "", path)  # the model, as a decorator gets it
-    return ".".join(word for word in re.findall(r"\w+", path) if word not in _PATH_NOISE)
 
 
 def _observe(graph: _Graph, given: dict[fx.Node, Any]) -> None:

@@ -58,7 +58,8 @@ def permuted(code: Code, axes: Sequence[int]) -> Code:
     moved = [axis for place, axis in enumerate(axes) if axis != place]
     if len(moved) == 2:
         swap = ".T" if len(axes) == 2 else f".transpose({moved[1]}, {moved[0]})"
-        return Code(code.within(ATOM) + swap)
+        text = code.within(ATOM)
+        return Code(text.removesuffix(swap) if text.endswith(swap) else text + swap)
     return Code(f"{code.within(ATOM)}.permute({lengths((*axes,))})") if moved else code
 
 

@@ -39,7 +39,7 @@ def survey(
     subject: Subject, device: Device, operator: tuple[ProblemSource, Save] | None = None
 ) -> tuple[Survey, str, list[Region]]:
     """With the recording's text. One `operator` is cut into its two passes."""
-    recording, on_gpu = record(subject), not device.card.emulated
+    recording, on_gpu = record(subject, saves_all=bool(operator)), not device.card.emulated
     cutter = Cutter(recording, subject.dynamic)
     pair = operator and cut_pair(subject, recording, describe(operator[0]), operator[1])
     with subject.undisturbed(), fresh_compiler():

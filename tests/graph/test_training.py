@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from kerneltui.device.opening import open_device
-from kerneltui.graph import accuracy
+from kerneltui.graph import accuracy, cutting
 from kerneltui.graph.runtime.applying import Applier
 from kerneltui.graph.subject import from_live
 from kerneltui.graph.verifying import verify
@@ -76,26 +76,75 @@ def test_a_kernel_that_does_not_follow_the_weights_is_found_by_training(monkeypa
     assert "the loss strays by" in result.kernels[0].cause
 
 
+def saved_bytes(subject, apply=lambda model: None):
+    saved = []
+    torch.compiler.reset()
+    with subject.undisturbed():
+        apply(subject.model)
+        hooks = (lambda tensor: saved.append(tensor) or tensor), lambda tensor: tensor
+        subject.call(inputs := subject.cases[0].draw(0))
+        with torch.autograd.graph.saved_tensors_hooks(*hooks):
+            subject.call(inputs)
+    weights = {weight.data_ptr() for weight in subject.model.parameters()}
+    storages = {t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in saved}
+    return sum(count for start, count in storages.items() if start not in weights)
+
+
 def test_checkpointed_layers_save_no_more_than_in_eager_torch():
     subject = training(Checkpointed())
-
-    def saved_bytes(applier=None):
-        saved = []
-        torch.compiler.reset()
-        with subject.undisturbed():
-            if applier:
-                applier.apply(subject.model)
-            hooks = (lambda tensor: saved.append(tensor) or tensor), lambda tensor: tensor
-            subject.call(inputs := subject.cases[0].draw(0))
-            with torch.autograd.graph.saved_tensors_hooks(*hooks):
-                subject.call(inputs)
-        weights = {weight.data_ptr() for weight in subject.model.parameters()}
-        return sum(tensor.nbytes for tensor in saved if tensor.data_ptr() not in weights)
-
     for splits in (0, 2):
         applier = Cut(subject, splits).applier()
-        assert 0 < saved_bytes(applier) <= saved_bytes()
+        assert 0 < saved_bytes(subject, applier.apply) <= saved_bytes(subject)
         assert all(line.places for line in applier.report())
+
+
+def llama_step(layers, dtype=torch.bfloat16):
+    model, ids = language_model(num_hidden_layers=layers).to(dtype), torch.randint(50, (2, 16))
+    return from_live(model.train(), [ids], lambda m, x: m(x, labels=x, use_cache=False).loss, True)
+
+
+def test_kernels_save_no_more_than_torch_compile():
+    subject = llama_step(layers=2)
+    applier, compiled = Cut(subject).applier(), saved_bytes(subject, nn.Module.compile)
+    assert saved_bytes(subject, applier.apply) <= compiled < saved_bytes(subject)
+    assert all(line.places for line in applier.report())
+    assert saved_bytes(subject, applier.only(()).apply) == compiled
+
+
+def test_every_layer_of_a_large_model_has_the_same_six_regions(monkeypatch):
+    monkeypatch.setattr(cutting, "_LAUNCH_BOUND_US", 0)
+    cut = Cut(subject := llama_step(layers=3, dtype=torch.float32))
+    repeats = sorted(found.repeats for found in cut.found)
+    assert repeats == [1] * 4 + [3] * 6  # and each pass of the embedding and of the loss
+    inputs, gradients = subject.cases[0].draw(0), []
+    for apply in (lambda model: None, cut.applier().apply):
+        apply(subject.model)
+        subject.call(inputs)
+        gradients.append([weight.grad for weight in subject.model.parameters()])
+    torch.testing.assert_close(*gradients)
+    assert len(cut.calls) == sum(repeats)
+
+
+class Averaging(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.past, self.scale = nn.Buffer(torch.randn(64, 8).half()), nn.Parameter(torch.ones(8))
+
+    def forward(self, x):
+        result = self.past.float() * (x * self.scale)
+        self.past.add_(1)
+        return result
+
+
+def test_nothing_is_computed_again_from_a_buffer_that_has_changed_since():
+    subject = training(Averaging())
+    inputs, gradients = subject.cases[0].draw(0), []
+    for apply in (lambda model: None, Cut(subject).applier().apply):
+        with subject.undisturbed():
+            apply(subject.model)
+            subject.call(inputs)
+            gradients.append(subject.model.scale.grad)
+    torch.testing.assert_close(*gradients)
 
 
 def test_a_backward_regions_saved_tensors_come_from_its_forward_pass():

@@ -89,6 +89,10 @@ def input_place(node: fx.Node) -> int | None:
     return getattr(description, "idx", None) if "Plain" in type(description).__name__ else None
 
 
+def is_backward(node: fx.Node) -> bool:
+    return node.meta.get("partitioner_tag") == "is_backward"
+
+
 def named_arguments(node: fx.Node) -> dict[str, Any]:
     """Without those that the call leaves to their defaults."""
     return {**dict(zip(_argument_names(node), node.args, strict=False)), **node.kwargs}

@@ -9,7 +9,7 @@ from torch import Tensor, fx
 
 from . import attention, idioms
 from .nodes import INPUT, OPAQUE, SINK, STORE, Node, Use, leaves, mapped
-from .private import hint, is_same
+from .private import hint, is_backward, is_same
 
 # A value keeps its elements and their order under these.
 _RESHAPES = {"view", "_unsafe_view", "reshape", "unsqueeze", "squeeze", "alias", "clone", "detach"}
@@ -63,7 +63,7 @@ def memory_order(tensor: Tensor) -> tuple[int, ...]:
 def _read(traced: fx.Node, uses: dict[fx.Node, Use], device: Any) -> Node | Use | None:
     value, given = traced.meta.get("val"), [uses[n] for n in traced.all_input_nodes if n in uses]
     node = Node(OPAQUE, {"all": given}, fx=traced)
-    node.is_backward = traced.meta.get("partitioner_tag") == "is_backward"
+    node.is_backward = is_backward(traced)
     node.checkpoint = None if node.is_backward else traced.meta.get("ac_graph_id")
     if isinstance(value, Tensor):
         node.shape, node.dtype, node.order = (*value.shape,), str(value.dtype), memory_order(value)
