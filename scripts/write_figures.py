@@ -99,7 +99,9 @@ def read_result(line: str, place: str) -> Fields:
 def headline(problems: Sequence[Fields], models: Sequence[Fields]) -> Iterator[str]:
     yield paragraph(device(problems), *untimed(problems, COMPILED, "`torch.compile`"))
     if models:
-        rows = [[f"`{each['model']}`", *model_speedups(each["result"])] for each in models]
+        rows = [
+            [*model_against_strongest(each), model_over_eager(each["result"])] for each in models
+        ]
         yield table(["whole model", "over torch.compile", "over eager torch"], rows)
     rows = []
     for problem in problems:
@@ -111,20 +113,28 @@ def headline(problems: Sequence[Fields], models: Sequence[Fields]) -> Iterator[s
     yield table(["problem", "over the strongest baseline", "over eager torch"], rows)
 
 
-def model_speedups(result: Verification) -> list[str]:
-    return [*map(format_factor, (result.speedup, result.eager.time_us / result.ours.time_us))]
+def model_against_strongest(model: Fields) -> list[str]:
+    """Its title and speed-up. A peer is named if it is faster than torch.compile."""
+    result = model["result"]
+    times = {f", against {name}": run["time_us"] for name, run in model.get("peers", {}).items()}
+    label, time_us = min({"": result.compiled.time_us, **times}.items(), key=lambda each: each[1])
+    return [f"`{model['model']}`{label}", format_factor(time_us / result.ours.time_us)]
+
+
+def model_over_eager(result: Verification) -> str:
+    return format_factor(result.eager.time_us / result.ours.time_us)
 
 
 def model_tables(models: Sequence[Fields]) -> Iterator[str]:
-    rows, regions = [], []
+    rows, regions, has_peers = [], [], any(model.get("peers") for model in models)
     for model in models:
         name, result = f"`{model['model']}`", model["result"]
-        runs = (result.ours, result.compiled, result.eager)
+        runs, peers = (result.ours, result.compiled, result.eager), model.get("peers", {}).items()
         rows.append(
             [
-                name,
-                format_factor(result.speedup),
+                *model_against_strongest(model),
                 *(digits(run.time_us / 1e3) for run in runs),
+                *[", ".join(f"{p} {digits(run['time_us'] / 1e3)}" for p, run in peers)] * has_peers,
                 result.compiled_mode,
                 " / ".join(format_bytes(run.peak_bytes) for run in runs[:2]),
                 format_factor(result.error / result.own_error),
@@ -140,7 +150,13 @@ def model_tables(models: Sequence[Fields]) -> Iterator[str]:
             for region in model["regions"]
             if region["name"] in {kernel.region for kernel in result.kept}
         ]
-    times = ("kerneltui ms", "torch.compile ms", "eager ms", "torch.compile's mode")
+    times = (
+        "kerneltui ms",
+        "torch.compile ms",
+        "eager ms",
+        *["others ms"] * has_peers,
+        "torch.compile's mode",
+    )
     more = ("peak memory, ours / compiled", "error over the original's")
     yield table(["model", "speed-up", *times, *more], rows)
     times = ("kernel µs", "torch.compile µs", "floor µs")

@@ -65,10 +65,15 @@ def test_a_whole_model_comes_first(result, write, monkeypatch, tmp_path):
                 mode="default",
                 kernels=[Contribution(region="mlp", candidate=1)],
             )
-            return replace(optimized(session), result=verification)
+            peers = {"Liger": Run(time_us=2500)} if name == "train_llama" else {}
+            found = replace(optimized(session), result=verification)
+            return model_bench.ModelBench(found, peers, {})
 
     monkeypatch.setattr(model_bench, "bench_model", measured)
-    readme, page = write(result, json.loads(cli("bench", "vit", "--json")))
+    lines = cli("bench", "vit", "train_llama", "--json").splitlines()
+    readme, page = write(result, *map(json.loads, lines))
+    assert "| `train_llama`, against Liger | 1.25× | 4.50× |" in readme
+    assert "| `train_llama`, against Liger | 1.25× | 2.00 | 3.00 | 9.00 | Liger 2.50 |" in page
     assert readme.index("| `vit` | 1.50× | 4.50× |") < readme.index("| `softmax`")
     assert "| `vit`, mlp | 4 | 1.50× | 500 | 750 | 400 |" in page
 

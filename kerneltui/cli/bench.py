@@ -13,10 +13,11 @@ from kerneltui.cli.options import CompileOption, DeviceOption, JsonOption, RayOp
 from kerneltui.cli.printing import say
 from kerneltui.present import figures
 from kerneltui.present.figures import format_factor, format_percent, format_time
+from kerneltui.present.model import peer_line
 from kerneltui.present.status import EMULATED_NOTICE
 from kerneltui.records.comparison import COMPILED, EAGER, Timed, by_size, speedup_over, time_of
 from kerneltui.records.measurement import CompileMode, Verdict
-from kerneltui.records.paths import bundled_models
+from kerneltui.records.paths import bundled_models, bundled_training
 
 if TYPE_CHECKING:
     from kerneltui.app.bench import BenchResult
@@ -31,12 +32,15 @@ def bench(
         list[str] | None,
         typer.Argument(
             metavar="[NAME]...",
-            help="Bundled problems or models. Default: every problem.",
+            help="Bundled problems, models or training steps. Default: every problem.",
             autocompletion=completion.bundled_problems_and_models,
         ),
     ] = None,
     every_model: Annotated[
         bool, typer.Option("--models", help="Every bundled model. They need transformers and timm.")
+    ] = False,
+    training: Annotated[
+        bool, typer.Option("--training", help="Every bundled training step, beside Liger-Kernel.")
     ] = False,
     device: DeviceOption = None,
     ray: RayOption = None,
@@ -49,6 +53,7 @@ def bench(
     check_names(names := names or [])
     judging, mode = JudgeOptions(device, ray, fresh=True), compile_mode or CompileMode.MAX_AUTOTUNE
     models = [name for name in bundled_models() if every_model or name in names]
+    models += [name for name in bundled_training() if training or name in names]
     problems = [name for name in names if name not in models]
     passed = [_bench_problems(problems, judging, mode, as_json)] if problems or not models else []
     passed += [_bench_model(name, judging, as_json) for name in models]
@@ -80,17 +85,22 @@ def _bench_model(name: str, judging: JudgeOptions, as_json: bool) -> bool:
     from kerneltui.app.bench import software_versions
     from kerneltui.app.model.bench import bench_model
 
-    found = bench_model(name, judging.device, lambda line: say(f"{name}: {line}", as_json=True))
+    bench = bench_model(name, judging.device, lambda line: say(f"{name}: {line}", as_json=True))
+    found = bench.found
+    for peer, cause in bench.untimed.items():
+        say(f"{name}: {peer} was not timed. {cause}", as_json=True)
     fields = ("name", "repeats", "time_us", "floor_us", "best_us", "reason")
     regions = [{field: region[field] for field in fields} for region in found.regions]
     if as_json:
         result = found.result and found.result.model_dump()
-        line = {"model": name, "result": result, "regions": regions}
+        peers = {peer: run.model_dump() for peer, run in bench.peers.items()}
+        line = {"model": name, "result": result, "regions": regions, "peers": peers}
         print(json.dumps(line | {"versions": software_versions(judging)}), flush=True)
     else:
         table = [["region", "torch.compile", "kernel"]]
         table += [[r["name"], *map(format_time, (r["time_us"], r["best_us"]))] for r in regions]
-        say("\n".join([f"{name}: {found}", "", *figures.aligned(table), ""]))
+        peers_lines = [peer_line(*peer, found.result) for peer in bench.peers.items()]
+        say("\n".join([f"{name}: {found}", *peers_lines, "", *figures.aligned(table), ""]))
     return bool(found.result and found.result.kept)
 
 

@@ -15,7 +15,7 @@ from kerneltui.capturing.running import restored
 from kerneltui.graph.runtime.applying import compile_in_place, entry_modules
 from kerneltui.graph.runtime.private import allow_for_models, fresh_compiler
 from kerneltui.graph.steady import steady_eager
-from kerneltui.graph.subject import Subject, upstream, widened
+from kerneltui.graph.subject import Subject, widened
 from kerneltui.problem.placement import seed_everything
 from kerneltui.records.errors import UserError
 
@@ -141,7 +141,7 @@ def losses(subject: Subject) -> Tensor:
         for step in range(STEPS):
             seed_everything(step)
             result = subject.call(batches[step % _BATCHES])
-            pairs = zip(*upstream(result), strict=True)
+            pairs = zip(*subject.upstream(result), strict=True)
             found.append(sum(float((each.detach().double() * g).sum()) for each, g in pairs))
             if not optimizer:  # the first gradient sets the rate, whatever the scale of the loss
                 most = float(torch.nn.utils.clip_grad_norm_(weights, math.inf)) or 1

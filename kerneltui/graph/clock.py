@@ -1,4 +1,4 @@
-"""Timing a model's real call by the wall clock, and the CPU's own rates."""
+"""Timing a model's real call, and the CPU's own rates."""
 
 import functools
 import gc
@@ -11,6 +11,7 @@ import torch
 
 from kerneltui.device.base import Device
 from kerneltui.graph.subject import Case, Subject
+from kerneltui.problem.operators import tensors_in
 from kerneltui.records.card import Card
 from kerneltui.records.model import Run
 
@@ -22,7 +23,9 @@ _WARM_UPS = 3  # torch compiles in the first call, and records its CUDA graphs i
 
 def time_call(subject: Subject) -> Run:
     """The weighted mean over its cases, and the highest peak."""
-    on_gpu = any(tensor.is_cuda for tensor in subject.model.parameters())
+    on_gpu = any(
+        t.is_cuda for t in tensors_in([*subject.model.parameters(), subject.cases[-1].draw(0)])
+    )
     for case in subject.cases:  # in the order of the recording, which decides what is dynamic
         _time(subject, case, on_gpu)
     if on_gpu:
@@ -33,7 +36,8 @@ def time_call(subject: Subject) -> Run:
         for _ in range(_WARM_UPS - 1 if on_gpu else 0):
             _time(subject, case, on_gpu)
         times: list[float] = []
-        while len(times) < _FEWEST or (on_gpu and not _is_enough(times)):
+        start = time.perf_counter()
+        while len(times) < _FEWEST or (on_gpu and not _is_enough(len(times), start)):
             times.append(_time(subject, case, on_gpu))
         total += case.weight * statistics.median(times)
     return Run(
@@ -42,9 +46,9 @@ def time_call(subject: Subject) -> Run:
     )
 
 
-def _is_enough(times: list[float]) -> bool:
+def _is_enough(calls: int, start: float) -> bool:
     """A few milliseconds could all fall into one disturbance, and decide against a kernel."""
-    return sum(times) > (_LEAST_SECONDS if len(times) >= _USUAL else _MOST_SECONDS)
+    return time.perf_counter() - start > (_LEAST_SECONDS if calls >= _USUAL else _MOST_SECONDS)
 
 
 def rated(device: Device) -> Card:
@@ -75,6 +79,8 @@ def _cpu_rates() -> dict[str, object]:
 
 def _time(subject: Subject, case: Case, on_gpu: bool) -> float:
     inputs = case.draw(0)
+    if subject.timed_by:
+        return subject.timed_by.time(lambda: subject.call(inputs))[0] / 1e6
     wait = (torch.cuda if on_gpu else torch.cpu).synchronize
     wait()
     start = time.perf_counter()

@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from kerneltui.device.base import Device
 from kerneltui.export.runtime.members import follow, steps_of
 from kerneltui.graph.cutting import is_product, maker_of
 from kerneltui.graph.origins import plain_path
@@ -39,7 +40,7 @@ class Pair:
     wiring: Wiring
 
 
-def as_operator(subject: Subject) -> Subject:
+def as_operator(subject: Subject, device: Device) -> Subject:
     """Every floating input gets a gradient, unless `get_inputs` asks for some by itself."""
 
     def marked(inputs: Sequence[Any]) -> Sequence[Any]:
@@ -51,7 +52,7 @@ def as_operator(subject: Subject) -> Subject:
     def case(own: Case) -> Case:
         return replace(own, draw=lambda seed: marked(own.draw(seed)))
 
-    return replace(subject, run=None, cases=[*map(case, subject.cases)])
+    return replace(subject, run=None, cases=[*map(case, subject.cases)], timed_by=device)
 
 
 def cut_pair(subject: Subject, recording: Recording, info: ProblemInfo, save: Save) -> Pair:

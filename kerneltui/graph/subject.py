@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,9 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kerneltui.capturing.running import restored
+from kerneltui.device.base import Device
 from kerneltui.problem.instance import Problem
+from kerneltui.problem.operators import tensors_in
 from kerneltui.problem.placement import seed_everything
 from kerneltui.problem.state import move
 from kerneltui.records.errors import UserError
@@ -44,6 +46,8 @@ class Subject:
     train: bool = False
     dynamic: Dynamic | None = None
     mode: TorchDispatchMode | None = None  # under which it runs
+    timed_by: Device | None = None  # if it is one operator, whose host time a model would hide
+    _gradients: dict[object, Tensor] = field(default_factory=dict)  # so that no timed call draws
 
     def call(self, inputs: Sequence[Any]) -> Any:
         """In training, that is the forward and the backward pass."""
@@ -51,10 +55,29 @@ class Subject:
             result = self.run(self.model, *inputs) if self.run else self.model(*inputs)
             if self.train:
                 self.model.zero_grad()
-                _backward(result)
+                torch.autograd.backward(*self.upstream(result))
                 # As an optimizer's step would, so that packing the weights again takes its time.
                 torch.autograd.graph.increment_version([*self.model.parameters()])
         return result
+
+    def upstream(self, result: Any) -> tuple[list[Tensor], list[Tensor]]:
+        """The loss and 1, or else each result and the same random gradient for it every time."""
+        loss = result.get("loss") if isinstance(result, Mapping) else None
+        results = [
+            each for each in tensors_in(result if loss is None else loss) if each.requires_grad
+        ]
+        if not results:
+            raise UserError(
+                "To train, the call must return a loss, or a tensor that needs gradients."
+            )
+        return results, [*map(self._gradient, results)]
+
+    def _gradient(self, result: Tensor) -> Tensor:
+        if (form := (result.shape, result.dtype, result.device)) not in self._gradients:
+            seeded = torch.Generator(result.device).manual_seed(0)
+            drawn = torch.randn(result.shape, generator=seeded, device=result.device)
+            self._gradients[form] = drawn.to(result.dtype) if result.dim() else result.new_ones(())
+        return self._gradients[form]
 
     @contextmanager
     def undisturbed(self) -> Iterator[list[nn.Module]]:
@@ -162,7 +185,9 @@ def widened(subject: Subject) -> Subject:
 
     for tensor in (*model.parameters(), *model.buffers()):
         tensor.data = widen(tensor.data)
-    return replace(subject, model=model, cases=[*map(widen_case, subject.cases)], mode=mode)
+    return replace(
+        subject, model=model, cases=[*map(widen_case, subject.cases)], mode=mode, _gradients={}
+    )
 
 
 class _Widening(TorchDispatchMode):
@@ -191,22 +216,3 @@ def _drawing(problem: Problem) -> Callable[[int], Sequence[Any]]:
         return list(pytree.tree_map_only(Tensor, lambda t: t.to(problem.device), inputs))
 
     return draw
-
-
-def _backward(result: Any) -> None:
-    torch.autograd.backward(*upstream(result))
-
-
-def upstream(result: Any) -> tuple[list[Tensor], list[Tensor]]:
-    """The loss and 1, or else each result and the same random gradient for it every time."""
-    loss = result.get("loss") if isinstance(result, Mapping) else None
-    results = pytree.tree_leaves(result if loss is None else loss)
-    results = [each for each in results if isinstance(each, Tensor) and each.requires_grad]
-    if not results:
-        raise UserError("To train, the call must return a loss, or a tensor that needs gradients.")
-    gradients = []
-    for each in results:
-        seeded = torch.Generator(each.device).manual_seed(0)
-        drawn = torch.randn(each.shape, generator=seeded, device=each.device)
-        gradients.append(drawn.to(each.dtype) if each.dim() else torch.ones_like(each))
-    return results, gradients

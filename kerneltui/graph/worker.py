@@ -13,7 +13,7 @@ from torch import nn
 
 from kerneltui.device.base import Device
 from kerneltui.device.opening import open_device
-from kerneltui.graph import surveying, verifying
+from kerneltui.graph import clock, surveying, verifying
 from kerneltui.graph.emulated import emulated_kernel
 from kerneltui.graph.pair import PairApplier, as_operator
 from kerneltui.graph.runtime.applying import Applier
@@ -23,7 +23,7 @@ from kerneltui.judge.messages import WAITING, Phase
 from kerneltui.problem.load import blamed_on, is_out_of_memory
 from kerneltui.records.choices import Save
 from kerneltui.records.errors import UserError
-from kerneltui.records.model import Recut, Region, Survey, Verification
+from kerneltui.records.model import Recut, Region, Run, Survey, Verification
 from kerneltui.records.problem import ProblemSource
 from kerneltui.records.sizes import Dynamic
 
@@ -70,6 +70,11 @@ class Handler:
                 raise UserError(f"Its kernels were judged on {where}, so it is verified there too.")
             whole = applier_for(survey, winners, opened)
             return verifying.verify(subject, whole, winners.candidates, opened.card, self._say)
+
+    def time_training(self, source: ProblemSource, is_operator: bool, device: str) -> Run:
+        """As its file runs it, by the clock that verification uses."""
+        with self._turn(device) as opened, _subject(source, True, opened, is_operator) as subject:
+            return clock.time_call(subject)
 
     def _say(self, doing: str) -> None:
         self._announce(Phase(doing, _SECONDS))
@@ -132,7 +137,7 @@ def _subject(
         yield model
         return
     subject = from_file(model, device.torch_device, train)
-    subject = as_operator(subject) if is_operator else subject
+    subject = as_operator(subject, device) if is_operator else subject
     with blamed_on(model), subject.undisturbed():  # so that its own faults are told from ours
         subject.call(subject.cases[-1].draw(0))
     yield subject

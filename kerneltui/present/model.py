@@ -67,6 +67,14 @@ def headline(result: Verification) -> str:
     )
 
 
+def peer_line(name: str, run: Run, result: Verification | None) -> str:
+    memory = "" if run.peak_bytes is None else f" and {format_bytes(run.peak_bytes)} at its peak"
+    line = f"{name} takes {format_time(run.time_us)}{memory}."
+    if not (result and result.on_gpu and result.kept):
+        return line
+    return f"{line} kerneltui is {format_factor(run.time_us / result.ours.time_us)} as fast."
+
+
 def verification_lines(result: Verification) -> list[str]:
     def row(name: str, run: Run) -> list[str]:
         memory = "" if run.peak_bytes is None else format_bytes(run.peak_bytes)

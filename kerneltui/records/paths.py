@@ -5,6 +5,7 @@ from pathlib import Path
 
 import platformdirs
 
+OPERATOR_FILE = "op.py"
 _PACKAGE = Path(__file__).resolve().parent.parent
 
 
@@ -16,6 +17,12 @@ def bundled_models() -> dict[str, Path]:
     """Each one's file, by name. The folders beside it hold its regions, with their kernels."""
     files = sorted(bundled_kernels().glob("models/*/model.py"))
     return {path.parent.name: path for path in files}
+
+
+def bundled_training() -> dict[str, Path]:
+    """Likewise for training. Each is a whole model, or one operator in an OPERATOR_FILE."""
+    patterns = (f"training/*/{file}" for file in (OPERATOR_FILE, "model.py"))
+    return {path.parent.name: path for p in patterns for path in sorted(bundled_kernels().glob(p))}
 
 
 def bundled_examples() -> Path:

@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from kerneltui.device.opening import open_device
 from kerneltui.graph import accuracy, cutting
+from kerneltui.graph.runtime import applying
 from kerneltui.graph.runtime.applying import Applier
 from kerneltui.graph.subject import from_live
 from kerneltui.graph.verifying import verify
@@ -103,12 +104,14 @@ def llama_step(layers, dtype=torch.bfloat16):
     return from_live(model.train(), [ids], lambda m, x: m(x, labels=x, use_cache=False).loss, True)
 
 
-def test_kernels_save_no_more_than_torch_compile():
+def test_kernels_save_no_more_than_torch_compile(monkeypatch):
     subject = llama_step(layers=2)
     applier, compiled = Cut(subject).applier(), saved_bytes(subject, nn.Module.compile)
     assert saved_bytes(subject, applier.apply) <= compiled < saved_bytes(subject)
     assert all(line.places for line in applier.report())
-    assert saved_bytes(subject, applier.only(()).apply) == compiled
+    without_kernels = saved_bytes(subject, applier.only(()).apply)
+    monkeypatch.setattr(applying, "recompute_cheap_values", lambda graph: None)
+    assert saved_bytes(subject, applier.only(()).apply) == without_kernels
 
 
 def test_every_layer_of_a_large_model_has_the_same_six_regions(monkeypatch):

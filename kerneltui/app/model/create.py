@@ -23,7 +23,6 @@ from kerneltui.problem.sharing.sources import used_by_its_run
 from kerneltui.records.choices import Save, Task
 from kerneltui.records.errors import UserError
 from kerneltui.records.model import Cut, Region, Survey
-from kerneltui.records.paths import bundled_models
 from kerneltui.records.problem import ProblemInfo, ProblemSource
 from kerneltui.records.search import Origin
 from kerneltui.records.settings import Settings
@@ -49,8 +48,6 @@ def read_model(name: str, options: ProblemOptions, hub: HubOptions) -> ProblemSo
     if not name.startswith(HUB):
         if hub != HubOptions():
             raise UserError(f"--task, --batch, --length and --random-weights are for {HUB}NAME.")
-        if name in (bundled := bundled_models()) and not Path(name).is_file():
-            return options.read(str(bundled[name])).model_copy(update={"name": name})
         return options.read(name)
     if not (place := name.removeprefix(HUB)):
         raise UserError(f"Name a model or its folder, as in {HUB}openai-community/gpt2.")

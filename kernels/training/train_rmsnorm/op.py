@@ -1,0 +1,19 @@
+"""RMSNorm, forward and backward."""
+
+import torch
+from torch import nn
+
+rows, width = 16384, 4096
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.RMSNorm(width, eps=1e-6, dtype=torch.bfloat16)
+
+    def forward(self, x):
+        return self.norm(x)
+
+
+def get_inputs():
+    return [torch.randn(rows, width, dtype=torch.bfloat16)]
