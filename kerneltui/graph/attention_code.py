@@ -13,7 +13,7 @@ from kerneltui.export.rendering import environment
 from kerneltui.graph.runtime.attention import BACKWARD, FORWARD, MASKS
 from kerneltui.graph.runtime.nodes import Node
 
-_TEMPLATES = Path(__file__).with_name("templates")
+TEMPLATES = Path(__file__).with_name("templates")
 _ARGUMENTS = {
     **dict.fromkeys(("grad_out", "grad_out_"), "grad"),
     **dict.fromkeys(MASKS, "bias"),
@@ -41,7 +41,7 @@ def _rendered(template: str, nodes: Sequence[Node]) -> str:
     backends = {node.op: node.backend for node in nodes if node.op in (FORWARD, BACKWARD)}
     calls = {op: _call(name + "_backward" * (op == BACKWARD)) for op, name in backends.items()}
     names = {"forward": calls.get(FORWARD), "backward": calls.get(BACKWARD)}
-    return environment(_TEMPLATES).get_template(template).render(names).strip() if calls else ""
+    return environment(TEMPLATES).get_template(template).render(names).strip() if calls else ""
 
 
 def _call(operator: str) -> str:

@@ -94,6 +94,9 @@ class Body:
         in_place = in_place and node.args["self"].node is target and self._is_only_use(node)
         self._reading = []
         code = Speller(self.code).spell(node, in_place)
+        if code.text.isidentifier() and not self._targets:  # its variable now stays to the end
+            self.codes[node], self._reads[node] = code, []
+            return
         if not (is_kept or self._needs_statement(node, code)):
             self.codes[node], self._reads[node] = code, self._reading
             return
@@ -119,7 +122,7 @@ class Body:
             return node.name
         if any(use.node.role for use in node.uses) and node.module:
             return node.module.rpartition(".")[2]
-        return node.op.split(".")[1] if "." in node.op else node.op
+        return node.word
 
     def _is_only_use(self, node: Node) -> bool:
         source = node.args["self"]

@@ -130,9 +130,9 @@ class Graph:
         if node.op in (INPUT, "getitem"):
             return node.name
         if node.op == "linear" or not node.name:
-            return node.module.rpartition(".")[2]
+            return node.module.rpartition(".")[2] or node.word
         goes_on = node.line and any(reader.line == node.line for reader in self.readers[node])
-        return node.op.split(".")[node.op.count(".") // 2] if goes_on else node.name
+        return node.word if goes_on else node.name
 
     def _is_in_a_repeat(self, node: Node) -> bool:
         """Joined to what is outside the layers, the first or last would not match the rest."""

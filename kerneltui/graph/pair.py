@@ -30,6 +30,7 @@ from kerneltui.records.model import PASSES, Span, Wiring
 from kerneltui.records.problem import DTYPE_BYTES, ProblemInfo
 
 _REDUCED = 4  # a reduction's result is at least so many times smaller than the largest input
+_LONG_ROW = 32768  # elements; a kernel that reduces more of them again must read them twice
 
 
 @dataclass(frozen=True)
@@ -178,17 +179,17 @@ def _saved_by(save: Save, trace: Trace) -> Callable[[Node], bool]:
     work = [node for node in work if node.shape is not None]
     if save is Save.ALL:
         return {*work}.__contains__
-    saved = set() if save is Save.INPUTS else {n for n in work if is_product(maker_of(n))}
-    if save is Save.REDUCTIONS:
-        most = max(_elements(n, trace) for n in trace.nodes if n.op == INPUT) / _REDUCED
-        reduced: set[Node] = set()
-        for node in work:
-            sources = [use.node for use in node.uses]
-            shrinks = any(s.shape is None or _elements(s, trace) > most for s in sources)
-            if _elements(node, trace) <= most and (shrinks or not reduced.isdisjoint(sources)):
-                reduced.add(node)
-        saved |= reduced
-    return saved.__contains__
+    if save is Save.INPUTS:
+        return lambda node: False
+    most = max(_elements(n, trace) for n in trace.nodes if n.op == INPUT) / _REDUCED
+    terms = 0 if save is Save.REDUCTIONS else _LONG_ROW
+    reduced: set[Node] = set()
+    for node in work:
+        count, sources = _elements(node, trace), [use.node for use in maker_of(node).uses]
+        shrinks = any(_elements(source, trace) > max(most, terms * count) for source in sources)
+        if count <= most and (shrinks or not reduced.isdisjoint(sources)):
+            reduced.add(node)
+    return (reduced | {node for node in work if is_product(maker_of(node))}).__contains__
 
 
 def _key(use: Use) -> tuple[Node, object]:

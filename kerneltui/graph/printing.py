@@ -2,14 +2,16 @@
 
 import itertools
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from torch import nn
 
 from kerneltui.capturing.document import indented, listed
-from kerneltui.graph.attention_code import fused_attention, plain_attention
+from kerneltui.export.rendering import environment
+from kerneltui.graph.attention_code import TEMPLATES, fused_attention, plain_attention
 from kerneltui.graph.body import Body, Names
+from kerneltui.graph.cutting import is_product
 from kerneltui.graph.layers import Loop, find_loop
 from kerneltui.graph.recording import IGNORED, SHAPE, with_ignored
 from kerneltui.graph.runtime.matching import linear_form
@@ -18,33 +20,8 @@ from kerneltui.graph.saving import Saving
 from kerneltui.graph.spelling import DEVICE, Code, lengths, reshaped
 
 _PASSING = ("to", *VIEWS, "aten.constant_pad_nd.default")  # an index stays in its range
-_DRAWING_NAMES = ("edit", "trained", "saved_tensors")
+_DRAWING_NAMES = ("edit", "move", "trained", "saved_tensors")
 _STRICT = "STRICT_FLOAT32 = True  # the backward pass needs float32 results to 1e-4"
-_KINDS = """def trained(weight):
-    noise = torch.rand(2, *weight.shape)
-    return (weight.float() * (0.5 + noise[0]) + 0.02 * noise[1]).to(weight.dtype)
-
-
-REPLACE_INPUT_KINDS = True  # the saved tensors must agree with the other inputs
-
-
-def get_input_kinds():
-    def some(t, share):
-        return torch.rand([*t.shape[:-1], 1][: t.dim()]) < share
-
-    def ramp(t):
-        return torch.linspace(-4, 4, t.numel()).reshape(t.shape).to(t.dtype)
-
-    edits = {
-        "large": lambda t: t * 100,
-        "small": lambda t: t * 1e-3,
-        "offset": lambda t: t + 30,
-        "ramp": lambda t: t + ramp(t),
-        "zero rows": lambda t: t * some(t, 0.7),
-        "outliers": lambda t: torch.where(torch.rand(t.shape) < 0.02, t * 100, t),
-        "ties": lambda t: (t * 2).round() / 2,
-    }
-    return {name: lambda edit=edit: get_inputs(edit) for name, edit in edits.items()}"""
 
 
 class Unprintable(Exception):
@@ -157,11 +134,14 @@ class _Module:
         places |= {n: names.claim(s) for n, s in maker.operands.items() if n not in saving.reads}
         listed_names = [name for name, given in self._arguments.items() if isinstance(given, list)]
         lines = [f"{name} = [None] * {len(self._arguments[name])}" for name in listed_names]  # type: ignore[arg-type]
+        moved = {node for node, (_, is_distinct) in limits.items() if not is_distinct}
         for node, name in places.items():
             if node not in saving.targets:
                 draw = _draw(node, limits.get(node))
                 if "float" in node.dtype:
                     draw = f"{'trained' if node in weights else 'edit'}({draw})"
+                elif node in moved:
+                    draw = f"move({draw}, {limits[node][0]})"
                 lines.append(f"{name} = {draw}")
         given = [places[saving.reads.get(node, node)] for node in saving.pattern.inputs]
         made = ", ".join(places[node] for node in saving.targets)
@@ -169,10 +149,11 @@ class _Module:
         lines.append(listed("return [", [*self._arguments], "]"))
         heading = listed("def saved_tensors(", [*maker._arguments], "):")
         about = '"""The forward pass, as far as it makes the inputs of Model."""'
+        edits = "edit=lambda tensor: tensor" + ", move=lambda indices, end: indices" * bool(moved)
         return [
             f"{heading}\n{indented(about, *maker._forward(reads_sizes=False))}",
-            f"def get_inputs(edit=lambda tensor: tensor):\n{indented(*lines)}",
-            _KINDS,
+            f"def get_inputs({edits}):\n{indented(*lines)}",
+            _kinds(saving.pattern, self._pattern, moved),
         ]
 
     def _name_listed(self, loop: Loop, layer: "_Module") -> None:
@@ -288,6 +269,18 @@ def _joined_lists(returned: Sequence[str], count: int) -> str:
         is_whole = name.startswith("all_") and items == [f"{name}[{i}]" for i in range(count)]
         texts += [name] if is_whole else items
     return ", ".join(texts)
+
+
+def _kinds(forward: Pattern, backward: Pattern, indices: Collection[Node]) -> str:
+    words = {node.word for node in forward.nodes}
+    labels = [node for node in backward.nodes if node.word == "nll_loss_backward"]
+    names = {
+        "takes_logits": words & {"amax", "_softmax"} and not any(map(is_product, forward.nodes)),
+        "has_indices": indices,
+        "has_labels": len(indices) == len(labels) == 1 and labels[0].args["ignore_index"] < 0,
+        "IGNORED": labels[0].args["ignore_index"] if labels else IGNORED,
+    }
+    return environment(TEMPLATES).get_template("saved_kinds.py.j2").render(names).strip()
 
 
 def _saves_float32_beside_halves(pattern: Pattern) -> bool:

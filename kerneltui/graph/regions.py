@@ -153,7 +153,7 @@ class Cutter:
         elif all(map(is_trained_attention, work)):
             name = "attention"
         elif len(common) > 1 or len({*map(tuple, paths)}) == 1:
-            name = _last_word(common) or telling[0].op.split(".")[telling[0].op.count(".") // 2]
+            name = _last_word(common) or telling[0].word
         else:
             name = "-".join(dict.fromkeys(filter(None, map(_last_word, (paths[0], paths[-1])))))
         return (name.strip("_-") or "region") + ("-backward" if work[0].is_backward else "")

@@ -42,6 +42,7 @@ def between(
     copies = copied([*inputs, *work, *ends], resize, without_args={*inputs})
     for node, copy in copies.items():
         copy.op, copy.order = INPUT if node in inputs else node.op, ()
+        copy.name = node.name or (node.word if node in inputs else "")
     pattern = Pattern([*copies.values()], [copies[end] for end in ends], {})
     return pattern, {copies[node]: node for node in inputs}
 

@@ -70,7 +70,7 @@ class Speller:
         self._code_of = code_of
 
     def spell(self, node: Node, in_place: bool = False) -> Code:
-        name = node.op.split(".")[1] if "." in node.op else node.op
+        name = node.word
         args = {key: self._code(value) for key, value in node.args.items()}
         own = getattr(self, f"_{name.strip('_')}", None)
         if own and (code := own(node, args)):

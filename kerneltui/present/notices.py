@@ -56,8 +56,9 @@ def model_notice(session: Session) -> str:
     if models != (MAILBOX,):
         sentences.append(f"Ideas and kernels come from {' and '.join(models)}.")
     if MAILBOX in models and not is_example(session.folder):
+        folder = f"{session.folder}/regions/NAME" if session.survey else session.folder
         sentences.append(
-            f"Mailbox: each prompt is written to {session.folder}/mailbox/ID-KIND.prompt.md; put "
+            f"Mailbox: each prompt is written to {folder}/mailbox/ID-KIND.prompt.md; put "
             "its reply beside it, in ID-KIND.answer.md."
         )
     return " ".join(sentences)

@@ -23,6 +23,7 @@ from kerneltui.graph.worker import Handler, load_package
 from kerneltui.judge import workers
 from kerneltui.problem.source import read_problem
 from kerneltui.records.choices import Save
+from kerneltui.records.paths import bundled_training
 from tests.conftest import InProcess
 from tests.export import exports
 from tests.graph import gated
@@ -123,6 +124,36 @@ def test_the_judge_accepts_a_backward_problem_whose_saved_tensors_follow_each_ki
     (tmp_path / "wrong.py").write_text(f"{text}\n\nclass ModelNew(Model):\n    {wrong}\n")
     files = (tmp_path / f"{name}.py" for name in ("backward", "right", "wrong"))
     assert [result.verdict for result in kerneltui.check(*files, device="cpu")] == ["ok", "wrong"]
+
+
+LOSS = """def forward(self, logits, labels, gradient, amax, log, label_count):
+        chances = (logits.float() - amax - log).exp()
+        hits = torch.arange(logits.shape[1]) == labels[:, None]
+        kept, scale = (labels != -100)[:, None], gradient / label_count
+        return ({}).bfloat16()
+"""
+
+
+def test_a_long_rows_statistics_are_saved_and_its_gradient_is_judged_at_the_edges(
+    tmp_path, in_process
+):
+    text = bundled_training()["train_cross_entropy"].read_text()
+    _, survey, (_, backward) = surveyed(tmp_path, text.replace("4096, 128256", "4, 33000"))
+    assert survey.pair.saved_bytes == 4 * (4 + 4 + 1)
+    results = {
+        "torch.where(kept, (chances - 1.0 * hits) * scale, 0)": "",
+        "(chances - 1.0 * hits) * scale * kept": "only ignored labels",
+        "torch.where(kept, (chances - 1.0 * hits) * scale + 0 * logits, 0)": "-inf",
+        "torch.where(kept, (chances - 1.0 * hits * (labels[:, None] > 0)) * scale, 0)": "first",
+    }
+    files = [tmp_path / f"loss_{number}.py" for number in range(len(results) + 1)]
+    files[0].write_text(backward.problem.text.replace("[4])", "[4]).clamp(min=1)"))
+    for file, result in zip(files[1:], results, strict=True):
+        file.write_text(
+            f"import torch\nclass ModelNew(torch.nn.Module):\n    {LOSS.format(result)}"
+        )
+    for found, kind in zip(kerneltui.check(*files, device="cpu"), results.values(), strict=True):
+        assert (found.verdict == "wrong") == bool(kind) and kind in found.reason, found.reason
 
 
 @pytest.mark.parametrize(

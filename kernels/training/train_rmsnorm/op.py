@@ -1,4 +1,4 @@
-"""RMSNorm, forward and backward."""
+"""Llama's RMSNorm, forward and backward."""
 
 import torch
 from torch import nn
@@ -9,10 +9,12 @@ rows, width = 16384, 4096
 class Model(nn.Module):
     def __init__(self):
         super().__init__()
-        self.norm = nn.RMSNorm(width, eps=1e-6, dtype=torch.bfloat16)
+        self.weight = nn.Parameter(torch.ones(width, dtype=torch.bfloat16))
 
     def forward(self, x):
-        return self.norm(x)
+        wide = x.float()
+        variance = wide.pow(2).mean(-1, keepdim=True)
+        return self.weight * (wide * torch.rsqrt(variance + 1e-6)).to(x.dtype)
 
 
 def get_inputs():

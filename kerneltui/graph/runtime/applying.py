@@ -11,7 +11,7 @@ import torch
 from torch import fx, nn
 
 from .private import allow_for_models, compile_with, is_marked_dynamic, mark_static
-from .recomputing import recompute_cheap_values
+from .recomputing import expose_statistics, recompute_cheap_values
 from .rewriting import RegionKernel, rewrite
 from .torch_attention import drop_replaced_attention, simplify_attention
 
@@ -85,6 +85,7 @@ class Applier:
         def edit(graph: fx.Graph) -> None:
             self._graphs += 1
             simplify_attention(graph)
+            expose_statistics(graph)
             recompute_cheap_values(graph)
             for name, cause in rewrite(graph, self.kernels, not is_marked_dynamic(inputs)):
                 if cause:

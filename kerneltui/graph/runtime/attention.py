@@ -65,7 +65,7 @@ def fold(node: Node, args: dict[str, Any], masked: float) -> None:
 
 def fold_in_training(node: Node, _: dict[fx.Node, Use]) -> None:
     """There a backend's forward operator also gives each row's log-sum-exp."""
-    args, backend = node.args, node.op.split(".")[1]
+    args, backend = node.args, node.word
     operands = {name: args[name] for name in _OPERANDS}
     options = {"bias": _mask(args), "is_causal": bool(args.get("is_causal")), "scale": _scale(args)}
     if backend.endswith("_backward"):

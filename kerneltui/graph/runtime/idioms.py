@@ -26,8 +26,7 @@ _FIRST_RESULTS = {
 
 def folded(node: Node, uses: _Uses) -> Node | Use:
     """Changes the node, or gives the use that it amounts to."""
-    name = node.op.split(".")[1] if "." in node.op else node.op
-    fold = attention.fold_in_training if attention.is_fused(node.op) else _FOLDS.get(name)
+    fold = attention.fold_in_training if attention.is_fused(node.op) else _FOLDS.get(node.word)
     return (fold and fold(node, uses)) or node
 
 

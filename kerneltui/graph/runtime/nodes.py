@@ -57,6 +57,11 @@ class Node:
         self.op, self.args = op, args
 
     @property
+    def word(self) -> str:
+        """Its operator, without a namespace or an overload."""
+        return self.op.split(".")[1] if "." in self.op else self.op
+
+    @property
     def in_memory(self) -> Shape:
         """Its shape, from the outermost axis."""
         shape = self.shape or ()

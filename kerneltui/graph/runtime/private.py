@@ -178,7 +178,7 @@ def compile_with(
         def __call__(self, graph: fx.Graph) -> None:
             edit(graph)
             for node in [node for node in graph.nodes if node.target in kept]:
-                _decompose(node, table)
+                decompose(node)
             graph.owning_module.recompile()  # type: ignore[union-attr]
             if users_own:
                 users_own(graph)
@@ -200,17 +200,17 @@ def insert_call(
 
     If it `mutates` its arguments, the graph gets their new values, and stays functional.
     """
-    from torch._inductor.decomposition import select_decomp_table
     from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
 
     if mutates:
         function = dispatch_functionalize(function, FunctionalTensorMode())
-    return _inlined(_traced(function, given, before.graph, select_decomp_table()), given, before)
+    return _inlined(_traced(function, given, before.graph), given, before)
 
 
-def _decompose(node: fx.Node, table: Mapping[Any, Any]) -> None:
+def decompose(node: fx.Node) -> None:
+    """As Inductor would have."""
     given = node.all_input_nodes
-    traced = _traced(lambda *values: run_on(node, values), given, node.graph, table)
+    traced = _traced(lambda *values: run_on(node, values), given, node.graph)
     if [n.target for n in traced.nodes if n.op == "call_function"] == [node.target]:
         return
     result = _inlined(traced, given, node)
@@ -223,14 +223,13 @@ def _decompose(node: fx.Node, table: Mapping[Any, Any]) -> None:
     node.graph.erase_node(node)
 
 
-def _traced(
-    function: Callable[..., Any], given: Sequence[fx.Node], graph: fx.Graph, table: Any
-) -> fx.Graph:
+def _traced(function: Callable[..., Any], given: Sequence[fx.Node], graph: fx.Graph) -> fx.Graph:
+    from torch._inductor.decomposition import select_decomp_table
     from torch.fx.experimental.proxy_tensor import make_fx
 
     with modes_of(graph):
         values = [node.meta["val"] for node in given]
-        traced: fx.Graph = make_fx(function, table)(*values).graph
+        traced: fx.Graph = make_fx(function, select_decomp_table())(*values).graph
     traced.eliminate_dead_code()
     return traced
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import torch
 from torch import fx
 
-from .private import hint, is_backward
+from .private import decompose, hint, is_backward
 
 ORIGINAL = "kerneltui_original"  # in a copy's meta
 _VIEWS = {"view", "_unsafe_view", "alias", "detach", "permute", "expand", "slice", "select"}
 _VIEWS |= {"squeeze", "unsqueeze"}
-_CHEAP = {"convert_element_type", "clone", "full", "scalar_tensor", "_log_softmax", "_softmax"}
+_CHEAP = {"convert_element_type", "clone", "full", "scalar_tensor"}
 _PRODUCTS = ("mm", "convolution", "attention")  # they cannot compute an operand as they read it
 _MOST_STEPS = 6
 
@@ -31,6 +31,13 @@ class _Way:
     @property
     def cost(self) -> float:
         return sum(map(_bytes, self.saved))
+
+
+def expose_statistics(graph: fx.Graph) -> None:
+    """Two numbers for each row can then be saved in place of a loss's log-probabilities."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten._log_softmax.default):
+        if any(map(is_backward, _readers(node))):
+            decompose(node)
 
 
 def recompute_cheap_values(graph: fx.Graph) -> None:
