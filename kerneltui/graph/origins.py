@@ -39,7 +39,8 @@ def annotate(graph: fx.Graph, nodes: Sequence[Node], paths: Sequence[str]) -> No
             _annotate_input(node, paths)
         elif node.is_backward:
             original = by_traced.get(meta.get(ORIGINAL))
-            _annotate_backward(node, original or by_step.get(meta.get("seq_nr")), before)
+            step = None if private.adds_gradients(node.fx) else by_step.get(meta.get("seq_nr"))
+            _annotate_backward(node, original or step, before)
             node.name, before = original.name if original else node.name, node
         else:
             by_step.setdefault(meta.get("seq_nr"), node)  # those without a gradient share it

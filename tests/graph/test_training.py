@@ -99,8 +99,9 @@ def test_checkpointed_layers_save_no_more_than_in_eager_torch():
         assert all(line.places for line in applier.report())
 
 
-def llama_step(layers, dtype=torch.bfloat16):
-    model, ids = language_model(num_hidden_layers=layers).to(dtype), torch.randint(50, (2, 16))
+def llama_step(layers, dtype=torch.bfloat16, family="Llama"):
+    model = language_model(family, num_hidden_layers=layers, head_dim=8).to(dtype)
+    ids = torch.randint(50, (2, 16))
     return from_live(model.train(), [ids], lambda m, x: m(x, labels=x, use_cache=False).loss, True)
 
 
@@ -126,6 +127,14 @@ def test_every_layer_of_a_large_model_has_the_same_six_regions(monkeypatch):
         gradients.append([weight.grad for weight in subject.model.parameters()])
     torch.testing.assert_close(*gradients)
     assert len(cut.calls) == sum(repeats)
+
+
+def test_a_residual_sum_is_not_computed_again_from_earlier_layers(monkeypatch):
+    monkeypatch.setattr(cutting, "_LAUNCH_BOUND_US", 0)
+    cut = Cut(llama_step(layers=3, dtype=torch.float32, family="Gemma2"))
+    assert (
+        sum(found.repeats == 1 and found.pattern.outputs[0].is_backward for found in cut.found) == 2
+    )
 
 
 class Averaging(nn.Module):

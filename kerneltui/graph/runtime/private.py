@@ -93,6 +93,10 @@ def is_backward(node: fx.Node) -> bool:
     return node.meta.get("partitioner_tag") == "is_backward"
 
 
+def adds_gradients(node: fx.Node) -> bool:
+    return bool(node.meta.get("is_gradient_acc"))
+
+
 def named_arguments(node: fx.Node) -> dict[str, Any]:
     """Without those that the call leaves to their defaults."""
     return {**dict(zip(_argument_names(node), node.args, strict=False)), **node.kwargs}

@@ -25,12 +25,8 @@ _MOST_STEPS = 6
 class _Way:
     """One way to have a value in the backward pass."""
 
-    saved: frozenset[fx.Node] = frozenset()  # besides what is saved anyway
+    read: frozenset[fx.Node]
     repeated: frozenset[fx.Node] = frozenset()
-
-    @property
-    def cost(self) -> float:
-        return sum(map(_bytes, self.saved))
 
 
 def expose_statistics(graph: fx.Graph) -> None:
@@ -50,7 +46,7 @@ def recompute_cheap_values(graph: fx.Graph) -> None:
         if not any(_needs_it_saved(reader, node) for reader in _readers(node)):
             saved.remove(node)
             way = _cheapest(node, saved, _MOST_STEPS)
-            saved |= way.saved
+            saved |= way.read
             repeated |= way.repeated
     copies: dict[fx.Node, fx.Node] = {}
 
@@ -70,17 +66,16 @@ def recompute_cheap_values(graph: fx.Graph) -> None:
 
 
 def _cheapest(node: fx.Node, saved: set[fx.Node], steps: int) -> _Way:
-    if node in saved:
-        return _Way()
-    saving = _Way(saved=frozenset([node]))
-    if not (steps and _is_cheap(node)):
+    """From one tensor of its size at most, or a residual sum would reach back over the layers."""
+    saving = _Way(frozenset([node]))
+    if node in saved or not (steps and _is_cheap(node)):
         return saving
     ways = [_cheapest(_base(source), saved, steps - 1) for source in node.all_input_nodes]
-    repeating = _Way(
-        frozenset().union(*(way.saved for way in ways)),
-        frozenset([node]).union(*(way.repeated for way in ways)),
-    )
-    return repeating if repeating.cost < saving.cost else saving
+    read = frozenset[fx.Node]().union(*(way.read for way in ways))
+    large = [each for each in read if _count(each) >= _count(node)]
+    if large[1:] or sum(map(_bytes, read - saved)) >= _bytes(node):
+        return saving
+    return _Way(read, frozenset([node]).union(*(way.repeated for way in ways)))
 
 
 def _name(node: fx.Node) -> str:
