@@ -178,7 +178,9 @@ class _Module:
             self._write_loop(self._loop, self._layer)
         body.write(self._rest())
         returned = body.finish()
-        opening = list(self._size_readings()) if reads_sizes else []
+        words = {*re.findall(r"\w+", re.sub("#.*", "", "\n".join([*body.lines, *returned])))}
+        readings = self._size_readings() if reads_sizes else ()
+        opening = [line for line in readings if line.partition(" ")[0] in words]
         if any(f"={DEVICE}" in line for line in (*body.lines, *returned)):
             opening.append(f"{DEVICE} = {self.operands[pattern.inputs[0]]}.device")
         turns = len(self._loop.inputs[0]) if self._loop else 0

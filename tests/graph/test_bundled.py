@@ -1,7 +1,11 @@
-"""The kernels that are bundled for whole models."""
+"""The kernels that are bundled for whole models and for training."""
+
+import asyncio
 
 import pytest
 
+import kerneltui
+from kerneltui.app.model import bench, remote
 from kerneltui.app.model.board import progress_of
 from kerneltui.compile.launches import make_launches
 from kerneltui.compile.nvrtc import compile_source
@@ -19,11 +23,14 @@ from kerneltui.plan.resolve import resolve
 from kerneltui.problem.describe import describe
 from kerneltui.problem.source import read_problem
 from kerneltui.records.card import ASSUMED_GPU
-from kerneltui.records.paths import bundled_kernels, bundled_models
+from kerneltui.records.paths import bundled_kernels, bundled_models, bundled_training
 from kerneltui.store.session import Session
+from tests.conftest import InProcess
+from tests.graph import gated
+from tests.graph.test_pair import surveyed
 from tests.tui import sample
 
-KERNELS = sorted(bundled_kernels().glob("models/*/*/*.cu"))
+KERNELS = sorted(bundled_kernels().glob("*/*/*/*.cu"))
 
 
 def launches(source, info):
@@ -63,6 +70,36 @@ def test_a_model_of_another_depth_and_epsilon_is_cut_into_regions_that_they_fit(
         if launches(entry.source, region.info) and 'EPSILON = "(1e-05)"' in entry.source
     }
     assert fitted == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("train_rmsnorm", {"16384,": "5,", "1e-6": "1e-3"}),
+        ("train_layernorm", {"16384,": "3,"}),
+        ("train_cross_entropy", {"4096, 128256": "3, 33024"}),
+    ],
+)
+def test_each_pass_of_a_bundled_operator_gets_a_right_kernel(name, changes, tmp_path, in_process):
+    text = bundled_training()[name].read_text()
+    for old, new in changes.items():
+        text = text.replace(old, new)
+    for region in surveyed(tmp_path, text)[2]:
+        [seed] = seeds_for(region.info, read_bank().entries)
+        assert seed.name.startswith(f"training/{name}/{region.name}/")
+        (problem := tmp_path / f"{region.name}.py").write_text(region.problem.text)
+        (kernel := tmp_path / "kernel.cu").write_text(seed.source)
+        [result] = kerneltui.check(problem, kernel, device="cpu")
+        assert result.verdict == "ok", result.reason
+
+
+def test_a_peer_is_timed_as_its_file_runs_it_or_left_out_with_the_cause(tmp_path, monkeypatch):
+    monkeypatch.setattr(remote, "ForkServer", InProcess)
+    (tmp_path / "peer_Plain.py").write_text(gated.PROBLEM)
+    (tmp_path / "peer_Absent.py").write_text(f"import no_such_library\n{gated.PROBLEM}")
+    runs, causes = asyncio.run(bench._time_peers(sorted(tmp_path.glob("*.py")), True, "cpu"))
+    assert [*runs] == ["Plain"] and runs["Plain"].time_us > 0
+    assert "No module named 'no_such_library'. Install it" in causes["Absent"]
 
 
 @pytest.mark.parametrize(("packed_us", "plain_us", "winner"), [(20, 30, 2), (400, 420, 1)])
