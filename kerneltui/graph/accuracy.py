@@ -34,6 +34,7 @@ class Accuracy:
 
     def __init__(self, subject: Subject, entries: Sequence[str]) -> None:
         self._subject, self._entries = subject, entries
+        self._device = subject.device  # the results wait on the CPU, which is slow to compare them
         self._leads: list[Tensor] = []
         self._state = {name: each.clone() for name, each in subject.model.named_buffers()}
         self.is_random = _is_random(subject, entries)
@@ -71,11 +72,13 @@ class Accuracy:
             return math.inf
         squares = []
         for result, truth in zip(results, self._truth, strict=True):
-            truth = truth if truth.is_floating_point() else truth.double()
+            truth = truth.to(
+                self._device, truth.dtype if truth.is_floating_point() else torch.double
+            )
             known = truth.isfinite()
-            result, truth = result[known].to(truth.dtype), truth[known]
-            if scale := float(truth.norm()):
-                squares.append((float((result - truth).norm()) / scale) ** 2)
+            difference = (result.to(self._device).to(truth.dtype) - truth).where(known, 0)
+            if scale := float(truth.where(known, 0).norm()):
+                squares.append((float(difference.norm()) / scale) ** 2)
         mean = sum(squares) / max(len(squares), 1)
         return math.inf if math.isnan(mean) else math.sqrt(mean)
 
@@ -93,7 +96,7 @@ class Accuracy:
                     given = [t for t in _tensors_in(inputs) if t.is_leaf]
                     leaves = [*subject.model.parameters(), *given] if subject.train else []
                     gradients = (leaf.grad for leaf in leaves)
-                    results += (each.cpu().clone() for each in gradients if each is not None)
+                    results += (each.to("cpu", copy=True) for each in gradients if each is not None)
         return results
 
     @contextmanager
@@ -165,8 +168,7 @@ def drift(found: Tensor, original: Tensor) -> float:
 def _is_random(subject: Subject, entries: Sequence[str]) -> bool:
     """In a module. What `run` draws by itself, as in sampling, follows the seed in every run."""
     inputs, drawn = subject.cases[-1].draw(0), []
-    devices = {tensor.device for tensor in (*subject.model.parameters(), *_tensors_in(inputs))}
-    on_gpus = [device for device in devices if device.type == "cuda"]
+    on_gpus = [device for device in [subject.device] if device.type == "cuda"]
     before: list[Tensor] = []
 
     def state() -> Tensor:

@@ -11,7 +11,6 @@ import torch
 
 from kerneltui.device.base import Device
 from kerneltui.graph.subject import Case, Subject
-from kerneltui.problem.operators import tensors_in
 from kerneltui.records.card import Card
 from kerneltui.records.model import Run
 
@@ -23,9 +22,7 @@ _WARM_UPS = 3  # torch compiles in the first call, and records its CUDA graphs i
 
 def time_call(subject: Subject) -> Run:
     """The weighted mean over its cases, and the highest peak."""
-    on_gpu = any(
-        t.is_cuda for t in tensors_in([*subject.model.parameters(), subject.cases[-1].draw(0)])
-    )
+    on_gpu = subject.device.type == "cuda"
     for case in subject.cases:  # in the order of the recording, which decides what is dynamic
         _time(subject, case, on_gpu)
     if on_gpu:

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from kerneltui.capturing.running import restored
 from kerneltui.device.base import Device
-from kerneltui.problem.instance import Problem
+from kerneltui.problem.instance import CPU, Problem
 from kerneltui.problem.operators import tensors_in
 from kerneltui.problem.placement import seed_everything
 from kerneltui.problem.state import move
@@ -48,6 +48,12 @@ class Subject:
     mode: TorchDispatchMode | None = None  # under which it runs
     timed_by: Device | None = None  # if it is one operator, whose host time a model would hide
     _gradients: dict[object, Tensor] = field(default_factory=dict)  # so that no timed call draws
+
+    @property
+    def device(self) -> torch.device:
+        """Its GPU, if it has one. A loss has only its inputs there."""
+        tensors = [*self.model.parameters()] or tensors_in(self.cases[-1].draw(0))
+        return next((each.device for each in tensors if each.is_cuda), CPU)
 
     def call(self, inputs: Sequence[Any]) -> Any:
         """In training, that is the forward and the backward pass."""

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import kerneltui
 from kerneltui.graph import attention_code
@@ -20,6 +21,7 @@ from kerneltui.graph.runtime.private import named_arguments
 from kerneltui.graph.runtime.reading import read
 from kerneltui.graph.subject import from_live
 from kerneltui.records.choices import Save
+from tests.export.exports import on_a_card_too
 from tests.graph.models import Cut
 from tests.graph.test_faithful import Function
 from tests.graph.test_pair import as_its_reference, surveyed
@@ -111,6 +113,27 @@ def test_either_pass_can_have_a_kernel_beside_torchs_other(kept, is_padded, no_c
     applied = cut.applier().only(kept).apply(copy.deepcopy(model))
     torch.testing.assert_close(*(result_and_gradients(m, inputs) for m in (applied, model)))
     assert len(cut.calls) == len(kept) == 2 - len(attention_calls(applied, inputs))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["CUDNN", "FLASH", "EFFICIENT"])
+def test_on_a_gpu_each_backend_works_beside_a_kernel_for_either_pass(backend):
+    def attend(query, key, value):
+        places = torch.arange(query.shape[2], device=query.device)
+        mask = None if backend == "FLASH" else places <= places[:, None]
+        return F.scaled_dot_product_attention(query, copied(key), copied(value), mask)
+
+    model = Function(attend)
+    inputs = [each.detach().cuda().half().requires_grad_() for each in operands(128)]
+    with sdpa_kernel(getattr(SDPBackend, f"{backend}_ATTENTION")):
+        cut = Cut(from_live(model, inputs, None, train=True))
+        cut.found = [found for found in cut.found if "attention" in cut.cutter.name(found)]
+        for kept in ((), ("0",), ("1",), ("0", "1")):
+            torch.compiler.reset()
+            applied = cut.applier().only(kept).apply(copy.deepcopy(model))
+            found = [result_and_gradients(each, inputs) for each in (applied, model)]
+            torch.testing.assert_close(*found, rtol=1e-2, atol=1e-2)
+            assert len(cut.calls) == len(kept)
 
 
 def test_a_mask_that_is_trained_keeps_attention_with_torch():
@@ -206,8 +229,9 @@ MISTAKES = {
 }
 
 
-def test_the_judge_accepts_torchs_fused_attention_and_no_mistake(tmp_path, in_process):
-    *_, regions = surveyed(tmp_path, GROUPED.replace("float32", "bfloat16"))
+@on_a_card_too
+def test_the_judge_accepts_torchs_fused_attention_and_no_mistake(tmp_path, in_process, device):
+    *_, regions = surveyed(tmp_path, GROUPED.replace("float32", "bfloat16"), device=device)
     product = 2 * 2 * 4 * 24 * 24 * 16
     assert [region.info.flops for region in regions] == [2 * product // 2, 5 * product // 2]
     for region in regions:
@@ -218,6 +242,6 @@ def test_the_judge_accepts_torchs_fused_attention_and_no_mistake(tmp_path, in_pr
         files = [tmp_path / f"{region.name}_{number}.py" for number in range(len(texts))]
         for file, text in zip(files, texts, strict=True):
             file.write_text(text)
-        fused, *mistaken = kerneltui.check(*files, device="cpu")
+        fused, *mistaken = kerneltui.check(*files, device=device)
         assert fused.verdict == "ok", fused.reason
         assert [result.verdict for result in mistaken] == ["wrong"] * len(mistaken)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -21,6 +21,7 @@ _KEPT_WHOLE = (
 # The partitioner and checkpointing decide by these what is saved for the backward pass.
 _INHERITED = ("partitioner_tag", "recompute", "ac_graph_id", "seq_nr", "custom")
 _INHERITED += ("stack_trace", "nn_module_stack", "original_aten")  # type: ignore[assignment]
+_HOOK = "joint_custom_pre_pass"
 _RECOMPILES = 64  # a dynamic cache and a few shapes of prompt pass torch's own limit
 
 
@@ -170,31 +171,67 @@ def compile_with(
     """Compiles as Inductor does, but `edit` first gets both passes as one graph."""
     from torch._inductor import config, list_mode_options
     from torch._inductor.compile_fx import compile_fx
-    from torch._inductor.custom_graph_pass import CustomGraphPass
     from torch._inductor.decomposition import select_decomp_table
 
     table: dict[Any, Any] = select_decomp_table()
     kept = {op for op in table if getattr(op, "__name__", "").partition(".")[0] in _KEPT_WHOLE}
     patches = {**(list_mode_options(mode) if mode else {}), **(options or {})}
-    users_own = patches.get("joint_custom_pre_pass", config.joint_custom_pre_pass)
+    users_own = patches.get(_HOOK, config.joint_custom_pre_pass)
 
-    class Pass(CustomGraphPass):
-        def __call__(self, graph: fx.Graph) -> None:
-            edit(graph)
-            for node in [node for node in graph.nodes if node.target in kept]:
-                decompose(node)
-            graph.owning_module.recompile()  # type: ignore[union-attr]
-            if users_own:
-                users_own(graph)
+    def run(graph: fx.Graph) -> None:
+        edit(graph)
+        for node in [node for node in graph.nodes if node.target in kept]:
+            decompose(node)
+        graph.owning_module.recompile()  # type: ignore[union-attr]
+        if users_own:
+            users_own(graph)
 
-        def uuid(self) -> Any:
-            return None if users_own else "kerneltui"
-
-    patches["joint_custom_pre_pass"] = Pass()
+    patches |= editing_options(run, cache_key=None if users_own else "kerneltui")
     others = {op: table[op] for op in table.keys() - kept}
     # A hit in this cache would skip the pass. Inductor's own is keyed by the edited graph.
     with torch._functorch.config.patch(enable_autograd_cache=False):
         return compile_fx(module, inputs, config_patches=patches, decompositions=others)
+
+
+def editing_options(edit: Callable[[fx.Graph], None], cache_key: str | None) -> dict[str, Any]:
+    """Inductor's options under which `edit` gets both passes as one graph."""
+    from torch._inductor.custom_graph_pass import CustomGraphPass
+
+    class Pass(CustomGraphPass):
+        def __call__(self, graph: fx.Graph) -> None:
+            edit(graph)
+
+        def uuid(self) -> Any:
+            return cache_key
+
+    return {_HOOK: Pass()}
+
+
+def eager_backend(
+    edit: Callable[[fx.Graph], None], is_decomposed: Callable[[str], object], mode: Any
+) -> Callable[..., Any]:
+    """It runs the edited graph with eager torch's own operators, under `mode`."""
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch._aot_autograd.utils import make_boxed_func
+    from torch._functorch.partitioners import default_partition
+    from torch._inductor.decomposition import select_decomp_table
+
+    def partition(joint: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+        edit(joint.graph)
+        return default_partition(joint, *args, **kwargs)
+
+    def interpret(module: fx.GraphModule, _: Any) -> Any:
+        def run(*inputs: Any) -> Any:
+            with mode or nullcontext():
+                return module(*inputs)
+
+        edit(module.graph)  # a graph for inference is not partitioned
+        return make_boxed_func(run)
+
+    table = select_decomp_table().items()
+    chosen = {op: steps for op, steps in table if is_decomposed(getattr(op, "__name__", ""))}
+    backend = aot_autograd(fw_compiler=interpret, partition_fn=partition, decompositions=chosen)
+    return lambda module, inputs, **_: backend(module, inputs)
 
 
 def insert_call(
