@@ -15,7 +15,7 @@ from kerneltui.graph.cutting import is_product
 from kerneltui.graph.layers import Loop, find_loop
 from kerneltui.graph.recording import IGNORED, SHAPE, with_ignored
 from kerneltui.graph.runtime.matching import linear_form
-from kerneltui.graph.runtime.nodes import VIEWS, Node, Pattern, Size, Use, free_nodes, leaves
+from kerneltui.graph.runtime.nodes import INPUT, VIEWS, Node, Pattern, Size, Use, free_nodes, leaves
 from kerneltui.graph.saving import Saving
 from kerneltui.graph.spelling import DEVICE, Code, lengths, reshaped
 
@@ -46,6 +46,8 @@ def print_problem(
     is_trained: bool = False,
 ) -> Printed:
     """It may reorder the pattern's outputs. `points` are those to time, with their weights."""
+    for each in (pattern, *([saving.pattern] if saving else ())):
+        _draw_offsets(each)
     weights = {n for n in (*pattern.inputs, *(saving.pattern.inputs if saving else ())) if n.role}
     # The judge draws a module's weights by itself, and the saved tensors could not follow them.
     shared = [*saving.pattern.inputs, *pattern.inputs] if saving else []
@@ -339,6 +341,16 @@ def _draw(node: Node, limit: tuple[str, bool] | None) -> str:
     if SHAPE not in node.draw:
         return f"{node.draw}" if not shape else f"({node.draw}).reshape({sizes})"
     return node.draw.replace(f"({SHAPE},)", f"[{lengths(shape)}]").replace(SHAPE, sizes)
+
+
+def _draw_offsets(pattern: Pattern) -> None:
+    """A grouped product leaves the rows after its last group unwritten."""
+    for node in (node for node in pattern.nodes if node.word == "_grouped_mm"):
+        left, right, ends = (node.args.get(name) for name in ("self", "mat2", "offs"))
+        if left and right and ends and ends.node.op == INPUT:
+            total = left.shape[0] if len(right.shape) == 3 else right.shape[len(left.shape) - 2]
+            drawn = f"torch.randint({total} + 1, [{ends.shape[0] - 1}]).sort().values"
+            ends.node.draw = f"F.pad({drawn}, (0, 1), value={total}).int()"
 
 
 def _index_limits(pattern: Pattern) -> dict[Node, tuple[str, bool]]:

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+import kerneltui
 from kerneltui.device.opening import open_device
 from kerneltui.graph import accuracy, cutting
 from kerneltui.graph.runtime import applying
@@ -168,3 +169,15 @@ def test_a_backward_regions_saved_tensors_come_from_its_forward_pass():
         sums = [t.exp().sum(-1) for t in draw() if t.shape[-1:] == (50,)]
         assert any(torch.allclose(each, torch.ones_like(each)) for each in sums)
     assert all(len(t.unique()) > 1 for t in problem["get_inputs"]() if t.dim())  # a norm's ones too
+
+
+def test_both_passes_of_a_mixture_of_experts_can_be_judged(tmp_path, in_process):
+    model = language_model("Mixtral", num_hidden_layers=1, num_local_experts=4).bfloat16().train()
+    cut = Cut(from_live(model, [torch.randint(50, (2, 8))], lambda m, x: m(x, labels=x).loss, True))
+    texts = [text for text in cut.texts() if "_grouped_mm" in text]
+    assert len(texts) == 2
+    for text in texts:
+        (problem := tmp_path / "problem.py").write_text(text)
+        (same := tmp_path / "same.py").write_text(f"{text}\nModelNew = Model\n")
+        [result] = kerneltui.check(problem, same, device="cpu")
+        assert result.verdict == "ok", result.reason

@@ -117,6 +117,8 @@ def _obstacle(traced: fx.Node, device: Any) -> str:
         return f"{name} is not one of torch's own operators"
     if attention.is_fused(target):
         return attention.obstacle(traced)
+    if name in ("topk", "sort") and _is_read_backward(traced):
+        return f"the backward pass needs the very order that {name} gives to ties"
     if torch.Tag.nondeterministic_seeded in target.tags or name.startswith("inductor_"):  # type: ignore[union-attr]
         return f"{name} draws random numbers"
     if not any(isinstance(each, Tensor) for each in results) or _is_data_dependent(
@@ -130,6 +132,10 @@ def _obstacle(traced: fx.Node, device: Any) -> str:
     if any(each.is_complex() or each.layout is not torch.strided for each in tensors):
         return f"{name} has a complex or sparse tensor"
     return ""
+
+
+def _is_read_backward(traced: fx.Node) -> bool:
+    return any(is_backward(user) for item in traced.users for user in item.users)
 
 
 def _is_data_dependent(operands: Sequence[Any], results: Sequence[Any]) -> bool:
