@@ -65,7 +65,8 @@ def _annotate_input(node: Node, paths: Sequence[str]) -> None:
 def _annotate_forward(node: Node) -> None:
     meta = node.fx.meta
     stack = [path for path, _ in meta.get("nn_module_stack", {}).values()]
-    stack = [path for path in stack if "L[" in path]  # a global one has no place
+    # A global module has no place in the model, and nor has one in a closure.
+    stack = [path for path in stack if "L[" in path and "__closure__" not in path]
     node.module = plain_path(stack[-1]) if stack else ""
     frames = _FRAME.finditer(meta.get("stack_trace") or "")
     if own := [frame for frame in frames if not frame["file"].startswith(_TORCH)]:

@@ -175,7 +175,7 @@ def test_both_passes_of_a_mixture_of_experts_can_be_judged(tmp_path, in_process)
     model = language_model("Mixtral", num_hidden_layers=1, num_local_experts=4).bfloat16().train()
     cut = Cut(from_live(model, [torch.randint(50, (2, 8))], lambda m, x: m(x, labels=x).loss, True))
     texts = [text for text in cut.texts() if "_grouped_mm" in text]
-    assert len(texts) == 2
+    assert {"grad_" in text for text in texts} == {False, True}
     for text in texts:
         (problem := tmp_path / "problem.py").write_text(text)
         (same := tmp_path / "same.py").write_text(f"{text}\nModelNew = Model\n")
