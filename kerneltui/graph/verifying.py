@@ -145,30 +145,34 @@ def _sifted(
     card: Card,
     training: _Training,
 ) -> tuple[frozenset[str], dict[str, str]]:
-    """Drops the worst kernel until there is none to drop. Gives the rest, and each cause."""
+    """Drops the worst kernels until there is none to drop. Gives the rest, and each cause."""
     causes: dict[str, str] = {}
     while kept:
         whole = trial(kept)
         if unused := [line for line in whole.report if not line.places]:
-            worst, cause = unused[0].name, f"it is not used: {'; '.join(unused[0].causes)}"
+            worst, cause = {unused[0].name}, f"it is not used: {'; '.join(unused[0].causes)}"
         elif whole.error > limit:
-            worst = min(sorted(kept), key=lambda name: trial(kept - {name}).error)
+            worst = {min(sorted(kept), key=lambda name: trial(kept - {name}).error)}
             excess = f"the model's error is {whole.error:.1e} with it, and the limit is {limit:.1e}"
             cause = f"the model fails with it: {whole.failure}" if whole.failure else excess
-        elif not card.emulated and (idle := _least_useful(kept, trial)):
+        elif not card.emulated and (idle := _useless(kept, trial)):
             worst, cause = idle, "the model is no faster with it"
         elif cause := training.fault(kept):
-            worst = min(sorted(kept), key=lambda name: training.drift(kept - {name}))
+            worst = {min(sorted(kept), key=lambda name: training.drift(kept - {name}))}
         else:
             break
-        kept, causes[worst] = kept - {worst}, cause
+        kept, causes = kept - worst, causes | dict.fromkeys(worst, cause)
     return kept, causes
 
 
-def _least_useful(kept: frozenset[str], trial: Callable[[frozenset[str]], _Trial]) -> str | None:
-    """One without which the model is as fast."""
-    worst = min(sorted(kept), key=lambda name: trial(kept - {name}).run.time_us)
-    return worst if trial(kept - {worst}).run.time_us <= trial(kept).run.time_us else None
+def _useless(kept: frozenset[str], trial: Callable[[frozenset[str]], _Trial]) -> set[str]:
+    """Some without which the model is as fast. Each round compiles it once for every kernel."""
+
+    def time_without(*names: str) -> float:
+        return trial(kept - {*names}).run.time_us
+
+    idle = sorted((n for n in sorted(kept) if time_without(n) <= time_without()), key=time_without)
+    return {*idle} if idle and time_without(*idle) <= time_without(idle[0]) else {*idle[:1]}
 
 
 def _listed(names: frozenset[str] | None) -> str:

@@ -1,19 +1,22 @@
 """What could be mistaken for something else when it is read, printed or verified."""
 
 import copy
+import functools
 import math
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from kerneltui.graph import operators
-from kerneltui.graph.runtime.applying import Applier
+from kerneltui.graph import operators, verifying
+from kerneltui.graph.runtime.applying import Applier, Report
 from kerneltui.graph.subject import Case, Subject, from_live
 from kerneltui.graph.verifying import verify
-from kerneltui.records.card import EMULATOR
+from kerneltui.records.card import ASSUMED_GPU, EMULATOR
+from kerneltui.records.model import Run
 from tests.graph.models import Cut
 
 attend = F.scaled_dot_product_attention
@@ -73,6 +76,27 @@ def test_rotary_angles_are_one_region_however_they_are_multiplied(batch, no_code
     cut = Cut(from_live(broadcast, inputs, None, train=False))
     assert_same(model, cut, *inputs)
     assert cut.calls
+
+
+@pytest.mark.parametrize(
+    ("time_us", "kept", "most_trials"),
+    [
+        (lambda names: 100 - 9 * ("a" in names) + 2 * len(names), "a", 8),
+        (lambda names: 100 - 9 * bool(names & {"a", "b"}) + len(names), "b", 16),
+    ],
+    ids=["three are slower", "either of two will do"],
+)
+def test_kernels_that_do_not_pay_are_dropped_together_where_that_is_faster(
+    time_us, kept, most_trials
+):
+    @functools.cache
+    def trial(names):
+        return verifying._Trial(Run(time_us=time_us(names)), 0, Report())
+
+    training = SimpleNamespace(fault=lambda names: "")
+    found, causes = verifying._sifted(frozenset("abcd"), trial, 1, ASSUMED_GPU, training)
+    assert (found, causes.keys()) == ({kept}, {*"abcd"} - {kept})
+    assert trial.cache_info().currsize <= most_trials
 
 
 def test_a_band_that_fills_the_shortest_triangle_stays_a_mask(no_code_generation):
