@@ -87,6 +87,8 @@ def read_result(line: str, place: str) -> Fields:
     """With only its correct kernels, fastest first."""
     try:
         problem = json.loads(line)
+        if "model" in problem and not problem["result"]:
+            raise UserError(f"{problem['model']} has no kernel. Mend it, or remove {place}.")
         if "model" in problem:
             result = Verification.model_validate(problem["result"])
             return problem | {"result": result, "device": f"cuda ({result.device})"}
