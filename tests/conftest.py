@@ -1,8 +1,11 @@
 import functools
 import importlib
+import os
+import random
 import resource
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
@@ -73,6 +76,11 @@ class InProcess:
 def in_process(monkeypatch):
     import torch
 
+    from kerneltui.judge import workload
+
+    # The same draws in every run. JUDGE_SEED chooses others.
+    seeds = random.Random(os.environ.get("JUDGE_SEED", "0"))
+    monkeypatch.setattr(workload, "secrets", SimpleNamespace(randbits=seeds.getrandbits))
     monkeypatch.setattr(worker_client, "ForkServer", InProcess)
     monkeypatch.setattr(compiler, "ForkServer", InProcess)
     monkeypatch.setattr(resource, "setrlimit", lambda *_: None)

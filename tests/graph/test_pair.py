@@ -147,7 +147,8 @@ def test_a_long_rows_statistics_are_saved_and_its_gradient_is_judged_at_the_edge
         "torch.where(kept, (chances - 1.0 * hits * (labels[:, None] > 0)) * scale, 0)": "first",
     }
     files = [tmp_path / f"loss_{number}.py" for number in range(len(results) + 1)]
-    files[0].write_text(backward.problem.text.replace("[4])", "[4]).clamp(min=1)"))
+    # So that no other kind has those labels by chance.
+    files[0].write_text(backward.problem.text.replace("< 0.1, -100)", "< 0, -100).clamp(min=1)"))
     for file, result in zip(files[1:], results, strict=True):
         file.write_text(
             f"import torch\nclass ModelNew(torch.nn.Module):\n    {LOSS.format(result)}"

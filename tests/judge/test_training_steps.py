@@ -1,10 +1,6 @@
 """Optimizers, scans, softmaxes and samplers: what they may round, and what is a fault."""
 
-import itertools
-
 import pytest
-
-from kerneltui.judge import checker, planting
 
 ADAM = (
     "g, m, v, step = y; m.lerp_(g, 0.1); v.mul_(0.999).addcmul_(g, g, value=0.001); "
@@ -38,11 +34,7 @@ LOGITS = "torch.randn(16, 128).bfloat16()"
 
 
 @pytest.fixture
-def verdicts(judged_on_each, problem, solution, monkeypatch):
-    seeds = itertools.count(1000, 10)
-    for module in (checker, planting):
-        monkeypatch.setattr(module, "fresh_seed", seeds.__next__)
-
+def verdicts(judged_on_each, problem, solution):
     def check(forward, inputs, right, wrong, init="", extra=""):
         solutions = (solution(text, init, extra) for text in (*right, *wrong))
         _, *results = judged_on_each(problem(forward, inputs, init, extra), *solutions)

@@ -63,9 +63,13 @@ def get_input_kinds():
         "-inf": lambda t: t.masked_fill(t < -0.5 * t.abs().mean(), -torch.inf) if t.dim() else t,
     }
     kinds = {name: lambda edit=edit: get_inputs(edit) for name, edit in edits.items()}
+
+    def odd(t):
+        return torch.arange(t.numel()).reshape(t.shape) % 2 == 1
+
     moves = {
-        "first and last indices": lambda t, end: t.where(t < 0, t % 2 * (end - 1)),
-        "ignored labels": lambda t, end: t.masked_fill(t >= end // 2, -100),
+        "first and last indices": lambda t, end: (odd(t) * (end - 1)).to(t.dtype),
+        "ignored labels": lambda t, end: t.masked_fill(odd(t), -100),
         "only ignored labels": lambda t, end: torch.full_like(t, -100),
     }
     kinds |= {name: lambda move=move: get_inputs(move=move) for name, move in moves.items()}
