@@ -164,8 +164,9 @@ def _suits_loops(session: Session) -> bool:
 
 def _example(session: Session) -> BankEntry | None:
     card = EMULATOR if _is_emulating(session) else session.target_card
-    # Those for a whole model's regions are too particular to learn from.
-    entries = [e for e in read_bank().entries if not (e.bundled and e.name.startswith("models/"))]
+    # Those for regions are too particular to learn from.
+    regional = ("models/", "training/")
+    entries = [e for e in read_bank().entries if not (e.bundled and e.name.startswith(regional))]
     if _suits_loops(session):  # one with its own loop would lead the model to write one too
         entries = [entry for entry in entries if _USES_LOOPS.search(entry.source)]
     return related_entry(session.origin.info, card, entries)

@@ -21,6 +21,7 @@ from kerneltui.graph.spelling import DEVICE, Code, lengths, reshaped
 
 _PASSING = ("to", *VIEWS, "aten.constant_pad_nd.default")  # an index stays in its range
 _DRAWING_NAMES = ("edit", "move", "trained", "saved_tensors")
+_MOST_GRADIENTS = 6  # that each get a kind of input
 _STRICT = "STRICT_FLOAT32 = True  # the backward pass needs float32 results to 1e-4"
 
 
@@ -155,8 +156,17 @@ class _Module:
         return [
             f"{heading}\n{indented(about, *maker._forward(reads_sizes=False))}",
             f"def get_inputs({edits}):\n{indented(*lines)}",
-            _kinds(saving.pattern, self._pattern, moved),
+            _kinds(saving.pattern, self._pattern, moved, self._gradient_places()),
         ]
+
+    def _gradient_places(self) -> dict[str, int]:
+        """Among the arguments, by name."""
+        found = [
+            (name, place)
+            for place, (name, node) in enumerate(self._arguments.items())
+            if isinstance(node, Node) and name.startswith("grad") and "float" in node.dtype
+        ]
+        return dict(found[:_MOST_GRADIENTS])
 
     def _name_listed(self, loop: Loop, layer: "_Module") -> None:
         for place in loop.own:
@@ -275,11 +285,14 @@ def _joined_lists(returned: Sequence[str], count: int) -> str:
     return ", ".join(texts)
 
 
-def _kinds(forward: Pattern, backward: Pattern, indices: Collection[Node]) -> str:
+def _kinds(
+    forward: Pattern, backward: Pattern, indices: Collection[Node], gradients: Mapping[str, int]
+) -> str:
     words = {node.word for node in forward.nodes}
     labels = [node for node in backward.nodes if node.word == "nll_loss_backward"]
     names = {
         "takes_logits": words & {"amax", "_softmax"} and not any(map(is_product, forward.nodes)),
+        "gradients": gradients,
         "has_indices": indices,
         "has_labels": len(indices) == len(labels) == 1 and labels[0].args["ignore_index"] < 0,
         "IGNORED": labels[0].args["ignore_index"] if labels else IGNORED,

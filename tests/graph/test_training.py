@@ -181,3 +181,17 @@ def test_both_passes_of_a_mixture_of_experts_can_be_judged(tmp_path, in_process)
         (same := tmp_path / "same.py").write_text(f"{text}\nModelNew = Model\n")
         [result] = kerneltui.check(problem, same, device="cpu")
         assert result.verdict == "ok", result.reason
+
+
+def test_a_loss_is_judged_beside_the_far_larger_gradient_of_its_logits(tmp_path, in_process):
+    model = language_model(num_hidden_layers=1, vocab_size=512).bfloat16().train()
+    ids = torch.randint(512, (8, 64))
+    cut = Cut(from_live(model, [ids], lambda m, x: m(x, labels=x).loss, True))
+    [text] = [text for text in cut.texts() if "nll_loss_backward" in text]
+    halved = text.replace("nll_loss_backward(gradient,", "nll_loss_backward(gradient / 2,")
+    files = [tmp_path / f"{name}.py" for name in ("problem", "same", "halved")]
+    for file, each in zip(files, (text, text, halved), strict=True):
+        file.write_text(f"{each}\nModelNew = Model\n")
+    same, wrong = kerneltui.check(*files, device="cpu")
+    assert same.verdict == "ok", same.reason
+    assert "'gradient alone'" in wrong.reason
