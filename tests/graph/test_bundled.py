@@ -12,7 +12,7 @@ from kerneltui.compile.nvrtc import compile_source
 from kerneltui.device.opening import open_device
 from kerneltui.engine.bank.matching import seeds_for
 from kerneltui.engine.bank.storage import read_bank
-from kerneltui.graph import surveying
+from kerneltui.graph import cutting, surveying
 from kerneltui.graph.recording import record
 from kerneltui.graph.regions import Cutter
 from kerneltui.graph.subject import from_file
@@ -70,6 +70,24 @@ def test_a_model_of_another_depth_and_epsilon_is_cut_into_regions_that_they_fit(
         if launches(entry.source, region.info) and 'EPSILON = "(1e-05)"' in entry.source
     }
     assert fitted == expected
+
+
+@pytest.mark.parametrize("name", ["train_llama", "train_attention"])
+def test_a_training_step_is_cut_into_the_regions_that_are_bundled_for_it(
+    name, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(surveying, "_times", lambda *_: {})
+    monkeypatch.setattr(cutting, "_LAUNCH_BOUND_US", 0)  # as at its real length
+    path, device = bundled_training()[name], open_device("cpu")
+    if name == "train_attention":
+        regions = surveyed(tmp_path, path.read_text().replace("2, 2048", "2, 24"))[2]
+    else:
+        source = read_problem(name, ["layers=2", "vocabulary=64", "eps=1e-5", "tokens=24"])
+        cutter = Cutter(record(from_file(source, device.torch_device, train=True)), None)
+        regions = surveying._regions(cutter, cutter.usual_spans(), {}, device)
+    seeds = [seed for region in regions for seed in seeds_for(region.info, read_bank().entries)]
+    folders = sorted(kernel.parent.name for kernel in path.parent.glob("*/*.cu"))
+    assert sorted(seed.name.split("/")[2] for seed in seeds) == folders
 
 
 @pytest.mark.parametrize(
