@@ -17,7 +17,7 @@ from kerneltui.records.card import ASSUMED_GPU
 from kerneltui.records.comparison import Timed, compared
 from kerneltui.records.errors import UserError
 from kerneltui.records.measurement import CompileMode, Measurement, Setup, Timing, Verdict
-from kerneltui.records.paths import bundled_kernels, bundled_models, bundled_training
+from kerneltui.records.paths import bundled_calls, bundled_kernels
 
 _PROBLEMS_AT_ONCE = 4  # their start-up overlaps; on the card they take turns
 
@@ -37,7 +37,7 @@ class BenchResult:
 
 
 def check_names(names: Sequence[str]) -> None:
-    known = [*bundled_names(), *bundled_models(), *bundled_training()]
+    known = [*bundled_names(), *bundled_calls()]
     if unknown := [name for name in names if name not in known]:
         raise UserError(f"{unknown[0]} is not bundled. Choose from: {', '.join(known)}.")
 

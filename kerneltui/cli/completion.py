@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from kerneltui.records.paths import bundled_examples, bundled_models, bundled_training
+from kerneltui.records.paths import bundled_calls, bundled_examples
 
 
 def bundled_problems() -> list[str]:
@@ -15,7 +15,7 @@ def bundled_problems() -> list[str]:
 
 
 def bundled_problems_and_models() -> list[str]:
-    return [*bundled_problems(), *bundled_models(), *bundled_training()]
+    return [*bundled_problems(), *bundled_calls()]
 
 
 def problems(incomplete: str) -> list[str]:

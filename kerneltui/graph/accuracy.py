@@ -168,7 +168,7 @@ def drift(found: Tensor, original: Tensor) -> float:
 def _is_random(subject: Subject, entries: Sequence[str]) -> bool:
     """In a module. What `run` draws by itself, as in sampling, follows the seed in every run."""
     inputs, drawn = subject.cases[-1].draw(0), []
-    on_gpus = [device for device in [subject.device] if device.type == "cuda"]
+    on_gpus = [device] if (device := subject.device).type == "cuda" else []
     before: list[Tensor] = []
 
     def state() -> Tensor:

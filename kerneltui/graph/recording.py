@@ -14,11 +14,9 @@ from kerneltui.capturing import draws
 from kerneltui.graph.origins import annotate
 from kerneltui.graph.runtime import nodes as graphs
 from kerneltui.graph.runtime import private
-from kerneltui.graph.runtime.applying import compile_in_place, entry_modules
+from kerneltui.graph.runtime.applying import compile_in_place, entry_modules, prepare
 from kerneltui.graph.runtime.nodes import INPUT, OPAQUE, Node, Size, leaves
 from kerneltui.graph.runtime.reading import read
-from kerneltui.graph.runtime.recomputing import expose_statistics, recompute_cheap_values
-from kerneltui.graph.runtime.torch_attention import simplify_attention
 from kerneltui.graph.subject import Case, Subject
 from kerneltui.records.text import first_line
 
@@ -113,10 +111,7 @@ class _Recorder:
         paths, found = private.input_paths(module), []
 
         def keep(graph: fx.Graph) -> None:
-            simplify_attention(graph)
-            expose_statistics(graph)
-            if not self._saves_all:
-                recompute_cheap_values(graph)
+            prepare(graph, self._saves_all)
             found.append(_Graph(graph, read(graph)))
             raise _Traced
 

@@ -40,11 +40,10 @@ _FROM_UNIFORM: dict[str, Callable[[Tensor], Tensor]] = {
 def _make_steady(graph: fx.Graph) -> None:
     place = 0
     for node in list(graph.nodes):
-        name = getattr(node.target, "__name__", "").partition(".")[0]
         # Each backend draws its mask by itself. It stays with torch, so no kernel needs it.
         if is_fused(node.target) and private.named_arguments(node).get("dropout_p"):
             private.set_argument(node, "dropout_p", 0.0)
-        elif shaped := _FROM_UNIFORM.get(name):
+        elif shaped := _FROM_UNIFORM.get(private.name_of(node.target)):
             made = partial(_numbers, node, shaped, place := place + 1)
             node.replace_all_uses_with(private.insert_call(node, made, node.all_input_nodes))
             graph.erase_node(node)

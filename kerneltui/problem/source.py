@@ -11,7 +11,7 @@ from kerneltui.problem.definitions.writing import problem_files
 from kerneltui.problem.dynamic import Listed, read_dynamic
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import decode, read_bytes
-from kerneltui.records.paths import bundled_kernels, bundled_models, bundled_training
+from kerneltui.records.paths import bundled_calls, bundled_kernels
 from kerneltui.records.problem import ProblemSource, PythonSource
 
 _PROBLEM_FILE = "problem.py"
@@ -91,7 +91,7 @@ def _locate(name_or_path: str) -> Path:
         return path
     if name_or_path in bundled_names():
         return bundled_kernels() / name_or_path / _PROBLEM_FILE
-    if file := own_file(path) or (bundled_models() | bundled_training()).get(name_or_path):
+    if file := own_file(path) or bundled_calls().get(name_or_path):
         return file
     own = " and no ".join(_OWN_FILES)
     what = f"{path} is a folder with no {own}" if path.is_dir() else f"No file {path}"

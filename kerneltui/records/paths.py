@@ -25,6 +25,11 @@ def bundled_training() -> dict[str, Path]:
     return {path.parent.name: path for p in patterns for path in sorted(bundled_kernels().glob(p))}
 
 
+def bundled_calls() -> dict[str, Path]:
+    """The models and the training steps."""
+    return bundled_models() | bundled_training()
+
+
 def bundled_examples() -> Path:
     return _bundled("examples", in_checkout="sessions/examples")
 

@@ -16,7 +16,7 @@ from kerneltui.device.select import single_devices
 from kerneltui.problem.source import read_problem
 from kerneltui.records.errors import UserError
 from kerneltui.records.model import Run
-from kerneltui.records.paths import OPERATOR_FILE, bundled_models, bundled_training
+from kerneltui.records.paths import OPERATOR_FILE, bundled_calls, bundled_training
 from kerneltui.store.session import Session
 
 # The regions are timed under torch.compile when they are cut, so their judges need not be.
@@ -35,7 +35,7 @@ class ModelBench:
 
 def bench_model(name: str, device: str | None, say: Callable[[str], object]) -> ModelBench:
     """As `--model none` does for a user with nothing of their own in the bank."""
-    path, device = (bundled_models() | bundled_training())[name], device or "cuda"
+    path, device = bundled_calls()[name], device or "cuda"
     source, is_operator = read_problem(name), path.name == OPERATOR_FILE
     settings = {**_SETTINGS, "device": device, "ray": "off"}
     with (

@@ -84,9 +84,7 @@ class Applier:
     def __call__(self, module: fx.GraphModule, inputs: Sequence[Any], **settings: Any) -> Any:
         def edit(graph: fx.Graph) -> None:
             self._graphs += 1
-            simplify_attention(graph)
-            expose_statistics(graph)
-            recompute_cheap_values(graph)
+            prepare(graph)
             for name, cause in rewrite(graph, self.kernels, not is_marked_dynamic(inputs)):
                 if cause:
                     self._causes[name][cause] = None
@@ -116,6 +114,14 @@ class Applier:
             return result
 
         return call
+
+
+def prepare(graph: fx.Graph, saves_all: bool = False) -> None:
+    """Before a graph is recorded, and before kernels are matched in it: both must see the same."""
+    simplify_attention(graph)
+    expose_statistics(graph)
+    if not saves_all:
+        recompute_cheap_values(graph)
 
 
 def entry_modules(model: nn.Module, classes: Sequence[str]) -> list[nn.Module]:

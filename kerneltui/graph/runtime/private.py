@@ -90,6 +90,11 @@ def input_place(node: fx.Node) -> int | None:
     return getattr(description, "idx", None) if "Plain" in type(description).__name__ else None
 
 
+def name_of(operator: object) -> str:
+    """Without its overload. Empty for the target of an input or an output."""
+    return getattr(operator, "__name__", "").partition(".")[0]
+
+
 def is_backward(node: fx.Node) -> bool:
     return node.meta.get("partitioner_tag") == "is_backward"
 
@@ -174,7 +179,7 @@ def compile_with(
     from torch._inductor.decomposition import select_decomp_table
 
     table: dict[Any, Any] = select_decomp_table()
-    kept = {op for op in table if getattr(op, "__name__", "").partition(".")[0] in _KEPT_WHOLE}
+    kept = {op for op in table if name_of(op) in _KEPT_WHOLE}
     patches = {**(list_mode_options(mode) if mode else {}), **(options or {})}
     users_own = patches.get(_HOOK, config.joint_custom_pre_pass)
 

@@ -9,7 +9,7 @@ from torch import Tensor, fx
 
 from . import attention, idioms
 from .nodes import INPUT, OPAQUE, SINK, STORE, Node, Use, leaves, mapped
-from .private import hint, is_backward, is_same
+from .private import hint, is_backward, is_same, name_of, named_arguments
 
 # A value keeps its elements and their order under these.
 _RESHAPES = {"view", "_unsafe_view", "reshape", "unsqueeze", "squeeze", "alias", "clone", "detach"}
@@ -73,7 +73,7 @@ def _read(traced: fx.Node, uses: dict[fx.Node, Use], device: Any) -> Node | Use 
     if traced.op == "output":
         node.op, node.args = SINK, {"all": [uses.get(each) for each in leaves(traced.args)]}
         return node
-    name = getattr(traced.target, "__name__", "").partition(".")[0]
+    name = name_of(traced.target)
     if isinstance(value, _SYMBOLS) and (name.startswith("sym_") or not given):
         return None
     if name == "_assert_tensor_metadata":
@@ -157,11 +157,10 @@ def _arguments(traced: fx.Node, uses: dict[fx.Node, Use]) -> dict[str, Any]:
             return uses[leaf] if leaf in uses else leaf.meta["val"]
         return str(leaf) if isinstance(leaf, torch.dtype) else leaf
 
-    found = {}
-    for place, argument in enumerate(traced.target._schema.arguments):  # type: ignore[union-attr]
-        given = traced.args[place : place + 1] or [traced.kwargs.get(argument.name, ...)]
-        if given[0] is not ... and argument.name not in _OF_MEMORY:
-            value = mapped(given[0], plain)
+    found, given = {}, named_arguments(traced)
+    for argument in traced.target._schema.arguments:  # type: ignore[union-attr]
+        if argument.name in given and argument.name not in _OF_MEMORY:
+            value = mapped(given[argument.name], plain)
             if not (argument.has_default_value() and is_same(value, argument.default_value)):
                 found[argument.name] = value
     return found

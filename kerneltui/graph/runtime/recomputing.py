@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import fx
 
-from .private import decompose, hint, is_backward
+from .private import decompose, hint, is_backward, name_of
 
 ORIGINAL = "kerneltui_original"  # in a copy's meta
 _VIEWS = {"view", "_unsafe_view", "alias", "detach", "permute", "expand", "slice", "select"}
@@ -78,23 +78,19 @@ def _cheapest(node: fx.Node, saved: set[fx.Node], steps: int) -> _Way:
     return _Way(read, frozenset([node]).union(*(way.repeated for way in ways)))
 
 
-def _name(node: fx.Node) -> str:
-    return getattr(node.target, "__name__", "").partition(".")[0]
-
-
 def _base(node: fx.Node) -> fx.Node:
-    return _base(node.all_input_nodes[0]) if _name(node) in _VIEWS else node
+    return _base(node.all_input_nodes[0]) if name_of(node.target) in _VIEWS else node
 
 
 def _readers(node: fx.Node) -> Iterator[fx.Node]:
     for user in node.users:
-        yield from _readers(user) if _name(user) in _VIEWS else (user,)
+        yield from _readers(user) if name_of(user.target) in _VIEWS else (user,)
 
 
 def _needs_it_saved(reader: fx.Node, node: fx.Node) -> bool:
     """A value that is broadcast is small, and may serve every layer."""
     is_own = getattr(reader.target, "namespace", "") in ("aten", "prims")
-    is_product = any(word in _name(reader) for word in _PRODUCTS)
+    is_product = any(word in name_of(reader.target) for word in _PRODUCTS)
     return is_backward(reader) and (not is_own or is_product or _count(node) < _count(reader))
 
 
@@ -104,11 +100,11 @@ def _is_cheap(node: fx.Node) -> bool:
     sources = (_base(source) for source in node.all_input_nodes)
     if torch.Tag.nondeterministic_seeded in tags or any(map(_is_overwritten, sources)):
         return False
-    return torch.Tag.pointwise in tags or _name(node) in _CHEAP
+    return torch.Tag.pointwise in tags or name_of(node.target) in _CHEAP
 
 
 def _is_overwritten(node: fx.Node) -> bool:
-    return any(_name(user) == "copy_" and user.args[0] is node for user in node.users)
+    return any(name_of(user.target) == "copy_" and user.args[0] is node for user in node.users)
 
 
 def _bytes(node: fx.Node) -> float:
