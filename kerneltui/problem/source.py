@@ -91,7 +91,7 @@ def _locate(name_or_path: str) -> Path:
         return path
     if name_or_path in bundled_names():
         return bundled_kernels() / name_or_path / _PROBLEM_FILE
-    if file := own_file(path) or bundled_calls().get(name_or_path):
+    if file := bundled_calls().get(name_or_path) or own_file(path):
         return file
     own = " and no ".join(_OWN_FILES)
     what = f"{path} is a folder with no {own}" if path.is_dir() else f"No file {path}"

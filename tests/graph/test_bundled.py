@@ -111,6 +111,20 @@ def test_each_pass_of_a_bundled_operator_gets_a_right_kernel(name, changes, tmp_
         assert result.verdict == "ok", result.reason
 
 
+def test_a_namesake_in_the_working_folder_is_not_taken_for_a_bundled_model(tmp_path, monkeypatch):
+    def refuse(source, *_):
+        raise LookupError(source.text)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(bench, "new_optimization", refuse)
+    (tmp_path / "vit").mkdir()
+    for file in ("vit/problem.py", "resnet18"):
+        (tmp_path / file).write_text(gated.PROBLEM)
+    assert read_problem("vit").text == bundled_models()["vit"].read_text()
+    with pytest.raises(LookupError, match="timm"):
+        bench.bench_model("resnet18", "cpu", print)
+
+
 def test_a_peer_is_timed_as_its_file_runs_it_or_left_out_with_the_cause(tmp_path, monkeypatch):
     monkeypatch.setattr(remote, "ForkServer", InProcess)
     (tmp_path / "peer_Plain.py").write_text(gated.PROBLEM)

@@ -36,7 +36,7 @@ class ModelBench:
 def bench_model(name: str, device: str | None, say: Callable[[str], object]) -> ModelBench:
     """As `--model none` does for a user with nothing of their own in the bank."""
     path, device = bundled_calls()[name], device or "cuda"
-    source, is_operator = read_problem(name), path.name == OPERATOR_FILE
+    source, is_operator = read_problem(str(path)), path.name == OPERATOR_FILE
     settings = {**_SETTINGS, "device": device, "ray": "off"}
     with (
         tempfile.TemporaryDirectory() as data,
