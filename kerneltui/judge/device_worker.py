@@ -190,9 +190,7 @@ class Handler:
         with self._turn(task, findings) as workloads:
             return watching.watch(workloads, job, _telling_sizes(task, job))
 
-    def probe_labels(
-        self, task: Task, findings: Findings, job: KernelJob, name: str
-    ) -> Caught | None:
+    def probe_labels(self, task: Task, findings: Findings, job: Job, name: str) -> Caught | None:
         with self._turn(task, findings) as workloads:
             return watching.probe_labels(workloads, job, _telling_sizes(task, job), name)
 
@@ -283,9 +281,9 @@ def _step_aside() -> None:
     os._exit(STEPPED_ASIDE)
 
 
-def _telling_sizes(task: Task, job: KernelJob) -> list[Point | None]:
+def _telling_sizes(task: Task, job: Job) -> list[Point | None]:
     """A dynamic problem's corners, an odd point, and wherever other launches begin."""
     if not (dynamic := task.problem.dynamic):
         return [None]
-    beginnings = (after for _, after in switches(job.plan))
+    beginnings = [after for _, after in switches(job.plan)] if isinstance(job, KernelJob) else []
     return [*ascending([*dynamic.corners, dynamic.odd_points[0], *beginnings])]

@@ -131,7 +131,7 @@ class Judge(Measuring):
             if setup.fault:
                 return _stamped(Measurement(verdict=setup.fault, reason=setup.reason), setup)
             async with self._client.turn:
-                return _stamped(await _verdict_of(self._run(solution, Goal())), setup)
+                return _stamped(await _verdict_of(self._run_and_probe(solution, Goal())), setup)
 
     async def measure_baseline(self, solution: PythonSource) -> Measurement:
         """The user's mark to beat. A pool times it on every card."""
@@ -345,26 +345,31 @@ class Judge(Measuring):
             running = self._run_and_watch(built.job, goal)
         return _stamped(_annotated(await _verdict_of(running), built), setup)
 
-    async def _run_and_probe(self, job: KernelJob, goal: Goal) -> Measurement:
+    async def _run_and_probe(self, job: Job, goal: Goal) -> Measurement:
         found = await self._run(job, goal)
         return await self._probed(found, job) if found.verdict is Verdict.OK else found
 
-    async def _probed(self, passed: Measurement, job: KernelJob) -> Measurement:
+    async def _probed(self, passed: Measurement, job: Job) -> Measurement:
         """With the inputs in which it does not ignore the label that torch does."""
         labels = (await self._vetted()).labels
         if not (names := [name for name in labels if not await self._ignores(job, name)]):
             return passed
-        warning = (
-            f"it does not ignore {IGNORED_LABEL} in {' or '.join(names)}, as torch does; its "
-            "export waits for the GPU to check the labels at each call, and does not run it on such"
-        )
+        warning = f"it does not ignore {IGNORED_LABEL} in {' or '.join(names)}, as torch does"
+        if isinstance(job, KernelJob):
+            warning += (
+                "; its export waits for the GPU to check the labels at each call, and does not run "
+                "it on such"
+            )
         warnings = (*passed.warnings, warning)
         return passed.model_copy(update={"assumed_labels": tuple(names), "warnings": warnings})
 
-    async def _ignores(self, job: KernelJob, name: str) -> bool:
+    async def _ignores(self, job: Job, name: str) -> bool:
         """The problem never has that label, so not even a crash on it is a fault."""
         probing = self._call(lambda w, task, findings: w.probe_labels(task, findings, job, name))
-        return await _verdict_of(probing) is None
+        ignores = await _verdict_of(probing) is None
+        if not isinstance(job, KernelJob):  # its Python may have changed anything there
+            await self._client.replace_worker()
+        return ignores
 
     async def _run_and_watch(self, job: KernelJob, goal: Goal) -> Measurement:
         """The watched build compiles while the plain one is checked and timed."""

@@ -1,4 +1,4 @@
-"""Further runs of a kernel that has passed: of its watched build, and on ignored labels."""
+"""Further runs of a candidate that has passed: of its watched build, and on ignored labels."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -6,8 +6,9 @@ from contextlib import ExitStack
 
 from kerneltui.device.faults import StrayAccess, StrayStore
 from kerneltui.judge.checker import Checker, StrayWrite, WrongResult
-from kerneltui.judge.messages import Caught, KernelJob
+from kerneltui.judge.messages import Caught, Job, KernelJob
 from kerneltui.judge.runnables import Kernels
+from kerneltui.judge.solution import Solution
 from kerneltui.judge.timing import timing_kind
 from kerneltui.judge.workloads import Workloads
 from kerneltui.plan.errors import CandidateError, KernelFault
@@ -31,9 +32,9 @@ def watch(workloads: Workloads, job: KernelJob, sizes: Sequence[Point | None]) -
 
 
 def probe_labels(
-    workloads: Workloads, job: KernelJob, sizes: Sequence[Point | None], name: str
+    workloads: Workloads, job: Job, sizes: Sequence[Point | None], name: str
 ) -> Caught | None:
-    """None if the kernel is seen to ignore the label that torch ignores in this input."""
+    """None if it is seen to ignore the label that torch ignores in this input."""
     trials: list[Trial] = []
 
     def probe(checker: Checker) -> None:
@@ -48,7 +49,7 @@ def probe_labels(
 
 
 def _caught(
-    workloads: Workloads, job: KernelJob, sizes: Sequence[Point | None], attempt: Attempt
+    workloads: Workloads, job: Job, sizes: Sequence[Point | None], attempt: Attempt
 ) -> Caught | None:
     try:
         _try_sizes(workloads, job, sizes, attempt)
@@ -62,13 +63,18 @@ def _caught(
 
 
 def _try_sizes(
-    workloads: Workloads, job: KernelJob, sizes: Sequence[Point | None], attempt: Attempt
+    workloads: Workloads, job: Job, sizes: Sequence[Point | None], attempt: Attempt
 ) -> None:
     first: Kernels | None = None
     with ExitStack() as loaded:
         for size in sizes:
             workload = workloads.top if size is None else workloads.at(size)
             with at_size(workloads.dynamic, size):
+                if not isinstance(job, KernelJob):
+                    solution = Solution(workload, job)
+                    solution.warm_up()
+                    attempt(Checker(workload, solution))
+                    continue
                 kernels = Kernels(workload, job, first.program if first else None)
                 if not first:
                     first = kernels

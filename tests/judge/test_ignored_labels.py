@@ -35,6 +35,21 @@ def test_a_kernel_that_does_not_ignore_it_is_ok_and_marked(device):
 
 
 @pytest.mark.parametrize(
+    ("forward", "ignores"),
+    [
+        ("F.nll_loss(x.log_softmax(1), y)", True),
+        ("-x.log_softmax(1).gather(1, y.clamp(min=0)[:, None]).mean()", False),
+        ("-x.log_softmax(1).gather(1, y[:, None]).mean()", False),
+    ],
+    ids=["right", "takes class 0", "raises"],
+)
+def test_a_python_solution_is_asked_too(judged, problem, solution, forward, ignores):
+    _, result = judged(problem("F.cross_entropy(x, y)", TOKENS), solution(forward))
+    assert (result.verdict, result.assumed_labels) == ("ok", () if ignores else ("y",))
+    assert ("does not ignore -100 in y" in " ".join(result.warnings)) != ignores
+
+
+@pytest.mark.parametrize(
     ("forward", "probed"),
     [
         ("F.cross_entropy(x[:-1], y[1:], reduction='none')", ["y"]),
