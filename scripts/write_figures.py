@@ -1,6 +1,7 @@
 """Rewrites the marked figures of README.md and docs/measurements.md from `kerneltui bench --json`.
 
-If a problem is in several files, the last one counts.
+Problems, models and training each have a section, which stays as it is if the input has none of
+them. If a problem is in several files, the last one counts.
 """
 
 import argparse
@@ -8,7 +9,8 @@ import json
 import re
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,9 +22,11 @@ from kerneltui.records.comparison import COMPILED, EAGER
 from kerneltui.records.errors import UserError
 from kerneltui.records.files import decode, read_bytes, write_whole
 from kerneltui.records.model import Verification
+from kerneltui.records.paths import bundled_training
 
 Fields = dict[str, Any]  # of a problem, a kernel or one of its sizes, as `bench --json` gives them
 
+PROBLEMS = "problems"
 COMPARED = ("speed-up", "strongest baseline", "kernel µs", "baseline µs", "eager µs")
 
 
@@ -60,27 +64,26 @@ def compare(timed: Fields) -> Comparison:
     return min(ways, key=lambda way: way.speedup)
 
 
-def read_results(files: Iterable[Path]) -> tuple[list[Fields], list[Fields]]:
-    """The problems, and the whole models."""
-    problems: dict[str, Fields] = {}
-    models: dict[str, Fields] = {}
+def read_results(files: Iterable[Path]) -> dict[str, list[Fields]]:
+    """By the section that they fill."""
+    found: dict[str, dict[str, Fields]] = defaultdict(dict)
     for file in files:
         for number, line in enumerate(decode(read_bytes(file), file).splitlines(), 1):
             if line.strip():
                 result = read_result(line, f"{file}, line {number}")
-                if "model" in result:
-                    models[result["model"]] = result
+                if name := result.get("model"):
+                    found["training" if name in bundled_training() else "models"][name] = result
                 else:
-                    problems[result["problem"]] = result
-    if not problems:
+                    found[PROBLEMS][result["problem"]] = result
+    if not found:
         raise UserError("There are no results in the input.")
-    results = [*problems.values(), *models.values()]
-    if len({(each["device"], frozenset(each["versions"].items())) for each in results}) > 1:
-        raise UserError("The results are from different GPUs or software. Use one machine's.")
-    for name, problem in problems.items():
+    for results in found.values():
+        if len({(r["device"], frozenset(r["versions"].items())) for r in results.values()}) > 1:
+            raise UserError("The results are from different GPUs or software. Use one machine's.")
+    for name, problem in found.get(PROBLEMS, {}).items():
         if not problem["kernels"]:
             raise UserError(f"{name} has no correct kernel. Mend it, or remove its line.")
-    return [problems[name] for name in sorted(problems)], [models[name] for name in sorted(models)]
+    return {section: [each[name] for name in sorted(each)] for section, each in found.items()}
 
 
 def read_result(line: str, place: str) -> Fields:
@@ -91,20 +94,26 @@ def read_result(line: str, place: str) -> Fields:
             raise UserError(f"{problem['model']} has no kernel. Mend it, or remove {place}.")
         if "model" in problem:
             result = Verification.model_validate(problem["result"])
-            return problem | {"result": result, "device": f"cuda ({result.device})"}
+            where = {"device": f"cuda ({result.device})", "emulated": not result.on_gpu}
+            return problem | {"result": result, **where}
         correct = (kernel for kernel in problem["kernels"] if kernel["verdict"] == "ok")
         return {"versions": {}, **problem, "kernels": sorted(correct, key=lambda k: k["time_us"])}
     except (ValueError, KeyError, TypeError):
         raise UserError(f"{place} is not a line of `kerneltui bench --json`.") from None
 
 
-def headline(problems: Sequence[Fields], models: Sequence[Fields]) -> Iterator[str]:
-    yield paragraph(device(problems), *untimed(problems, COMPILED, "`torch.compile`"))
-    if models:
-        rows = [
-            [*model_against_strongest(each), model_over_eager(each["result"])] for each in models
-        ]
-        yield table(["whole model", "over torch.compile", "over eager torch"], rows)
+def headline(section: str, results: Sequence[Fields]) -> Iterator[str]:
+    if section == PROBLEMS:
+        yield from problem_headline(results)
+        return
+    title = "whole model" if section == "models" else "training"
+    rows = [[*model_against_strongest(each), model_over_eager(each["result"])] for each in results]
+    yield table([f"{title} on {gpu(results)}", "over torch.compile", "over eager torch"], rows)
+
+
+def problem_headline(problems: Sequence[Fields]) -> Iterator[str]:
+    if remarks := untimed(problems, COMPILED, "`torch.compile`"):
+        yield paragraph(*remarks)
     rows = []
     for problem in problems:
         best = compare(problem["kernels"][0])
@@ -112,7 +121,8 @@ def headline(problems: Sequence[Fields], models: Sequence[Fields]) -> Iterator[s
         rows.append(
             [f"`{problem['problem']}`{best.label}", format_factor(best.speedup), over_eager]
         )
-    yield table(["problem", "over the strongest baseline", "over eager torch"], rows)
+    title = f"problem on {gpu(problems)}"
+    yield table([title, "over the strongest baseline", "over eager torch"], rows)
 
 
 def model_against_strongest(model: Fields) -> list[str]:
@@ -128,6 +138,7 @@ def model_over_eager(result: Verification) -> str:
 
 
 def model_tables(models: Sequence[Fields]) -> Iterator[str]:
+    yield paragraph(f"This ran on {gpu(models)}.", software(models))
     rows, regions, has_peers = [], [], any(model.get("peers") for model in models)
     for model in models:
         name, result = f"`{model['model']}`", model["result"]
@@ -165,9 +176,12 @@ def model_tables(models: Sequence[Fields]) -> Iterator[str]:
     yield table(["region", "repeats", "speed-up", *times], regions)
 
 
-def tables(problems: Sequence[Fields], models: Sequence[Fields]) -> Iterator[str]:
+def tables(section: str, results: Sequence[Fields]) -> Iterator[str]:
+    return problem_tables(results) if section == PROBLEMS else model_tables(results)
+
+
+def problem_tables(problems: Sequence[Fields]) -> Iterator[str]:
     yield paragraph(*conditions(problems))
-    yield from model_tables(models) if models else ()
     rows = []
     for problem in problems:
         kernel = problem["kernels"][0]
@@ -201,11 +215,10 @@ def size_table(problem: Fields) -> str:
 
 
 def conditions(problems: Sequence[Fields]) -> Iterator[str]:
-    yield device(problems)
+    yield f"This ran on {gpu(problems)}."
     if rates := [problem["copy_gbps"] for problem in problems if problem["copy_gbps"]]:
         yield f"It copied up to {max(rates):,.0f} GB/s."
-    versions = ", ".join(" ".join(pair) for pair in sorted(problems[0]["versions"].items()))
-    yield f"The software is {versions}." if versions else "The software was not recorded."
+    yield software(problems)
     yield from untimed(problems, COMPILED, "`torch.compile`")
     if compiled := [problem for problem in problems if has_baseline(problem, COMPILED)]:
         yield from untimed(compiled, ["max-autotune"], "The `max-autotune` mode")
@@ -214,10 +227,16 @@ def conditions(problems: Sequence[Fields]) -> Iterator[str]:
         yield f"This run left out {listed(missing)}."
 
 
-def device(problems: Sequence[Fields]) -> str:
-    if problems[0]["kernels"][0]["emulated"]:
-        return "**These times are emulated, and say nothing about a GPU.**"
-    return f"The GPU is an {problems[0]['device'].removeprefix('cuda (').removesuffix(')')}."
+def gpu(results: Sequence[Fields]) -> str:
+    first = results[0]
+    if first.get("kernels", [first])[0]["emulated"]:
+        return "**the emulator, whose times say nothing about a GPU**"
+    return f"an {first['device'].removeprefix('cuda (').removesuffix(')')}"
+
+
+def software(results: Sequence[Fields]) -> str:
+    versions = ", ".join(" ".join(pair) for pair in sorted(results[0]["versions"].items()))
+    return f"The software is {versions}." if versions else "The software was not recorded."
 
 
 def untimed(problems: Sequence[Fields], baselines: Sequence[str], title: str) -> list[str]:
@@ -259,14 +278,15 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([first, "|" + "---|" * len(headings), *rest])
 
 
-def filled(page: Path, blocks: Iterable[str]) -> str:
-    parts = re.split(
-        r"(?s)(<!-- bench:\w+ -->\n).*?(<!-- /bench -->)", decode(read_bytes(page), page)
-    )
-    if len(parts) != 4:
-        raise UserError(f"{page} needs one <!-- bench:NAME --> ... <!-- /bench --> section.")
-    before, opening, closing, after = parts
-    return before + opening + "\n\n".join(blocks) + "\n" + closing + after
+def filled(page: Path, sections: Mapping[str, Iterable[str]]) -> str:
+    text = decode(read_bytes(page), page)
+    for name, blocks in sections.items():
+        parts = re.split(rf"(?s)(<!-- bench:{name} -->\n).*?(<!-- /bench -->)", text)
+        if len(parts) != 4:
+            raise UserError(f"{page} needs one <!-- bench:{name} --> ... <!-- /bench --> section.")
+        before, opening, closing, after = parts
+        text = before + opening + "\n\n".join(blocks) + "\n" + closing + after
+    return text
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -275,19 +295,23 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--root", type=Path, default=Path(__file__).parents[1], help="the checkout")
     options = parser.parse_args(arguments)
     try:
-        problems, models = read_results(options.files)
+        results = read_results(options.files)
         pages = {
             options.root / "README.md": headline,
             options.root / "docs/measurements.md": tables,
         }
-        texts = {page: filled(page, blocks(problems, models)) for page, blocks in pages.items()}
+        texts = {
+            page: filled(page, {name: blocks(name, each) for name, each in results.items()})
+            for page, blocks in pages.items()
+        }
         for page, text in texts.items():
             write_whole(page, text, private=False)
     except UserError as error:
         sys.exit(str(error))
     except (KeyError, TypeError) as error:
         sys.exit(f"The input lacks a field of `bench --json`, or has one of another type: {error}")
-    print(paragraph(*conditions(problems)))
+    for section, each in results.items():
+        print(f"{section}: {len(each)} results on {gpu(each)}")
 
 
 if __name__ == "__main__":

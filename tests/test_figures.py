@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import runpy
 import shutil
 from dataclasses import replace
@@ -111,11 +112,11 @@ def test_a_run_without_torch_compile_says_so_on_both_pages(result, write):
         assert "`torch.compile` was not timed." in " ".join(text.split())
 
 
-def test_only_the_marked_sections_change(result, write):
+def test_only_the_section_with_new_results_changes(result, write):
+    section = re.compile(r"(?s)<!-- bench:problems -->.*?<!-- /bench -->")
     for page, text in zip(PAGES, write(result), strict=True):
         before = (ROOT / page).read_text()
-        assert text.split("<!-- bench:")[0] == before.split("<!-- bench:")[0]
-        assert text.split("<!-- /bench -->")[1] == before.split("<!-- /bench -->")[1]
+        assert text != before and section.split(text) == section.split(before)
     assert write(result) == write(result)
 
 
