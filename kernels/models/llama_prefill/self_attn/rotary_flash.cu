@@ -36,17 +36,10 @@ a_map = { tensor = "abuf", box = [64, 64], swizzle = 128 }
 wo_map = { tensor = "self.o_proj", box = [64, 64], swizzle = 128 }
 
 [[launch]]
-kernel = "join_weights"
-once = true
-grid = [3072]
-block = [256]
-args = ["self.q_proj", "self.k_proj", "self.v_proj", "wqkv"]
-
-[[launch]]
 kernel = "norm_rows"
-grid = ["SEQ_LEN // 4"]
+grid = ["(SEQ_LEN + 3072) // 4"]
 block = [128]
-args = ["hidden_states", "self.input_layernorm", "cos", "sin", "xn", "rope"]
+args = ["hidden_states", "self.input_layernorm", "cos", "sin", "self.q_proj", "self.k_proj", "self.v_proj", "xn", "rope", "wqkv"]
 
 [[launch]]
 kernel = "project_qkv"
@@ -75,20 +68,25 @@ args = ["a_map", "wo_map", "hidden_states", "out[2]"]
 #include <kerneltui/v1/sm90.cuh>
 using kt::bf16;
 
-__global__ void __launch_bounds__(256)
-join_weights(const bf16* wq, const bf16* wk, const bf16* wv, bf16* joined) {
-  const int row = blockIdx.x;
+// At each call, since a `once` launch would keep the layer out of the model's CUDA graph.
+__device__ __forceinline__ void join_weights(int row, int lane, const bf16* wq, const bf16* wk, const bf16* wv, bf16* joined) {
   const bf16* from = row < 2048 ? wq + row * 2048 : row < 2560 ? wk + (row - 2048) * 2048 : wv + (row - 2560) * 2048;
-  reinterpret_cast<uint4*>(joined + row * 2048)[threadIdx.x] = reinterpret_cast<const uint4*>(from)[threadIdx.x];
+  uint4 pieces[8];
+#pragma unroll
+  for (int i = 0; i < 8; ++i) pieces[i] = __ldcs(reinterpret_cast<const uint4*>(from) + i * 32 + lane);
+#pragma unroll
+  for (int i = 0; i < 8; ++i) reinterpret_cast<uint4*>(joined + row * 2048)[i * 32 + lane] = pieces[i];
 }
 
 // One warp a row. Also packs (cos[i], cos[i + 32], sin[i], sin[i + 32]) for the RoPE epilogue.
 __global__ void __launch_bounds__(128)
 norm_rows(const bf16* __restrict__ x, const bf16* __restrict__ weight, const bf16* __restrict__ cs,
-          const bf16* __restrict__ sn, bf16* __restrict__ xn, bf16* __restrict__ rope) {
+          const bf16* __restrict__ sn, const bf16* wq, const bf16* wk, const bf16* wv, bf16* __restrict__ xn,
+          bf16* __restrict__ rope, bf16* joined) {
   cudaTriggerProgrammaticLaunchCompletion();
   const int lane = threadIdx.x & 31;
   const int row = blockIdx.x * 4 + (threadIdx.x >> 5);
+  if (row >= SEQ_LEN) return join_weights(row - SEQ_LEN, lane, wq, wk, wv, joined);
   uint4 xs[8], ws[8];
 #pragma unroll
   for (int i = 0; i < 8; ++i) xs[i] = reinterpret_cast<const uint4*>(x + row * 2048)[i * 32 + lane];
