@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from kerneltui.export.runtime.inductor import shorten_operator_messages
 from kerneltui.graph.runtime.matching import solved
 from kerneltui.graph.runtime.nodes import Node, Pattern, Size
 from kerneltui.graph.runtime.rewriting import RegionKernel
@@ -17,6 +18,7 @@ _numbers = itertools.count()
 
 
 def as_kernel(name: str, pattern: Pattern, function: Function) -> RegionKernel:
+    shorten_operator_messages()
     updated = list(pattern.updates)
     read = [place for place in range(len(pattern.inputs)) if place not in updated]
 

@@ -135,3 +135,20 @@ def test_buffers_can_be_left_as_they_are(load, device):
     x = torch.randn(16, 32, device=device)
     assert_close(model(x), original(x))
     assert not model.norm.running_mean.any()
+
+
+def test_inductor_compiles_it_after_a_long_chain_of_opaque_operators(load):
+    @torch.library.custom_op("tests::swapped", mutates_args=())
+    def swapped(left: torch.Tensor, right: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return right.clone(), left.clone()
+
+    swapped.register_fake(lambda left, right: (torch.empty_like(right), torch.empty_like(left)))
+
+    def deep(left, right):
+        for _ in range(40):
+            left, right = swapped(left, right)
+        return model(left)
+
+    _, model, original = load("scaled")
+    x = torch.randn(SHAPE)
+    assert_close(compiled(deep, "inductor")(x, -x), original(x))

@@ -15,6 +15,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false, guard_or_true
 from .fallback import StandIn, warn_of_fallback
 from .formulas import At, Point, Sizes, value
 from .guard_cache import GuardCache
+from .inductor import shorten_operator_messages
 from .records import Plan, Range
 from .variant import Launcher, Variant
 
@@ -175,6 +176,7 @@ class Kernel:
         return [returned] if isinstance(returned, Tensor) else list(returned or ())
 
     def _fake(self, *arguments: Any) -> object:
+        shorten_operator_messages()
         tensors = self._from_lists(*arguments) if self._takes_lists else arguments
         self._check(tensors)
         at, new = At(dict(self.point(tensors))), tensors[0].new_empty
