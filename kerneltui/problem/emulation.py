@@ -88,6 +88,27 @@ def _scaled(matrix: Tensor, scale: Tensor) -> Tensor:
     return matrix.float() * scale
 
 
+def _layer_norm(x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    """A GPU keeps its statistics in float32."""
+    result, *statistics = torch.native_layer_norm(*_raised((x, *rest)))
+    return result.to(x.dtype), *statistics
+
+
+def _layer_norm_backward(grad: Tensor, *rest: Any) -> Any:
+    gradients = torch.ops.aten.native_layer_norm_backward(*_raised((grad, *rest)))
+    return pytree.tree_map_only(Tensor, lambda each: each.to(grad.dtype), gradients)
+
+
+def _raised(arguments: Any) -> Any:
+    return pytree.tree_map_only(Tensor, Tensor.float, arguments)
+
+
+_IN_16_BITS: dict[Any, Callable[..., Any]] = {
+    torch.native_layer_norm: _layer_norm,
+    torch.ops.aten.native_layer_norm_backward: _layer_norm_backward,
+}
+
+
 class _LikeAGpu(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
@@ -102,6 +123,8 @@ class _LikeAGpu(TorchFunctionMode):
             args, kwargs = pytree.tree_map_only(
                 Tensor, lambda t: t.to(dtype) if t.dtype in _CASTABLE else t, (args, kwargs)
             )
+        if func in _IN_16_BITS and not kwargs and args[0].is_cpu and args[0].element_size() == 2:
+            return _IN_16_BITS[func](*args)
         return (scaled_mm if func is torch._scaled_mm else func)(*args, **kwargs)
 
 

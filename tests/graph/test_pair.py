@@ -15,12 +15,15 @@ from torch.utils.checkpoint import checkpoint
 
 import kerneltui
 from kerneltui.app.model import remote
+from kerneltui.device.opening import open_device
 from kerneltui.export.recompiling import compiled_again
 from kerneltui.graph import accuracy, package
+from kerneltui.graph.emulated import emulated_kernel
 from kerneltui.graph.runtime.passes import differentiable
 from kerneltui.graph.runtime.rewriting import RegionKernel
 from kerneltui.graph.worker import Handler, load_package
 from kerneltui.judge import workers
+from kerneltui.judge.judge import Judge
 from kerneltui.problem.source import read_problem
 from kerneltui.records.choices import Save
 from kerneltui.records.paths import bundled_training
@@ -47,6 +50,26 @@ class Model(nn.Module):
 
 def get_inputs():
     return [torch.randn(2, rows, 16), torch.randn(2, rows, 16)]
+"""
+
+
+NORM_KERNEL = """/* plan
+[[launch]]
+kernel = "normalize_pairs"
+grid = [1]
+block = [8]
+args = ["x", "out[0]", "out[1]", "out[2]"]
+*/
+#include <cuda_bf16.h>
+using bf16 = __nv_bfloat16;
+__global__ void normalize_pairs(const bf16* x, bf16* out, float* means, float* scales) {
+  const int row = threadIdx.x;
+  const float a = x[2 * row], b = x[2 * row + 1], half = (a - b) / 2;
+  means[row] = (a + b) / 2;
+  scales[row] = rsqrtf(half * half + 1e-5f);
+  out[2 * row] = half * scales[row];
+  out[2 * row + 1] = -half * scales[row];
+}
 """
 
 
@@ -304,3 +327,18 @@ def test_a_gradient_penalty_is_refused(models, device):
     x = torch.randn(8, 16, device=device, requires_grad=True)
     with pytest.raises(RuntimeError, match="cannot be differentiated again"):
         torch.autograd.grad(models[0](x).sum(), x, create_graph=True)
+
+
+async def test_an_emulated_kernel_has_a_gpus_types_and_gives_the_cpus(tmp_path, in_process):
+    text = (
+        "import torch\nclass Model(torch.nn.Module):\n    def forward(self, x):\n"
+        "        return torch.layer_norm(x, [2])\n"
+        "def get_inputs():\n    return [torch.randn(8, 2).bfloat16()]\n"
+    )
+    forward = surveyed(tmp_path, text, Save.ALL)[2][0]
+    async with Judge(forward.problem, "cpu") as judge:
+        built = await judge.build(NORM_KERNEL, {})
+    kernel = emulated_kernel("forward", forward.pattern, built.job, open_device("cpu"))
+    x = torch.randn(8, 2).bfloat16()
+    expected = torch.native_layer_norm(x, [2], None, None, 1e-5)
+    torch.testing.assert_close(tuple(kernel.call([x])), expected)

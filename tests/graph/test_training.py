@@ -183,6 +183,17 @@ def test_both_passes_of_a_mixture_of_experts_can_be_judged(tmp_path, in_process)
         assert result.verdict == "ok", result.reason
 
 
+def test_a_layer_norm_in_16_bits_can_be_judged_without_a_gpu(tmp_path, in_process):
+    cut = Cut(from_live(Block().bfloat16(), [torch.randn(64, 8).bfloat16()], None, train=True))
+    texts = [text for text in cut.texts() if "native_layer_norm" in text]
+    assert {"native_layer_norm_backward" in text for text in texts} == {False, True}
+    for text in texts:
+        (problem := tmp_path / "problem.py").write_text(text)
+        (same := tmp_path / "same.py").write_text(f"{text}\nModelNew = Model\n")
+        [result] = kerneltui.check(problem, same, device="cpu")
+        assert result.verdict == "ok", result.reason
+
+
 def test_a_loss_is_judged_beside_the_far_larger_gradient_of_its_logits(tmp_path, in_process):
     model = language_model(num_hidden_layers=1, vocab_size=512).bfloat16().train()
     ids = torch.randint(512, (8, 64))
