@@ -68,7 +68,7 @@ def test_its_export_serves_every_range(tmp_path):
     )
     own, result = importlib.import_module("paged.test_kernel"), unittest.TestResult()
     assert {(1, 1), (1, 8192), (128, 1), (128, 8192)} <= {
-        (point["batch"], point["context"]) for point in own.POINTS
+        (point["batch"], point["context"]) for points in own.POINTS.values() for point in points
     }
     unittest.defaultTestLoader.loadTestsFromModule(own).run(result)
     assert result.testsRun and result.wasSuccessful(), result.errors + result.failures
