@@ -102,19 +102,14 @@ def verify(
         raise RuntimeError(f"torch.compile fails on it: {plain.failure}")
     mode = fastest(frozenset(candidates))
     training = _Training(subject, whole, accuracy, mode, say)
-    kept, causes = _sifted(
+    kept, causes, saved_us = _sifted(
         frozenset(candidates), lambda names: trial(names, mode), limit, card, training
     )
     if kept and not card.emulated and trial(kept, mode).run.time_us >= plain.run.time_us:
         causes |= dict.fromkeys(kept, "the model is no faster than under torch.compile")
         kept = frozenset()
     ours = trial(kept or None, mode := mode if kept else plain_mode)
-
-    def saved_us(name: str) -> float | None:
-        if card.emulated or name not in kept or (without := trial(kept - {name}, mode)).failure:
-            return None
-        return without.run.time_us - ours.run.time_us
-
+    gains = {name: gain for name, gain in saved_us.items() if name in kept and gain < math.inf}
     return Verification(
         device=card.name,
         on_gpu=not card.emulated,
@@ -130,7 +125,7 @@ def verify(
         else None,
         kernels=tuple(
             Contribution(
-                region=name, candidate=n, saved_us=saved_us(name), cause=causes.get(name, "")
+                region=name, candidate=n, saved_us=gains.get(name), cause=causes.get(name, "")
             )
             for name, n in candidates.items()
         ),
@@ -144,9 +139,10 @@ def _sifted(
     limit: float,
     card: Card,
     training: _Training,
-) -> tuple[frozenset[str], dict[str, str]]:
-    """Drops the worst kernels until there is none to drop. Gives the rest, and each cause."""
+) -> tuple[frozenset[str], dict[str, str], dict[str, float]]:
+    """Drops the worst kernels until there is none to drop. Gives the rest, causes and gains."""
     causes: dict[str, str] = {}
+    saved_us: dict[str, float] = {}
     while kept:
         whole = trial(kept)
         if unused := [line for line in whole.report if not line.places]:
@@ -155,23 +151,30 @@ def _sifted(
             worst = {min(sorted(kept), key=lambda name: trial(kept - {name}).error)}
             excess = f"the model's error is {whole.error:.1e} with it, and the limit is {limit:.1e}"
             cause = f"the model fails with it: {whole.failure}" if whole.failure else excess
-        elif not card.emulated and (idle := _useless(kept, trial)):
+        elif not card.emulated and (idle := _useless(kept, trial, saved_us)):
             worst, cause = idle, "the model is no faster with it"
         elif cause := training.fault(kept):
             worst = {min(sorted(kept), key=lambda name: training.drift(kept - {name}))}
         else:
             break
         kept, causes = kept - worst, causes | dict.fromkeys(worst, cause)
-    return kept, causes
+    return kept, causes, saved_us
 
 
-def _useless(kept: frozenset[str], trial: Callable[[frozenset[str]], _Trial]) -> set[str]:
-    """Some without which the model is as fast. Each round compiles it once for every kernel."""
+def _useless(
+    kept: frozenset[str], trial: Callable[[frozenset[str]], _Trial], saved_us: dict[str, float]
+) -> set[str]:
+    """Some without which the model is as fast. It fills in `saved_us`.
+
+    Each gain costs a compile of the whole model, so one that has been seen is not measured again.
+    """
 
     def time_without(*names: str) -> float:
         return trial(kept - {*names}).run.time_us
 
-    idle = sorted((n for n in sorted(kept) if time_without(n) <= time_without()), key=time_without)
+    doubtful = [name for name in sorted(kept) if saved_us.get(name, 0) <= 0]
+    saved_us |= {name: time_without(name) - time_without() for name in doubtful}
+    idle = sorted((name for name in doubtful if saved_us[name] <= 0), key=time_without)
     return {*idle} if idle and time_without(*idle) <= time_without(idle[0]) else {*idle[:1]}
 
 

@@ -81,10 +81,11 @@ def test_rotary_angles_are_one_region_however_they_are_multiplied(batch, no_code
 @pytest.mark.parametrize(
     ("time_us", "kept", "most_trials"),
     [
-        (lambda names: 100 - 9 * ("a" in names) + 2 * len(names), "a", 8),
-        (lambda names: 100 - 9 * bool(names & {"a", "b"}) + len(names), "b", 16),
+        (lambda names: 100 - 9 * ("a" in names) + 2 * len(names), {"a": 7}, 6),
+        (lambda names: 100 - 9 * bool(names & {"a", "b"}) + len(names), {"b": 8}, 14),
+        (lambda names: 100 - 5 * len(names - {"d"}), dict.fromkeys("abc", 5), 5),
     ],
-    ids=["three are slower", "either of two will do"],
+    ids=["three are slower", "either of two will do", "one does nothing"],
 )
 def test_kernels_that_do_not_pay_are_dropped_together_where_that_is_faster(
     time_us, kept, most_trials
@@ -94,8 +95,9 @@ def test_kernels_that_do_not_pay_are_dropped_together_where_that_is_faster(
         return verifying._Trial(Run(time_us=time_us(names)), 0, Report())
 
     training = SimpleNamespace(fault=lambda names: "")
-    found, causes = verifying._sifted(frozenset("abcd"), trial, 1, ASSUMED_GPU, training)
-    assert (found, causes.keys()) == ({kept}, {*"abcd"} - {kept})
+    found, causes, saved_us = verifying._sifted(frozenset("abcd"), trial, 1, ASSUMED_GPU, training)
+    assert (found, causes.keys()) == (kept.keys(), {*"abcd"} - kept.keys())
+    assert {name: saved_us[name] for name in found} == kept
     assert trial.cache_info().currsize <= most_trials
 
 
