@@ -107,8 +107,10 @@ def headline(section: str, results: Sequence[Fields]) -> Iterator[str]:
         yield from problem_headline(results)
         return
     title = "whole model" if section == "models" else "training"
+    has_peers = any(model.get("peers") for model in results)
+    baseline = "the strongest baseline" if has_peers else "torch.compile"
     rows = [[*model_against_strongest(each), model_over_eager(each["result"])] for each in results]
-    yield table([f"{title} on {gpu(results)}", "over torch.compile", "over eager torch"], rows)
+    yield table([f"{title} on {gpu(results)}", f"over {baseline}", "over eager torch"], rows)
 
 
 def problem_headline(problems: Sequence[Fields]) -> Iterator[str]:
@@ -266,7 +268,7 @@ def digits(time_us: float | None) -> str:
     """At least three significant ones."""
     if time_us is None:
         return "–"
-    return f"{time_us:.{0 if time_us >= 100 else 1 if time_us >= 10 else 2}f}"
+    return f"{time_us:.{sum(time_us < limit for limit in (100, 10, 1))}f}"
 
 
 def paragraph(*sentences: str) -> str:

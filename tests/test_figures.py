@@ -74,6 +74,7 @@ def test_a_whole_model_comes_first(result, write, monkeypatch, tmp_path):
     lines = cli("bench", "vit", "train_llama", "--json").splitlines()
     readme, page = write(result, *map(json.loads, lines))
     assert "| `train_llama`, against Liger | 1.25× | 4.50× |" in readme
+    assert readme.count("| over torch.compile |") == 1
     assert "| `train_llama`, against Liger | 1.25× | 2.00 | 3.00 | 9.00 | Liger 2.50 |" in page
     assert readme.index("| `vit` | 1.50× | 4.50× |") < readme.index("| `softmax`")
     assert "| `vit`, mlp | 4 | 1.50× | 500 | 750 | 400 |" in page
