@@ -3,6 +3,7 @@
 import functools
 import time
 import warnings
+from collections import Counter
 from collections.abc import Callable
 
 import torch
@@ -42,6 +43,15 @@ def capture(call: Callable[[], Result], pool: str) -> Callable[[], Result] | Non
 def free_pools() -> None:
     _pool_holder.cache_clear()
     torch.cuda.empty_cache()
+
+
+def idle_in_pools() -> Counter[tuple[int, int]]:
+    """The bytes that each pool holds for its graphs' replays, which torch counts as unallocated."""
+    idle: Counter[tuple[int, int]] = Counter()
+    for segment in torch.cuda.memory_snapshot():  # type: ignore[no-untyped-call]
+        if any(pool := segment["segment_pool_id"]):
+            idle[pool] += segment["total_size"] - segment["allocated_size"]
+    return idle
 
 
 @functools.cache

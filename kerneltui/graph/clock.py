@@ -5,11 +5,12 @@ import gc
 import statistics
 import time
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import torch
 
 from kerneltui.device.base import Device
+from kerneltui.device.cuda_graphs import idle_in_pools
 from kerneltui.graph.subject import Case, Subject
 from kerneltui.records.card import Card
 from kerneltui.records.model import Run
@@ -23,6 +24,7 @@ _WARM_UPS = 3  # torch compiles in the first call, and records its CUDA graphs i
 def time_call(subject: Subject) -> Run:
     """The weighted mean over its cases, and the highest peak."""
     on_gpu = subject.device.type == "cuda"
+    earlier_pools = set(idle_in_pools() if on_gpu else ())
     for case in subject.cases:  # in the order of the recording, which decides what is dynamic
         _time(subject, case, on_gpu)
     if on_gpu:
@@ -39,8 +41,14 @@ def time_call(subject: Subject) -> Run:
         total += case.weight * statistics.median(times)
     return Run(
         time_us=1e6 * total / sum(case.weight for case in subject.cases),
-        peak_bytes=torch.cuda.max_memory_allocated() if on_gpu else None,
+        peak_bytes=_peak_bytes(earlier_pools) if on_gpu else None,
     )
+
+
+def _peak_bytes(earlier_pools: Container[tuple[int, int]]) -> int:
+    """A replay allocates nothing, and a loop records its CUDA graphs before the peak is reset."""
+    held = sum(idle for pool, idle in idle_in_pools().items() if pool not in earlier_pools)
+    return max(torch.cuda.max_memory_allocated(), torch.cuda.memory_allocated() + held)
 
 
 def _is_enough(calls: int, start: float) -> bool:

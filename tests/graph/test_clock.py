@@ -1,0 +1,23 @@
+"""What is measured of a model's real call."""
+
+import pytest
+import torch
+from torch import nn
+
+from kerneltui.graph.clock import time_call
+from kerneltui.graph.runtime.applying import compile_in_place
+from kerneltui.graph.subject import from_live
+
+
+@pytest.mark.gpu
+def test_the_peak_includes_what_a_loops_cuda_graph_holds():
+    def loop(model, x):
+        for _ in range(3):
+            model(x)
+
+    rows, hidden = 4096, 16384
+    model = nn.Sequential(nn.Linear(16, hidden), nn.ReLU(), nn.Linear(hidden, 16)).cuda()
+    subject = from_live(model, [torch.randn(rows, 16, device="cuda")], loop, train=False)
+    compile_in_place(model, "inductor", "reduce-overhead")
+    before = torch.cuda.memory_allocated()
+    assert time_call(subject).peak_bytes - before >= 4 * rows * hidden
