@@ -97,20 +97,26 @@ def read_result(line: str, place: str) -> Fields:
             where = {"device": f"cuda ({result.device})", "emulated": not result.on_gpu}
             return problem | {"result": result, **where}
         correct = (kernel for kernel in problem["kernels"] if kernel["verdict"] == "ok")
-        return {"versions": {}, **problem, "kernels": sorted(correct, key=lambda k: k["time_us"])}
+        kernels = sorted(correct, key=lambda kernel: kernel["time_us"])
+        emulated = any(kernel["emulated"] for kernel in kernels)
+        return {"versions": {}, **problem, "kernels": kernels, "emulated": emulated}
     except (ValueError, KeyError, TypeError):
         raise UserError(f"{place} is not a line of `kerneltui bench --json`.") from None
 
 
 def headline(section: str, results: Sequence[Fields]) -> Iterator[str]:
-    if section == PROBLEMS:
-        yield from problem_headline(results)
-        return
+    return problem_headline(results) if section == PROBLEMS else model_headline(section, results)
+
+
+def model_headline(section: str, models: Sequence[Fields]) -> Iterator[str]:
     title = "whole model" if section == "models" else "training"
-    has_peers = any(model.get("peers") for model in results)
-    baseline = "the strongest baseline" if has_peers else "torch.compile"
-    rows = [[*model_against_strongest(each), model_over_eager(each["result"])] for each in results]
-    yield table([f"{title} on {gpu(results)}", f"over {baseline}", "over eager torch"], rows)
+    baseline = "the strongest baseline" if any_peers(models) else "torch.compile"
+    rows = [[*model_against_strongest(each), model_over_eager(each["result"])] for each in models]
+    yield table([f"{title} on {gpu(models)}", f"over {baseline}", "over eager torch"], rows)
+
+
+def any_peers(models: Sequence[Fields]) -> bool:
+    return any(model.get("peers") for model in models)
 
 
 def problem_headline(problems: Sequence[Fields]) -> Iterator[str]:
@@ -141,7 +147,7 @@ def model_over_eager(result: Verification) -> str:
 
 def model_tables(models: Sequence[Fields]) -> Iterator[str]:
     yield paragraph(f"This ran on {gpu(models)}.", software(models))
-    rows, regions, has_peers = [], [], any(model.get("peers") for model in models)
+    rows, regions, has_peers = [], [], any_peers(models)
     for model in models:
         name, result = f"`{model['model']}`", model["result"]
         runs, peers = (result.ours, result.compiled, result.eager), model.get("peers", {}).items()
@@ -231,7 +237,7 @@ def conditions(problems: Sequence[Fields]) -> Iterator[str]:
 
 def gpu(results: Sequence[Fields]) -> str:
     first = results[0]
-    if first.get("kernels", [first])[0]["emulated"]:
+    if first["emulated"]:
         return "**the emulator, whose times say nothing about a GPU**"
     return f"an {first['device'].removeprefix('cuda (').removesuffix(')')}"
 
