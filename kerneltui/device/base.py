@@ -64,8 +64,13 @@ class Device(Protocol):
     def synchronize(self) -> None:
         """Raises RuntimeError if the work so far has failed."""
 
-    def time(self, call: Callable[[], Result], all_streams: bool = False) -> tuple[float, Result]:
-        """The microseconds that one call takes with cold caches, and what it returns."""
+    def time(
+        self, call: Callable[[], Result], all_streams: bool = False, head_start_ms: int = 1
+    ) -> tuple[float, Result]:
+        """The microseconds that one call takes with cold caches, and what it returns.
+
+        A GPU waits for the host's head start, or small kernels would time their launch gaps.
+        """
 
     def exclusive(self) -> AbstractContextManager[None]:
         """No other kerneltui process uses the device meanwhile."""

@@ -47,7 +47,9 @@ class Emulator:
     def synchronize(self) -> None:
         pass
 
-    def time(self, call: Callable[[], Result], all_streams: bool = False) -> tuple[float, Result]:
+    def time(
+        self, call: Callable[[], Result], all_streams: bool = False, head_start_ms: int = 1
+    ) -> tuple[float, Result]:
         clock, start = self._clock, time.thread_time_ns()
         clock.nanoseconds, clock.is_read = 0, True
         try:

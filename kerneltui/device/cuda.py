@@ -29,8 +29,7 @@ except ImportError as error:
     cause = first_line(error)
     raise UserError(f"CuPy or cuda-bindings does not load ({cause}). {INSTALL_HINT}") from error
 
-# About 1 ms. It runs while Python queues the timed work, or small kernels would time that gap.
-_HEAD_START_CYCLES = 1_800_000
+_CYCLES_PER_MS = 1_800_000  # roughly
 _LAUNCH_CYCLE = 8  # twice the one that an H200 shows
 _COPY_BYTES = 1 << 30
 _KEPT_BYTES = 1 << 30
@@ -85,14 +84,16 @@ class Gpu:
     def synchronize(self) -> None:
         torch.cuda.synchronize()
 
-    def time(self, call: Callable[[], Result], all_streams: bool = False) -> tuple[float, Result]:
+    def time(
+        self, call: Callable[[], Result], all_streams: bool = False, head_start_ms: int = 1
+    ) -> tuple[float, Result]:
         start, end, joined = self._events
         self._shift_launch_cycle()
         torch.cuda.synchronize()
         self._cache_filler.zero_()
         if all_streams and not driver.has_context_events():
             return self._time_from_idle_to_idle(call)
-        torch.cuda._sleep(_HEAD_START_CYCLES)  # type: ignore[no-untyped-call]
+        torch.cuda._sleep(head_start_ms * _CYCLES_PER_MS)  # type: ignore[no-untyped-call]
         start.record()
         if all_streams:
             driver.hold_all_streams_until(start.cuda_event)

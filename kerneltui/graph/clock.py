@@ -19,6 +19,7 @@ _FEWEST, _USUAL = 3, 31  # calls
 _LEAST_SECONDS, _MOST_SECONDS = 0.1, 2.0
 _SIDE = 512
 _WARM_UPS = 3  # torch compiles in the first call, and records its CUDA graphs in the next
+_AUTOGRAD_MS = 10  # a busy host takes over 2 ms to queue an operator's two passes
 
 
 def time_call(subject: Subject) -> Run:
@@ -85,7 +86,8 @@ def _cpu_rates() -> dict[str, object]:
 def _time(subject: Subject, case: Case, on_gpu: bool) -> float:
     inputs = case.draw(0)
     if subject.timed_by:
-        return subject.timed_by.time(lambda: subject.call(inputs))[0] / 1e6
+        call = functools.partial(subject.call, inputs)
+        return subject.timed_by.time(call, head_start_ms=_AUTOGRAD_MS)[0] / 1e6
     wait = (torch.cuda if on_gpu else torch.cpu).synchronize
     wait()
     start = time.perf_counter()
