@@ -20,6 +20,7 @@ from kerneltui.records.text import first_line
 
 DEFAULT, GRAPHS = "default", "reduce-overhead"
 _MOST_ERROR = 2  # times the original's own
+_GRAPHS_GAIN = 1.02  # the least that pays for their memory, and for results that they overwrite
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,8 @@ def verify(
         return _tried(subject, whole, names, mode, accuracy)
 
     def fastest(names: frozenset[str] | None) -> str:
-        return min(modes, key=lambda mode: trial(names, mode).run.time_us)
+        handicap = {DEFAULT: 1, GRAPHS: 1 if names is None else _GRAPHS_GAIN}
+        return min(modes, key=lambda mode: handicap[mode] * trial(names, mode).run.time_us)
 
     plain_mode = fastest(None)
     plain = trial(None, plain_mode)

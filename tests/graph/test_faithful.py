@@ -101,6 +101,21 @@ def test_kernels_that_do_not_pay_are_dropped_together_where_that_is_faster(
     assert trial.cache_info().currsize <= most_trials
 
 
+@pytest.mark.parametrize(("graphs_us", "mode"), [(79.5, "default"), (77, "reduce-overhead")])
+def test_kernels_get_cuda_graphs_only_for_a_clear_gain_and_the_baseline_for_any(
+    graphs_us, mode, monkeypatch
+):
+    def tried(subject, whole, names, mode, accuracy):
+        times = (80, graphs_us) if names else (100, 99.5)
+        return verifying._Trial(Run(time_us=times[mode != "default"]), 0, Report())
+
+    monkeypatch.setattr(verifying, "_tried", tried)
+    subject = from_live(nn.Linear(4, 4), [torch.randn(2, 4)], None, train=False)
+    found = verify(subject, Applier([], subject.entries()), {"a": 1}, ASSUMED_GPU, print)
+    assert (found.mode, found.compiled_mode) == (mode, "reduce-overhead")
+    assert (found.compiled.time_us, len(found.kept)) == (99.5, 1)
+
+
 def test_a_band_that_fills_the_shortest_triangle_stays_a_mask(no_code_generation):
     def banded(q):
         places = torch.arange(q.shape[2])
