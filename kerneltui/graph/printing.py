@@ -389,6 +389,8 @@ def _indices(node: Node) -> Iterator[tuple[Use, object]]:
     args = node.args
     if node.op == "aten.embedding.default":
         yield args["indices"], args["weight"].shape[0]
+    elif node.word == "embedding_dense_backward":
+        yield args["indices"], args["num_weights"]
     elif node.op.startswith("aten.nll_loss"):
         yield args["target"], args["self"].shape[-1]
     elif isinstance(args.get("index"), Use) and "dim" in args:

@@ -59,6 +59,8 @@ def indices_in(name: str, args: Any) -> Iterator[tuple[Tensor, int]]:
         yield args[1], args[0].numel()
     elif "embedding" in name and name in GATHERING:
         yield args[1], len(args[0])
+    elif name == "embedding_dense_backward":
+        yield args[1], args[2]
     elif (name in GATHERING or name in SCATTERING) and args[0].dim():
         yield args[2], args[0].shape[args[1]]
 

@@ -202,6 +202,8 @@ class Uses(TorchDispatchMode):
             self._note_index(self._origin(index), length)
         if name.startswith("nll_loss"):
             self._note_loss(self._origin(given["target"]), given["self"], given["ignore_index"])
+        if name == "embedding_dense_backward" and given["padding_idx"] >= 0:
+            self[self._origin(given["indices"]).raw].sentinels.add(given["padding_idx"])
         for operand in operands:
             raw = self._origin(operand).raw
             if not raw or operand.is_floating_point():

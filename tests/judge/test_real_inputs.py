@@ -42,6 +42,22 @@ CASES = {
         "x.sum(0)",
         "y at random",
     ),
+    "an embedding's padding": (
+        "torch.ops.aten.embedding_dense_backward(x, y, 9000, 4321, False)",
+        "torch.randn(4, 16), torch.randint(9000, (4,))",
+        "",
+        "t = x.new_zeros(9000, 16).index_add_(0, y, x); t[4321] = 0; t",
+        "x.new_zeros(9000, 16).index_add_(0, y, x)",
+        "y ",
+    ),
+    "an embedding's last row": (
+        "torch.ops.aten.embedding_dense_backward(x, y, 9000, -1, False)",
+        "torch.randn(4, 16), torch.randint(100, (4,))",
+        "",
+        "x.new_zeros(9000, 16).index_add_(0, y, x)",
+        "x.new_zeros(9000, 16).index_add_(0, y.clamp(max=8998), x)",
+        "y ",
+    ),
     "ids that repeat only by chance": (
         "x.new_zeros(9000, 16).index_add_(0, y, x)",
         "torch.randn(4, 16), torch.randint(9000, (4,))",

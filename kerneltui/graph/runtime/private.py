@@ -17,6 +17,7 @@ _KEPT_WHOLE = (
     *("_native_batch_norm_legit_no_training", "upsample_nearest2d", "upsample_bilinear2d"),
     *("silu_backward", "gelu_backward", "threshold_backward", "native_layer_norm_backward"),
     *("_softmax_backward_data", "_log_softmax_backward_data", "nll_loss_backward"),
+    "embedding_dense_backward",
 )
 # The partitioner and checkpointing decide by these what is saved for the backward pass.
 _INHERITED = ("partitioner_tag", "recompute", "ac_graph_id", "seq_nr", "custom")
