@@ -9,8 +9,7 @@ class Model(nn.Module):
         grad_embed_tokens = torch.ops.aten.embedding_dense_backward(
             grad_input, x, 128256, -1, False
         )
-        grad_input = grad_lm_head + grad_embed_tokens  # [128256, 2048]
-        return grad_input
+        return grad_lm_head + grad_embed_tokens
 
 
 def get_inputs():
