@@ -180,6 +180,10 @@ class Labels:
         )
         outer = sorted(named.difference(self._inner), key=abs)
         self._outer = [] if self._is_sorted or self._total else outer[:_MOST_SENTINELS]
+        # Few elements could miss these in every random draw.
+        between = sorted(n for n in use.sentinels if self._low < n < self._high)
+        may_be_equal = not (self._is_sorted or self._total or self._distinct)
+        self._between = between[:_MOST_SENTINELS] if may_be_equal else []
 
     def variations(self) -> Iterator[tuple[str, Variation]]:
         yield "at random and at the ends of its range", partial(self._kept, self._scattered)
@@ -187,6 +191,8 @@ class Labels:
             yield "shuffled", partial(self._kept, _shuffled)
         yield "at its lowest", partial(self._kept, partial(self._from_end, self._low, 1))
         yield "at its highest", self.at_its_highest()
+        for value in self._between:
+            yield f"all {value}", partial(self._kept, partial(self._from_end, value, 0))
         for value in self._outer:
             yield f"all {value}", partial(torch.full_like, fill_value=value)
 

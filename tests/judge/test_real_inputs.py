@@ -2,6 +2,10 @@
 
 import pytest
 
+from kerneltui.problem.describe import describe
+from kerneltui.problem.inputs import Inputs
+from kerneltui.problem.instance import CPU, Instance, Problem
+
 TOKENS = "torch.randn(32, 16), "
 DEFINITE = "torch.eye(16) + 1 / (1 + torch.arange(16) + torch.arange(16)[:, None])"
 PAGED = """
@@ -429,3 +433,17 @@ def test_tiny_inputs_excuse_no_nan_in_the_place_of_an_infinity(judged, problem, 
     faulty = f"h = {masked}; h.masked_fill(h.isinf() & {is_tiny}, torch.nan)"
     _, result = judged(problem(masked), solution(faulty))
     assert result.verdict == "wrong" and "1e-8" in result.reason, result.reason
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_lone_id_always_meets_the_value_that_it_is_tested_for(seed, problem):
+    source = problem("x * (y != 4321)", "torch.randn(4), torch.randint(9000, (1,))")
+    drawn = Problem(source, CPU)
+    model = drawn.build()
+    arguments = drawn.draw(model, seed=0)
+    inputs = Inputs(drawn, Instance(model, arguments, CPU), describe(source))
+    ids = []
+    for kind in inputs.kinds:
+        inputs.fill(arguments.tensors, kind, seed)
+        ids.append(int(arguments.tensors["y"]))
+    assert 4321 in ids
