@@ -23,11 +23,5 @@ def no_code_generation(monkeypatch):
         return make_boxed_func(module.forward)
 
     patched = partial(compile_fx.compile_fx, inner_compile=interpret)
-    original = compile_fx.compile_fx
-    monkeypatch.setattr(
-        compile_fx,
-        "compile_fx",
-        lambda *args, **kwargs: (original if "inner_compile" in kwargs else patched)(
-            *args, **kwargs
-        ),
-    )
+    monkeypatch.setattr(compile_fx, "compile_fx", patched)
+    monkeypatch.setattr(compile_fx, "compile_fx_inner", interpret)

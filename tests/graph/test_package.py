@@ -27,19 +27,24 @@ def exported(device, folder, sources=two_layers.KERNELS):
     survey, recording, [whole] = surveying.survey(subject, opened)
     change = Recut(split=("whole",))
     regions = surveying.recut(recording, None, {"whole": whole}, ["whole"], change, opened)
+    return packaged(device, folder, survey, regions, sources), subject, opened
+
+
+def packaged(device, folder, survey, regions, sources, dynamic=None):
     kernels = []
     for region in regions:
         (own := folder / region.name).mkdir()
         (own / "problem.py").write_text(region.problem.text)
         (own / "kernel.cu").write_text(sources[region.name])
         card = exports.PRETEND_CARD if device == "cpu" else exports.real_card()
-        kernels.append((region, exports.verified(own / "kernel.cu", card)))
+        kernel = exports.verified(own / "kernel.cu", card, dynamic=dynamic)
+        kernels.append((region, kernel))
     package.export(kernels, survey.entries, None, folder / "fast_model")
     loaded = load_package(folder / "fast_model")
     for region, kernel in kernels if device == "cpu" else ():
         module = getattr(loaded.regions, region.name)
         exports.emulate(module, compiled_again(kernel), folder / f"{region.name}.so")
-    return loaded, subject, opened
+    return loaded
 
 
 @exports.on_a_card_too

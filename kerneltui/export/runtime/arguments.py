@@ -4,6 +4,7 @@ import ctypes
 import math
 import struct
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 
 from . import driver
 from .formulas import At, pick, value, whole
@@ -21,7 +22,7 @@ class Cells:
         self._places, self._tensor_maps = places, maps
         self._numbers: dict[int, ctypes.c_uint64] = {}
         self._pointers: dict[_Target, ctypes.c_uint64] = {}
-        self._tables: dict[tuple[_Target | None, ...], ctypes.Array[ctypes.c_uint64]] = {}
+        self._tables: dict[tuple[_Target | None, ...], _Table] = {}
         self._maps: dict[str, _Map] = {}
 
     def cell(self, argument: Argument, at: At) -> int:
@@ -32,8 +33,7 @@ class Cells:
             return self._map(pick(value(argument.choice, at), *argument.maps), at)
         if isinstance(argument, PointerTable):
             targets = tuple(self._target(pointer, at) for pointer in argument.pointers)
-            table = self._tables.setdefault(targets, (ctypes.c_uint64 * len(targets))())
-            return ctypes.addressof(table)
+            return self._tables.setdefault(targets, _Table(targets)).cell
         if (target := self._target(argument, at)) is None:
             return self._number(0)
         return ctypes.addressof(self._pointers.setdefault(target, ctypes.c_uint64()))
@@ -41,8 +41,8 @@ class Cells:
     def point_at(self, addresses: Sequence[int]) -> None:
         for (place, offset), cell in self._pointers.items():
             cell.value = addresses[place] + offset
-        for targets, table in self._tables.items():
-            table[:] = [addresses[target[0]] + target[1] if target else 0 for target in targets]
+        for table in self._tables.values():
+            table.point_at(addresses)
         for descriptor in self._maps.values():
             descriptor.point_at(addresses)
 
@@ -78,6 +78,22 @@ def bits(dtype: str, number: float) -> int:
     if number != int(number) or not 0 <= number - least < 1 << width:
         raise ValueError(f"{number} does not fit a parameter of type {dtype}")
     return int(number) % (1 << width)
+
+
+class _Table:
+    """A table of pointers, which is written again when one of its tensors has moved."""
+
+    def __init__(self, targets: Sequence[_Target | None]) -> None:
+        self._targets, self._words = targets, (ctypes.c_uint64 * len(targets))()
+        self.cell = ctypes.addressof(self._words)
+        self._bases = itemgetter(*[target[0] for target in targets if target] or [0])
+        self._written: object = None
+
+    def point_at(self, addresses: Sequence[int]) -> None:
+        if (bases := self._bases(addresses)) != self._written:
+            self._written = None
+            self._words[:] = [addresses[t[0]] + t[1] if t else 0 for t in self._targets]
+            self._written = bases
 
 
 class _Map:

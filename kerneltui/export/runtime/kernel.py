@@ -39,6 +39,9 @@ class Kernel:
         self._sizers = [names.index(size.tensor) for size in plan.dynamic]
         self._takes_lists = len(self._operands) > _MOST_ARGUMENTS
         self._is_mutated = [operand.name in plan.mutated for operand in self._operands]
+        self.needs_only_addresses = not any(
+            p.once or p.has_assumptions or p.mutated or p.updated_buffers for p in plans
+        )
         self._stand_in = StandIn(plan, reference)
         self.warned: set[str] = set()
         places = sorted(set(self._sizers))
@@ -55,6 +58,14 @@ class Kernel:
             return self.dispatch
         self.guard_cache.add(tensors, launch := self._chosen(tensors, may_share_memory=False))
         return launch
+
+    def at_addresses(self, tensors: Sequence[Tensor]) -> Callable[[list[int]], list[Tensor] | None]:
+        """A launcher for a caller whose own guards ensure that later tensors have these forms."""
+        self._check(tensors)
+        if not all(tensor.is_contiguous() for tensor in tensors):
+            return lambda addresses: None
+        point, device = self.point(tensors), tensors[0].device
+        return self._variant(point, device).at_addresses(device, point)
 
     def mismatch(self, tensors: Sequence[Any]) -> str | None:
         """How these differ from the tensors that any of the kernels was verified on."""
@@ -111,14 +122,17 @@ class Kernel:
         return is_traced and len(self._plan.dynamic) > 0  # torch 2.11 cannot trace `bool` here
 
     def _chosen(self, tensors: Sequence[Tensor], may_share_memory: bool) -> Launcher:
-        """The kernel that was verified on the most alike card."""
         point, device = self.point(tensors), tensors[0].device
+        return self._variant(point, device).launcher(device, point, may_share_memory)
+
+    def _variant(self, point: Point, device: torch.device) -> Variant:
+        """The kernel that was verified on the most alike card."""
         fitting = [variant for variant in self.variants if not variant.excludes(dict(point))]
         if not (usable := [variant for variant in fitting if not variant.obstacle(device)]):
             raise ValueError(self._refusal(str(fitting[0].obstacle(device))))
         if usable[1:]:
             usable.sort(key=lambda variant: variant.distance(device))
-        return usable[0].launcher(device, point, may_share_memory)
+        return usable[0]
 
     def _register(self) -> None:
         # `torch.library.custom_op` would add a layer of Python, for autograd, to every call.

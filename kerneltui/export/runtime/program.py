@@ -75,7 +75,7 @@ class Program:
         self, point: Point, given: Sequence[Tensor], may_share_memory: bool = False
     ) -> list[Tensor]:
         """The caller has checked the shapes, dtypes and devices."""
-        recipes, schedule = self._sizes.get(point) or self._prepare(point)
+        sized = self._sizes.get(point) or self._prepare(point)
         for index in self._updated:
             given[index].data_ptr()  # tells whatever watches it of the write
         tensors, addresses = given, [*map(address, given)]
@@ -83,21 +83,31 @@ class Program:
         if not is_plain or self._shielded or (may_share_memory and self._updated):
             tensors = self._stand_ins(given)
             addresses = [*map(address, tensors)]
-        stream, device, made = self.gpu.stream(), self._device, []
-        for make, shape, dtype in recipes:
-            made.append(make(shape, dtype=dtype, device=device))
-        if self._packer:
-            made += self._packer.kept([given[index] for index in self._packed], stream)
-        addresses += map(Tensor.data_ptr, made)
-        schedule.run(addresses, stream)
+        outputs = self._launch(sized, addresses, given)
         for index in self._updated:
             if tensors[index] is not given[index]:
                 given[index].copy_(tensors[index])
             torch._C._increment_version((given[index],))
-        return made[: self._outputs]
+        return outputs
+
+    def run_at(self, point: Point, addresses: list[int]) -> list[Tensor] | None:
+        """For contiguous tensors that it neither packs nor updates. None if one is not aligned."""
+        if math.gcd(*addresses) % ALIGNMENT:
+            return None
+        return self._launch(self._sizes.get(point) or self._prepare(point), addresses, ())
 
     def sentry(self, tensors: Sequence[Tensor]) -> Sentry:
         return Sentry(self.gpu, self._sentry_module(), tensors)
+
+    def _launch(self, sized: _Sized, addresses: list[int], given: Sequence[Tensor]) -> list[Tensor]:
+        stream, device, made = self.gpu.stream(), self._device, []
+        for make, shape, dtype in sized.made:
+            made.append(make(shape, dtype=dtype, device=device))
+        if self._packer:
+            made += self._packer.kept([given[index] for index in self._packed], stream)
+        addresses += map(Tensor.data_ptr, made)
+        sized.schedule.run(addresses, stream)
+        return made[: self._outputs]
 
     def _stand_ins(self, given: Sequence[Tensor]) -> list[Tensor]:
         """With a copy in the place of each tensor that the kernel cannot be given."""

@@ -65,6 +65,13 @@ class Variant:
         run = functools.partial(self._untraced_run, self.programs[device], point)
         return functools.partial(run, may_share_memory=True) if may_share_memory else run
 
+    def at_addresses(
+        self, device: torch.device, point: Point
+    ) -> Callable[[list[int]], list[Tensor] | None]:
+        program = self.programs[device]
+        assert isinstance(program, Program)
+        return functools.partial(program.run_at, point)
+
     def _guarded_run(
         self,
         program: Program,

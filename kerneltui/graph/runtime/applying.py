@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import fx, nn
 
+from .direct import direct_call
 from .private import allow_for_models, compile_with, is_marked_dynamic, mark_static
 from .recomputing import expose_statistics, recompute_cheap_values
 from .rewriting import RegionKernel, rewrite
@@ -92,7 +93,9 @@ class Applier:
                     self._places[name] += 1
             drop_replaced_attention(graph)
 
-        return compile_with(module, inputs, edit, settings.get("mode"), settings.get("options"))
+        shortcut = functools.partial(direct_call, kernels=self.kernels)
+        mode, options = settings.get("mode"), settings.get("options")
+        return compile_with(module, inputs, edit, shortcut, mode, options)
 
     def _counting(self, module: nn.Module) -> Callable[..., Any]:
         """It steps aside once a kernel has matched, or the user has been warned."""

@@ -31,7 +31,8 @@ def load_kernel(name: str, module_name: str) -> RegionKernel:
     def call(tensors: Sequence[Tensor]) -> Any:
         return kernel.dispatch([tensors[place] for place in places])
 
-    return RegionKernel(name, Pattern.load(_stored(package)), call, obstacle)
+    bind = kernel.at_addresses if kernel.needs_only_addresses else None
+    return RegionKernel(name, Pattern.load(_stored(package)), call, obstacle, kernel.op, bind)
 
 
 def operand_places(package: Any) -> list[int]:

@@ -171,12 +171,17 @@ def compile_with(
     module: fx.GraphModule,
     inputs: Sequence[Any],
     edit: Callable[[fx.Graph], None],
+    shortcut: Callable[[fx.GraphModule], Callable[..., Any] | None] = lambda _: None,
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Any:
-    """Compiles as Inductor does, but `edit` first gets both passes as one graph."""
+    """Compiles as Inductor does, but `edit` first gets both passes as one graph.
+
+    In inference without CUDA graphs, `shortcut` may give what runs in the place of Inductor's code.
+    """
+    from torch._functorch._aot_autograd.utils import make_boxed_func
     from torch._inductor import config, list_mode_options
-    from torch._inductor.compile_fx import compile_fx
+    from torch._inductor.compile_fx import compile_fx, compile_fx_inner
     from torch._inductor.decomposition import select_decomp_table
 
     table: dict[Any, Any] = select_decomp_table()
@@ -192,11 +197,19 @@ def compile_with(
         if users_own:
             users_own(graph)
 
+    def generate(edited: fx.GraphModule, examples: Sequence[Any], **settings: Any) -> Any:
+        is_plain = settings.get("is_inference") and not settings.get("cudagraphs")
+        if is_plain and (function := shortcut(edited)):
+            return make_boxed_func(function)
+        return compile_fx_inner(edited, examples, **settings)
+
     patches |= editing_options(run, cache_key=None if users_own else "kerneltui")
     others = {op: table[op] for op in table.keys() - kept}
     # A hit in this cache would skip the pass. Inductor's own is keyed by the edited graph.
     with torch._functorch.config.patch(enable_autograd_cache=False):
-        return compile_fx(module, inputs, config_patches=patches, decompositions=others)
+        return compile_fx(
+            module, inputs, inner_compile=generate, config_patches=patches, decompositions=others
+        )
 
 
 def editing_options(edit: Callable[[fx.Graph], None], cache_key: str | None) -> dict[str, Any]:

@@ -12,6 +12,9 @@ from .nodes import Node, Pattern, Size
 from .private import insert_call, is_same, modes_of
 from .reading import memory_order, read
 
+# It takes the addresses of an operator's arguments. None means that the operator must run.
+AtAddresses = Callable[[list[int]], list[Tensor] | None]
+
 
 class Unfit(Exception):
     """Why a kernel cannot take these tensors."""
@@ -19,12 +22,17 @@ class Unfit(Exception):
 
 @dataclass(frozen=True)
 class RegionKernel:
-    """`call` takes the pattern's inputs and gives its outputs, by one torch operator."""
+    """`call` takes the pattern's inputs and gives its outputs, by one torch `operator`.
+
+    `bind` checks that operator's arguments, and gives a launcher for any of the same forms.
+    """
 
     name: str
     pattern: Pattern
     call: Callable[[Sequence[Tensor]], Sequence[Tensor]]
     obstacle: Callable[[Sequence[Tensor]], str | None] = lambda tensors: None
+    operator: object = None
+    bind: Callable[[Sequence[Tensor]], AtAddresses] | None = None
 
 
 def rewrite(
