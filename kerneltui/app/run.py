@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from kerneltui.app.control import change_settings, take_over
 from kerneltui.app.sessions import copy_example, remember
 from kerneltui.present.figures import baselines_text, format_time, problem_notices
-from kerneltui.present.notices import forecast_notice, mode_notices
+from kerneltui.present.notices import device_notice, forecast_notice, mode_notices
 from kerneltui.present.status import baseline_notice, result_text
 from kerneltui.records.base import Record
 from kerneltui.records.comparison import compared
@@ -108,7 +108,9 @@ class _Progress:
         self._say = say
         self._shows_waits = shows_waits
         self._said = said
-        self._say_once(*mode_notices(session), *filter(None, [forecast_notice(session)]))
+        # The stored setup may be from another machine, so its notice waits for a verdict.
+        notices = [*mode_notices(session), forecast_notice(session)]
+        self._say_once(*(notice for notice in notices if notice != device_notice(session)))
 
     def show(self, record: Record) -> None:
         session = self._session
@@ -133,6 +135,7 @@ class _Progress:
                 self._say_once(f"  call {record.id} is kept: {one_line(record.error, 200)}")
             case Judgement():
                 result = compared(record.measurement, session.setup, session.user_baseline)
+                self._say_once(device_notice(session))
                 self._say_once(f"  #{record.candidate} {result_text(result)}{_sizes(result)}")
             case Job(kind="tune", done=True):
                 self._say_once(f"  tuned #{record.candidate}: {record.outcome}")
@@ -141,7 +144,7 @@ class _Progress:
 
     def _say_once(self, *lines: str) -> None:
         for line in lines:
-            if line not in self._said:
+            if line and line not in self._said:
                 self._said.add(line)
                 self._say(line)
 

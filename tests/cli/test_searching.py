@@ -121,6 +121,16 @@ def test_with_no_gpu_a_headless_run_says_what_it_waits_for_and_ends(machine):
     assert all(candidate["emulated"] for candidate in shown["candidates"])
 
 
+@pytest.mark.parametrize("has_gpu", [False, True])
+def test_a_resumed_search_calls_its_times_emulated_only_if_they_are(machine, has_gpu):
+    with ModelServer(competent) as server:
+        model = f"--model local:any --base-url {server.base_url}"
+        cli(f"run double.py {model} --device cpu --rounds 0 --session s")
+        output = cli(f"resume s --rounds 1 --device {'cuda' if has_gpu else 'cpu'}")
+    progress = output.partition("Round 1")[0] if has_gpu else output.rpartition("  #")[0]
+    assert ("For real ones" in progress) != has_gpu
+
+
 def test_a_failed_search_exits_with_1():
     Path("seed.cu").write_text(kernel(1, "wrong"))
     assert "State: failed" in cli("run double.py --seed-file seed.cu", code=1)
