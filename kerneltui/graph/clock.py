@@ -16,7 +16,7 @@ from kerneltui.records.card import Card
 from kerneltui.records.model import Run
 
 _FEWEST, _USUAL = 3, 31  # calls
-_LEAST_SECONDS, _MOST_SECONDS = 0.1, 2.0
+_LEAST_SECONDS, _MOST_SECONDS = 1.0, 2.0
 _SIDE = 512
 _WARM_UPS = 3  # torch compiles in the first call, and records its CUDA graphs in the next
 _AUTOGRAD_MS = 10  # a busy host takes over 2 ms to queue an operator's two passes
@@ -53,7 +53,7 @@ def _peak_bytes(earlier_pools: Container[tuple[int, int]]) -> int:
 
 
 def _is_enough(calls: int, start: float) -> bool:
-    """A few milliseconds could all fall into one disturbance, and decide against a kernel."""
+    """A host can be slow for tenths of a second, which must not decide against a kernel."""
     return time.perf_counter() - start > (_LEAST_SECONDS if calls >= _USUAL else _MOST_SECONDS)
 
 
