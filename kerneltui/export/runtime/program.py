@@ -75,7 +75,6 @@ class Program:
         self, point: Point, given: Sequence[Tensor], may_share_memory: bool = False
     ) -> list[Tensor]:
         """The caller has checked the shapes, dtypes and devices."""
-        sized = self._sizes.get(point) or self._prepare(point)
         for index in self._updated:
             given[index].data_ptr()  # tells whatever watches it of the write
         tensors, addresses = given, [*map(address, given)]
@@ -83,7 +82,7 @@ class Program:
         if not is_plain or self._shielded or (may_share_memory and self._updated):
             tensors = self._stand_ins(given)
             addresses = [*map(address, tensors)]
-        outputs = self._launch(sized, addresses, given)
+        outputs = self._launch(point, addresses, given)
         for index in self._updated:
             if tensors[index] is not given[index]:
                 given[index].copy_(tensors[index])
@@ -94,19 +93,20 @@ class Program:
         """For contiguous tensors that it neither packs nor updates. None if one is not aligned."""
         if math.gcd(*addresses) % ALIGNMENT:
             return None
-        return self._launch(self._sizes.get(point) or self._prepare(point), addresses, ())
+        return self._launch(point, addresses, ())
 
     def sentry(self, tensors: Sequence[Tensor]) -> Sentry:
         return Sentry(self.gpu, self._sentry_module(), tensors)
 
-    def _launch(self, sized: _Sized, addresses: list[int], given: Sequence[Tensor]) -> list[Tensor]:
+    def _launch(self, point: Point, addresses: list[int], given: Sequence[Tensor]) -> list[Tensor]:
+        recipes, schedule = self._sizes.get(point) or self._prepare(point)
         stream, device, made = self.gpu.stream(), self._device, []
-        for make, shape, dtype in sized.made:
+        for make, shape, dtype in recipes:
             made.append(make(shape, dtype=dtype, device=device))
         if self._packer:
             made += self._packer.kept([given[index] for index in self._packed], stream)
         addresses += map(Tensor.data_ptr, made)
-        sized.schedule.run(addresses, stream)
+        schedule.run(addresses, stream)
         return made[: self._outputs]
 
     def _stand_ins(self, given: Sequence[Tensor]) -> list[Tensor]:
